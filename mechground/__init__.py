@@ -1,0 +1,69 @@
+"""When, where and through which heads a language model learns to ground its words.
+
+The names below and those of `mechground.probes` are the public API; docs/api.md describes them.
+"""
+
+from typing import TYPE_CHECKING
+
+from mechground.errors import MechgroundError, NotApplicable, ProbeWarning
+from mechground.lazy import lazy_getattr
+
+if TYPE_CHECKING:
+    from mechground import probes
+    from mechground.corpus.dataset import prepare
+    from mechground.corpus.showing import show
+    from mechground.models.load import load_subject
+    from mechground.models.subject import Subject
+    from mechground.notebook import head_view
+    from mechground.pipeline import demo, make_report
+    from mechground.probes.pair_patching import patch
+    from mechground.runs.exporting import export
+    from mechground.runs.run import Run, open_run
+    from mechground.runs.settings import ProbeSettings
+    from mechground.stimuli import Stimuli, load_pairs, load_stimuli
+    from mechground.training.start import train
+
+__all__ = [
+    "MechgroundError",
+    "NotApplicable",
+    "ProbeSettings",
+    "ProbeWarning",
+    "Run",
+    "Stimuli",
+    "Subject",
+    "demo",
+    "export",
+    "head_view",
+    "load_pairs",
+    "load_stimuli",
+    "load_subject",
+    "make_report",
+    "open_run",
+    "patch",
+    "prepare",
+    "probes",
+    "show",
+    "train",
+]
+__getattr__ = lazy_getattr(
+    __name__,
+    {
+        "ProbeSettings": "runs.settings",
+        "Run": "runs.run",
+        "Stimuli": "stimuli",
+        "Subject": "models.subject",
+        "demo": "pipeline",
+        "export": "runs.exporting",
+        "head_view": "notebook",
+        "load_pairs": "stimuli",
+        "load_stimuli": "stimuli",
+        "load_subject": "models.load",
+        "make_report": "pipeline",
+        "open_run": "runs.run",
+        "patch": "probes.pair_patching",
+        "prepare": "corpus.dataset",
+        "probes": "probes",
+        "show": "corpus.showing",
+        "train": "training.start",
+    },
+)

@@ -1,0 +1,228 @@
+"""The commands and their flags. Heavy imports wait until a command runs."""
+
+import webbrowser
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from typer import Argument, Option
+
+import mechground
+from mechground.errors import MechgroundError
+
+app = typer.Typer(
+    help="When, where and through which heads a language model learns to ground its words.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Sources = Annotated[
+    list[Path], Argument(metavar="SOURCE...", help="CHAT or JSONL files, folders or zips.")
+]
+Env = Annotated[
+    str | None,
+    Option(
+        metavar="NAMES",
+        help="Where CHAT's ENV text comes from. Default: act,sit,gpx,event,paralinguistic,comment,complex. Also: explanation.",
+    ),
+]
+Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.")]
+Open = Annotated[bool, Option("--open", help="Open the report in a browser.")]
+
+
+def _names(text: str | None) -> list[str] | None:
+    return (
+        None
+        if text is None
+        else [name.strip().lstrip("%").lower() for name in text.split(",") if name.strip()]
+    )
+
+
+def _assignments(settings: list[str] | None) -> dict[str, str]:
+    for setting in settings or []:
+        if "=" not in setting:
+            raise MechgroundError(f"--set {setting}: write KEY=VALUE, as in --set steps=60.")
+    return dict(setting.split("=", 1) for setting in settings or [])
+
+
+def _steps(text: str | None) -> list[int] | Literal["last"] | None:
+    if text is None or text.strip().lower() == "last":
+        return None if text is None else "last"
+    try:
+        return [int(step) for step in text.split(",")]
+    except ValueError:
+        raise MechgroundError(f"--steps {text}: write `last`, or numbers such as 0,500.") from None
+
+
+def _present(report: Any, in_browser: bool) -> None:
+    print(report)
+    if in_browser:
+        webbrowser.open(report.page.resolve().as_uri())
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, Option(metavar="DIR", help="The run folder to write.")] = Path(
+        "runs/demo"
+    ),
+    device: Device = "auto",
+    in_browser: Open = False,
+) -> None:
+    """Train and report on a synthetic corpus, with no download."""
+    _present(mechground.demo(out, device=device), in_browser)
+
+
+@app.command()
+def show(
+    sources: Sources,
+    limit: Annotated[int | None, Option(metavar="N", min=1, help="Stop after N lines.")] = None,
+    env: Env = None,
+) -> None:
+    """Print the token stream, one segment a line."""
+    for line in mechground.show(sources, limit=limit, env=_names(env)):
+        print(line)
+
+
+@app.command()
+def prepare(
+    sources: Sources,
+    out: Annotated[Path, Option(metavar="DATA", help="The dataset folder to write.")],
+    env: Env = None,
+    validation: Annotated[
+        float, Option(metavar="SHARE", help="The share of transcripts to hold out.")
+    ] = 0.05,
+) -> None:
+    """Turn transcripts into a dataset."""
+    print(mechground.prepare(sources, out, env=_names(env), validation=validation))
+
+
+@app.command()
+def train(
+    data: Annotated[Path, Option("--data", metavar="DATA", help="A folder that `prepare` wrote.")],
+    out: Annotated[Path, Option(metavar="RUN", help="The run folder to write or continue.")],
+    recipe: Annotated[
+        str | None,
+        Option(
+            metavar="NAME|FILE",
+            help="laptop (the default), tiny, demo, paper, paper-12, paper-4 or a TOML file.",
+        ),
+    ] = None,
+    arch: Annotated[
+        str | None, Option(metavar="NAME", help="gpt2 (the default), mamba2 or lstm.")
+    ] = None,
+    seed: Annotated[
+        int, Option(metavar="N", help="Decides the initial weights and the order of the data.")
+    ] = 0,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="Change a recipe key. Repeatable."),
+    ] = None,
+    device: Device = "auto",
+) -> None:
+    """Train a model from scratch, or continue a run."""
+    run = mechground.train(
+        data,
+        out,
+        recipe=recipe,
+        arch=arch,
+        seed=seed,
+        overrides=_assignments(settings),
+        device=device,
+    )
+    print(f"{run.path}: {len(run.steps)} checkpoints, up to step {run.steps[-1]}")
+
+
+@app.command()
+def report(
+    ckpt_dir: Annotated[
+        list[Path],
+        Option(
+            metavar="RUN",
+            help="A run, a checkpoint, or a folder of checkpoint-N. Repeat it to overlay runs.",
+        ),
+    ],
+    out: Annotated[Path | None, Option(metavar="DIR", help="Default: RUN/report.")] = None,
+    stimuli: Annotated[
+        str | None,
+        Option(metavar="NAME|FILE", help="frames, contexts or a CSV. Default: the run's own."),
+    ] = None,
+    probes: Annotated[
+        str | None,
+        Option(
+            metavar="NAMES",
+            help="Some of gain,lens,saliency,heads,ablation,patching,distance. Default: all.",
+        ),
+    ] = None,
+    steps: Annotated[
+        str | None, Option(metavar="last|N,N", help="Default: every checkpoint.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="Change a probe setting, such as probes.foils=5. Repeatable.",
+        ),
+    ] = None,
+    full: Annotated[
+        bool, Option("--full", help="Lift the probes' budgets: every prompt and foil.")
+    ] = False,
+    device: Device = "auto",
+    in_browser: Open = False,
+) -> None:
+    """Probe every checkpoint and write an HTML report."""
+    written = mechground.make_report(
+        ckpt_dir,
+        out=out,
+        stimuli=stimuli,
+        probes=_names(probes),
+        steps=_steps(steps),
+        overrides=_assignments(settings),
+        full=full,
+        device=device,
+    )
+    _present(written, in_browser)
+
+
+@app.command()
+def patch(
+    model: Annotated[
+        str, Argument(metavar="MODEL", help="A checkpoint, a run folder or a hub name.")
+    ],
+    pairs: Annotated[
+        Path, Option(metavar="FILE.csv", help="With the columns clean,corrupt,answer,foil.")
+    ],
+    out: Annotated[Path, Option(metavar="FILE.csv", help="Gets one row a site.")],
+    site: Annotated[str, Option(metavar="head|resid|mlp", help="What to patch.")] = "head",
+    bos: Annotated[
+        bool, Option("--bos", help="Start each prompt with the model's BOS token.")
+    ] = False,
+    device: Device = "auto",
+) -> None:
+    """Patch clean activations into corrupt prompts, in any causal model."""
+    from mechground.spreadsheets import write_csv
+
+    if out.is_dir() or out.resolve() == pairs.resolve():
+        raise MechgroundError(f"--out {out} is a folder or the pairs file itself. Name a new file.")
+    table = mechground.patch(
+        model, mechground.load_pairs(pairs, bos=bos), site=site.lower(), device=device
+    )
+    write_csv(out, table)
+    largest = table.sort_values("effect", key=abs, ascending=False).head(10)
+    print(f"{largest.to_string(index=False, float_format='%.3f')}\n\nAll {len(table)} sites: {out}")
+
+
+@app.command()
+def export(
+    checkpoint: Annotated[
+        Path, Argument(metavar="CHECKPOINT", help="A GPT-2 checkpoint, or a run for its last.")
+    ],
+    out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")],
+    format: Annotated[
+        str, Option(metavar="NAME", help="The only one is hooked-transformer.")
+    ] = "hooked-transformer",
+) -> None:
+    """Write a checkpoint for TransformerLens 3's HookedTransformer."""
+    print(mechground.export(checkpoint, out, format=format))

@@ -1,0 +1,1 @@
+"""From files to episodes to a dataset. Nothing here imports torch."""

@@ -1,0 +1,35 @@
+"""What every reader yields: episodes, and a record of what it could not use."""
+
+from typing import NamedTuple
+
+from mechground.corpus.tokens import Stream, speaker_token, word_token
+
+
+class Segment(NamedTuple):
+    """A speaker followed by words of one stream."""
+
+    speaker: str
+    stream: Stream
+    words: list[str]
+
+    def tokens(self) -> list[str]:
+        return [speaker_token(self.speaker), *(word_token(w, self.stream) for w in self.words)]
+
+
+class Episode(NamedTuple):
+    """One transcript: the unit that is held out whole."""
+
+    segments: list[Segment]
+    synthetic: bool = False
+
+
+class Skipped(NamedTuple):
+    """A line, or with no line number a whole file, that was left out."""
+
+    file: str
+    line: int | None
+    reason: str
+
+    def __str__(self) -> str:
+        where = self.file if self.line is None else f"{self.file}, line {self.line}"
+        return f"{where}: {self.reason}"

@@ -1,0 +1,65 @@
+"""Read a user's own episodes: one JSON object a line, as docs/data.md describes."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from mechground.corpus.episodes import Episode, Segment, Skipped
+from mechground.corpus.tokens import Stream, words_of
+from mechground.errors import MechgroundError, unknown
+
+_TEXT_KEYS: dict[str, Stream] = {"env": "ENV", "lan": "LAN", "env_after": "ENV"}
+
+
+def _fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = {key.strip().lower(): value for key, value in pairs}
+    if len(fields) < len(pairs):
+        raise MechgroundError("a key occurs twice in one object")
+    return fields
+
+
+def _segments(turn: Any) -> Iterator[Segment]:
+    if not isinstance(turn, dict):
+        raise MechgroundError('each turn must be an object such as {"lan": "want the ball"}')
+    for key in turn:
+        if key != "speaker" and key not in _TEXT_KEYS:
+            raise unknown("key in a turn", key, ["speaker", *_TEXT_KEYS])
+    speaker = turn.get("speaker") or "CHI"
+    if not isinstance(speaker, str) or not re.fullmatch(r"[\w-]+", speaker.strip()):
+        raise MechgroundError('"speaker" must be one word such as "MOT"')
+    for key, stream in _TEXT_KEYS.items():
+        text = turn.get(key)
+        if not isinstance(text, str | None):
+            raise MechgroundError(f'"{key}" must be text')
+        if words := words_of(text or ""):
+            yield Segment(speaker.strip().upper(), stream, words)
+
+
+def _episode(line: str) -> Episode:
+    try:
+        record = json.loads(line, object_pairs_hook=_fields)
+    except ValueError as error:
+        cause = getattr(error, "msg", error)
+        raise MechgroundError(f"not JSON ({cause}); write one whole episode a line") from None
+    except RecursionError:
+        raise MechgroundError("nested deeper than JSON can be read (about 1,000 levels)") from None
+    if not isinstance(record, dict) or not isinstance(record.get("turns"), list):
+        raise MechgroundError('an episode needs a list under "turns"')
+    segments = [segment for turn in record["turns"] for segment in _segments(turn)]
+    if not segments:
+        raise MechgroundError("the episode has no words")
+    return Episode(segments, str(record.get("synthetic")).lower() in ("true", "1", "yes"))
+
+
+def read_jsonl(name: str, lines: Iterable[str]) -> Iterator[Episode | Skipped]:
+    empty = True
+    for number, line in enumerate(lines, 1):
+        if text := line.strip().strip("\ufeff\x1a"):
+            empty = False
+            try:
+                yield _episode(text)
+            except MechgroundError as error:
+                yield Skipped(name, number, str(error))
+    if empty:
+        yield Skipped(name, None, "the file is empty")

@@ -1,0 +1,133 @@
+"""Find the transcripts in files, folders and zips, tell their kind, and hand them to a reader."""
+
+import io
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from mechground.corpus.chat import read_chat
+from mechground.corpus.chat_markup import DEFAULT_ENV_SOURCES, ENV_SOURCES
+from mechground.corpus.episodes import Episode, Skipped
+from mechground.corpus.jsonl import read_jsonl
+from mechground.errors import MechgroundError, unknown
+from mechground.files import StrPath, as_text
+from mechground.progress import progress
+
+MAX_CHAT_MB = 64
+MAX_JSONL_MB = 4096
+MAX_LINE_MB = 16
+
+Sources = StrPath | Iterable[StrPath]
+
+_CHAT_START = re.compile(r"\s*(@(utf8|begin|pid|font)\b|\*\w+:\t)", re.IGNORECASE)
+_HTML_START = re.compile(r"\s*<(!doctype|html|head|body|script|meta)", re.IGNORECASE)
+_UNREADABLE = (OSError, EOFError, zipfile.BadZipFile, zlib.error, RuntimeError, UnicodeError)
+
+
+def _hidden(parts: Iterable[str]) -> bool:
+    return any(part == "__MACOSX" or part.startswith(".") for part in parts if part != ".")
+
+
+def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    for path in sorted(folder.iterdir()):
+        if not _hidden([path.name]):
+            yield from _files(path, seen)
+
+
+def _files(path: Path, seen: set[Path]) -> Iterator[Path]:
+    """Each file once, however many links or arguments lead to it."""
+    if (real := Path(os.path.realpath(path))) not in seen:
+        seen.add(real)
+        yield from _walk(path, seen) if path.is_dir() else [path]
+
+
+def _bounded_lines(text: io.TextIOWrapper) -> Iterator[str]:
+    limit = MAX_LINE_MB * 2**20
+    while line := text.readline(limit):
+        if len(line) == limit:
+            raise OSError(f"a line is longer than the limit of {MAX_LINE_MB} MB")
+        yield line
+
+
+def _read_file(
+    name: str, size: int, opener: Callable[[], IO[bytes]], env_sources: Collection[str]
+) -> Iterator[Episode | Skipped]:
+    suffix = PurePosixPath(name).suffix.lower()
+    try:
+        with as_text(opener()) as text:
+            head = text.read(4096)
+            text.seek(0)
+            is_chat = suffix == ".cha" or _CHAT_START.match(head)
+            is_jsonl = suffix in (".jsonl", ".ndjson") or re.match(r'(?si)\s*\{.*"turns"', head)
+            limit_mb = MAX_CHAT_MB if is_chat else MAX_JSONL_MB
+            if _HTML_START.match(head):
+                reason = "a web page, not data. TalkBank sends one when you are not logged in: "
+                yield Skipped(name, None, reason + "log in and download it again")
+            elif suffix == ".zip":
+                yield Skipped(name, None, "a damaged zip, or a zip inside a zip. Unpack it first")
+            elif not (is_chat or is_jsonl):
+                yield Skipped(name, None, "not a CHAT (.cha), JSONL (.jsonl) or zip file")
+            elif size > limit_mb * 2**20:
+                yield Skipped(name, None, f"larger than the limit of {limit_mb} MB. Split it")
+            elif is_chat:
+                yield from read_chat(name, _bounded_lines(text), env_sources)
+            else:
+                yield from read_jsonl(name, _bounded_lines(text))
+    except _UNREADABLE as error:
+        yield Skipped(name, None, f"cannot be read to its end ({error})")
+
+
+def _read_path(path: Path, env_sources: Collection[str]) -> Iterator[Iterator[Episode | Skipped]]:
+    """A reader for the file, or for each file inside it."""
+    try:
+        if not path.is_file():
+            raise OSError("not an ordinary file")
+        if not zipfile.is_zipfile(path):
+            yield _read_file(str(path), path.stat().st_size, partial(path.open, "rb"), env_sources)
+            return
+        with zipfile.ZipFile(path) as archive:
+            for member in sorted(archive.infolist(), key=lambda m: m.filename.split("/")):
+                if not member.is_dir() and not _hidden(member.filename.split("/")):
+                    opener = partial(archive.open, member)
+                    name = f"{path}/{member.filename}"
+                    yield _read_file(name, member.file_size, opener, env_sources)
+    except _UNREADABLE as error:
+        yield iter([Skipped(str(path), None, f"cannot be read ({error})")])
+
+
+def read_sources(
+    sources: Sources, env_sources: Collection[str] | None = None
+) -> Iterator[tuple[int, Episode | Skipped]]:
+    """Every episode and every skip in a fixed order, each with the number of its file."""
+    env_sources = DEFAULT_ENV_SOURCES if env_sources is None else env_sources
+    for source in env_sources:
+        if source not in ENV_SOURCES:
+            raise unknown("ENV source", source, ENV_SOURCES)
+    given = [Path(s) for s in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
+    for path in given:
+        if not path.exists():
+            raise MechgroundError(f"{path}: no such file or folder. Check the path.")
+    seen: set[Path] = set()
+    paths = [file for path in given for file in _files(path, seen)]
+    number = 0
+    with progress("reading", len(paths), "file") as bar:
+        for path in paths:
+            for reader in _read_path(path, env_sources):
+                number += 1
+                yield from ((number, item) for item in reader)
+            bar.update()
+
+
+def nothing_usable(skipped: list[Skipped]) -> MechgroundError:
+    if not skipped:
+        return MechgroundError(
+            "Nothing usable: the source holds no words. Give CHAT (.cha) or JSONL (.jsonl) "
+            "files, or a folder or zip of them."
+        )
+    more = f" ({len(skipped) - 1} more were skipped)" if len(skipped) > 1 else ""
+    return MechgroundError(f"Nothing usable. {skipped[0]}{more}")

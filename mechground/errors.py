@@ -1,0 +1,24 @@
+"""The errors that mechground raises on purpose."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class MechgroundError(Exception):
+    """Bad input or an impossible request. The message names the cause and the remedy."""
+
+
+class NotApplicable(MechgroundError):
+    """A probe needs something that this model or these stimuli lack. A sweep skips it."""
+
+
+class ProbeWarning(UserWarning):
+    """A probe left something out. A sweep stores the message with the result and shows it."""
+
+
+def unknown(what: str, name: str, choices: Iterable[str]) -> MechgroundError:
+    """The error for a misspelt name, with the nearest choice or else all of them."""
+    choices = list(choices)
+    close = difflib.get_close_matches(name.lower(), choices, n=1)
+    hint = f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(choices)}."
+    return MechgroundError(f"Unknown {what} {name!r}. {hint}")

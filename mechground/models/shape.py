@@ -1,0 +1,36 @@
+"""The size of a model. Validated without torch, so that a mistake is refused at once."""
+
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+Architecture = Literal["gpt2", "mamba2", "lstm"]
+
+
+class Shape(BaseModel):
+    """With equal `layers` and `width`, a block of any architecture has about 12 · width² weights."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    arch: Architecture = "gpt2"
+    layers: int = Field(ge=1, le=256)
+    width: int = Field(ge=4, le=16_384)
+    window: int = Field(ge=8, le=16_384)  # tokens in a training window; GPT-2's longest prompt
+    heads: int = Field(ge=1)  # GPT-2
+    dropout: float = Field(ge=0, lt=1)  # GPT-2 and the LSTM; Mamba-2 has none
+    activation: Literal["gelu", "gelu_new"]  # GPT-2
+    expand: int = Field(ge=1, le=16)  # Mamba-2: inner width over `width`
+    head_size: int = Field(ge=1)  # Mamba-2
+    state_size: int = Field(ge=1, le=1024)  # Mamba-2
+    lstm_residual: bool
+
+    @model_validator(mode="after")
+    def _heads_divide_the_width(self) -> Self:
+        if self.arch == "gpt2" and self.width % self.heads:
+            raise ValueError(f"heads ({self.heads}) must divide width ({self.width})")
+        if self.arch == "mamba2" and self.expand * self.width % self.head_size:
+            raise ValueError(
+                f"head_size ({self.head_size}) must divide expand × width "
+                f"({self.expand} × {self.width})"
+            )
+        return self

@@ -1,0 +1,176 @@
+"""A loaded model under study, seen through hook sites that every architecture names alike."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from numpy.typing import NDArray
+from torch import Tensor
+
+from mechground.errors import MechgroundError, NotApplicable
+
+# site     one tensor a layer, of shape       what it is
+# resid    batch pos width                    the stream into a block; one more follows the last
+# head     batch pos head size                each head's output, before the output projection
+# mlp      batch pos width                    the MLP's output
+# mixing   batch head dest src                attention weights, or Mamba-2's mixing matrix
+# edge     batch head dest src                where setting an entry to `cut_value` cuts that edge
+Site = Literal["resid", "head", "mlp", "mixing", "edge"]
+Hooks = Mapping[tuple[Site, int], Callable[[Tensor], Tensor | None]]
+Prompt = tuple[int, ...]
+
+_LACKING = {"resid": "residual stream", "mlp": "MLPs"}
+_TOKENS_PER_BATCH = {"cpu": 4096, "cuda": 32_768}
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """`model` is the plain TransformerLens object, ready for `run_with_cache` and the rest."""
+
+    model: Any = field(repr=False)
+    tokenizer: Any = field(repr=False)
+    architecture: str
+    n_layers: int
+    n_heads: int  # a layer; 0 if it has none
+    hook_names: Mapping[Site, Sequence[str]] = field(repr=False)
+    max_tokens: int | None = field(default=None, repr=False)
+    # How many following positions also carry a token, through a convolution.
+    spread: int = field(default=0, repr=False)
+    cut_value: float = field(default=-torch.inf, repr=False)
+    held_out: NDArray[np.int32] | None = field(default=None, repr=False)  # windows of token ids
+    batch_tokens: int | None = field(default=None, repr=False)
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.model.parameters()).device
+
+    @cached_property
+    def vocabulary(self) -> dict[str, int]:
+        return self.tokenizer.get_vocab()
+
+    def require(self, site: Site) -> None:
+        if site not in self.hook_names:
+            lacking = _LACKING.get(site, "heads")
+            raise NotApplicable(f"this {self.architecture} model has no {lacking} to hook")
+
+    def encode(self, text: str) -> Prompt:
+        """Token ids with no BOS."""
+        return tuple(self.tokenizer.encode(text, add_special_tokens=False))
+
+    @property
+    def unknown_id(self) -> int | None:
+        """None if any text can be spelled. GPT-2's own tokenizer names its EOS as the unknown token."""
+        tokenizer = self.tokenizer
+        return None if tokenizer.unk_token == tokenizer.eos_token else tokenizer.unk_token_id
+
+    def single_token(self, text: str) -> int:
+        tokens = self.encode(text)
+        if tokens == (self.unknown_id,):
+            raise MechgroundError(f"{text!r} is not in the vocabulary. Choose another word.")
+        if len(tokens) != 1:
+            raise MechgroundError(
+                f"{text!r} is {len(tokens)} tokens, not one. Check its leading space, or choose another word."
+            )
+        return tokens[0]
+
+    def batches(self, lengths: Sequence[int]) -> Iterator[list[int]]:
+        """Indices grouped by length, so that no batch is padded and none outgrows the budget."""
+        budget = self.batch_tokens or _TOKENS_PER_BATCH.get(self.device.type, 4096)
+        by_length: dict[int, list[int]] = {}
+        for index, length in enumerate(lengths):
+            by_length.setdefault(length, []).append(index)
+        for length, indices in by_length.items():
+            size = max(1, budget // length)
+            for start in range(0, len(indices), size):
+                yield indices[start : start + size]
+
+    @contextmanager
+    def _attached(self, hooks: Sequence[tuple[str, Callable]]) -> Iterator[None]:
+        """Removes our hooks and no others. A hook that never ran would be a silent wrong answer."""
+        idle = {name for name, _ in hooks}
+
+        def adapted(name: str, function: Callable) -> Callable:
+            def run(activation: Tensor, hook: Any) -> Tensor | None:
+                idle.discard(name)
+                return function(activation)
+
+            return run
+
+        points = self._hook_points
+        attached = []
+        try:
+            for name, function in hooks:
+                attached.append((points[name], points[name].add_hook(adapted(name, function))))
+            yield
+        finally:
+            for point, handle in attached:
+                handle.hook.remove()
+                point.fwd_hooks[:] = [other for other in point.fwd_hooks if other is not handle]
+        if idle:
+            raise NotApplicable(f"this {self.architecture} model never runs the hook {min(idle)}")
+
+    @cached_property
+    def _hook_points(self) -> dict[str, Any]:
+        return dict(self.model.hook_dict)
+
+    def run(
+        self, prompts: Sequence[Prompt], hooks: Hooks | None = None
+    ) -> Float[Tensor, "batch vocab"]:
+        """Log-probabilities of the token after each of some equally long prompts.
+
+        A hook is a function of the activation at (site, layer), and may return a replacement.
+        """
+        tokens: Int[Tensor, "batch pos"] = torch.tensor(prompts, device=self.device)
+        if not 0 < tokens.shape[1] <= (self.max_tokens or tokens.shape[1]):
+            raise MechgroundError(
+                f"A prompt has {tokens.shape[1]} tokens; this model takes 1 to {self.max_tokens}."
+            )
+        named = []
+        for (site, layer), function in (hooks or {}).items():
+            self.require(site)
+            named.append((self.hook_names[site][layer], function))
+        with self._attached([*named, ("unembed.hook_in", lambda resid: resid[:, -1:])]):
+            return self.model(tokens, use_cache=False)[:, -1].log_softmax(-1)
+
+    @torch.no_grad()
+    def read(self, prompts: Sequence[Prompt], site: Site) -> list[Tensor]:
+        """The activations at `site`, one tensor a layer, for equally long prompts."""
+        self.require(site)
+        found: list[Tensor] = []
+        layers = range(len(self.hook_names[site]))
+        self.run(prompts, {(site, layer): lambda x: found.append(x.clone()) for layer in layers})
+        return found
+
+    def decode(self, resid: Float[Tensor, "batch pos width"]) -> Float[Tensor, "batch pos vocab"]:
+        """Log-probabilities from a residual stream, through the final norm and the unembedding."""
+        return self.model.unembed(self.model.ln_final(resid)).log_softmax(-1)
+
+    @torch.no_grad()
+    def surprisal_bits(
+        self,
+        prompts: Sequence[Prompt],
+        targets: Sequence[Sequence[int]],
+        hooks_for: Callable[[list[int]], Hooks] | None = None,
+    ) -> NDArray[np.float64]:
+        """-log2 P(target | prompt) for prompts of any lengths, each with equally many targets.
+
+        `hooks_for` is given the indices of a batch's prompts and returns that batch's hooks.
+        """
+        wanted = torch.as_tensor(np.asarray(targets), device=self.device)
+        bits = np.empty(wanted.shape)
+        for rows in self.batches([len(prompt) for prompt in prompts]):
+            log_probs = self.run(
+                [prompts[row] for row in rows], hooks_for(rows) if hooks_for else None
+            )
+            bits[rows] = as_bits(log_probs.gather(1, wanted[rows]))
+        return bits
+
+
+def as_bits(log_probs: Tensor) -> NDArray[np.float64]:
+    """Surprisal in bits from natural log-probabilities."""
+    return log_probs.detach().cpu().double().numpy() / -np.log(2)

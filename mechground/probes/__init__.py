@@ -1,0 +1,44 @@
+"""Probes: each takes a subject and stimuli, and returns a tidy table. See docs/probes.md."""
+
+from typing import TYPE_CHECKING
+
+from mechground.lazy import lazy_getattr
+
+if TYPE_CHECKING:
+    from mechground.probes.ablation import ablate_heads, ablate_roles
+    from mechground.probes.distance import gain_by_distance
+    from mechground.probes.gain import grounding_gain
+    from mechground.probes.knockout import knock_out_edge
+    from mechground.probes.lens import fit_lens, tuned_lens
+    from mechground.probes.patching import patch_aggregate_heads, patch_sites
+    from mechground.probes.saliency import head_roles, saliency_flow
+
+__all__ = [
+    "ablate_heads",
+    "ablate_roles",
+    "fit_lens",
+    "gain_by_distance",
+    "grounding_gain",
+    "head_roles",
+    "knock_out_edge",
+    "patch_aggregate_heads",
+    "patch_sites",
+    "saliency_flow",
+    "tuned_lens",
+]
+__getattr__ = lazy_getattr(
+    __name__,
+    {
+        "ablate_heads": "ablation",
+        "ablate_roles": "ablation",
+        "fit_lens": "lens",
+        "gain_by_distance": "distance",
+        "grounding_gain": "gain",
+        "head_roles": "saliency",
+        "knock_out_edge": "knockout",
+        "patch_aggregate_heads": "patching",
+        "patch_sites": "patching",
+        "saliency_flow": "saliency",
+        "tuned_lens": "lens",
+    },
+)

@@ -1,0 +1,155 @@
+"""The tuned lens (Belrose et al., 2023) beside the logit lens.
+
+    log P = decode(h + W h + b)
+
+W and b start at zero, where this is the logit lens, and are fitted for each layer to minimise
+KL(model ‖ lens) on held-out corpus text. The stimuli play no part in the fit.
+"""
+
+import hashlib
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+import torch
+from jaxtyping import Float
+from numpy.typing import NDArray
+from torch import Tensor
+
+from mechground.errors import MechgroundError, NotApplicable
+from mechground.models.subject import Subject, as_bits
+from mechground.probes.items import DEFAULTS, all_items, note, sample, tidy
+from mechground.runs.settings import ProbeSettings
+from mechground.stimuli import Pairs, Stimuli
+
+_TOKENS_PER_STEP = 512
+_MAX_TEST_TOKENS = 8192
+_LEARNING_RATE = 0.15  # divided by √width
+
+Stream = Float[Tensor, "batch pos width"]
+
+
+@dataclass(frozen=True)
+class Lens:
+    """Translators for the embedding and for each block's output but the last, which needs none."""
+
+    weight: Float[Tensor, "layer width width"] = field(repr=False)
+    bias: Float[Tensor, "layer width"] = field(repr=False)
+    kl_bits: dict[str, list[float]]  # per layer, on text that the fit did not use
+    model_hash: str
+
+    def translate(self, resid: Stream, layer: int) -> Stream:
+        if layer == len(self.weight):
+            return resid
+        return resid + resid @ self.weight[layer].T + self.bias[layer]
+
+
+def _hash(subject: Subject) -> str:
+    total = hashlib.sha256()
+    for weight in subject.model.parameters():
+        total.update(weight.detach().cpu().contiguous().numpy().data)
+    return total.hexdigest()
+
+
+def _kl_nats(model: Tensor, lens: Tensor) -> Tensor:
+    return (model.exp() * (model - lens)).sum(-1).mean()
+
+
+@torch.no_grad()
+def _held_out_kl(
+    subject: Subject, lens: Lens, windows: NDArray[np.int32]
+) -> dict[str, list[float]]:
+    total = np.zeros((2, subject.n_layers + 1))
+    size = max(1, _TOKENS_PER_STEP // windows.shape[1])
+    for batch in np.split(windows, range(size, len(windows), size)):
+        streams = subject.read(batch.tolist(), "resid")
+        final = subject.decode(streams[-1])
+        for layer, h in enumerate(streams[:-1]):
+            for row, read in enumerate([lens.translate(h, layer), h]):
+                total[row, layer] += _kl_nats(final, subject.decode(read)).item() * len(batch)
+    tuned, logit = total / len(windows) / math.log(2)
+    return {"tuned": tuned.tolist(), "logit": logit.tolist()}
+
+
+def fit_lens(subject: Subject, settings: ProbeSettings = DEFAULTS) -> Lens:
+    """Fit a tuned lens on `subject.held_out`, keeping a quarter of it back to measure the KL."""
+    if subject.held_out is None or len(subject.held_out) < 2:
+        raise NotApplicable("there is no held-out text to fit a tuned lens on")
+    window = subject.held_out.shape[1]
+    pool = subject.held_out[: max(2, settings.lens_tokens // window)]
+    test, fit = np.split(pool, [max(1, min(len(pool) // 4, _MAX_TEST_TOKENS // window))])
+    rng = np.random.default_rng(settings.seed)
+    size = min(len(fit), max(1, _TOKENS_PER_STEP // window))
+
+    # Fitting on centred inputs, with the bias in units of each layer's own scale, reaches the same
+    # affine maps in far fewer steps.
+    first = torch.stack(subject.read(fit[:size].tolist(), "resid")[:-1]).flatten(1, 2)
+    centre, scale, width = first.mean(1), first.square().mean((1, 2)).sqrt(), first.shape[-1]
+    weights = [first.new_zeros(width, width).requires_grad_() for _ in centre]
+    biases = [first.new_zeros(width).requires_grad_() for _ in centre]
+    optimizer = torch.optim.Adam([*weights, *biases], _LEARNING_RATE / math.sqrt(width))
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, settings.lens_steps)
+    for _ in range(settings.lens_steps):
+        streams = subject.read(rng.choice(fit, size, replace=False).tolist(), "resid")
+        with torch.no_grad():
+            target = subject.decode(streams[-1]).exp()
+        optimizer.zero_grad()
+        for h, W, b, mean, unit in zip(streams, weights, biases, centre, scale, strict=False):
+            with torch.enable_grad():
+                log_probs = subject.decode(h + (h - mean) @ W.T + unit * b)
+                # The gradient of the KL with respect to the lens's log-probabilities is −P.
+                log_probs.backward(target / -(size * window), inputs=[W, b])
+        optimizer.step()
+        schedule.step()
+
+    weight = torch.stack(weights).detach()
+    bias = scale[:, None] * torch.stack(biases).detach() - torch.einsum(
+        "loi,li->lo", weight, centre
+    )
+    lens = Lens(weight, bias, {}, _hash(subject))
+    lens.kl_bits.update(_held_out_kl(subject, lens, test))
+    return lens
+
+
+@torch.no_grad()
+def tuned_lens(
+    subject: Subject,
+    stimuli: Stimuli | Pairs,
+    settings: ProbeSettings = DEFAULTS,
+    lens: Lens | None = None,
+) -> pd.DataFrame:
+    """Match and mismatch surprisal read from the embedding (layer 0) and after each block.
+
+    Without `lens` one is fitted; if there is no text for that, only the logit lens is given.
+    """
+    items = sample(all_items(subject, stimuli, settings), settings.lens_prompts, settings.seed)
+    example = [items[0].prompt]
+    own_output = subject.decode(subject.read(example, "resid")[-1])[:, -1]
+    if not torch.allclose(own_output, subject.run(example), atol=1e-3):
+        raise NotApplicable("this model's output is not its final norm and unembedding alone")
+    if lens is not None and lens.model_hash != _hash(subject):
+        raise MechgroundError("This lens was fitted to another checkpoint. Fit one to this one.")
+    try:
+        lens = lens or fit_lens(subject, settings)
+    except NotApplicable as reason:
+        note(f"Only the logit lens is given: {reason}.")
+
+    kinds, layers = ["logit", "tuned"] if lens else ["logit"], range(subject.n_layers + 1)
+    wanted: dict[tuple[int, ...], list[tuple[int, int]]] = {}
+    for row, item in enumerate(items):
+        for column, prompt in enumerate(item.conditions):
+            wanted.setdefault(prompt, []).append((row, column))
+    prompts = list(wanted)
+    bits = np.empty((len(items), len(items[0].conditions), len(kinds), len(layers)))
+    for batch in subject.batches([len(prompt) for prompt in prompts]):
+        uses = [(i, *cell) for i, index in enumerate(batch) for cell in wanted[prompts[index]]]
+        at, rows, columns = map(list, zip(*uses, strict=True))
+        answers = [items[row].answer for row in rows]
+        for layer, stream in enumerate(subject.read([prompts[i] for i in batch], "resid")):
+            h = stream[:, -1:]
+            for kind, read in enumerate([h, lens.translate(h, layer)] if lens else [h]):
+                bits[rows, columns, kind, layer] = as_bits(subject.decode(read)[at, 0, answers])
+    kl_bits = [lens.kl_bits[kind] for kind in kinds] if lens else np.nan
+    axes = {"lens": kinds, "layer": layers}
+    return tidy(items, axes, match=bits[:, 0], mismatch=bits[:, 1:].mean(1), held_out_kl=kl_bits)

@@ -1,0 +1,100 @@
+"""Saliency flow (Wang et al., 2023), and the gather and aggregate scores built on it.
+
+A head's flow is A ⊙ ∂L/∂A, where A is its token-mixing matrix and L is the target's cross-entropy
+in nats. Entry (i, j) is the flow from position j to position i.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from jaxtyping import Float
+from numpy.typing import NDArray
+from torch import Tensor
+
+from mechground.models.subject import Hooks, Prompt, Subject
+from mechground.probes.items import DEFAULTS, Item, all_items, clear_of_spread, sample, tidy
+from mechground.runs.settings import ProbeSettings
+from mechground.stimuli import Pairs, Stimuli
+
+Matrices = Float[Tensor, "batch layer head dest src"]
+
+
+class Scores(NamedTuple):
+    layer_flow: NDArray[np.float64]  # item, layer
+    head_flow: NDArray[np.float64]  # item, layer, head
+    gather: NDArray[np.float64]
+    aggregate: NDArray[np.float64]
+
+
+def mixing_and_flow(
+    subject: Subject, prompts: Sequence[Prompt], answers: Sequence[int]
+) -> tuple[Matrices, Matrices]:
+    """A and the signed A ⊙ ∂L/∂A, for equally long prompts."""
+    subject.require("mixing")
+    matrices: list[Tensor] = []
+
+    def keep(A: Tensor) -> Tensor:
+        matrices.append(A if A.requires_grad else A.detach().requires_grad_())
+        return matrices[-1]
+
+    hooks: Hooks = {("mixing", layer): keep for layer in range(subject.n_layers)}
+    with torch.enable_grad():
+        # A sum, not a mean: each prompt's gradient must not depend on the size of its batch.
+        loss = -subject.run(prompts, hooks)[range(len(prompts)), answers].sum()
+        gradients = torch.autograd.grad(loss, matrices)
+    mixing = torch.stack(matrices, dim=1).detach()
+    return mixing, mixing * torch.stack(gradients, dim=1)
+
+
+def score_heads(subject: Subject, items: Sequence[Item]) -> Scores:
+    subject.require("mixing")
+    shape = (len(items), subject.n_layers, subject.n_heads)
+    scores = Scores(np.empty(shape[:2]), np.empty(shape), np.empty(shape), np.empty(shape))
+    # The backward pass keeps every activation, so a batch takes a quarter of the usual tokens.
+    for rows in subject.batches([4 * len(item.prompt) for item in items]):
+        _, flows = mixing_and_flow(
+            subject, [items[r].prompt for r in rows], [items[r].answer for r in rows]
+        )
+        for row, flow in zip(rows, flows.cpu().double().numpy(), strict=True):
+            ground = items[row].ground
+            to_last = flow[:, :, -1, ground : ground + subject.spread + 1]
+            total = np.abs(flow).sum((-2, -1)).clip(min=np.finfo(float).tiny)
+            scores.layer_flow[row] = np.abs(to_last.sum(1)).sum(-1)
+            scores.head_flow[row] = np.abs(to_last).sum(-1)
+            scores.gather[row] = np.abs(flow[:, :, ground, :ground]).sum(-1) / total
+            scores.aggregate[row] = scores.head_flow[row] / total
+    return scores
+
+
+def flow_items(subject: Subject, stimuli: Stimuli | Pairs, settings: ProbeSettings) -> list[Item]:
+    """Every item on which flow from the ground to the last position can be measured."""
+    subject.require("mixing")
+    return clear_of_spread(subject, all_items(subject, stimuli, settings))
+
+
+def saliency_flow(
+    subject: Subject, stimuli: Stimuli | Pairs, settings: ProbeSettings = DEFAULTS
+) -> pd.DataFrame:
+    """Per layer, flow = |Σ_heads A ⊙ ∂L/∂A| at the entry (last position, ground)."""
+    items = sample(flow_items(subject, stimuli, settings), settings.prompts, settings.seed)
+    return tidy(
+        items, {"layer": range(subject.n_layers)}, flow=score_heads(subject, items).layer_flow
+    )
+
+
+def head_roles(
+    subject: Subject, stimuli: Stimuli | Pairs, settings: ProbeSettings = DEFAULTS
+) -> pd.DataFrame:
+    """Per head, with S = |A ⊙ ∂L/∂A|:
+
+    flow = S[last, ground]     aggregate = flow / ΣS     gather = Σ_{j < ground} S[ground, j] / ΣS
+    """
+    items = sample(flow_items(subject, stimuli, settings), settings.prompts, settings.seed)
+    scores = score_heads(subject, items)
+    axes = {"layer": range(subject.n_layers), "head": range(subject.n_heads)}
+    return tidy(
+        items, axes, flow=scores.head_flow, gather=scores.gather, aggregate=scores.aggregate
+    )

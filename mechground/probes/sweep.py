@@ -1,0 +1,173 @@
+"""Run probes over a run's checkpoints, computing only what is not on disk yet."""
+
+import hashlib
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from mechground.errors import MechgroundError, NotApplicable, ProbeWarning
+from mechground.files import digest
+from mechground.probes.catalogue import Probe
+from mechground.progress import log, progress
+from mechground.runs import cache, layout
+from mechground.runs.run import Checkpoint, Run
+from mechground.runs.settings import ProbeSettings
+from mechground.stimuli import Stimuli
+
+if TYPE_CHECKING:
+    from mechground.models.subject import Subject
+
+
+@dataclass
+class Results:
+    """All that the report needs to know of one run."""
+
+    run: Run
+    stimuli: Stimuli
+    settings: ProbeSettings
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)  # each with `step` and `seed`
+    custom: list[str] = field(default_factory=list)  # names of the tables from users' probes
+    steps: list[int] = field(default_factory=list)  # of the checkpoints that could be read
+    model: dict[str, Any] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)  # probe: reason
+    notes: list[str] = field(default_factory=list)
+
+    def note(self, message: str) -> None:
+        if message not in self.notes:
+            self.notes.append(message)
+            log.warning("%s", message)
+
+
+def _compute(
+    probe: Probe, subject: "Subject", stimuli: Stimuli, settings: ProbeSettings
+) -> pd.DataFrame:
+    """The probe's table. Why it does not apply is a result too, so that it costs no second load."""
+    from mechground.models.devices import describe_device
+
+    skipped = None
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", ProbeWarning)
+        try:
+            table = probe.run(subject, stimuli, settings)
+        except NotApplicable as reason:
+            table, skipped = pd.DataFrame({"item": []}), str(reason)
+    for other in (w for w in caught if w.category is not ProbeWarning):
+        warnings.warn_explicit(other.message, other.category, other.filename, other.lineno)
+    table.attrs = {
+        "skipped": skipped,
+        "notes": list(dict.fromkeys(str(w.message) for w in caught if w.category is ProbeWarning)),
+        "model": {
+            "architecture": subject.architecture,
+            "layers": subject.n_layers,
+            "heads": subject.n_heads,
+            "spread": subject.spread,
+            "device": describe_device(subject.device),
+            "versions": layout.library_versions(),
+        },
+    }
+    return table
+
+
+class _Unreadable(Exception):
+    """One checkpoint cannot be used; the others still can."""
+
+
+def _tables_at(
+    checkpoint: Checkpoint,
+    results: Results,
+    probes: Sequence[Probe],
+    folder: Path,
+    device: str,
+    inputs: str,
+) -> dict[str, pd.DataFrame]:
+    try:
+        weights = checkpoint.fingerprint()
+    except OSError as error:
+        raise _Unreadable(f"{checkpoint.path}: {error.strerror}.") from None
+    subject, tables = None, {}
+    for probe in probes:
+        settings = {name: getattr(results.settings, name) for name in probe.settings}
+        path = cache.cached_path(
+            folder, probe.name, digest(weights, inputs, settings, probe.version)
+        )
+        if (table := cache.read_cached(path)) is None:
+            if subject is None:
+                from mechground.models.devices import choose_device
+
+                choose_device(device)  # a wrong device is no fault of this checkpoint
+                try:
+                    subject = results.run.subject(checkpoint.step, device=device)
+                except MechgroundError as error:
+                    raise _Unreadable(str(error)) from None
+            table = _compute(probe, subject, results.stimuli, results.settings)
+            if checkpoint.fingerprint() != weights:
+                raise _Unreadable(f"{checkpoint.path}: it changed while it was being probed.")
+            cache.write_table(path, table)
+        tables[probe.name] = table
+    return tables
+
+
+def _model_size(model: dict[str, Any]) -> tuple[Any, ...]:
+    return model["architecture"], model["layers"], model["heads"]
+
+
+def sweep(
+    run: Run,
+    stimuli: Stimuli,
+    settings: ProbeSettings,
+    probes: Sequence[Probe],
+    checkpoints: Sequence[Checkpoint],
+    folder: Path,
+    device: str,
+) -> Results:
+    """Each table is saved as soon as it is computed, so a killed sweep loses one at most."""
+    results = Results(run, stimuli, settings, custom=[p.name for p in probes if p.custom])
+    held_out = run.held_out()
+    text = None if held_out is None else hashlib.sha256(held_out.tobytes()).hexdigest()
+    inputs = digest(stimuli.to_json()["contexts"], text)
+    parts: dict[str, list[pd.DataFrame]] = {}
+    faults = []
+    with progress("probing", len(checkpoints), "checkpoint") as bar:
+        # The last checkpoint comes first: it matters most, and the others must be of its model.
+        for checkpoint in reversed(checkpoints):
+            try:
+                tables = _tables_at(checkpoint, results, probes, folder, device, inputs)
+                model = next(iter(tables.values())).attrs["model"]
+                results.model = results.model or model
+                if _model_size(model) != _model_size(results.model):
+                    raise _Unreadable(f"{checkpoint.path}: a different model from the last one.")
+            except _Unreadable as fault:
+                faults.append(str(fault))
+                continue
+            finally:
+                bar.update()
+            results.steps.insert(0, checkpoint.step)
+            for name, table in tables.items():
+                attrs, table.attrs = table.attrs, {}
+                for message in attrs["notes"]:
+                    results.note(message)
+                if attrs["skipped"]:
+                    results.skipped[name] = attrs["skipped"]
+                else:
+                    stamped = table.assign(step=checkpoint.step, seed=run.manifest.get("seed"))
+                    parts.setdefault(name, []).insert(0, stamped)
+    if not results.steps:
+        raise MechgroundError(f"No checkpoint could be read. {faults[0]}")
+    for message in reversed(faults):
+        results.note(f"Skipped the checkpoint {message}")
+    for name, reason in results.skipped.items():
+        log.info("%s does not apply: %s", name, reason)
+    for name, part in parts.items():
+        results.tables[name] = pd.concat(part, ignore_index=True)
+        stored = results.tables[name].copy(deep=False)
+        stored.attrs = {
+            "stimuli": stimuli.name,
+            "settings": settings.model_dump(),
+            "model": results.model,
+        }
+        cache.write_table(folder / f"{name}.parquet", stored)
+    return results

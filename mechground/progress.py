@@ -1,0 +1,28 @@
+"""Progress and warnings. Both go to standard error, so that standard output holds results only."""
+
+import logging
+import sys
+
+from tqdm.auto import tqdm
+
+log = logging.getLogger("mechground")
+
+
+def progress(label: str, total: int, unit: str, initial: int = 0) -> tqdm:
+    """A progress bar that stays hidden for quick work and updates rarely in a log file."""
+    interval = 0.2 if sys.stderr.isatty() else 15.0
+    return tqdm(
+        desc=label,
+        total=total,
+        unit=unit,
+        initial=initial,
+        delay=1,
+        mininterval=interval,
+        maxinterval=60,
+    )
+
+
+def listing(names: list[str], most: int = 20) -> str:
+    """Names for a message, cut short after `most`."""
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

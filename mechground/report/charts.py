@@ -1,0 +1,284 @@
+"""The few kinds of chart that the report draws, as Vega-Lite specifications without their data.
+
+Every chart may use the parameter `checkpoint`, which the page's slider sets. Scales are fixed over
+all steps, so that moving the slider shows change.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+Spec = dict[str, Any]
+
+# Okabe and Ito's colours, which stay apart under colour blindness; dashes do so in print.
+COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#7F7F7F"]
+_DASHES = [[1, 0], [6, 3], [2, 2], [8, 3, 2, 3], [12, 3]]
+_INK, _FAINT = "#1f2933", "#e4e7eb"
+STEP = "Training step"
+
+CONFIG: Spec = {
+    "font": "Helvetica, Arial, Liberation Sans, sans-serif",
+    "view": {"stroke": None},
+    "axis": {
+        "labelFontSize": 11,
+        "titleFontSize": 12,
+        "titleFontWeight": "normal",
+        "labelColor": _INK,
+        "titleColor": _INK,
+        "gridColor": _FAINT,
+        "domainColor": "#9aa5b1",
+        "tickColor": "#9aa5b1",
+    },
+    "axisQuantitative": {"tickCount": 6},
+    "legend": {
+        "orient": "top",
+        "labelFontSize": 11,
+        "titleFontSize": 11,
+        "titleFontWeight": "normal",
+        "labelLimit": 170,
+    },
+    "title": {"anchor": "start", "fontSize": 13, "subtitleColor": "#52606d"},
+}
+
+
+def _extent(data: pd.DataFrame, columns: Sequence[str], zero: bool) -> list[float]:
+    values = data[[c for c in columns if c in data]].to_numpy(float).ravel()
+    values = np.append(values[np.isfinite(values)], [0.0] * zero)
+    low, high = (values.min(), values.max()) if len(values) else (0.0, 1.0)
+    return [float(low), float(high if high > low else low + 1)]
+
+
+def _quantity(field: str, title: str, domain: list[float] | None = None) -> Spec:
+    scale = {"domain": domain, "nice": True} if domain else {"nice": False}
+    return {"field": field, "type": "quantitative", "title": title, "scale": scale}
+
+
+def _category(field: str, title: str | None, order: Sequence[Any]) -> Spec:
+    axis = {"labelAngle": 0, "labelOverlap": True}
+    return {
+        "field": field,
+        "type": "ordinal",
+        "title": title,
+        "scale": {"domain": list(order)},
+        "axis": axis,
+    }
+
+
+def _order(data: pd.DataFrame, field: str) -> list[Any]:
+    return data[field].drop_duplicates().tolist()
+
+
+def _by_series(data: pd.DataFrame, values: Sequence[Any], legend: bool = True) -> Spec:
+    names = _order(data, "series")
+    scale = {"domain": names, "range": [values[i % len(values)] for i in range(len(names))]}
+    columns = 2 if max((len(str(name)) for name in names), default=0) > 13 else 4
+    shown = {"title": None, "columns": columns} if legend and len(names) > 1 else None
+    return {"field": "series", "type": "nominal", "scale": scale, "legend": shown}
+
+
+def _tooltip(data: pd.DataFrame) -> list[Spec]:
+    floats = set(data.select_dtypes("float").columns)
+    return [
+        {"field": c, "type": "quantitative", "format": ".3~f"} if c in floats else {"field": c}
+        for c in data
+    ]
+
+
+def _step_marker() -> Spec:
+    return {
+        "data": {"values": [{}]},
+        "transform": [{"filter": "isValid(checkpoint)"}, {"calculate": "checkpoint", "as": "step"}],
+        "mark": {"type": "rule", "color": "#9aa5b1", "strokeDash": [3, 3], "aria": False},
+        "encoding": {"x": {"field": "step", "type": "quantitative"}},
+    }
+
+
+def lines(
+    data: pd.DataFrame,
+    y_title: str,
+    x: str = "step",
+    x_title: str = STEP,
+    zero: bool = True,
+    marker: bool = True,
+) -> Spec:
+    """`mean` against `x` for each `series`, with a band from `low` to `high` if the data has them."""
+    numeric = pd.api.types.is_numeric_dtype(data[x])
+    across = _quantity(x, x_title) if numeric else _category(x, x_title, _order(data, x))
+    domain = _extent(data, ["mean", "low", "high"], zero)
+    shared = {"x": across, "color": _by_series(data, COLOURS)}
+    centre = shared | {"y": _quantity("mean", y_title, domain)}
+    layers = [
+        {
+            "mark": {"type": "line", "strokeWidth": 2},
+            "encoding": centre | {"strokeDash": _by_series(data, _DASHES)},
+        },
+        {
+            "mark": {"type": "circle", "size": 26, "opacity": 1},
+            "encoding": centre
+            | {"color": _by_series(data, COLOURS, False), "tooltip": _tooltip(data)},
+        },
+    ]
+    if "low" in data:
+        span = {
+            "y": _quantity("low", y_title, domain),
+            "y2": {"field": "high"},
+            "color": _by_series(data, COLOURS, False),
+        }
+        mark = {"type": "area", "opacity": 0.14} if data[x].nunique() > 1 else {"type": "rule"}
+        layers.insert(0, {"mark": mark | {"aria": False}, "encoding": shared | span})
+    marks = [_step_marker()] if marker and x == "step" else []
+    return {
+        "layer": [*layers, *marks],
+        "resolve": {"scale": {"color": "independent", "strokeDash": "independent"}},
+    }
+
+
+def twin_lines(data: pd.DataFrame, titles: Sequence[str]) -> Spec:
+    """Two series through training, each on an axis of its own colour."""
+    halves = []
+    for index, (name, title) in enumerate(zip(_order(data, "series"), titles, strict=True)):
+        colour = COLOURS[index]
+        y = _quantity("mean", title, _extent(data[data["series"] == name], ["mean"], True))
+        y["axis"] = {"titleColor": colour, "labelColor": colour, "grid": index == 0}
+        point = {"color": colour, "size": 26}
+        halves.append(
+            {
+                "transform": [{"filter": {"field": "series", "equal": name}}],
+                "mark": {
+                    "type": "line",
+                    "color": colour,
+                    "strokeDash": _DASHES[index],
+                    "point": point,
+                },
+                "encoding": {"x": _quantity("step", STEP), "y": y, "tooltip": _tooltip(data)},
+            }
+        )
+    return {"layer": [*halves, _step_marker()], "resolve": {"scale": {"y": "independent"}}}
+
+
+def line_per_step(data: pd.DataFrame, x: str, x_title: str, y_title: str) -> Spec:
+    """One line a checkpoint, coloured by step, with the chosen one drawn heavier."""
+    encoding = {
+        "x": _category(x, x_title, _order(data, x)),
+        "y": _quantity("mean", y_title, _extent(data, ["mean"], False)),
+        "color": {
+            "field": "step",
+            "type": "quantitative",
+            "title": STEP,
+            "scale": {"scheme": {"name": "viridis", "extent": [0.9, 0]}},
+            "legend": {"gradientThickness": 8, "gradientLength": 160},
+        },
+        "detail": {"field": "step"},
+        "strokeWidth": {
+            "condition": {"test": "datum.step == checkpoint", "value": 4},
+            "value": 1.25,
+        },
+        "tooltip": _tooltip(data),
+    }
+    return {"mark": "line", "encoding": encoding}
+
+
+def heatmap(
+    data: pd.DataFrame,
+    x: tuple[str, str],
+    y: tuple[str, str],
+    value: tuple[str, str],
+    signed: bool = False,
+) -> Spec:
+    """Each of `x`, `y` and `value` is a (column, title). Layers are drawn with the first on top."""
+    reach = max(map(abs, _extent(data, [value[0]], True)))
+    scale = {"scheme": "blues", "domain": [0, reach]}
+    if signed:
+        scale = {
+            "range": [COLOURS[1], "#f7f7f7", COLOURS[0]],
+            "domain": [-reach, 0, reach],
+            "interpolate": "lab",
+        }
+    legend = {"gradientThickness": 8, "gradientLength": 160, "titleLimit": 300}
+    encoding = {
+        "x": _category(*x, _order(data, x[0])),
+        "y": _category(*y, _order(data, y[0])),
+        "color": {
+            "field": value[0],
+            "type": "quantitative",
+            "title": value[1],
+            "scale": scale,
+            "legend": legend,
+        },
+        "tooltip": _tooltip(data),
+    }
+    return {"mark": {"type": "rect", "stroke": "white", "strokeWidth": 0.5}, "encoding": encoding}
+
+
+def token_matrix(data: pd.DataFrame, title: str) -> Spec:
+    """A head's weights from `source` tokens to `destination` tokens."""
+    signed = bool((data["weight"] < 0).any())
+    spec = heatmap(
+        data, ("source", "Read from"), ("destination", "Written to"), ("weight", title), signed
+    )
+    spec["encoding"]["x"]["axis"] = {"labelAngle": -50}
+    name = {
+        "transform": [{"aggregate": [], "groupby": ["head"]}],
+        "mark": {
+            "type": "text",
+            "align": "right",
+            "x": "width",
+            "y": 10,
+            "fontSize": 13,
+            "color": _INK,
+        },
+        "encoding": {"text": {"field": "head"}},
+    }
+    return {"layer": [spec, name], "height": 320}
+
+
+def intervals(data: pd.DataFrame, y: str, y_title: str | None, x_title: str) -> Spec:
+    """A dot and its interval for each row label `y` and each `series`."""
+    domain = _extent(data, ["mean", "low", "high"], True)
+    rows = _category(y, y_title, _order(data, y))
+    shared = {
+        "y": rows,
+        "yOffset": {"field": "series", "scale": {"domain": _order(data, "series")}},
+        "color": _by_series(data, COLOURS),
+    }
+    dots = {
+        "x": _quantity("mean", x_title, domain),
+        "shape": _by_series(data, ["circle", "diamond", "square"]),
+        "tooltip": _tooltip(data),
+    }
+    layers = [
+        {
+            "mark": {"type": "rule", "strokeWidth": 2},
+            "encoding": shared | {"x": _quantity("low", x_title, domain), "x2": {"field": "high"}},
+        },
+        {
+            "mark": {"type": "point", "filled": True, "size": 70, "opacity": 1},
+            "encoding": shared | dots,
+        },
+        {
+            "data": {"values": [{}]},
+            "mark": {"type": "rule", "color": "#52606d", "aria": False},
+            "encoding": {"x": {"datum": 0, "type": "quantitative"}},
+        },
+    ]
+    return {"layer": layers}
+
+
+def scatter(data: pd.DataFrame, x: tuple[str, str], y: tuple[str, str]) -> Spec:
+    """A dot for each row, and their least-squares line."""
+    axes = {
+        "x": _quantity(*x, _extent(data, [x[0]], False)),
+        "y": _quantity(*y, _extent(data, [y[0]], True)),
+    }
+    fit = {
+        "transform": [{"regression": y[0], "on": x[0]}],
+        "mark": {"type": "line", "color": COLOURS[1], "clip": True},
+        "encoding": axes,
+    }
+    dots = {
+        "mark": {"type": "circle", "color": COLOURS[0], "size": 40},
+        "encoding": axes | {"tooltip": _tooltip(data)},
+    }
+    return {"layer": [dots, fit]}

@@ -1,0 +1,22 @@
+"""Putting scripts and data inside a page without letting either end its <script> element."""
+
+import json
+import re
+from importlib.metadata import distribution
+from pathlib import Path
+from typing import Any
+
+
+def inline_json(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
+
+
+def inline_script(source: str) -> str:
+    source = re.sub(r"(?m)^//# sourceMappingURL=.*$", "", source)
+    return re.sub(r"<(?=/script|!--)", r"\\x3C", source, flags=re.IGNORECASE)
+
+
+def circuitsvis_bundle() -> str:
+    """Read from the wheel: importing circuitsvis loads torch, and its own snippets use a CDN."""
+    bundle = Path(str(distribution("circuitsvis").locate_file("circuitsvis/dist/cdn/iife.js")))
+    return inline_script(bundle.read_text(encoding="utf-8"))

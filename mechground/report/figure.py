@@ -1,0 +1,59 @@
+"""A figure: one chart with its data and caption, drawn alike in the page and in its own files."""
+
+import json
+from dataclasses import dataclass
+
+import pandas as pd
+
+from mechground.report.charts import CONFIG, Spec
+
+_HEIGHT = 270
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str  # of its files
+    title: str
+    caption: str  # how to read it, and on how many prompts it rests
+    data: pd.DataFrame
+    chart: Spec
+    per_step: bool = False  # it shows one checkpoint at a time
+
+    @property
+    def height(self) -> int:
+        return self.chart.get("height", _HEIGHT)
+
+    def spec(self, step: int | None, only_that_step: bool = False) -> Spec:
+        data = (
+            self.data[self.data["step"] == step] if self.per_step and only_that_step else self.data
+        )
+        return {
+            "height": self.height,
+            "autosize": {"type": "fit", "contains": "padding"},
+            **self.chart,
+            "description": self.title,
+            "data": {"values": json.loads(data.to_json(orient="records", double_precision=5))},
+            "params": [{"name": "checkpoint", "value": step}],
+            "transform": [{"filter": "datum.step == checkpoint"}] if self.per_step else [],
+            "config": CONFIG,
+        }
+
+
+@dataclass(frozen=True)
+class Section:
+    name: str
+    question: str
+    guide: str
+    figures: list[Figure]
+    absent: list[str]  # why something that belongs here is missing
+
+
+def named_series(
+    table: pd.DataFrame, names: dict[str, str], *keep: str, by: str = "measure"
+) -> pd.DataFrame:
+    """The rows of an estimate whose `by` is in `names`, in that order, relabelled as `series`."""
+    parts = [table[table[by] == key].assign(series=name) for key, name in names.items()]
+    columns = [
+        c for c in ("step", *keep, "series", "mean", "low", "high", "prompts") if c in parts[0]
+    ]
+    return pd.concat(parts)[columns]

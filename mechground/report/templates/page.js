@@ -1,0 +1,48 @@
+// One slider, and with several runs one menu, drive everything else.
+
+const slider = document.getElementById("checkpoint");
+const articles = [...document.querySelectorAll("article")];
+const listeners = []; // per run: functions that take a step
+let current = 0;
+
+function addFigures(root, specs) {
+  for (const figure of root.querySelectorAll("figure")) {
+    setChart(figure.querySelector(".chart"), specs[figure.dataset.figure]);
+  }
+}
+
+function startRun(article, run) {
+  addFigures(article, run.figures);
+  return [
+    run.heads && headExplorer(article.querySelector(".heads"), run.heads),
+    run.words && wordExplorer(article.querySelector(".words"), run.words, run.steps),
+    (step) => showStepInCharts(article, step),
+  ].filter(Boolean);
+}
+
+function showStep() {
+  const run = DATA.runs[current];
+  const step = run.steps[slider.value];
+  const [gain, low, high] = run.gain?.[step] ?? [];
+  for (const node of document.querySelectorAll("[data-step]")) node.textContent = step.toLocaleString("en");
+  slider.setAttribute("aria-valuetext", `step ${step}`);
+  document.getElementById("readout").textContent =
+    gain === undefined ? "" : `gain ${fixed(gain)} bits (${fixed(low)} to ${fixed(high)})`;
+  for (const listener of listeners[current]) listener(step);
+}
+
+function showRun(index) {
+  current = index;
+  articles.forEach((article, i) => (article.hidden = i !== index));
+  listeners[index] ??= startRun(articles[index], DATA.runs[index]);
+  slider.max = DATA.runs[index].steps.length - 1;
+  slider.value = slider.max;
+  slider.disabled = slider.max === "0";
+  showStep();
+}
+
+const comparison = document.getElementById("comparison");
+if (comparison) addFigures(comparison, DATA.comparison);
+document.getElementById("run")?.addEventListener("change", (event) => showRun(event.target.selectedIndex));
+slider.addEventListener("input", showStep);
+showRun(0);

@@ -1,0 +1,1 @@
+"""The run folder: its layout, its checkpoints and its cache of results."""

@@ -1,0 +1,42 @@
+"""Where things are in a run folder. docs/formats.md describes each file."""
+
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from mechground.files import read_manifest
+
+FORMAT = 1
+
+MANIFEST = "run.json"
+CHECKPOINTS = "checkpoints"
+TRAINING_RECORD = "training.json"  # inside each checkpoint
+COUNTS = "counts.parquet"
+HELD_OUT = "held_out.npy"
+STIMULI = "stimuli.json"
+SEARCH = "search.json"
+RESUME = "resume.safetensors"
+LOCK = ".train.lock"
+RESULTS = "results"
+REPORT = "report"
+
+
+def checkpoint_folder(run: Path, step: int) -> Path:
+    return run / CHECKPOINTS / f"step_{step:06}"
+
+
+def read_run_manifest(run: Path) -> dict[str, Any]:
+    return read_manifest(run / MANIFEST, FORMAT, ("recipe", "seed", "data", "stimuli_hash"))
+
+
+def library_versions() -> dict[str, str]:
+    names = ("mechground", "torch", "transformers", "transformer-lens", "numpy")
+    return {name: metadata.version(name) for name in names}
+
+
+def unseen_words(counts: pd.DataFrame, words: list[str]) -> list[str]:
+    """Those of `words` that are in the vocabulary, yet absent from one stream of the training text."""
+    unseen = set(counts["word"][(counts["env_count"] == 0) | (counts["lan_count"] == 0)])
+    return [word for word in words if word in unseen]

@@ -1,0 +1,1 @@
+"""Intervals and tests. They take arrays and know nothing of models."""

@@ -1,0 +1,1 @@
+"""Recipes, training windows, optimisers and the loop."""

@@ -1,0 +1,183 @@
+"""A recipe: everything that decides a run's weights, apart from the data and the seed."""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import Field, ValidationError, model_validator
+
+from mechground.errors import MechgroundError, unknown
+from mechground.files import StrPath, read_text
+from mechground.models.shape import Architecture, Shape
+from mechground.runs.settings import ProbeSettings
+from mechground.stimuli.contexts import BUILT_IN as BUILT_IN_STIMULI
+
+ARCHITECTURES = get_args(Architecture)
+DEFAULT = "laptop"
+
+_FOLDER = Path(__file__).parent / "recipes"
+_MAX_BASES = 16
+_Positive = Annotated[float, Field(gt=0)]
+
+
+class Recipe(Shape):
+    """docs/training.md describes each key; recipes/laptop.toml holds every default."""
+
+    vocab_size: int = Field(ge=16)
+    min_env_tokens: int = Field(ge=0)  # a window is kept if its ENV tokens lie within these
+    max_env_share: float = Field(gt=0, le=1)
+    control: Literal["none", "shuffle-env", "shuffle-within"]
+    stimuli: str
+
+    steps: int = Field(ge=1, le=100_000_000)
+    batch: int = Field(ge=1, le=65_536)  # windows a step
+    warmup: int = Field(ge=0)  # steps; the rate then falls linearly to zero
+    checkpoints: tuple[Annotated[int, Field(ge=0)], ...]
+    optimizer: Literal["muon", "adamw"]
+    lr: _Positive  # AdamW
+    muon_lr: _Positive
+    lr_scale: _Positive | Literal["search"]  # multiplies both rates
+    search_scales: tuple[_Positive, ...] = Field(min_length=1)
+    search_steps: int = Field(ge=1)
+    weight_decay: float = Field(ge=0)
+    clip: _Positive
+    precision: Literal["auto", "float32", "bfloat16"]
+    validation_windows: int = Field(ge=1)
+    probes: ProbeSettings = ProbeSettings()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.checkpoints and max(self.checkpoints) > self.steps:
+            raise ValueError(f"checkpoints go past steps ({self.steps})")
+        if self.warmup > self.steps:
+            raise ValueError(f"warmup ({self.warmup}) is longer than steps ({self.steps})")
+        if self.min_env_tokens > self.max_env_share * self.window:
+            raise ValueError("min_env_tokens is more than max_env_share × window allows")
+        return self
+
+    @property
+    def schedule(self) -> list[int]:
+        """The steps that are saved. The last always is."""
+        return sorted({*self.checkpoints, self.steps})
+
+
+_KEYS = [key for key in Recipe.model_fields if key != "probes"] + [
+    f"probes.{key}" for key in ProbeSettings.model_fields
+]
+_LISTS = ("checkpoints", "search_scales", "probes.distances")
+
+
+def built_in_recipes() -> list[str]:
+    return sorted(path.stem for path in _FOLDER.glob("*.toml"))
+
+
+def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}".strip().lower(), value
+
+
+def _files(source: StrPath, folder: Path, depth: int = 0) -> list[tuple[Path, dict[str, Any]]]:
+    """A recipe file after those that it builds on, with keys such as `mamba2.lr`."""
+    path = _FOLDER / f"{source}.toml" if source in built_in_recipes() else folder / source
+    if not path.is_file():
+        raise unknown("recipe (no such file or built-in name)", str(source), built_in_recipes())
+    if depth > _MAX_BASES:
+        raise MechgroundError(f"{path}: `base` goes in a circle or more than {_MAX_BASES} deep.")
+    try:
+        table = dict(_flatten(tomllib.loads(read_text(path, limit_mb=1).rstrip("\x1a"))))
+    except (ValueError, RecursionError) as error:
+        raise MechgroundError(f"{path}: not valid TOML: {error}.") from None
+    for key, value in table.items():
+        if key.split(".")[-1] == "stimuli" and value not in BUILT_IN_STIMULI:
+            table[key] = str(path.parent / str(value))
+    if path == _FOLDER / f"{DEFAULT}.toml":
+        return [(path, table)]
+    return [*_files(str(table.pop("base", DEFAULT)), path.parent, depth + 1), (path, table)]
+
+
+def _check_keys(keys: list[str], origin: str) -> None:
+    for key in keys:
+        if key not in _KEYS:
+            raise MechgroundError(f"{origin}: {unknown('recipe key', key, _KEYS)}")
+
+
+def _lay_over(values: dict[str, Any], changes: Mapping[str, Any]) -> None:
+    """A new number of steps stretches the schedule and the warm-up, unless they are given too."""
+    steps = changes.get("steps")
+    if isinstance(steps, int | float) and 1 <= steps < 1e12 and "steps" in values:
+        try:
+            ratio = steps / values["steps"]
+            values["checkpoints"] = sorted({round(s * ratio) for s in values["checkpoints"]})
+            values["warmup"] = round(values["warmup"] * ratio)
+        except (TypeError, ArithmeticError, ValueError):
+            pass  # validation names the key that is wrong
+    values.update(changes)
+
+
+def _typed(key: str, value: Any) -> Any:
+    """Text from the command line as the TOML value that it spells, if it spells one."""
+    if not isinstance(value, str) or key == "stimuli":
+        return str(value) if isinstance(value, Path) else value
+    try:
+        listed = key in _LISTS and not value.startswith("[")
+        return tomllib.loads(f"v = [{value}]" if listed else f"v = {value}")["v"]
+    except (ValueError, RecursionError):
+        return value.strip()
+
+
+def _validated(values: dict[str, Any], origins: Mapping[str, str]) -> Recipe:
+    for key, value in values.items():
+        if isinstance(value, bool) and key != "lstm_residual":  # pydantic would read it as 0 or 1
+            raise MechgroundError(f"{origins[key]}: {key} cannot be true or false.")
+    probes = {k.removeprefix("probes."): v for k, v in values.items() if k.startswith("probes.")}
+    rest = {key: value for key, value in values.items() if "." not in key}
+    try:
+        return Recipe(**rest, probes=probes)  # type: ignore[arg-type]
+    except ValidationError as error:
+        fault = error.errors()[0]
+        key = ".".join(map(str, fault["loc"][: 2 if fault["loc"][:1] == ("probes",) else 1]))
+        cause = fault["msg"].removeprefix("Value error, ")
+        if not key:
+            raise MechgroundError(f"The recipe contradicts itself: {cause}.") from None
+        raise MechgroundError(f"{origins[key]}: {key} = {values[key]!r}. {cause}.") from None
+
+
+def load_recipe(
+    source: StrPath = DEFAULT, arch: str | None = None, overrides: Mapping[str, Any] | None = None
+) -> Recipe:
+    """Resolve a recipe: its bases, itself, its table for the architecture, then `overrides`."""
+    files = _files(source, Path())
+    changes = {key: _typed(key, value) for key, value in _flatten(overrides or {})}
+    named = [table["arch"] for table in (*(t for _, t in files), changes) if "arch" in table]
+    arch = str(arch or named[-1]).lower()
+    if arch not in ARCHITECTURES:
+        raise unknown("architecture", arch, ARCHITECTURES)
+    layers = []
+    for path, table in files:
+        tables: dict[str, dict[str, Any]] = {name: {} for name in ("", *ARCHITECTURES)}
+        for key, value in table.items():
+            name, _, rest = key.partition(".")
+            tables[name if rest and name in tables else ""][
+                rest if rest and name in tables else key
+            ] = value
+        _check_keys([key for part in tables.values() for key in part], str(path))
+        layers.append((str(path), tables[""] | tables[arch]))
+    _check_keys(list(changes), "--set")
+    values: dict[str, Any] = {}
+    origins: dict[str, str] = {}
+    for origin, layer in [*layers, ("--set", changes)]:
+        _lay_over(values, layer)
+        origins |= dict.fromkeys(layer, origin)
+    return _validated(values | {"arch": arch}, origins)
+
+
+def override_probes(settings: ProbeSettings, overrides: Mapping[str, Any]) -> ProbeSettings:
+    """`settings` with changes named as in a recipe: `probes.foils`, or just `foils`."""
+    changes = {f"probes.{k.removeprefix('probes.')}": v for k, v in _flatten(overrides)}
+    if not changes:
+        return settings
+    return load_recipe(overrides=dict(_flatten(settings.model_dump(), "probes.")) | changes).probes

@@ -1,0 +1,48 @@
+"""The learning-rate search: short runs, judged by validation loss alone."""
+
+from pathlib import Path
+
+import torch
+
+from mechground.errors import MechgroundError
+from mechground.files import read_json, write_json
+from mechground.progress import log, progress
+from mechground.training.recipe import Recipe
+from mechground.training.trainer import Diverged, Trainer
+from mechground.training.windows import Windows
+
+
+def _trial(
+    recipe: Recipe, windows: Windows, seed: int, scale: float, device: torch.device
+) -> float | None:
+    """Validation loss in bits after a whole, short schedule; None if the run diverges."""
+    steps = recipe.search_steps
+    short = recipe.model_copy(update={"steps": steps, "warmup": min(recipe.warmup, steps // 6)})
+    trainer = Trainer(short, windows, seed, scale, device)
+    try:
+        with progress(f"trying lr_scale {scale:g}", steps, "step") as bar:
+            for _ in range(steps):
+                trainer.update()
+                bar.update()
+        return trainer.validation_bits()
+    except Diverged:
+        return None
+
+
+def search_lr_scale(
+    recipe: Recipe, windows: Windows, seed: int, device: torch.device, record: Path
+) -> float:
+    """The best of `recipe.search_scales`. Finished trials are kept in `record` and not repeated."""
+    trials = read_json(record)["trials"] if record.is_file() else []
+    for scale in recipe.search_scales[len(trials) :]:
+        bits = _trial(recipe, windows, seed, scale, device)
+        log.info("lr_scale %g: %s", scale, "diverged" if bits is None else f"{bits:.4f} bits")
+        trials.append({"lr_scale": scale, "validation_bits": bits})
+        write_json(record, {"trials": trials})
+    finished = [trial for trial in trials if trial["validation_bits"] is not None]
+    if not finished:
+        raise MechgroundError("Every trial of the search diverged. Lower search_scales.")
+    best: float = min(finished, key=lambda trial: trial["validation_bits"])["lr_scale"]
+    if best in (min(recipe.search_scales), max(recipe.search_scales)):
+        log.warning("the best lr_scale, %g, is at an end of search_scales", best)
+    return best

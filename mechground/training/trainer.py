@@ -1,0 +1,138 @@
+"""One model and its optimisers: take a step, measure the loss, save and restore all state."""
+
+import json
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from safetensors import safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from mechground.errors import MechgroundError
+from mechground.files import atomic
+from mechground.models.build import build_model
+from mechground.models.devices import has_native_bfloat16
+from mechground.training.optimizers import lr_factor, make_optimizers
+from mechground.training.recipe import Recipe
+from mechground.training.windows import Tokens, Windows, batch_at
+
+
+class Diverged(MechgroundError):
+    """The loss or its gradient is no longer finite."""
+
+
+@dataclass
+class Tally:
+    step: int = 0
+    seconds: float = 0.0  # in updates alone
+    loss_sum_bits: float = 0.0  # since the last checkpoint
+    loss_steps: int = 0
+
+
+def uses_bfloat16(recipe: Recipe, device: torch.device) -> bool:
+    return recipe.precision == "bfloat16" or (
+        recipe.precision == "auto" and has_native_bfloat16(device)
+    )
+
+
+class Trainer:
+    def __init__(
+        self, recipe: Recipe, windows: Windows, seed: int, lr_scale: float, device: torch.device
+    ) -> None:
+        self.recipe, self.windows, self.seed, self.device = recipe, windows, seed, device
+        self.bfloat16 = uses_bfloat16(recipe, device)
+        self.tally = Tally()
+        with self._seeded(0):
+            self.model = build_model(recipe, len(windows.vocabulary), device)
+        self.optimizers = make_optimizers(self.model, recipe, lr_scale)
+
+    @contextmanager
+    def _seeded(self, moment: int) -> Iterator[None]:
+        """Randomness follows from the seed and the step, so no generator state needs saving."""
+        on_cuda = self.device.type == "cuda"
+        with torch.random.fork_rng([self.device] if on_cuda else [], device_type="cuda"):
+            seed = int(np.random.SeedSequence([self.seed, moment]).generate_state(1)[0])
+            torch.default_generator.manual_seed(seed)
+            if on_cuda:
+                with torch.cuda.device(self.device):
+                    torch.cuda.manual_seed(seed)
+            yield
+
+    def _loss_nats(self, windows: Tokens, bfloat16: bool) -> Tensor:
+        tokens = torch.from_numpy(windows).to(self.device, torch.long)
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=bfloat16):
+            logits = self.model(tokens, use_cache=False).logits
+        # Padding the targets is cheaper than cutting the logits, which would copy them.
+        targets = F.pad(tokens[:, 1:], (0, 1), value=-100)
+        return F.cross_entropy(rearrange(logits.float(), "b t v -> (b t) v"), targets.flatten())
+
+    def update(self) -> None:
+        tally, recipe, began = self.tally, self.recipe, time.perf_counter()
+        self.model.train()
+        self.model.zero_grad()
+        with self._seeded(tally.step + 1):
+            batch = batch_at(self.windows.train, tally.step, recipe.batch, self.seed)
+            loss = self._loss_nats(batch, self.bfloat16)
+            loss.backward()
+        norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), recipe.clip)
+        self._require_finite(loss + norm, tally.step + 1)
+        for optimizer in self.optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = group["peak_lr"] * lr_factor(tally.step, recipe)
+            optimizer.step()
+        tally.step += 1
+        tally.loss_sum_bits += loss.item() / math.log(2)
+        tally.loss_steps += 1
+        tally.seconds += time.perf_counter() - began
+
+    def _require_finite(self, value: Tensor, step: int) -> None:
+        if not value.isfinite().all():
+            raise Diverged(
+                f"Training diverged at step {step}: the loss is not finite. Earlier checkpoints "
+                "are kept. Start a new run with a lower rate, such as --set lr_scale=0.3."
+            )
+
+    @torch.no_grad()
+    def validation_bits(self) -> float | None:
+        """Mean loss per held-out token, in float32. It also vouches for the weights to be saved."""
+        self.model.eval()
+        held_out = self.windows.held_out[: self.recipe.validation_windows]
+        windows = held_out if len(held_out) else self.windows.train[:1]
+        parts = [
+            windows[i : i + self.recipe.batch] for i in range(0, len(windows), self.recipe.batch)
+        ]
+        total = torch.stack([self._loss_nats(part, False) * len(part) for part in parts]).sum()
+        self._require_finite(total, self.tally.step)
+        return total.item() / len(windows) / math.log(2) if len(held_out) else None
+
+    def save_state(self, path: Path) -> None:
+        tensors = {f"model/{name}": weight for name, weight in self.model.named_parameters()}
+        for number, optimizer in enumerate(self.optimizers):
+            for index, state in optimizer.state_dict()["state"].items():
+                tensors |= {f"optimizer/{number}/{index}/{k}": v for k, v in state.items()}
+        tensors = {name: t.detach().cpu().contiguous() for name, t in tensors.items()}
+        with atomic(path) as new:
+            save_file(tensors, new, {"tally": json.dumps(asdict(self.tally))})
+
+    @torch.no_grad()
+    def restore_state(self, path: Path) -> None:
+        with safe_open(path, "pt") as file:
+            self.tally = Tally(**json.loads(file.metadata()["tally"]))
+            for name, weight in self.model.named_parameters():
+                weight.copy_(file.get_tensor(f"model/{name}"))
+            stored = [optimizer.state_dict() | {"state": {}} for optimizer in self.optimizers]
+            for name in file.keys():  # noqa: SIM118
+                if name.startswith("optimizer/"):
+                    _, number, index, key = name.split("/")
+                    state = stored[int(number)]["state"].setdefault(int(index), {})
+                    state[key] = file.get_tensor(name).clone()
+        for optimizer, state in zip(self.optimizers, stored, strict=True):
+            optimizer.load_state_dict(state)

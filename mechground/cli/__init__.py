@@ -19,5 +19,6 @@ def main(arguments: list[str] | None = None) -> None:
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         sys.exit(
-            f"error: {where}{error.strerror or error}. Check the path, its permissions and the free space."
+            f"error: {where}{error.strerror or error}. Check the path, its permissions and the "
+            "free space."
         )

@@ -25,7 +25,10 @@ Env = Annotated[
     str | None,
     Option(
         metavar="NAMES",
-        help="Where CHAT's ENV text comes from. Default: act,sit,gpx,event,paralinguistic,comment,complex. Also: explanation.",
+        help=(
+            "Where CHAT's ENV text comes from. Default: "
+            "act,sit,gpx,event,paralinguistic,comment,complex. Also: explanation."
+        ),
     ),
 ]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.")]

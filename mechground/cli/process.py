@@ -22,7 +22,7 @@ class _AboveProgressBars(logging.Handler):
 
 
 def _keep_freed_memory() -> None:
-    """glibc hands each large tensor back to the kernel, and faulting it in again slows every step."""
+    """glibc returns each large tensor to the kernel; faulting it in again slows every step."""
     if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)

@@ -12,8 +12,19 @@ from pathlib import Path
 from mechground.corpus.chat import SYNTHETIC_HEADER
 from mechground.files import write_bytes
 
-GROUNDED = ("ball", "cup", "book", "car", "doll", "duck", "hat", "spoon", "bear", "shoe", "apple", "train")  # fmt: skip
-DECOYS = ("box", "bowl", "block", "truck", "bunny", "pig", "shirt", "plate", "horse", "comb", "cookie", "bus")  # fmt: skip
+# Each noun has a trait that often follows it, in either stream. Without one the nouns are
+# interchangeable, and training stalls for a long time before it tells them apart.
+GROUNDED = {
+    "ball": "round", "cup": "full", "book": "open", "car": "fast", "doll": "sleepy", "duck": "wet",
+    "hat": "warm", "spoon": "shiny", "bear": "soft", "shoe": "muddy", "apple": "red",
+    "train": "long",
+}  # fmt: skip
+DECOYS = {
+    "box": "heavy", "bowl": "empty", "block": "square", "truck": "loud", "bunny": "white",
+    "pig": "pink", "shirt": "blue", "plate": "flat", "horse": "tall", "comb": "broken",
+    "cookie": "sweet", "bus": "yellow",
+}  # fmt: skip
+_TRAITS = GROUNDED | DECOYS
 FIDELITY = 0.8  # how often a grounded noun in the scene decides which grounded noun is said
 
 ACTIONS = (
@@ -65,16 +76,21 @@ _HEADER = (
 
 def _spoken_noun(shown: str, rng: random.Random) -> str:
     if rng.random() < 0.5:
-        return rng.choice(DECOYS)
-    return shown if shown in GROUNDED and rng.random() < FIDELITY else rng.choice(GROUNDED)
+        return rng.choice(list(DECOYS))
+    return shown if shown in GROUNDED and rng.random() < FIDELITY else rng.choice(list(GROUNDED))
 
 
 def _transcript(scenes: int, rng: random.Random) -> str:
     lines = list(_HEADER)
     for _ in range(scenes):
-        shown = rng.choice(GROUNDED + DECOYS)
+        shown = rng.choice(list(_TRAITS))
+        spoken = _spoken_noun(shown, rng)
         action = rng.choice(ACTIONS).format(word=shown)
-        remark = rng.choice(REMARKS).format(word=_spoken_noun(shown, rng))
+        remark = rng.choice(REMARKS).format(word=spoken)
+        if rng.random() < 0.5:
+            action += f" , {_TRAITS[shown]}"
+        if rng.random() < 0.5:
+            remark += f" , {_TRAITS[spoken]}"
         speaker = rng.choice(["CHI", "CHI", "MOT"])
         tier = f"%{rng.choice(['act', 'act', 'gpx', 'sit'])}:\t{speaker} {action}"
         if rng.random() < 0.15:  # the remark comes a little later

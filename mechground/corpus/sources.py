@@ -82,13 +82,19 @@ def _read_file(
         yield Skipped(name, None, f"cannot be read to its end ({error})")
 
 
+def _open_bytes(path: Path) -> IO[bytes]:
+    return path.open("rb")
+
+
 def _read_path(path: Path, env_sources: Collection[str]) -> Iterator[Iterator[Episode | Skipped]]:
     """A reader for the file, or for each file inside it."""
     try:
         if not path.is_file():
             raise OSError("not an ordinary file")
         if not zipfile.is_zipfile(path):
-            yield _read_file(str(path), path.stat().st_size, partial(path.open, "rb"), env_sources)
+            yield _read_file(
+                str(path), path.stat().st_size, partial(_open_bytes, path), env_sources
+            )
             return
         with zipfile.ZipFile(path) as archive:
             for member in sorted(archive.infolist(), key=lambda m: m.filename.split("/")):

@@ -1,5 +1,7 @@
 """Put TransformerLens hooks on a freshly loaded model, and name its sites."""
 
+from typing import Any
+
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
@@ -46,14 +48,14 @@ class HookedLSTM(HookedRootModule):
         return self.unembed(self.ln_final(resid))
 
 
-def _bridge(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> nn.Module:
+def _bridge(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> Any:
     return build_bridge_from_module(
         model, type(model).__name__, hf_config=model.config, tokenizer=tokenizer
     )
 
 
-def _hooked_mamba2(model: Mamba2ForCausalLM, tokenizer: PreTrainedTokenizerBase) -> nn.Module:
-    """The bridge, with three more hooks on each mixer. The model's own output flows through them."""
+def _hooked_mamba2(model: Mamba2ForCausalLM, tokenizer: PreTrainedTokenizerBase) -> Any:
+    """The bridge, with three more hooks on each mixer that its output really flows through."""
     use_portable_mixers(model)
     mixers = [layer.mixer for layer in model.backbone.layers]
     bridge = _bridge(model, tokenizer)
@@ -69,7 +71,9 @@ def make_subject(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> 
     """Takes `model` over: hooking changes it, and it can no longer be saved."""
     model.eval()
     config = model.config
+    hooked: Any
     suffixes: dict[Site, str]
+    traits: dict[str, Any]
     if isinstance(model, LSTMForCausalLM):
         hooked, heads, suffixes, traits = HookedLSTM(model), 0, {}, {"architecture": "lstm"}
     elif isinstance(model, Mamba2ForCausalLM):
@@ -102,5 +106,5 @@ def make_subject(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> 
         n_layers=len(layers),
         n_heads=heads if "head" in names else 0,
         hook_names=names,
-        **traits,  # type: ignore[arg-type]
+        **traits,
     )

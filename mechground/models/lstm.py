@@ -42,7 +42,10 @@ class LSTMBlock(nn.Module):
     def forward(self, resid: Float[Tensor, "batch pos width"]) -> Float[Tensor, "batch pos width"]:
         # cuDNN refuses a backward pass in eval mode. This module has no dropout of its own.
         self.lstm.train()
-        update = self.dropout(self.proj(self.lstm(self.norm(resid))[0]))
+        # Under autocast cuDNN would recur in float16, and oneDNN often cannot at all.
+        with torch.autocast(resid.device.type, enabled=False):
+            hidden, _ = self.lstm(self.norm(resid.to(self.norm.weight.dtype)))
+        update = self.dropout(self.proj(hidden))
         return resid + update if self.residual else update
 
 

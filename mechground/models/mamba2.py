@@ -3,7 +3,8 @@
 It stands in for transformers' mixer on the same weights, because that one hides the matrix, and
 calls mamba-ssm's CUDA kernels even on a CPU when they are installed. Per head (Dao & Gu, 2024):
 
-    y[i] = Σ_{j ≤ i} M[i, j] x[j] + D x[i]      M[i, j] = (C[i] · B[j]) Δ[j] exp(A Σ_{j < k ≤ i} Δ[k])
+    y[i] = Σ_{j ≤ i} M[i, j] x[j] + D x[i]
+    M[i, j] = (C[i] · B[j]) Δ[j] exp(A Σ_{j < k ≤ i} Δ[k])
 """
 
 import importlib

@@ -8,7 +8,7 @@ Architecture = Literal["gpt2", "mamba2", "lstm"]
 
 
 class Shape(BaseModel):
-    """With equal `layers` and `width`, a block of any architecture has about 12 · width² weights."""
+    """In the built-in recipes, a block of any architecture has about 12 · width² weights."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from jaxtyping import Float, Int
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from mechground.errors import MechgroundError, NotApplicable
@@ -64,7 +64,7 @@ class Subject:
 
     @property
     def unknown_id(self) -> int | None:
-        """None if any text can be spelled. GPT-2's own tokenizer names its EOS as the unknown token."""
+        """None if any text can be spelled, as by GPT-2's tokenizer, whose unknown token is EOS."""
         tokenizer = self.tokenizer
         return None if tokenizer.unk_token == tokenizer.eos_token else tokenizer.unk_token_id
 
@@ -74,7 +74,8 @@ class Subject:
             raise MechgroundError(f"{text!r} is not in the vocabulary. Choose another word.")
         if len(tokens) != 1:
             raise MechgroundError(
-                f"{text!r} is {len(tokens)} tokens, not one. Check its leading space, or choose another word."
+                f"{text!r} is {len(tokens)} tokens, not one. Check its leading space, or choose "
+                "another word."
             )
         return tokens[0]
 
@@ -154,7 +155,7 @@ class Subject:
     def surprisal_bits(
         self,
         prompts: Sequence[Prompt],
-        targets: Sequence[Sequence[int]],
+        targets: ArrayLike,
         hooks_for: Callable[[list[int]], Hooks] | None = None,
     ) -> NDArray[np.float64]:
         """-log2 P(target | prompt) for prompts of any lengths, each with equally many targets.

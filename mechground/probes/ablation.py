@@ -54,7 +54,7 @@ def ablate_heads(
         sample(everything, settings.prompts, settings.seed),
         _mean_outputs(subject, everything),
     )
-    sets: list[Units] = [(), *((unit,) for unit in np.ndindex(subject.n_layers, subject.n_heads))]  # type: ignore[list-item]
+    sets: list[Units] = [(), *((unit,) for unit in np.ndindex(subject.n_layers, subject.n_heads))]
     axes = {"mode": MODES, "layer": range(subject.n_layers), "head": range(subject.n_heads)}
     tables = []
     for chunk in chunks(items, len(sets) * len(items[0].conditions)):

@@ -1,7 +1,7 @@
 """Stimuli as one model's token ids, and the seeded samples that keep probes within budget."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -74,7 +74,8 @@ def word_ids(subject: Subject, stimuli: Stimuli) -> dict[str, tuple[int, int]]:
         )
     if missing:
         note(
-            f"Left out {len(missing)} words that are not in the vocabulary: {listing(missing, 200)}."
+            f"Left out {len(missing)} words that are not in the vocabulary: "
+            f"{listing(missing, 200)}."
         )
     return ids
 
@@ -181,7 +182,8 @@ def clear_of_spread(subject: Subject, items: Sequence[Item]) -> list[Item]:
         raise NotApplicable(f"every prompt has {reason} the last position")
     if len(kept) < len(items):
         note(
-            f"Flow is not measured on {len(items) - len(kept)} prompts with {reason} the last position."
+            f"Flow is not measured on {len(items) - len(kept)} prompts with {reason} the last "
+            "position."
         )
     return kept
 
@@ -199,7 +201,7 @@ def labels(item: Item) -> dict[str, Any]:
 
 
 def tidy(
-    items: Sequence[Item], axes: dict[str, Sequence[Any]], **values: ArrayLike
+    items: Sequence[Item], axes: Mapping[str, Sequence[Any]], **values: ArrayLike
 ) -> pd.DataFrame:
     """One row for each item and each cell of `axes`; every value has the shape (item, *axes)."""
     cells = pd.MultiIndex.from_product(list(axes.values()), names=list(axes)).to_frame(index=False)

@@ -25,7 +25,7 @@ from mechground.stimuli import Pairs, Stimuli
 
 _TOKENS_PER_STEP = 512
 _MAX_TEST_TOKENS = 8192
-_LEARNING_RATE = 0.15  # divided by √width
+_LEARNING_RATE = 0.5  # divided by √width, for a layer at right angles to the last
 
 Stream = Float[Tensor, "batch pos width"]
 
@@ -84,11 +84,17 @@ def fit_lens(subject: Subject, settings: ProbeSettings = DEFAULTS) -> Lens:
 
     # Fitting on centred inputs, with the bias in units of each layer's own scale, reaches the same
     # affine maps in far fewer steps.
-    first = torch.stack(subject.read(fit[:size].tolist(), "resid")[:-1]).flatten(1, 2)
+    sampled = torch.stack(subject.read(fit[:size].tolist(), "resid")).flatten(1, 2)
+    first, final = sampled[:-1], sampled[-1]
     centre, scale, width = first.mean(1), first.square().mean((1, 2)).sqrt(), first.shape[-1]
     weights = [first.new_zeros(width, width).requires_grad_() for _ in centre]
     biases = [first.new_zeros(width).requires_grad_() for _ in centre]
-    optimizer = torch.optim.Adam([*weights, *biases], _LEARNING_RATE / math.sqrt(width))
+    # A layer that already points the way of the last one needs only a small map, and small steps.
+    apart = (1 - torch.cosine_similarity(first, final, dim=-1).mean(1)).clamp(min=0.05)
+    rates = (_LEARNING_RATE / math.sqrt(width) * apart).tolist()
+    optimizer = torch.optim.Adam(
+        [{"params": [W, b], "lr": lr} for W, b, lr in zip(weights, biases, rates, strict=True)]
+    )
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, settings.lens_steps)
     for _ in range(settings.lens_steps):
         streams = subject.read(rng.choice(fit, size, replace=False).tolist(), "resid")

@@ -94,4 +94,4 @@ def patch(
         model = (
             open_run(model).subject(device=device) if local else load_subject(model, device=device)
         )
-    return _effects(model, all_items(model, pairs, DEFAULTS), site)  # type: ignore[arg-type]
+    return _effects(model, all_items(model, pairs, DEFAULTS), site)

@@ -70,7 +70,7 @@ def _against_control(
                 "p": paired_permutation_p(differences, paired["word"]) if len(paired) else np.nan,
             }
         )
-    values = [c for c in table.select_dtypes("float").columns]
+    values = list(table.select_dtypes("float"))
     masked = table.copy()
     masked.loc[~judged, values] = np.nan
     return masked, pd.DataFrame(tests)
@@ -193,7 +193,7 @@ class Analysis:
 
     @cached_property
     def patching(self) -> pd.DataFrame:
-        """`unit` is a head or a region. The positions of a region are averaged within each prompt."""
+        """`unit` is a head or a region. A region's positions are averaged within each prompt."""
         table = self.results.tables["patching"]
         table = table.assign(unit=table["region"].fillna(table["head"].astype(str)))
         keys = ["step", "site", "direction", "layer", "unit"]

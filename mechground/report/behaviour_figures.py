@@ -51,7 +51,10 @@ def learning(a: Analysis) -> Iterator[Figure]:
         data = named_series(
             a.gain, {"gain": "all foils", "near_gain": "same-category foils"}
         ).dropna(subset="mean")
-        caption = f"Gain against foils of the word's own category cannot come from the category alone. {size}"
+        caption = (
+            "Gain against foils of the word's own category cannot come from the category alone. "
+            f"{size}"
+        )
         yield Figure("gain", "Grounding gain", caption, data, charts.lines(data, GAIN))
 
         if a.categories is not None:

@@ -51,7 +51,7 @@ def _extent(data: pd.DataFrame, columns: Sequence[str], zero: bool) -> list[floa
 
 
 def _quantity(field: str, title: str, domain: list[float] | None = None) -> Spec:
-    scale = {"domain": domain, "nice": True} if domain else {"nice": False}
+    scale = {"domain": domain, "nice": False, "padding": 8} if domain else {"nice": False}
     return {"field": field, "type": "quantitative", "title": title, "scale": scale}
 
 
@@ -73,7 +73,8 @@ def _order(data: pd.DataFrame, field: str) -> list[Any]:
 def _by_series(data: pd.DataFrame, values: Sequence[Any], legend: bool = True) -> Spec:
     names = _order(data, "series")
     scale = {"domain": names, "range": [values[i % len(values)] for i in range(len(names))]}
-    columns = 2 if max((len(str(name)) for name in names), default=0) > 13 else 4
+    letters = sum(len(str(name)) + 4 for name in names)
+    columns = len(names) if letters <= 50 else 2  # a phone fits about 50
     shown = {"title": None, "columns": columns} if legend and len(names) > 1 else None
     return {"field": "series", "type": "nominal", "scale": scale, "legend": shown}
 
@@ -90,7 +91,7 @@ def _step_marker() -> Spec:
     return {
         "data": {"values": [{}]},
         "transform": [{"filter": "isValid(checkpoint)"}, {"calculate": "checkpoint", "as": "step"}],
-        "mark": {"type": "rule", "color": "#9aa5b1", "strokeDash": [3, 3], "aria": False},
+        "mark": {"type": "rule", "color": "#9aa5b1", "strokeWidth": 1.5, "aria": False},
         "encoding": {"x": {"field": "step", "type": "quantitative"}},
     }
 
@@ -103,7 +104,7 @@ def lines(
     zero: bool = True,
     marker: bool = True,
 ) -> Spec:
-    """`mean` against `x` for each `series`, with a band from `low` to `high` if the data has them."""
+    """`mean` against `x` for each `series`, with a band from `low` to `high` where given."""
     numeric = pd.api.types.is_numeric_dtype(data[x])
     across = _quantity(x, x_title) if numeric else _category(x, x_title, _order(data, x))
     domain = _extent(data, ["mean", "low", "high"], zero)
@@ -189,14 +190,14 @@ def heatmap(
 ) -> Spec:
     """Each of `x`, `y` and `value` is a (column, title). Layers are drawn with the first on top."""
     reach = max(map(abs, _extent(data, [value[0]], True)))
-    scale = {"scheme": "blues", "domain": [0, reach]}
+    scale = {"range": ["#f7f7f7", COLOURS[0]], "domain": [0, reach], "interpolate": "lab"}
     if signed:
         scale = {
             "range": [COLOURS[1], "#f7f7f7", COLOURS[0]],
             "domain": [-reach, 0, reach],
             "interpolate": "lab",
         }
-    legend = {"gradientThickness": 8, "gradientLength": 160, "titleLimit": 300}
+    legend = {"gradientThickness": 8, "gradientLength": 160, "titleLimit": 300, "format": ".2~r"}
     encoding = {
         "x": _category(*x, _order(data, x[0])),
         "y": _category(*y, _order(data, y[0])),

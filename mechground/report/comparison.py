@@ -84,11 +84,15 @@ def comparison(runs: Sequence[Analysis]) -> Section:
         a.results.stimuli.contexts != runs[0].results.stimuli.contexts for a in runs
     ):
         cautions.append(
-            "These runs were scored on different words or prompts, so their gains are not comparable."
+            "These runs were scored on different words or prompts, so their gains are not "
+            "comparable."
         )
     if len({a.results.run.manifest.get("data", {}).get("hash") for a in runs}) > 1:
         cautions.append("These runs were not all trained on one dataset.")
-    guide = "Bands are 95% intervals over words and contexts within each run. They do not cover another seed."
+    guide = (
+        "Bands are 95% intervals over words and contexts within each run. They do not cover "
+        "another seed."
+    )
     return Section("comparison", "How do the runs compare?", guide, list(_figures(runs)), cautions)
 
 

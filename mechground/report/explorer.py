@@ -24,7 +24,7 @@ def _packed(matrices: pd.Series) -> str:
 
 
 def _examples(patterns: pd.DataFrame, last: int, budget_bytes: float) -> list[dict[str, Any]]:
-    """As many example prompts as fit. The first is always there, if need be at the last step alone."""
+    """As many example prompts as fit; if not even one does, the first at the last step alone."""
     examples: list[dict[str, Any]] = []
     for _, rows in patterns.groupby("item"):
         budget_bytes -= 2 * len(rows) * (2 * len(rows["mixing"].iloc[0]) + 4) * 4 / 3
@@ -99,7 +99,7 @@ def explorer_data(a: Analysis, pattern_budget_bytes: float) -> dict[str, Any]:
     return plain(
         {
             "steps": a.results.steps,
-            "gain": None if gain is None else {step: row for step, row in gain.iterrows()},
+            "gain": None if gain is None else dict(gain.iterrows()),
             "heads": _head_data(a, pattern_budget_bytes) if a.has("heads") else None,
             "words": _word_data(a) if a.has("gain") else None,
         }

@@ -58,7 +58,10 @@ def _when(a: Analysis) -> Finding:
     before = (
         f"At step {without.max():,} it was not." if len(without) else "No earlier one was probed."
     )
-    detail = f"Gain there is {quantity(first)}, and is clearly above {EVIDENCE_BITS} bit from then on. {before}"
+    detail = (
+        f"Gain there is {quantity(first)}, and is clearly above {EVIDENCE_BITS} bit from then on. "
+        f"{before}"
+    )
     return Finding(question, f"By step {first['step']:,}.", detail)
 
 
@@ -76,7 +79,8 @@ def _where(a: Analysis) -> Finding | None:
         most = added.loc[added["mean"].idxmax()]
         layers.append(most["layer"] - 1)
         details.append(
-            f"Through the {a.best_lens} lens, layer {most['layer'] - 1} adds the most gain: {quantity(most)}."
+            f"Through the {a.best_lens} lens, layer {most['layer'] - 1} adds the most gain: "
+            f"{quantity(most)}."
         )
     if not layers:
         return None
@@ -102,8 +106,9 @@ def _which(a: Analysis) -> Finding | None:
     heads = select(a.heads, step=a.last).sort_values("aggregate", ascending=False)
     names = [f"{h.layer}.{h.head}" for h in heads[heads["aggregate"] >= threshold].itertuples()]
     detail = (
-        f"Head {layer}.{head} (layer.head) has the highest aggregate score, {quantity(top, '')}: that "
-        f"share of its saliency runs from the referent to the word. The threshold is {threshold}."
+        f"Head {layer}.{head} (layer.head) has the highest aggregate score, {quantity(top, '')}: "
+        "that share of its saliency runs from the referent to the word. The threshold is "
+        f"{threshold}."
     )
     if not names:
         return Finding(question, "There is no evidence of one head that serves all words.", detail)
@@ -140,9 +145,9 @@ def _causal(a: Analysis, role: str) -> Finding:
     answer = "There is no evidence that they do."
     if holds(own):
         answer = (
-            "Yes, on unseen words too."
+            "Yes, even if chosen on other words."
             if holds(strict)
-            else "Only when chosen on the prompt itself."
+            else "Yes, if chosen on the prompt itself."
         )
     return Finding(question, answer, " ".join(details))
 

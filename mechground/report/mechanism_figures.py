@@ -25,7 +25,7 @@ def read_after(table: pd.DataFrame) -> pd.DataFrame:
 
 def marked_tokens(tokens: list[str], ground: int) -> list[str]:
     """Labels that stay distinct when a token occurs twice, with a star on the ground."""
-    return [f"{'★ ' * (i == ground)}{token} {i}" for i, token in enumerate(tokens)]
+    return [f"{'★ ' if i == ground else ''}{token} {i}" for i, token in enumerate(tokens)]
 
 
 def layers(a: Analysis) -> Iterator[Figure]:
@@ -50,7 +50,10 @@ def layers(a: Analysis) -> Iterator[Figure]:
         )
     if a.has("saliency"):
         data = a.saliency[["step", "layer", "mean", "low", "high"]].sort_values(["step", "layer"])
-        caption = f"Gradient × weight on the edge from the referent to the last position. {sample_size(a, 'saliency', False)}"
+        caption = (
+            "Gradient × weight on the edge from the referent to the last position. "
+            f"{sample_size(a, 'saliency', False)}"
+        )
         chart = charts.heatmap(data, ("step", charts.STEP), _LAYER, ("mean", "Saliency (nats)"))
         yield Figure("saliency", "Saliency, by layer and step", caption, data, chart)
     if a.has("lens") and a.best_lens == "tuned":
@@ -58,7 +61,10 @@ def layers(a: Analysis) -> Iterator[Figure]:
         data = read_after(
             named_series(rows, {"tuned": "tuned", "logit": "logit"}, "layer", by="lens")
         )
-        caption = "How far each lens is from the model's own output, on held-out text. Trust a layer less where this is high."
+        caption = (
+            "How far each lens is from the model's own output, on held-out text. Trust a layer "
+            "less where this is high."
+        )
         chart = charts.lines(data, "KL (bits a token)", "layer", READ_AFTER)
         yield Figure("lens_kl", "The lenses' own error", caption, data, chart, True)
 
@@ -71,7 +77,10 @@ def _role_through_training(a: Analysis, role: str) -> Figure:
     rest = heads[~heads["series"].isin(top)].groupby("step", as_index=False)["mean"].max()
     named = named_series(heads, {name: name for name in top}, by="series")
     data = pd.concat([named, rest.assign(series="top other")]) if len(rest) else named
-    caption = f"The heads (layer.head) that end highest, and at each step the highest of the rest. {sample_size(a, 'heads', False)}"
+    caption = (
+        "The heads (layer.head) that end highest, and at each step the highest of the rest. "
+        f"{sample_size(a, 'heads', False)}"
+    )
     chart = charts.lines(data, f"{role.capitalize()} score (share of saliency)")
     return Figure(
         f"{role}_scores", f"{role.capitalize()} scores through training", caption, data, chart
@@ -101,7 +110,10 @@ def _top_head(a: Analysis, role: str) -> Figure:
     best, threshold = select(a.heads, step=a.last)[role].max(), a.results.settings.threshold
     caption = f"In {'an' if role == 'aggregate' else 'a'} {role} head, {look[role]}."
     if best < threshold:
-        caption += f" At the last step even this one falls short, with a mean score of {best:.2f} against {threshold}."
+        caption += (
+            f" At the last step even this one falls short, with a mean score of {best:.2f} "
+            f"against {threshold}."
+        )
     chart = charts.token_matrix(
         data, "Mixing weight" if a.results.model["spread"] else "Attention weight"
     )
@@ -125,8 +137,9 @@ def _set_ablation(a: Analysis, role: str) -> Iterator[Figure]:
     rise = "Rise in match surprisal (bits)"
     data = named_series(select(rows, selection="per-prompt", mode="zero"), names, "heads", "p")
     caption = (
-        f"Each prompt's {role} heads are zeroed, against {a.results.settings.control_draws} draws of other heads "
-        f"from the same layers. A gap means that no prompt had any. {sample_size(a, 'ablation', False)}"
+        f"Each prompt's {role} heads are zeroed, against {a.results.settings.control_draws} draws "
+        "of other heads from the same layers. A gap means that no prompt had any. "
+        f"{sample_size(a, 'ablation', False)}"
     )
     yield Figure(
         f"ablation_{role}", f"Zeroing {role} heads", caption, data, charts.lines(data, rise)
@@ -138,8 +151,8 @@ def _set_ablation(a: Analysis, role: str) -> Iterator[Figure]:
     data = named_series(rows, names, "test", "heads", "p", "unfair_prompts")
     strict = int(select(rows, selection="strict")["of_prompts"].max())
     caption = (
-        f"Strict heads are chosen on half of the words and tested on the others ({strict:,} prompts). "
-        "An empty row had no heads to test, or for its control too few others."
+        f"Strict heads are chosen on half of the words and tested on the others ({strict:,} "
+        "prompts). An empty row had no heads to test, or for its control too few others."
     )
     chart = charts.intervals(data, "test", None, rise)
     yield Figure(
@@ -157,7 +170,10 @@ def ablation(a: Analysis) -> Iterator[Figure]:
             {"restored": "aggregate heads", "control": "control heads", "gain": "the whole gain"},
             "p",
         )
-        caption = f"Only these heads are patched from the match into the mismatch. {sample_size(a, 'sufficiency')}"
+        caption = (
+            "Only these heads are patched from the match into the mismatch. "
+            f"{sample_size(a, 'sufficiency')}"
+        )
         yield Figure(
             "sufficiency",
             "Are aggregate heads enough?",

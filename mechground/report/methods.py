@@ -10,13 +10,22 @@ _CONTROLS = {
     "shuffle-env": " As a control, ENV tokens were shuffled across the training corpus.",
     "shuffle-within": " As a control, ENV segments were shuffled within each training transcript.",
 }
-_GROUNDING = "Wu et al. (2025). Emergent symbol grounding in language models. Longer version: arXiv:2510.13796."
-_LENS = "Belrose et al. (2023). Eliciting latent predictions from transformers with the tuned lens. arXiv:2303.08112."
+_GROUNDING = (
+    "Wu et al. (2025). Emergent symbol grounding in language models. Longer version: "
+    "arXiv:2510.13796."
+)
+_LENS = (
+    "Belrose et al. (2023). Eliciting latent predictions from transformers with the tuned lens. "
+    "arXiv:2303.08112."
+)
 _SALIENCY = "Wang et al. (2023). Label words are anchors. EMNLP, 9840–9855."
 _ROLES = "Bick, Xing and Gu (2025). Understanding the skill gap in recurrent models. ICML."
 _MAMBA = "Dao and Gu (2024). Transformers are SSMs. ICML, 10041–10071."
 _HOOKS = "Nanda and Bloom (2022). TransformerLens."
-_CHILDES = "If the transcripts are from CHILDES: MacWhinney (2000). The CHILDES project; and each corpus's own reference."
+_CHILDES = (
+    "If the transcripts are from CHILDES: MacWhinney (2000). The CHILDES project; and each "
+    "corpus's own reference."
+)
 
 
 def architecture_name(a: Analysis) -> str:
@@ -33,17 +42,24 @@ def _training(a: Analysis, manifest: dict[str, Any]) -> str:
     scale = scale if isinstance(scale, float) else 1.0
     optimizer = f"AdamW at {recipe['lr'] * scale:g}"
     if recipe["optimizer"] == "muon":
-        optimizer = f"Muon at {recipe['muon_lr'] * scale:g} on the block matrices and {optimizer} on the rest"
+        optimizer = (
+            f"Muon at {recipe['muon_lr'] * scale:g} on the block matrices and {optimizer} on the "
+            "rest"
+        )
     size = f", {record['parameters']:,} parameters" if "parameters" in record else ""
     hardware = f" on {record['device']} in {record['precision']}" if "device" in record else ""
     return (
-        f"We trained a {recipe['layers']}-layer {architecture_name(a)} model (width {recipe['width']}{size}) from scratch with "
-        f"seed {manifest['seed']}{hardware} ({_versions(manifest['versions'])}). The {'synthetic ' * a.synthetic}corpus had "
-        f"{data['episodes']:,} transcripts, {data['held_out_episodes']:,} of them held out, with {data['lan_tokens']:,} spoken and "
-        f"{data['env_tokens']:,} environment tokens. Training drew on the {manifest['train_windows']:,} windows of {recipe['window']} "
-        f"tokens that held {recipe['min_env_tokens']} to {int(recipe['max_env_share'] * recipe['window'])} environment tokens, with a "
-        f"vocabulary of {manifest['vocabulary']:,}. The schedule had {recipe['steps']:,} steps of {recipe['batch']} windows, using "
-        f"{optimizer}, with {recipe['warmup']:,} warm-up steps and linear decay.{_CONTROLS.get(recipe['control'], '')}"
+        f"We trained a {recipe['layers']}-layer {architecture_name(a)} model (width "
+        f"{recipe['width']}{size}) from scratch with seed {manifest['seed']}{hardware} "
+        f"({_versions(manifest['versions'])}). The {'synthetic ' * a.synthetic}corpus had "
+        f"{data['episodes']:,} transcripts, {data['held_out_episodes']:,} of them held out, with "
+        f"{data['lan_tokens']:,} spoken and {data['env_tokens']:,} environment tokens. Training "
+        f"drew on the {manifest['train_windows']:,} windows of {recipe['window']} tokens that "
+        f"held {recipe['min_env_tokens']} to {int(recipe['max_env_share'] * recipe['window'])} "
+        f"environment tokens, with a vocabulary of {manifest['vocabulary']:,}. The schedule had "
+        f"{recipe['steps']:,} steps of {recipe['batch']} windows, using {optimizer}, with "
+        f"{recipe['warmup']:,} warm-up steps and linear "
+        f"decay.{_CONTROLS.get(recipe['control'], '')}"
     )
 
 
@@ -55,39 +71,50 @@ def _probing(a: Analysis) -> list[str]:
         "playroom": "synthetic ",
     }.get(results.stimuli.name, "")
     sentences = [
-        f"We probed {len(results.steps)} checkpoint{'s' * (len(results.steps) > 1)}, up to step {a.last:,}, in float32 on "
-        f"{results.model['device']} ({_versions(results.model['versions'])}), with the {origin}stimuli “{results.stimuli.name}”."
+        f"We probed {len(results.steps)} checkpoint{'s' * (len(results.steps) > 1)}, up to step "
+        f"{a.last:,}, in float32 on {results.model['device']} "
+        f"({_versions(results.model['versions'])}), with the {origin}stimuli "
+        f"“{results.stimuli.name}”."
     ]
     if a.has("gain"):
         sentences.append(
-            f"Grounding gain (Wu et al., 2025) is mismatch minus match surprisal in bits, over {a.words['word'].nunique()} words and "
-            f"{a.prompts('gain'):,} prompts, with every other word as a foil."
+            "Grounding gain (Wu et al., 2025) is mismatch minus match surprisal in bits, over "
+            f"{a.words['word'].nunique()} words and {a.prompts('gain'):,} prompts, with every "
+            "other word as a foil."
         )
     if a.has("lens") and a.best_lens == "tuned":
         sentences.append(
-            f"A tuned lens (Belrose et al., 2023) was fitted to each checkpoint for {settings.lens_steps} steps on held-out text."
+            "A tuned lens (Belrose et al., 2023) was fitted to each checkpoint for "
+            f"{settings.lens_steps} steps on held-out text."
         )
     if a.has("saliency"):
         sentences.append(
-            f"Saliency is gradient × mixing weight (Wang et al., 2023), on {a.prompts('saliency'):,} prompts."
+            "Saliency is gradient × mixing weight (Wang et al., 2023), on "
+            f"{a.prompts('saliency'):,} prompts."
         )
     if a.has("ablation"):
         sentences.append(
-            f"A head counts as a gather or aggregate head (after Bick et al., 2025) when at least {settings.threshold} of its saliency "
-            "flows into the referent, or from it to the last position; this definition is mechground's own. Each set was compared with "
-            f"{settings.control_draws} draws of other heads from the same layers, by a permutation test that flips signs word by word."
+            "A head counts as a gather or aggregate head (after Bick et al., 2025) when at least "
+            f"{settings.threshold} of its saliency flows into the referent, or from it to the "
+            "last position; this definition is mechground's own. Each set was compared with "
+            f"{settings.control_draws} draws of other heads from the same layers, by a "
+            "permutation test that flips signs word by word."
         )
     if a.has("patching"):
         sentences.append(f"Activation patching used {a.prompts('patching'):,} prompts.")
     sentences.append(
-        f"Intervals are 95% percentile intervals from {RESAMPLES:,} resamples of words and contexts together, for one seed."
+        f"Intervals are 95% percentile intervals from {RESAMPLES:,} resamples of words and "
+        "contexts together, for one seed."
     )
     return sentences
 
 
 def methods(a: Analysis) -> str:
     manifest = a.results.run.manifest
-    outside = f"The {a.results.model['layers']}-layer {architecture_name(a)} model comes with no record of its training."
+    outside = (
+        f"The {a.results.model['layers']}-layer {architecture_name(a)} model comes with no record "
+        "of its training."
+    )
     return " ".join([_training(a, manifest) if manifest else outside, *_probing(a)])
 
 

@@ -73,14 +73,16 @@ def _facts(a: Analysis) -> list[str]:
 def _note_unseen_words(a: Analysis) -> None:
     if a.counts is not None and (unseen := unseen_words(a.counts, a.results.stimuli.words)):
         a.results.note(
-            f"{len(unseen)} words are scored although training never showed them in both streams: {listing(unseen)}."
+            f"{len(unseen)} words are scored although training never showed them in both streams: "
+            f"{listing(unseen)}."
         )
 
 
 def write_report(results: Sequence[Results], out: Path) -> Report:
     runs = [Analysis(r, label) for r, label in zip(results, _labels(results), strict=True)]
     several, synthetic = len(runs) > 1, any(a.synthetic for a in runs)
-    views, data, sheets = [], [], []
+    views: list[dict[str, Any]] = []
+    data, sheets = [], []
     for number, a in enumerate(runs):
         _note_unseen_words(a)
         own = sections(a)
@@ -127,7 +129,7 @@ def write_report(results: Sequence[Results], out: Path) -> Report:
             }
         ),
         libraries=[
-            inline_script(vl_convert.javascript_bundle()),
+            inline_script(vl_convert.javascript_bundle(None)),
             *([circuitsvis_bundle()] * any(a.has("heads") for a in runs)),
         ],
         script="\n".join((_TEMPLATES / name).read_text(encoding="utf-8") for name in _SCRIPTS),

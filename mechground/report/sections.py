@@ -37,7 +37,8 @@ def sections(a: Analysis) -> list[Section]:
         "Co-occurrence: not applicable, as these checkpoints come without their training counts."
     ]
     empty_roles = [
-        f"No head reaches the {role} threshold on any prompt at any checkpoint, so there is none to ablate."
+        f"No head reaches the {role} threshold on any prompt at any checkpoint, so there is none "
+        "to ablate."
         for role in ROLES
         if a.has("ablation") and select(a.ablation, role=role)["mean"].isna().all()
     ]
@@ -45,44 +46,50 @@ def sections(a: Analysis) -> list[Section]:
         Section(
             "learning",
             "Does it ground its words, and since when?",
-            "The model reads a scene, then predicts a spoken noun. The scene holds that noun (match) or another (mismatch). "
-            "Gain is mismatch minus match surprisal: each bit doubles the noun's probability. Bands are 95% intervals.",
+            "The model reads a scene, then predicts a spoken noun. The scene holds that noun "
+            "(match) or another (mismatch). Gain is mismatch minus match surprisal: each bit "
+            "doubles the noun's probability. Bands are 95% intervals.",
             list(behaviour.learning(a)),
             _absent(a, "gain"),
         ),
         Section(
             "limits",
             "Is it more than co-occurrence, and how far does it reach?",
-            "A model that only counts would gain most on the words whose two tokens met most often in training.",
+            "A model that only counts would gain most on the words whose two tokens met most "
+            "often in training.",
             list(behaviour.limits(a)),
             (no_counts if a.counts is None else []) + _absent(a, "distance"),
         ),
         Section(
             "layers",
             "In which layers?",
-            "A lens reads a prediction out of each layer. Saliency shows which layer carries the referent to the word. Layers count from 0.",
+            "A lens reads a prediction out of each layer. Saliency shows which layer carries the "
+            "referent to the word. Layers count from 0.",
             list(mechanism.layers(a)),
             _absent(a, "lens", "saliency"),
         ),
         Section(
             "heads",
             "Through which heads?",
-            "A gather head pools earlier tokens into the referent. An aggregate head carries the referent to the last position. "
-            f"Each score is the share of the head's saliency that does so; {a.results.settings.threshold} or more earns the name.",
+            "A gather head pools earlier tokens into the referent. An aggregate head carries the "
+            "referent to the last position. Each score is the share of the head's saliency that "
+            f"does so; {a.results.settings.threshold} or more earns the name.",
             list(mechanism.heads(a)),
             _absent(a, "heads"),
         ),
         Section(
             "ablation",
             "Do those heads cause it?",
-            "They do if removing them hurts more than removing their neighbours, and they suffice if they alone bring the gain back.",
+            "They do if removing them hurts more than removing their neighbours, and they "
+            "suffice if they alone bring the gain back.",
             list(mechanism.ablation(a)),
             empty_roles + _absent(a, "ablation", "sufficiency", "knockout"),
         ),
         Section(
             "patching",
             "Which path does the referent take?",
-            "One activation at a time is swapped between the match and the mismatch. Blue cells carry the referent; orange ones work against it.",
+            "One activation at a time is swapped between the match and the mismatch. Blue cells "
+            "carry the referent; orange ones work against it.",
             list(mechanism.patching(a)),
             _absent(a, "patching"),
         ),

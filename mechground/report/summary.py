@@ -95,7 +95,7 @@ def _ablation(a: Analysis, step: int) -> dict[str, Any]:
     table = select(a.results.tables["ablation"], step=step, role="aggregate", mode="zero")
     variants: dict[str, dict[str, Any]] = {}
     for (selection, mode), rows in select(a.ablation, step=step).groupby(["selection", "mode"]):
-        intact = select(table, selection=selection)["intact"].mean()
+        intact = select(table, selection=selection).groupby("word")["intact"].mean().mean()
         variants.setdefault(selection, {})[mode] = {"intact": intact} | _role_keys(rows)
     return {"ablation": variants["per-prompt"]["zero"], "ablation_variants": variants}
 
@@ -141,7 +141,8 @@ def _distance(a: Analysis, step: int) -> dict[str, Any]:
 _PARTS = {
     "gain": (
         _gain,
-        "match mismatch no_env gain gain_ci near_gain near_gain_ci cooccurrence_r2 word_gain category_gain",
+        "match mismatch no_env gain gain_ci near_gain near_gain_ci cooccurrence_r2 word_gain "
+        "category_gain",
     ),
     "lens": (_lens, "lens lens_mismatch lens_kl logit_lens logit_lens_mismatch logit_lens_kl"),
     "saliency": (_saliency, "saliency"),

@@ -10,7 +10,7 @@ FORMATS = ("hooked-transformer",)
 
 
 def export(checkpoint: StrPath, out: StrPath, *, format: str = FORMATS[0]) -> Path:
-    """Write a GPT-2 checkpoint, or a run's last, as a `HookedTransformerConfig` and old-style weights."""
+    """Write a GPT-2 checkpoint, or a run's last, as `HookedTransformer` config and weights."""
     if format not in FORMATS:
         raise unknown("format", format, FORMATS)
     chosen = open_run(checkpoint).checkpoint()

@@ -37,6 +37,6 @@ def library_versions() -> dict[str, str]:
 
 
 def unseen_words(counts: pd.DataFrame, words: list[str]) -> list[str]:
-    """Those of `words` that are in the vocabulary, yet absent from one stream of the training text."""
+    """The `words` that are in the vocabulary, yet absent from a stream of the training text."""
     unseen = set(counts["word"][(counts["env_count"] == 0) | (counts["lan_count"] == 0)])
     return [word for word in words if word in unseen]

@@ -13,16 +13,20 @@ class ProbeSettings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    prompts: int = Field(100, ge=1)  # for every sampled probe but the next two
-    lens_prompts: int = Field(1000, ge=1)
-    patching_prompts: int = Field(50, ge=1)
-    foils: int = Field(2, ge=1)  # for each prompt
-    control_draws: int = Field(5, ge=1, le=10_000)
-    lens_steps: int = Field(100, ge=1)
-    lens_tokens: int = Field(16_384, ge=64)  # of held-out text; a quarter of them test the lens
-    threshold: float = Field(0.3, gt=0, le=1)  # the score that makes a gather or aggregate head
+    prompts: int = Field(default=100, ge=1)  # for every sampled probe but the next two
+    lens_prompts: int = Field(default=1000, ge=1)
+    patching_prompts: int = Field(default=50, ge=1)
+    foils: int = Field(default=2, ge=1)  # for each prompt
+    control_draws: int = Field(default=5, ge=1, le=10_000)
+    lens_steps: int = Field(default=100, ge=1)
+    lens_tokens: int = Field(
+        default=16_384, ge=64
+    )  # of held-out text; a quarter of them test the lens
+    threshold: float = Field(
+        default=0.3, gt=0, le=1
+    )  # the score that makes a gather or aggregate head
     distances: tuple[Annotated[int, Field(ge=0, le=10_000)], ...] = (0, 5, 10, 20, 40)  # tokens
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
 
     def full(self) -> Self:
         """Every prompt, every foil and all the held-out text."""

@@ -16,14 +16,17 @@ def _draws(labels: ArrayLike, rng: np.random.Generator, resamples: int) -> NDArr
 def mean_interval(values: ArrayLike, words: ArrayLike, contexts: ArrayLike) -> NDArray[np.float64]:
     """The mean and its 95% interval, as rows (mean, low, high), for each column of `values`.
 
-    Words and contexts are resampled independently, and a prompt is weighted by the product of
-    their counts (Owen's pigeonhole bootstrap). NaN values are left out. A column with values for
-    fewer than two words has no interval.
+    Each word counts equally, however many prompts it has. Words and contexts are resampled
+    independently, and a prompt is weighted by the product of their counts (Owen's pigeonhole
+    bootstrap). NaN values are left out. A column with values for only one word has no interval.
     """
     words = np.asarray(words)
     table = np.asarray(values, dtype=float).reshape(len(words), -1)
     present = np.isfinite(table)
-    filled, counted = np.where(present, table, 0.0), present.astype(float)
+    _, word_index, prompts = np.unique(words, return_inverse=True, return_counts=True)
+    word_index = word_index[:, None]
+    counted = present / prompts[word_index]
+    filled = np.where(present, table, 0.0) * counted
     rng = np.random.default_rng(0)
     at_once = max(1, min(RESAMPLES, _WEIGHTS_AT_ONCE // len(words)))
     means = []
@@ -34,7 +37,6 @@ def mean_interval(values: ArrayLike, words: ArrayLike, contexts: ArrayLike) -> N
             means.append((weights @ filled) / (weights @ counted))
         result = np.full((3, table.shape[1]), np.nan)
         result[0] = filled.sum(0) / counted.sum(0)
-    word_index = np.unique(words, return_inverse=True)[1][:, None]
     several = np.where(present, word_index, -1).max(0) > np.where(
         present, word_index, len(words)
     ).min(0)

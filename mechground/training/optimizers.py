@@ -53,7 +53,7 @@ class Muon(torch.optim.Optimizer):
 def make_optimizers(model: nn.Module, recipe: Recipe, scale: float) -> list[torch.optim.Optimizer]:
     """Each group remembers its `peak_lr`. Gains and biases never decay."""
     embeddings = {id(m.weight) for m in model.modules() if isinstance(m, nn.Embedding)}
-    muon, matrices, vectors = [], [], []
+    muon, matrices, vectors = list[Tensor](), list[Tensor](), list[Tensor]()
     for weight in model.parameters():
         if recipe.optimizer == "muon" and weight.ndim == 2 and id(weight) not in embeddings:
             muon.append(weight)

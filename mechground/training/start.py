@@ -69,7 +69,8 @@ def _require_same_run(run: Path, manifest: dict[str, Any]) -> None:
     if differences:
         raise MechgroundError(
             f"{run} holds a run with a different recipe, seed or dataset: "
-            f"{listing(differences, 6)}. Repeat its command to continue it, or choose another --out."
+            f"{listing(differences, 6)}. Repeat its command to continue it, or choose another "
+            "--out."
         )
 
 

@@ -128,7 +128,9 @@ class Trainer:
             self.tally = Tally(**json.loads(file.metadata()["tally"]))
             for name, weight in self.model.named_parameters():
                 weight.copy_(file.get_tensor(f"model/{name}"))
-            stored = [optimizer.state_dict() | {"state": {}} for optimizer in self.optimizers]
+            stored: list[dict] = [
+                optimizer.state_dict() | {"state": {}} for optimizer in self.optimizers
+            ]
             for name in file.keys():  # noqa: SIM118
                 if name.startswith("optimizer/"):
                     _, number, index, key = name.split("/")

@@ -119,7 +119,9 @@ def count_words(windows: Windows) -> pd.DataFrame:
         found = word_of[windows.train[rows, columns]]
         counts[f"{stream.lower()}_count"] = np.bincount(found, minlength=len(words))
         present.append(rows * len(words) + found)
-    together = np.bincount(np.intersect1d(*present) % len(words), minlength=len(words))
+    together = np.bincount(
+        np.intersect1d(present[0], present[1]) % len(words), minlength=len(words)
+    )
     return pd.DataFrame({"word": words, **counts, "cooccurrence": together})
 
 

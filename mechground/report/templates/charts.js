@@ -24,17 +24,11 @@ async function draw(container, chart) {
   const step = (chart.step = chart.wanted);
   chart.width = container.clientWidth;
   if (!chart.view) {
-    const spec = vegaLite.compile({ ...chart.spec, width: chart.width }).spec;
-    chart.view = new vega.View(vega.parse(spec), { renderer: "svg", container, hover: true });
-    chart.view.tooltip(showTooltip);
+    const options = { renderer: "svg", actions: false, mode: "vega-lite", defaultStyle: false };
+    chart.view = (await vegaEmbed(container, { ...chart.spec, width: chart.width }, options)).view;
   }
   if (step !== undefined) chart.view.signal("checkpoint", step);
   await chart.view.width(chart.width).runAsync();
-}
-
-function showTooltip(handler, event, item, value) {
-  const lines = Object.entries(value ?? {}).map(([name, text]) => `${name}: ${text}`);
-  handler.element().title = lines.join("\n");
 }
 
 async function drawCharts() {

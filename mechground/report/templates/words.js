@@ -24,7 +24,7 @@ function wordCurve(word, steps) {
     data: { values },
     encoding: { x, y, color: series(DATA.colours.slice(0, 2)), tooltip },
     layer: [
-      { mark: "line", encoding: { strokeDash: { ...series([[1, 0], [6, 3]]), legend: null } } },
+      { mark: "line", encoding: { strokeDash: series([[1, 0], [6, 3]]) } },
       {
         mark: { type: "circle", opacity: 1 },
         encoding: { size: { condition: { test: "datum.step == checkpoint", value: 110 }, value: 20 } },

@@ -1,0 +1,43 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: install demo test lint browser
+
+install: .venv/.installed
+
+demo: install
+	$(BIN)/mechground demo
+
+test: .venv/.dev .venv/tl3/.installed browser
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+.venv/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "mechground needs Python 3.11 or newer: try make PYTHON=python3.11")'
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	@echo "Installing mechground and its libraries; the first time takes a few minutes."
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/.dev: .venv/.installed
+	$(INSTALL) --editable '.[dev]'
+	touch $@
+
+# TransformerLens 3.9, which the export is checked against. It borrows the other libraries.
+.venv/tl3/.installed: .venv/.installed
+	$(BIN)/python -m venv .venv/tl3
+	$(BIN)/python -c 'import site; print(site.getsitepackages()[0])' \
+		> "$$(.venv/tl3/bin/python -c 'import site; print(site.getsitepackages()[0])')/main.pth"
+	.venv/tl3/bin/python -m pip install --quiet --no-warn-conflicts transformer-lens==3.9.0
+	touch $@
+
+# The system's Chromium if there is one; else Debian's when we are root; else Playwright's own.
+browser: .venv/.dev
+	@command -v chromium >/dev/null || command -v google-chrome >/dev/null \
+		|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq chromium; } \
+		|| $(BIN)/playwright install chromium

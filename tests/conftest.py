@@ -1,0 +1,119 @@
+import shutil
+
+import pytest
+import torch
+from filelock import FileLock
+from hypothesis import settings
+
+import mechground
+from mechground.cli import main
+from mechground.corpus.playroom import DECOYS, GROUNDED, write_playroom
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("quick")
+
+# Enough training for every architecture to learn `easy_data`.
+LEARNS = {
+    "stimuli": "playroom",
+    "steps": 240,
+    "batch": 32,
+    "window": 32,
+    "lr": 0.04,
+    "muon_lr": 0.04,
+    "precision": "float32",
+}
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")
+
+
+@pytest.fixture(scope="session")
+def once(tmp_path_factory, worker_id):
+    """Build something once for all workers. Tests must not change it."""
+    base = tmp_path_factory.getbasetemp()
+    base = base if worker_id == "master" else base.parent
+
+    def build(name, make):
+        with FileLock(base / f"{name}.lock"):
+            if not (base / f"{name}.done").exists():
+                make(base / name)
+                (base / f"{name}.done").touch()
+        return base / name
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def corpus(once):
+    return once("corpus", lambda path: write_playroom(path, transcripts=60, scenes=150))
+
+
+@pytest.fixture(scope="session")
+def data(once, corpus):
+    return once("data", lambda path: mechground.prepare(corpus, path))
+
+
+@pytest.fixture(scope="session")
+def easy_data(once):
+    """A playroom in which the scene's noun is mostly the one said: a tiny model learns that."""
+
+    def spoken(shown, rng):
+        return shown if rng.random() < 0.8 else rng.choice([*GROUNDED, *DECOYS])
+
+    def make(path):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("mechground.corpus.playroom._spoken_noun", spoken)
+            write_playroom(path.with_suffix(".chat"), transcripts=60, scenes=150)
+        mechground.prepare(path.with_suffix(".chat"), path)
+
+    return once("easy", make)
+
+
+@pytest.fixture(scope="session")
+def trained(once, easy_data):
+    def run(arch="gpt2"):
+        def make(path):
+            overrides = LEARNS | {"width": 64 if arch == "lstm" else 32}
+            mechground.train(
+                easy_data, path, recipe="tiny", arch=arch, overrides=overrides, device="cpu"
+            )
+
+        return mechground.open_run(once(f"run_{arch}", make))
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def reported(once, trained):
+    """A run folder with its whole report."""
+
+    def folder(arch="gpt2"):
+        def make(path):
+            shutil.copytree(trained(arch).path, path)
+            mechground.make_report(path, device="cpu")
+
+        return once(f"reported_{arch}", make)
+
+    return folder
+
+
+@pytest.fixture
+def run_copy(trained, tmp_path):
+    return shutil.copytree(trained().path, tmp_path / "run")
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, caplog):
+    """Run a command in this process. Gives its exit status, its output, and its error message."""
+    monkeypatch.setattr("mechground.cli.prepare_process", lambda: None)
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        code = stop.value.code
+        return (1, out, code) if isinstance(code, str) else (code, out, err)
+
+    return run

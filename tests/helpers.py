@@ -1,0 +1,53 @@
+"""Things that several test files need, other than fixtures."""
+
+import math
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+ROOT = Path(__file__).parent.parent
+ARCHITECTURES = ["gpt2", "mamba2", "lstm"]
+
+
+def missing(reason):
+    (pytest.fail if os.environ.get("MECHGROUND_NO_SKIPS") else pytest.skip)(reason)
+
+
+def real_data(name):
+    path = Path(os.environ.get("MECHGROUND_TEST_DATA", ROOT.parent / "shared" / "data")) / name
+    if not path.exists():
+        missing(f"{path} is absent; set MECHGROUND_TEST_DATA")
+    return path
+
+
+def python(*arguments, **options):
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return done.stdout
+
+
+def plain_model(folder, **options):
+    """transformers' own model, with none of our hooks or scans."""
+    from transformers import AutoModelForCausalLM
+
+    import mechground.models.lstm  # noqa: F401  (registers the LSTM)
+
+    return AutoModelForCausalLM.from_pretrained(folder, **options).eval()
+
+
+@torch.no_grad()
+def plain_bits(model, prompt, target):
+    return -model(torch.tensor([list(prompt)])).logits[0, -1].log_softmax(-1)[
+        target
+    ].item() / math.log(2)
+
+
+def few(stimuli, words=4, contexts=2):
+    """The first few contexts of the first few words."""
+    kept = [[c for c in stimuli.contexts if c.word == w][:contexts] for w in stimuli.words[:words]]
+    return type(stimuli)(stimuli.name, tuple(c for own in kept for c in own))

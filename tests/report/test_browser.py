@@ -1,0 +1,277 @@
+"""The page in real Chromium, with the network blocked."""
+
+import dataclasses
+import io
+import json
+import shutil
+from contextlib import contextmanager
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import ARCHITECTURES, few, missing
+from PIL import Image
+from playwright.sync_api import Error, expect, sync_playwright
+
+import mechground
+from mechground.probes.catalogue import TABLES
+from mechground.probes.sweep import Results
+from mechground.report.page import write_report
+from mechground.stimuli import Context, Stimuli
+
+HOSTILE = "</script><img src=x>"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        try:
+            yield playwright.chromium.launch(
+                executable_path=shutil.which("chromium") or shutil.which("google-chrome")
+            )
+        except Error as error:
+            missing(f"no Chromium: {error}")
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    """Open a copy of the page alone, far from its folder. Any request or console error fails."""
+
+    @contextmanager
+    def opened(file, width=1200):
+        url = shutil.copy(file, tmp_path / "moved.html").as_uri()
+        faults = []
+        with browser.new_context(offline=True, viewport={"width": width, "height": 900}) as context:
+            page = context.new_page()
+            page.on("request", lambda r: r.url != url and faults.append(r.url))
+            page.on("console", lambda m: m.type == "error" and faults.append(m.text))
+            page.on("pageerror", lambda error: faults.append(str(error)))
+            page.goto(url)
+            yield page
+        assert faults == []
+
+    return opened
+
+
+def drawn(page):
+    page.wait_for_selector("body[data-charts=drawn]", timeout=60_000)
+    figures = page.locator("figure:visible")
+    assert figures.count() == page.locator("figure:visible svg.marks").count() > 0
+
+
+def canvas_colours(page):
+    """The pixels of a circuitsvis canvas, once its cells are drawn and at rest."""
+    canvas, before = page.locator("canvas:visible").first, None
+    for _ in range(100):
+        pixels = np.asarray(Image.open(io.BytesIO(canvas.screenshot())).convert("RGB"), int)
+        if (np.ptp(pixels, axis=2) > 60).sum() > 50 and np.array_equal(pixels, before):
+            return pixels
+        before = pixels
+        page.wait_for_timeout(150)
+    pytest.fail("the canvas drew no coloured cell")
+
+
+def shown(value):
+    return f"{value:z.2f}".replace("-", "−")
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_the_slider_and_the_head_grid_drive_the_page(reported, visit, arch):
+    checkpoints = json.loads((reported(arch) / "report/summary.json").read_text())["checkpoints"]
+    with visit(reported(arch) / "report/index.html") as page:
+        drawn(page)
+        expect(page.locator(".findings")).to_contain_text(
+            f"Yes, by {shown(checkpoints[-1]['gain'])} bits"
+        )
+        expect(page.locator(".banner:visible")).to_contain_text("Synthetic")
+        chart = page.locator("[data-figure=categories] svg").inner_html()
+        page.locator("#checkpoint").press("ArrowLeft")
+        drawn(page)
+        middle = checkpoints[1]
+        expect(page.locator("#controls output")).to_contain_text(
+            f"step 120 gain {shown(middle['gain'])} bits"
+        )
+        assert page.locator("[data-figure=categories] svg").inner_html() != chart
+        row = page.locator(".tall tr", has=page.get_by_role("button", name="ball", exact=True))
+        expect(row.locator("td").nth(2)).to_have_text(shown(middle["word_gain"]["ball"]))
+        if arch == "lstm":
+            expect(page.locator("#heads-0")).to_contain_text("not applicable")
+            assert page.locator(".grid").count() == 0
+            return
+        page.click("[data-head='1.2']")
+        expect(page.locator("[data-head='1.2']")).to_have_text(
+            shown(middle["aggregate_scores"][1][2])
+        )
+        expect(page.locator(".prompt .ground")).to_have_text("★ball:<ENV>")
+        attention = canvas_colours(page)
+        page.select_option("[name=kind]", "saliency")
+        page.select_option("[name=condition]", "mismatch")
+        assert not np.array_equal(canvas_colours(page), attention)
+        expect(page.locator(".prompt .ground")).not_to_contain_text("ball")
+        page.locator("[data-head='1.2']").press("ArrowUp")
+        expect(page.locator(".head-name")).to_have_text("Head 0.2")
+
+
+def test_the_head_view_is_given_the_models_own_matrix(reported, visit):
+    run = mechground.open_run(reported("mamba2"))
+    subject = run.subject()
+    expected = (
+        subject.read([subject.encode(" ".join(run.stimuli().contexts[0].prompt()))], "mixing")[1][
+            0, 3
+        ]
+        .cpu()
+        .numpy()
+    )
+    with visit(run.path / "report/index.html") as page:
+        page.evaluate(
+            "() => { CircuitsVis = { render: (id, kind, props) => (window.given = "
+            "props.attention) }; }"
+        )
+        page.click("[data-head='1.3']")
+        assert np.array(page.evaluate("given")) == pytest.approx(
+            expected, abs=1e-4 * float(np.abs(expected).max())
+        )
+
+
+def test_words_can_be_searched_sorted_and_opened_on_a_phone(reported, visit):
+    with visit(reported() / "report/index.html", width=400) as page:
+        drawn(page)
+        canvas_colours(page)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 400
+        page.fill("input[type=search]", "DECOY")
+        page.get_by_role("button", name="Word").press("Enter")
+        words = page.locator(".tall tbody button").all_inner_texts()
+        assert (len(words), words) == (12, sorted(words))
+        page.get_by_role("button", name="pig").press("Enter")
+        expect(page.locator(".word-name")).to_have_text("Learning “pig”")
+        expect(page.locator(".prompts .ground")).to_have_text(["★pig"] * 10)
+        expect(page.locator(".words svg.marks")).to_be_visible()
+        assert page.pdf().startswith(b"%PDF")
+
+
+def test_one_checkpoint_that_has_learned_nothing(reported, visit, tmp_path):
+    run = shutil.copytree(reported(), tmp_path / "run")
+    report = mechground.make_report(run / "checkpoints/step_000000", out=tmp_path / "out")
+    with visit(report.page) as page:
+        drawn(page)
+        expect(page.locator(".findings")).to_contain_text("no evidence of grounding")
+        expect(page.locator(".findings")).not_to_contain_text("Yes")
+        expect(page.locator("#checkpoint")).to_be_disabled()
+
+
+def test_runs_are_overlaid_and_each_can_be_explored(reported, visit, tmp_path):
+    runs = [shutil.copytree(reported(arch), tmp_path / arch) for arch in ARCHITECTURES]
+    report = mechground.make_report(runs, probes=["gain", "heads"])
+    assert [run["architecture"] for run in report.summary["runs"]] == ARCHITECTURES
+    with visit(report.page) as page:
+        drawn(page)
+        assert (
+            page.locator("[data-figure=compare_gain] .role-legend-label").all_text_contents()
+            == ARCHITECTURES
+        )
+        page.select_option("#run", "mamba2")
+        drawn(page)
+        canvas_colours(page)
+        expect(page.locator("#readout")).to_contain_text(
+            shown(report.summary["runs"][1]["checkpoints"][-1]["gain"])
+        )
+
+
+def test_users_text_stays_text(trained, visit, tmp_path):
+    run = shutil.copytree(trained().checkpoint().path, tmp_path / "<img src=x>")
+    tokenizer = run / "tokenizer.json"
+    tokenizer.write_text(tokenizer.read_text().replace('"ball:', f'"{HOSTILE}:'))
+    hostile = Context(HOSTILE, ("holds", HOSTILE), ("i", "want", "to", "see"), {"category": "=1+1"})
+    others = [
+        dataclasses.replace(c, extra={"category": HOSTILE})
+        for c in few(trained().stimuli()).contexts[2:]
+    ]
+    report = mechground.make_report(
+        run, stimuli=Stimuli(HOSTILE, (hostile, *others)), probes=["gain", "heads"]
+    )
+    with visit(report.page) as page:
+        drawn(page)
+        canvas_colours(page)
+        page.get_by_role("button", name=HOSTILE).click()
+        page.locator("[data-figure=categories] .mark-symbol path").first.hover(force=True)
+        expect(page.locator("#vg-tooltip-element")).to_contain_text("category")
+        expect(page.locator(".prompt .ground")).to_have_text(f"★{HOSTILE}:<ENV>")
+        expect(page.locator("h1")).to_have_text("<img src=x>")
+        assert page.locator("img").count() == 0
+    assert "'=1+1" in (run / "report/figures/categories.csv").read_text()
+
+
+def test_a_notebooks_head_view_draws_offline(trained, visit, tmp_path):
+    view = mechground.head_view(trained("mamba2").subject(), "<CHI> ball:<ENV> <CHI> the:<LAN>", 0)
+    (tmp_path / "view.html").write_text(f'<meta charset="utf-8">{view.html}')
+    with visit(tmp_path / "view.html") as page:
+        canvas_colours(page)
+        expect(page.locator("body")).to_contain_text("0.3")
+
+
+def paper_sized(run):
+    """A run's real tables, tiled to 100 words, 33 checkpoints and 12 × 12 heads."""
+    steps, tables = list(range(33)), {}
+
+    def tiled(table, column, size):
+        old = table[column].max() + 1
+        copies = [table.assign(**{column: table[column] + old * i}) for i in range(size // old + 1)]
+        return pd.concat(
+            [
+                table[table[column].isna() | (table[column] < 0)],
+                *(
+                    c[
+                        c[column].between(0, size - 1).fillna(False)
+                        & (table[column] >= 0).fillna(False)
+                    ]
+                    for c in copies
+                ),
+            ],
+            ignore_index=True,
+        )
+
+    for name in TABLES:
+        table = (
+            pd.read_parquet(run.path / f"results/{name}.parquet")
+            .query("step == 240")
+            .reset_index(drop=True)
+        )
+        if name == "gain":
+            table = pd.concat(
+                [
+                    table.assign(item=table["item"] + 240 * i, word=table["word"] + "x" * i)
+                    for i in range(5)
+                ]
+            ).head(1000)
+        for column in {"layer", "head"} & set(table):
+            table = tiled(table, column, 12)
+        tables[name] = pd.concat([table.assign(step=step) for step in steps], ignore_index=True)
+    checkpoints = tuple(dataclasses.replace(run.checkpoint(), step=step) for step in steps)
+    model = {
+        "architecture": "gpt2",
+        "layers": 12,
+        "heads": 12,
+        "spread": 0,
+        "device": "cpu",
+        "versions": {},
+    }
+    stimuli = Stimuli("tiled", run.stimuli().contexts * 5)
+    return Results(
+        dataclasses.replace(run, checkpoints=checkpoints),
+        stimuli,
+        run.settings,
+        tables,
+        steps=steps,
+        model=model,
+    )
+
+
+def test_a_paper_sized_page_stays_small_and_works(reported, visit, tmp_path):
+    report = write_report([paper_sized(mechground.open_run(reported()))], tmp_path / "large")
+    assert report.page.stat().st_size < 30e6
+    assert (reported() / "report/index.html").stat().st_size < 10e6
+    with visit(report.page) as page:
+        page.click("[data-head='11.11']")
+        page.locator("#checkpoint").press("Home")
+        drawn(page)
+        canvas_colours(page)

@@ -1,0 +1,179 @@
+import errno
+import json
+import math
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+from helpers import ARCHITECTURES, plain_model
+from safetensors.torch import load_file
+
+import mechground
+from mechground import MechgroundError
+from mechground.training import loop
+from mechground.training.optimizers import Muon
+from mechground.training.trainer import Trainer
+
+
+def train(data, out, arch="gpt2", seed=0, **overrides):
+    overrides = {"stimuli": "playroom"} | overrides
+    return mechground.train(
+        data, out, recipe="tiny", arch=arch, seed=seed, overrides=overrides, device="cpu"
+    )
+
+
+def weights(run):
+    return [
+        (c.step, (c.path / "model.safetensors").read_bytes(), c.record()["train_bits"])
+        for c in run.checkpoints
+    ]
+
+
+def test_muon_follows_torchs_own():
+    torch.manual_seed(0)
+    starts = [torch.randn(shape) for shape in [(16, 48), (48, 16), (48, 16)]]
+    ours, theirs = ([w.clone().requires_grad_() for w in starts] for _ in range(2))
+    optimizers = [Muon(ours, 0.02, 0.1), torch.optim.Muon(theirs, 0.02, 0.1)]
+    for _ in range(4):
+        for mine, other in zip(ours, theirs, strict=True):
+            mine.grad = torch.randn_like(mine)
+            other.grad = mine.grad.clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    for start, mine, other in zip(starts, ours, theirs, strict=True):
+        assert (mine - other).norm() < 0.03 * (other - start).norm()  # theirs rounds to bfloat16
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_stopping_within_and_at_the_end_of_an_epoch_changes_no_bit(
+    corpus, tmp_path, monkeypatch, arch
+):
+    data = mechground.prepare(sorted(corpus.iterdir())[:2], tmp_path / "data").path
+    epoch = train(data, tmp_path / "count", steps=1).manifest["train_windows"]
+    recipe = {
+        "batch": 1,
+        "dropout": 0.2,
+        "steps": 3 * epoch,
+        "checkpoints": [0, 7, epoch, 2 * epoch],
+    }
+    unbroken = train(data, tmp_path / "unbroken", arch, **recipe)
+    update, stops = Trainer.update, [3, 9, epoch]
+
+    def interrupted(self):
+        if stops and self.tally.step == stops[0]:
+            stops.pop(0)
+            raise KeyboardInterrupt
+        update(self)
+
+    monkeypatch.setattr(Trainer, "update", interrupted)
+    for _ in range(3):
+        with pytest.raises(KeyboardInterrupt):
+            train(data, tmp_path / "broken", arch, **recipe)
+    assert weights(train(data, tmp_path / "broken", arch, **recipe)) == weights(unbroken)
+    assert unbroken.steps == [0, 7, epoch, 2 * epoch, 3 * epoch]
+
+
+def test_a_killed_run_resumes_exactly_and_a_second_writer_is_refused(data, tmp_path):
+    # With a checkpoint at every step, a kill tends to land in the middle of a write.
+    recipe = {"steps": 40, "checkpoints": list(range(40)), "dropout": 0.1, "stimuli": "playroom"}
+    out = tmp_path / "killed"
+    command = [
+        sys.executable,
+        "-m",
+        "mechground",
+        "train",
+        "--data",
+        data,
+        "--out",
+        out,
+        "--recipe",
+        "tiny",
+    ]
+    command += ["--device", "cpu", *(f"--set={key}={value}" for key, value in recipe.items())]
+    for step in (3, 17):
+        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+            while not (out / "checkpoints" / f"step_{step:06}").exists():
+                assert process.poll() is None
+                time.sleep(0.005)
+            with pytest.raises(MechgroundError, match="another process"):
+                train(data, out, **recipe)
+            process.kill()
+    assert weights(train(data, out, **recipe)) == weights(train(data, tmp_path / "whole", **recipe))
+    assert not list(out.rglob(".partial*"))
+
+
+def test_only_the_same_run_may_continue(data, corpus, tmp_path):
+    first = weights(train(data, tmp_path / "run"))
+    other = mechground.prepare(sorted(corpus.iterdir())[:5], tmp_path / "other").path
+    for source, change, named in [
+        (data, {"lr": 0.1}, "lr"),
+        (data, {"seed": 1}, "seed"),
+        (other, {}, ": data"),
+    ]:
+        with pytest.raises(MechgroundError, match=named):
+            train(source, tmp_path / "run", **change)
+    assert weights(train(data, tmp_path / "run")) == first
+    assert weights(train(data, tmp_path / "seed1", seed=1))[0] != first[0]
+
+
+def test_a_diverging_run_names_the_step_and_keeps_good_checkpoints(data, tmp_path):
+    with pytest.raises(MechgroundError, match=r"diverged at step \d"):
+        train(data, tmp_path / "run", lr=1e30)
+    assert mechground.open_run(tmp_path / "run").steps == [0]
+
+
+def test_a_full_disk_names_the_step_and_loses_nothing(data, tmp_path, monkeypatch):
+    write_json = loop.write_json
+
+    def full(path, record):
+        if record["step"] == 20:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write_json(path, record)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(loop, "write_json", full)
+        with pytest.raises(MechgroundError, match=r"step 20.*No space"):
+            train(data, tmp_path / "run")
+    assert mechground.open_run(tmp_path / "run").steps == [0, 10]
+    assert weights(train(data, tmp_path / "run")) == weights(train(data, tmp_path / "whole"))
+
+
+@pytest.mark.parametrize("arch", ["gpt2", "mamba2"])
+def test_the_logged_loss_is_transformers_own(trained, arch):
+    run = trained(arch)
+    tokens = torch.from_numpy(run.held_out()[:32]).long()
+    record = run.checkpoint().record()
+    loss = plain_model(run.checkpoint().path)(tokens, labels=tokens).loss.item()
+    assert record["validation_bits"] == pytest.approx(loss / math.log(2), abs=1e-4)
+    assert record["tokens_seen"] == 240 * 32 * 32
+
+
+def test_the_search_takes_the_lowest_validation_loss(data, tmp_path):
+    run = train(data, tmp_path / "run", lr_scale="search", search_scales=[1e-4, 1.0, 1e32])
+    slow, good, wild = (
+        t["validation_bits"] for t in json.loads((run.path / "search.json").read_text())["trials"]
+    )
+    assert good < slow
+    assert wild is None
+    assert weights(run) == weights(train(data, tmp_path / "fixed", lr_scale=1.0))
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_bfloat16_learns_like_float32_and_saves_float32(data, tmp_path, arch):
+    half, full = (
+        train(data, tmp_path / p, arch, precision=p, steps=6).checkpoint()
+        for p in ("bfloat16", "float32")
+    )
+    assert half.record()["validation_bits"] == pytest.approx(
+        full.record()["validation_bits"], abs=0.1
+    )
+    assert half.record()["validation_bits"] != full.record()["validation_bits"]
+    assert {w.dtype for w in load_file(half.path / "model.safetensors").values()} == {torch.float32}
+
+
+def test_training_leaves_the_callers_random_state_alone(data, tmp_path):
+    state = torch.get_rng_state()
+    train(data, tmp_path / "run", dropout=0.1, steps=2)
+    assert torch.equal(torch.get_rng_state(), state)

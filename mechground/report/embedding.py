@@ -6,6 +6,8 @@ from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
+import vl_convert
+
 
 def inline_json(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
@@ -14,6 +16,10 @@ def inline_json(value: Any) -> str:
 def inline_script(source: str) -> str:
     source = re.sub(r"(?m)^//# sourceMappingURL=.*$", "", source)
     return re.sub(r"<(?=/script|!--)", r"\\x3C", source, flags=re.IGNORECASE)
+
+
+def vega_bundle() -> str:
+    return inline_script(vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;"))
 
 
 def circuitsvis_bundle() -> str:

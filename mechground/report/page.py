@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import vl_convert
 
 from mechground.files import write_bytes, write_json
 from mechground.probes.sweep import Results
@@ -15,7 +14,7 @@ from mechground.progress import listing
 from mechground.report.analysis import Analysis
 from mechground.report.charts import COLOURS, CONFIG
 from mechground.report.comparison import comparison, comparison_rows
-from mechground.report.embedding import circuitsvis_bundle, inline_json, inline_script
+from mechground.report.embedding import circuitsvis_bundle, inline_json, vega_bundle
 from mechground.report.explorer import explorer_data
 from mechground.report.findings import EVIDENCE_BITS, Finding, findings
 from mechground.report.methods import architecture_name, methods, references
@@ -129,7 +128,7 @@ def write_report(results: Sequence[Results], out: Path) -> Report:
             }
         ),
         libraries=[
-            inline_script(vl_convert.javascript_bundle(None)),
+            vega_bundle(),
             *([circuitsvis_bundle()] * any(a.has("heads") for a in runs)),
         ],
         script="\n".join((_TEMPLATES / name).read_text(encoding="utf-8") for name in _SCRIPTS),

@@ -71,7 +71,7 @@ def _heads(a: Analysis, step: int) -> dict[str, Any]:
 
 
 def _role_keys(rows: pd.DataFrame) -> dict[str, Any]:
-    keys = {}
+    keys: dict[str, Any] = {}
     for role in ROLES:
         own = select(rows, role=role).set_index("measure")
         mean, excess = own["mean"], own.loc["excess"]

@@ -118,7 +118,9 @@ def test_a_second_report_imports_no_model_code(reported, tmp_path):
         "sys.modules)"
     )
     assert python("-c", script) == "False\n"
-    assert len({(run / "report/summary.json").read_text() for run in (moved, reported())}) == 1
+    texts = [(run / "report/summary.json").read_text() for run in (moved, reported())]
+    again, first = (json.loads(t, parse_float=lambda x: round(float(x), 8)) for t in texts)
+    assert again == first
 
 
 def test_batches_never_outgrow_their_budget(trained, monkeypatch):

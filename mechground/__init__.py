@@ -10,7 +10,7 @@ from mechground.lazy import lazy_getattr
 
 if TYPE_CHECKING:
     from mechground import probes
-    from mechground.corpus.dataset import prepare
+    from mechground.corpus.preparing import prepare
     from mechground.corpus.showing import show
     from mechground.models.load import load_subject
     from mechground.models.subject import Subject
@@ -61,7 +61,7 @@ __getattr__ = lazy_getattr(
         "make_report": "pipeline",
         "open_run": "runs.run",
         "patch": "probes.pair_patching",
-        "prepare": "corpus.dataset",
+        "prepare": "corpus.preparing",
         "probes": "probes",
         "show": "corpus.showing",
         "train": "training.start",

@@ -115,12 +115,14 @@ def require_free_or_ours(folder: Path, marker: str, what: str) -> None:
 
 
 def digest(*parts: Any) -> str:
-    """A short hash of JSON-like values and of the contents of any `Path` among them."""
+    """A short hash of JSON-like values, arrays, and the contents of any `Path` among them."""
     total = hashlib.sha256()
     for part in parts:
         if isinstance(part, Path):
             with part.open("rb") as file:
                 total.update(hashlib.file_digest(file, "sha256").digest())
+        elif hasattr(part, "tobytes"):
+            total.update(part.tobytes())
         else:
             total.update(json.dumps(part, sort_keys=True).encode())
     return total.hexdigest()[:20]

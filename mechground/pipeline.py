@@ -6,8 +6,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from mechground.corpus.dataset import prepare
+from mechground.corpus.kinds import has_images
 from mechground.corpus.playroom import write_playroom
+from mechground.corpus.preparing import prepare
+from mechground.corpus.shapes import write_shapes
 from mechground.errors import MechgroundError
 from mechground.files import StrPath, require_free_or_ours
 from mechground.probes.catalogue import CustomProbe, select_probes
@@ -16,15 +18,9 @@ from mechground.progress import log
 from mechground.report.page import Report, write_report
 from mechground.runs import layout
 from mechground.runs.run import Run, open_run
-from mechground.stimuli import Stimuli, load_stimuli
+from mechground.stimuli import Stimuli
 from mechground.training.recipe import override_probes
 from mechground.training.start import train
-
-
-def _results_folder(run: Run, out: Path, number: int) -> Path:
-    """Beside the checkpoints, unless they are read-only."""
-    home = run.folder or run.path
-    return home / layout.RESULTS if os.access(home, os.W_OK) else out / layout.RESULTS / str(number)
 
 
 def make_report(
@@ -37,13 +33,17 @@ def make_report(
     steps: Iterable[int] | Literal["last"] | None = None,
     overrides: Mapping[str, Any] | None = None,
     full: bool = False,
+    annotations: StrPath | None = None,
+    encoder: StrPath | None = None,
+    images: bool = True,
     device: str = "auto",
 ) -> Report:
     """Probe the checkpoints of one run, or of several to overlay them, and write the report.
 
     `probes` names built-in probes (by default all), and `custom` adds functions of a subject and
     stimuli. `overrides` changes the recipe's probe settings; `full` lifts their budgets.
-    Results already on disk are reused.
+    Results already on disk are reused. `annotations` and `encoder` are as for `Run.stimuli`;
+    `images=False` leaves pictures out of the page.
     """
     given = [runs] if isinstance(runs, str | os.PathLike | Run) else list(runs)
     opened = [open_run(run.path if isinstance(run, Run) else run) for run in given]
@@ -53,27 +53,36 @@ def make_report(
     folder = default if out is None else Path(out)
     if folder.exists() and not folder.is_dir():
         raise MechgroundError(f"{folder} is a file. Give a folder for the report.")
-    chosen = select_probes(probes.split(",") if isinstance(probes, str) else probes, custom)
-    shared = stimuli if isinstance(stimuli, Stimuli | None) else load_stimuli(stimuli)
+    names = probes.split(",") if isinstance(probes, str) else probes and list(probes)
     wanted = None if steps is None else [None] if steps == "last" else sorted(set(steps))
-    plans = []
-    for run in opened:
+    custom, plans = list(custom), []
+    for number, run in enumerate(opened, 1):
+        chosen = select_probes(names, custom, has_images(run.kind))
         settings = override_probes(run.settings.full() if full else run.settings, overrides or {})
         checkpoints = [run.checkpoint(step) for step in wanted or run.steps or [None]]
-        plans.append((run, shared or run.stimuli(), settings, chosen, checkpoints))
-    results = [
-        sweep(*plan, _results_folder(plan[0], folder, i + 1), device)
-        for i, plan in enumerate(plans)
-    ]
-    return write_report(results, folder)
+        fitted = run.stimuli(stimuli, annotations=annotations, encoder=encoder, device=device)
+        results = run.results_folder() or folder / layout.RESULTS / str(number)
+        plans.append((run, fitted, settings, chosen, checkpoints, results))
+    return write_report([sweep(*plan, device) for plan in plans], folder, images)
 
 
-def demo(out: StrPath = "runs/demo", *, device: str = "auto") -> Report:
-    """Generate synthetic playroom transcripts, train a small GPT-2 on them, and report on it."""
-    require_free_or_ours(Path(out), layout.MANIFEST, "a run folder")
+def demo(out: StrPath | None = None, *, images: bool = False, device: str = "auto") -> Report:
+    """Generate a synthetic corpus, train a small GPT-2 on it, and report on it.
+
+    The corpus is playroom transcripts or, with `images`, drawn scenes with known boxes.
+    """
+    folder = Path(out or ("runs/demo-images" if images else "runs/demo"))
+    require_free_or_ours(folder, layout.MANIFEST, "a run folder")
     with tempfile.TemporaryDirectory(prefix="mechground-", ignore_cleanup_errors=True) as scratch:
-        log.info("generating synthetic playroom transcripts")
-        write_playroom(Path(scratch, "corpus"))
-        dataset = prepare(Path(scratch, "corpus"), Path(scratch, "data"))
-        run = train(dataset.path, out, recipe="demo", device=device)
-    return make_report(run, device=device)
+        corpus, data = Path(scratch, "corpus"), Path(scratch, "data")
+        log.info("generating a synthetic corpus")
+        if images:
+            write_shapes(corpus)
+            prepare(corpus / "captions.json", data, images=corpus / "images", encoder="pixels")
+        else:
+            write_playroom(corpus)
+            prepare(corpus, data)
+        run = train(data, folder, recipe="demo", device=device)
+        return make_report(
+            run, annotations=corpus / "instances.json" if images else None, device=device
+        )

@@ -42,10 +42,13 @@ def _find_header(text: str, columns: Sequence[str]) -> tuple[int, str] | None:
     return None
 
 
-def read_rows(path: Path, columns: Sequence[str]) -> list[tuple[int, dict[str, str]]]:
+def read_rows(
+    path: Path, columns: Sequence[str], filled: Sequence[str] | None = None
+) -> list[tuple[int, dict[str, str]]]:
     """The line number and cells of each row under the header that holds `columns`.
 
-    Column names are lower-cased. Cells are returned verbatim.
+    Column names are lower-cased. Cells are returned verbatim, and those of the columns `filled`,
+    by default all of `columns`, may not be empty.
     """
     text = read_text(path, LIMIT_MB)
     found = _find_header(text, columns)
@@ -77,7 +80,7 @@ def read_rows(path: Path, columns: Sequence[str]) -> list[tuple[int, dict[str, s
             )
         cells += [""] * (len(header) - len(cells))
         row = {name: cell for name, cell in zip(header, cells, strict=False) if name}
-        if empty := [name for name in columns if not row.get(name, "").strip()]:
+        if empty := [name for name in filled or columns if not row.get(name, "").strip()]:
             raise MechgroundError(
                 f"{path}, line {line}: {empty[0]!r} is empty. Fill it in or remove the row."
             )

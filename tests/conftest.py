@@ -8,6 +8,7 @@ from hypothesis import settings
 import mechground
 from mechground.cli import main
 from mechground.corpus.playroom import DECOYS, GROUNDED, write_playroom
+from mechground.corpus.shapes import write_shapes
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
@@ -97,6 +98,39 @@ def reported(once, trained):
         return once(f"reported_{arch}", make)
 
     return folder
+
+
+@pytest.fixture(scope="session")
+def shapes(once):
+    return once("shapes", lambda path: write_shapes(path, pictures=400))
+
+
+@pytest.fixture(scope="session")
+def shapes_data(once, shapes):
+    def make(path):
+        mechground.prepare(
+            shapes / "captions.json", path, images=shapes / "images", encoder="pixels"
+        )
+
+    return once("shapes_data", make)
+
+
+@pytest.fixture(scope="session")
+def seeing(once, shapes_data):
+    """Runs on pictures. GPT-2 has a projector; the others are as wide as the patches."""
+
+    def run(arch="gpt2", control="none"):
+        sizes = {"width": 32 if arch == "gpt2" else 48, "steps": 200, "batch": 32, "lr": 0.01}
+        overrides = sizes | {"stimuli": "shapes", "control": control, "precision": "float32"}
+
+        def make(path):
+            mechground.train(
+                shapes_data, path, recipe="tiny", arch=arch, overrides=overrides, device="cpu"
+            )
+
+        return mechground.open_run(once(f"seeing_{arch}_{control}", make))
+
+    return run
 
 
 @pytest.fixture

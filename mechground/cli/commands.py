@@ -19,7 +19,10 @@ app = typer.Typer(
 )
 
 Sources = Annotated[
-    list[Path], Argument(metavar="SOURCE...", help="CHAT or JSONL files, folders or zips.")
+    list[Path],
+    Argument(
+        metavar="SOURCE...", help="CHAT, JSONL, Visual Dialog or COCO files, folders or zips."
+    ),
 ]
 Env = Annotated[
     str | None,
@@ -67,14 +70,17 @@ def _present(report: Any, in_browser: bool) -> None:
 
 @app.command()
 def demo(
-    out: Annotated[Path, Option(metavar="DIR", help="The run folder to write.")] = Path(
-        "runs/demo"
-    ),
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Default: runs/demo, or runs/demo-images.")
+    ] = None,
+    images: Annotated[
+        bool, Option("--images", help="Use drawn scenes instead of transcripts.")
+    ] = False,
     device: Device = "auto",
     in_browser: Open = False,
 ) -> None:
     """Train and report on a synthetic corpus, with no download."""
-    _present(mechground.demo(out, device=device), in_browser)
+    _present(mechground.demo(out, images=images, device=device), in_browser)
 
 
 @app.command()
@@ -94,11 +100,39 @@ def prepare(
     out: Annotated[Path, Option(metavar="DATA", help="The dataset folder to write.")],
     env: Env = None,
     validation: Annotated[
-        float, Option(metavar="SHARE", help="The share of transcripts to hold out.")
-    ] = 0.05,
+        float | None,
+        Option(
+            metavar="SHARE",
+            help="The share to hold out. Default: 0.05, or up to 0.2 of few images.",
+        ),
+    ] = None,
+    images: Annotated[
+        Path | None, Option(metavar="DIR", help="Use these pictures' patches as the ENV tokens.")
+    ] = None,
+    encoder: Annotated[
+        str | None,
+        Option(
+            metavar="NAME", help="A DINOv2's hub name or folder. Default: facebook/dinov2-small."
+        ),
+    ] = None,
+    grid: Annotated[
+        int, Option(metavar="N", help="Pool the patches to N × N; 16 leaves DINOv2's unpooled.")
+    ] = 4,
+    device: Device = "auto",
 ) -> None:
-    """Turn transcripts into a dataset."""
-    print(mechground.prepare(sources, out, env=_names(env), validation=validation))
+    """Turn transcripts, dialogs or captioned images into a dataset."""
+    print(
+        mechground.prepare(
+            sources,
+            out,
+            env=_names(env),
+            validation=validation,
+            images=images,
+            encoder=encoder,
+            grid=grid,
+            device=device,
+        )
+    )
 
 
 @app.command()
@@ -155,7 +189,7 @@ def report(
         str | None,
         Option(
             metavar="NAMES",
-            help="Some of gain,lens,saliency,heads,ablation,patching,distance. Default: all.",
+            help="Some of gain,lens,saliency,heads,ablation,patching,distance,boxes. Default: all.",
         ),
     ] = None,
     steps: Annotated[
@@ -172,6 +206,15 @@ def report(
     full: Annotated[
         bool, Option("--full", help="Lift the probes' budgets: every prompt and foil.")
     ] = False,
+    annotations: Annotated[
+        Path | None, Option(metavar="FILE", help="COCO instances, for blanking and boxes.")
+    ] = None,
+    encoder: Annotated[
+        str | None, Option(metavar="NAME", help="The run's image encoder, if it has moved.")
+    ] = None,
+    no_images: Annotated[
+        bool, Option("--no-images", help="Leave the pictures out of the page.")
+    ] = False,
     device: Device = "auto",
     in_browser: Open = False,
 ) -> None:
@@ -184,6 +227,9 @@ def report(
         steps=_steps(steps),
         overrides=_assignments(settings),
         full=full,
+        annotations=annotations,
+        encoder=encoder,
+        images=not no_images,
         device=device,
     )
     _present(written, in_browser)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from mechground.corpus.kinds import Kind
 from mechground.corpus.tokens import Stream, speaker_token, word_token
 
 
@@ -17,10 +18,12 @@ class Segment(NamedTuple):
 
 
 class Episode(NamedTuple):
-    """One transcript: the unit that is held out whole."""
+    """One transcript, dialog or picture's captions: the unit that is held out whole."""
 
     segments: list[Segment]
     synthetic: bool = False
+    kind: Kind = "transcripts"
+    image: str | None = None  # the file name of its picture
 
 
 class Skipped(NamedTuple):

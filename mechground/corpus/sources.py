@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO
 
+from mechground.corpus.captions import read_json_corpus
 from mechground.corpus.chat import read_chat
 from mechground.corpus.chat_markup import DEFAULT_ENV_SOURCES, ENV_SOURCES
 from mechground.corpus.episodes import Episode, Skipped
@@ -17,8 +18,10 @@ from mechground.corpus.jsonl import read_jsonl
 from mechground.errors import MechgroundError, unknown
 from mechground.files import StrPath, as_text
 from mechground.progress import progress
+from mechground.vision.pictures import SUFFIXES as PICTURE_SUFFIXES
 
 MAX_CHAT_MB = 64
+MAX_JSON_MB = 2048
 MAX_JSONL_MB = 4096
 MAX_LINE_MB = 16
 
@@ -29,13 +32,15 @@ _HTML_START = re.compile(r"\s*<(!doctype|html|head|body|script|meta)", re.IGNORE
 _UNREADABLE = (OSError, EOFError, zipfile.BadZipFile, zlib.error, RuntimeError, UnicodeError)
 
 
-def _hidden(parts: Iterable[str]) -> bool:
-    return any(part == "__MACOSX" or part.startswith(".") for part in parts if part != ".")
+def _passed_over(parts: list[str]) -> bool:
+    """Hidden files, and the pictures that often lie beside their annotations."""
+    hidden = any(part == "__MACOSX" or part.startswith(".") for part in parts if part != ".")
+    return hidden or parts[-1].lower().endswith(PICTURE_SUFFIXES)
 
 
 def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
-        if not _hidden([path.name]):
+        if not _passed_over([path.name]):
             yield from _files(path, seen)
 
 
@@ -64,20 +69,23 @@ def _read_file(
             text.seek(0)
             is_chat = suffix == ".cha" or _CHAT_START.match(head)
             is_jsonl = suffix in (".jsonl", ".ndjson") or re.match(r'(?si)\s*\{.*"turns"', head)
-            limit_mb = MAX_CHAT_MB if is_chat else MAX_JSONL_MB
+            is_json = suffix == ".json" or re.match(r'(?s)\s*\{.*"(data|images|info)"', head)
+            limit_mb = MAX_CHAT_MB if is_chat else MAX_JSONL_MB if is_jsonl else MAX_JSON_MB
             if _HTML_START.match(head):
                 reason = "a web page, not data. TalkBank sends one when you are not logged in: "
                 yield Skipped(name, None, reason + "log in and download it again")
             elif suffix == ".zip":
                 yield Skipped(name, None, "a damaged zip, or a zip inside a zip. Unpack it first")
-            elif not (is_chat or is_jsonl):
-                yield Skipped(name, None, "not a CHAT (.cha), JSONL (.jsonl) or zip file")
+            elif not (is_chat or is_jsonl or is_json):
+                yield Skipped(name, None, "not a CHAT (.cha), JSONL, JSON or zip file")
             elif size > limit_mb * 2**20:
                 yield Skipped(name, None, f"larger than the limit of {limit_mb} MB. Split it")
             elif is_chat:
                 yield from read_chat(name, _bounded_lines(text), env_sources)
-            else:
+            elif is_jsonl:
                 yield from read_jsonl(name, _bounded_lines(text))
+            else:
+                yield from read_json_corpus(name, text)
     except _UNREADABLE as error:
         yield Skipped(name, None, f"cannot be read to its end ({error})")
 
@@ -98,7 +106,7 @@ def _read_path(path: Path, env_sources: Collection[str]) -> Iterator[Iterator[Ep
             return
         with zipfile.ZipFile(path) as archive:
             for member in sorted(archive.infolist(), key=lambda m: m.filename.split("/")):
-                if not member.is_dir() and not _hidden(member.filename.split("/")):
+                if not member.is_dir() and not _passed_over(member.filename.split("/")):
                     opener = partial(archive.open, member)
                     name = f"{path}/{member.filename}"
                     yield _read_file(name, member.file_size, opener, env_sources)
@@ -132,7 +140,7 @@ def read_sources(
 def nothing_usable(skipped: list[Skipped]) -> MechgroundError:
     if not skipped:
         return MechgroundError(
-            "Nothing usable: the source holds no words. Give CHAT (.cha) or JSONL (.jsonl) "
+            "Nothing usable: the source holds no words. Give CHAT, JSONL, Visual Dialog or COCO "
             "files, or a folder or zip of them."
         )
     more = f" ({len(skipped) - 1} more were skipped)" if len(skipped) > 1 else ""

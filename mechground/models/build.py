@@ -1,7 +1,5 @@
 """New, untrained models and their tokenizer, as plain transformers objects."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -12,6 +10,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerFast
 from mechground.corpus.tokens import EOS, PAD, SPECIAL_TOKENS, UNK
 from mechground.models import lstm, mamba2
 from mechground.models.shape import Shape
+from mechground.quiet import quiet_transformers
 
 # 4h(w + h) + hw = 12w² gives an LSTM block as many weights as a GPT-2 block of width w.
 _LSTM_CELLS_PER_WIDTH = 1.216
@@ -78,21 +77,6 @@ def build_model(shape: Shape, vocab_size: int, device: torch.device) -> PreTrain
 def describe_kernels(shape: Shape, device: torch.device) -> str:
     fused = shape.arch == "mamba2" and mamba2.has_cuda_kernels(device)
     return "mamba-ssm" if fused else "torch"
-
-
-@contextmanager
-def quiet_transformers() -> Iterator[None]:
-    """No progress bar or advice for each checkpoint; the caller's settings come back after."""
-    logging = transformers.utils.logging
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
 
 
 def save_model(model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, folder: Path) -> None:

@@ -10,8 +10,8 @@ from transformers import GPT2Config, GPT2LMHeadModel
 
 from mechground.errors import MechgroundError
 from mechground.files import atomic, require_free_or_ours, write_json
-from mechground.models.build import quiet_transformers
 from mechground.models.load import load_tokenizer, load_weights
+from mechground.quiet import quiet_transformers
 
 _WEIGHTS = "hooked_transformer.safetensors"
 

@@ -1,6 +1,5 @@
 """Load a model from a folder or the hub: safetensors only, and never the checkpoint's own code."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,18 +13,15 @@ from transformers import (
     PreTrainedTokenizerBase,
 )
 
+from mechground.devices import choose_device
 from mechground.errors import MechgroundError
 from mechground.files import StrPath
-from mechground.models.build import quiet_transformers
-from mechground.models.devices import choose_device
+from mechground.models.patches import PatchEmbedder, PictureInput
 from mechground.models.subject import Subject
 from mechground.progress import listing
+from mechground.quiet import first_line, quiet_transformers
 
 _TEXT_WINDOW = 64
-
-
-def _first_line(error: Exception) -> str:
-    return re.sub(r"\s+", " ", str(error).strip().split("\n")[0])[:300] or type(error).__name__
 
 
 def load_weights(source: StrPath) -> PreTrainedModel:
@@ -47,7 +43,7 @@ def load_weights(source: StrPath) -> PreTrainedModel:
                 ignore_mismatched_sizes=True,  # reported below, by name
             )
     except Exception as error:  # transformers raises a dozen types for a damaged folder
-        raise MechgroundError(f"{source}: cannot load the model: {_first_line(error)}") from None
+        raise MechgroundError(f"{source}: cannot load the model: {first_line(error)}") from None
     faults = {
         "missing": sorted(info["missing_keys"]),
         "of the wrong shape": sorted(entry[0] for entry in info["mismatched_keys"]),
@@ -64,9 +60,7 @@ def load_tokenizer(source: StrPath) -> PreTrainedTokenizerBase:
         with quiet_transformers():
             tokenizer = AutoTokenizer.from_pretrained(str(source), trust_remote_code=False)
     except Exception as error:
-        raise MechgroundError(
-            f"{source}: cannot load the tokenizer: {_first_line(error)}"
-        ) from None
+        raise MechgroundError(f"{source}: cannot load the tokenizer: {first_line(error)}") from None
     # With no tokenizer files, transformers makes up an empty tokenizer without complaint.
     if len(tokenizer) <= len(tokenizer.all_special_tokens):
         raise MechgroundError(f"{source}: no tokenizer files. Save the tokenizer beside the model.")
@@ -74,10 +68,19 @@ def load_tokenizer(source: StrPath) -> PreTrainedTokenizerBase:
 
 
 def load_model(
-    source: StrPath, tokenizer_source: StrPath, device: str, held_out: NDArray[np.int32] | None
+    source: StrPath,
+    tokenizer_source: StrPath,
+    device: str,
+    held_out: NDArray[np.int32] | None = None,
+    features: NDArray[np.float16] | None = None,
 ) -> Subject:
+    """`features` are the held-out pictures of a model that was trained on pictures."""
     chosen = choose_device(device)
-    model, tokenizer = load_weights(source), load_tokenizer(tokenizer_source)
+    model, tokenizer, pictures = load_weights(source), load_tokenizer(tokenizer_source), None
+    if features is not None:
+        embedder = PatchEmbedder(features.shape[-1], model.config.hidden_size)
+        embedder.load(Path(source))
+        pictures = PictureInput(embedder.to(chosen), features)
     from mechground.models.hooked import make_subject  # TransformerLens takes seconds to import
 
     try:
@@ -85,9 +88,9 @@ def load_model(
             subject = make_subject(model.to(chosen), tokenizer)
     except (ValueError, AttributeError, KeyError) as error:
         raise MechgroundError(
-            f"{source}: TransformerLens cannot hook this model: {_first_line(error)}"
+            f"{source}: TransformerLens cannot hook this model: {first_line(error)}"
         ) from None
-    return replace(subject, held_out=held_out)
+    return replace(subject, held_out=held_out, pictures=pictures)
 
 
 def load_subject(source: StrPath, *, text: str | None = None, device: str = "auto") -> Subject:
@@ -95,7 +98,7 @@ def load_subject(source: StrPath, *, text: str | None = None, device: str = "aut
 
     `text` is held-out prose on which a tuned lens can be fitted.
     """
-    subject = load_model(source, source, device, None)
+    subject = load_model(source, source, device)
     if text is None:
         return subject
     window = min(_TEXT_WINDOW, subject.max_tokens or _TEXT_WINDOW)

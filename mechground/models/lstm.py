@@ -78,13 +78,14 @@ class LSTMForCausalLM(PreTrainedModel):
 
     def forward(
         self,
-        input_ids: Int[Tensor, "batch pos"],
+        input_ids: Int[Tensor, "batch pos"] | None = None,
         attention_mask: Int[Tensor, "batch pos"] | None = None,
+        inputs_embeds: Float[Tensor, "batch pos width"] | None = None,
         **unused: Any,
     ) -> CausalLMOutput:
         if attention_mask is not None and (attention_mask.long().diff() > 0).any():
             raise ValueError("The LSTM reads every token in order: pad on the right only.")
-        resid = self.embed(input_ids)
+        resid = self.embed(input_ids) if inputs_embeds is None else inputs_embeds
         for block in self.blocks:
             resid = block(resid)
         return CausalLMOutput(logits=self.lm_head(self.ln_final(resid)))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from mechground.errors import MechgroundError, NotApplicable
+from mechground.models.patches import PictureInput
 
 # site     one tensor a layer, of shape       what it is
 # resid    batch pos width                    the stream into a block; one more follows the last
@@ -43,6 +44,7 @@ class Subject:
     spread: int = field(default=0, repr=False)
     cut_value: float = field(default=-torch.inf, repr=False)
     held_out: NDArray[np.int32] | None = field(default=None, repr=False)  # windows of token ids
+    pictures: PictureInput | None = field(default=None, repr=False)
     batch_tokens: int | None = field(default=None, repr=False)
 
     @property
@@ -61,6 +63,12 @@ class Subject:
     def encode(self, text: str) -> Prompt:
         """Token ids with no BOS."""
         return tuple(self.tokenizer.encode(text, add_special_tokens=False))
+
+    def encode_picture(self, features: NDArray[np.float16]) -> Prompt:
+        """Ids that stand for a picture's patches in a prompt, from its (patch, width) features."""
+        if self.pictures is None:
+            raise NotApplicable("this model was not trained on pictures")
+        return self.pictures.ids(features)
 
     @property
     def unknown_id(self) -> int | None:
@@ -131,7 +139,12 @@ class Subject:
             raise MechgroundError(
                 f"A prompt has {tokens.shape[1]} tokens; this model takes 1 to {self.max_tokens}."
             )
-        named = []
+        named: list[tuple[str, Callable]] = []
+        if (pictures := self.pictures) is not None:
+            named.append(
+                ("embed.hook_out", partial(pictures.embedder, tokens, features=pictures.features))
+            )
+            tokens = tokens.clamp(min=0)
         for (site, layer), function in (hooks or {}).items():
             self.require(site)
             named.append((self.hook_names[site][layer], function))

@@ -6,6 +6,7 @@ from mechground.lazy import lazy_getattr
 
 if TYPE_CHECKING:
     from mechground.probes.ablation import ablate_heads, ablate_roles
+    from mechground.probes.boxes import blank_objects, patch_saliency
     from mechground.probes.distance import gain_by_distance
     from mechground.probes.gain import grounding_gain
     from mechground.probes.knockout import knock_out_edge
@@ -16,12 +17,14 @@ if TYPE_CHECKING:
 __all__ = [
     "ablate_heads",
     "ablate_roles",
+    "blank_objects",
     "fit_lens",
     "gain_by_distance",
     "grounding_gain",
     "head_roles",
     "knock_out_edge",
     "patch_aggregate_heads",
+    "patch_saliency",
     "patch_sites",
     "saliency_flow",
     "tuned_lens",
@@ -31,12 +34,14 @@ __getattr__ = lazy_getattr(
     {
         "ablate_heads": "ablation",
         "ablate_roles": "ablation",
+        "blank_objects": "boxes",
         "fit_lens": "lens",
         "gain_by_distance": "distance",
         "grounding_gain": "gain",
         "head_roles": "saliency",
         "knock_out_edge": "knockout",
         "patch_aggregate_heads": "patching",
+        "patch_saliency": "boxes",
         "patch_sites": "patching",
         "saliency_flow": "saliency",
         "tuned_lens": "lens",

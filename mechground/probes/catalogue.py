@@ -66,6 +66,10 @@ GROUPS = {
         _built_in("knockout", "knockout.knock_out_edge", _SAMPLED),
     ],
     "distance": [_built_in("distance", "distance.gain_by_distance", f"{_SAMPLED} distances")],
+    "boxes": [
+        _built_in("blanking", "boxes.blank_objects", ""),
+        _built_in("patch_saliency", "boxes.patch_saliency", "prompts seed"),
+    ],
 }
 TABLES = [probe.name for group in GROUPS.values() for probe in group]
 
@@ -125,8 +129,11 @@ def _custom(function: CustomProbe) -> Probe:
     return Probe(name, run, (), hashlib.sha256(description.encode()).hexdigest(), custom=True)
 
 
-def select_probes(names: Iterable[str] | None, custom: Iterable[CustomProbe]) -> list[Probe]:
-    wanted = list(GROUPS) if names is None else [name.strip().lower() for name in names]
+def select_probes(
+    names: Iterable[str] | None, custom: Iterable[CustomProbe], pictures: bool = False
+) -> list[Probe]:
+    usual = [name for name in GROUPS if pictures or name != "boxes"]
+    wanted = usual if names is None else [name.strip().lower() for name in names]
     for name in wanted:
         if name not in GROUPS:
             raise unknown("probe", name, GROUPS)

@@ -15,23 +15,33 @@ from mechground.runs.settings import ProbeSettings
 from mechground.stimuli import Pairs, Stimuli
 
 # Model-written, from very common words and no noun. Each turn is five tokens with its speaker.
-_NEUTRAL_TALK = (
-    ("<MOT>", "what do you think"),
-    ("<CHI>", "oh i don't know"),
-    ("<MOT>", "well that's all right"),
-    ("<CHI>", "yeah i think so"),
-    ("<MOT>", "oh okay you know"),
-    ("<CHI>", "no i don't know"),
-    ("<MOT>", "well all right then"),
-    ("<CHI>", "oh yeah that's right"),
-)
+_NEUTRAL_TALK = {
+    "<CHI>": (
+        ("<MOT>", "what do you think"),
+        ("<CHI>", "oh i don't know"),
+        ("<MOT>", "well that's all right"),
+        ("<CHI>", "yeah i think so"),
+        ("<MOT>", "oh okay you know"),
+        ("<CHI>", "no i don't know"),
+        ("<MOT>", "well all right then"),
+        ("<CHI>", "oh yeah that's right"),
+    ),
+    "<Q>": (
+        ("<Q>", "is it in color"),
+        ("<A>", "yes i think so"),
+        ("<Q>", "can you see more"),
+        ("<A>", "no i can't tell"),
+    ),
+    "<CAP>": (("<CAP>", "this is very nice"), ("<CAP>", "it is all there")),
+}
 
 
-def neutral_talk(length: int) -> list[str]:
+def neutral_talk(length: int, speaker: str = "<CHI>") -> list[str]:
+    """Talk that fits a corpus in which the utterance is `speaker`'s."""
     tokens = [
         token
-        for speaker, words in _NEUTRAL_TALK
-        for token in (speaker, *(word_token(word, "LAN") for word in words.split()))
+        for name, words in _NEUTRAL_TALK[speaker]
+        for token in (name, *(word_token(word, "LAN") for word in words.split()))
     ]
     return list(islice(cycle(tokens), length))
 
@@ -48,13 +58,13 @@ def gain_by_distance(
         raise NotApplicable(f"no distance fits in the model's {subject.max_tokens} tokens")
     if too_far := sorted(set(settings.distances) - set(distances)):
         note(f"Distances {too_far} do not fit in the model's {subject.max_tokens} tokens.")
-    talk = neutral_talk(distances[-1])
+    talk = neutral_talk(distances[-1], stimuli.contexts[0].speech()[0])
     if unknown := sorted(set(talk) - set(subject.vocabulary)):
         note(f"The neutral talk has words that are read as <unk>: {', '.join(unknown)}.")
     filler = token_ids(subject, talk)
 
     def stretched(prompt: Prompt, index: int, distance: int) -> Prompt:
-        cut = 1 + len(stimuli.contexts[index].environment)
+        cut = -len(stimuli.contexts[index].speech())
         return prompt[:cut] + filler[:distance] + prompt[cut:]
 
     edits = [

@@ -5,15 +5,17 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from mechground.errors import NotApplicable
 from mechground.models.subject import Subject
 from mechground.probes.items import DEFAULTS, Item, all_items, labels, swapped, token_ids, word_ids
 from mechground.runs.settings import ProbeSettings
 from mechground.stimuli import Pairs, Stimuli
+from mechground.stimuli.contexts import Pictures
 
 _RESERVED = ("step", "seed")
+
+Scored = tuple[Item, float, float, float]  # match, mismatch, and mismatch within the category
 
 
 def require_words(stimuli: Stimuli | Pairs) -> Stimuli:
@@ -22,18 +24,49 @@ def require_words(stimuli: Stimuli | Pairs) -> Stimuli:
     return stimuli
 
 
-def _under_every_ground(
-    subject: Subject, items: Sequence[Item], grounds: Sequence[int]
-) -> Iterator[tuple[Item, NDArray[np.float64]]]:
-    """Each item's surprisal under each ground. Items that share a context share its passes."""
+def _against_words(subject: Subject, stimuli: Stimuli, items: Sequence[Item]) -> Iterator[Scored]:
+    """Items that share a context share its forward passes, one for each ground."""
+    ids = word_ids(subject, stimuli)
+    category_of = {
+        c.word: c.extra["category"].lower() for c in stimuli.contexts if c.extra.get("category")
+    }
+    words, categories = np.array(list(ids)), np.array([category_of.get(word, "") for word in ids])
     by_context = defaultdict(list)
     for item in items:
         by_context[item.context].append(item)
     for members in by_context.values():
         first = members[0]
-        prompts = [swapped(first.prompt, first.prompt[first.ground], env) for env in grounds]
+        prompts = [
+            swapped(first.prompt, first.prompt[first.ground], env) for _, env in ids.values()
+        ]
         answers = np.tile([item.answer for item in members], (len(prompts), 1))
-        yield from zip(members, subject.surprisal_bits(prompts, answers).T, strict=True)
+        for item, bits in zip(members, subject.surprisal_bits(prompts, answers).T, strict=True):
+            foils = words != item.word
+            near = foils & (categories == category_of.get(item.word))
+            yield (
+                item,
+                bits[~foils].item(),
+                bits[foils].mean(),
+                bits[near].mean() if near.any() else np.nan,
+            )
+
+
+def _against_pictures(
+    subject: Subject, stimuli: Stimuli, pictures: Pictures, items: Sequence[Item]
+) -> Iterator[Scored]:
+    """Items that share an utterance share its forward passes, one for each picture."""
+    patches = [subject.encode_picture(features) for features in pictures.features]
+    by_speech = defaultdict(list)
+    for item in items:
+        by_speech[item.prompt[item.span :]].append(item)
+    for speech, members in by_speech.items():
+        contexts = [stimuli.contexts[item.index] for item in members]
+        shown = sorted({n for c in contexts for n in (c.image or 0, *c.foil_images)})
+        answers = np.tile([item.answer for item in members], (len(shown), 1))
+        bits = np.full((len(patches), len(members)), np.nan)
+        bits[shown] = subject.surprisal_bits([patches[n] + speech for n in shown], answers)
+        for item, context, own in zip(members, contexts, bits.T, strict=True):
+            yield item, own[context.image or 0], own[list(context.foil_images)].mean(), np.nan
 
 
 def _without_environment(
@@ -59,28 +92,25 @@ def grounding_gain(
 
         gain = mean over u of s(v:<LAN> | c, u:<ENV>)  −  s(v:<LAN> | c, v:<ENV>)
 
-    `near_gain` uses only the foils of v's category, and `no_env` drops the ENV segment.
+    `near_gain` uses only the foils of v's category, and `no_env` drops the ENV segment. With
+    pictures, the ground is a picture and the foils are all of the context's other pictures.
     """
     stimuli = require_words(stimuli)
     items = all_items(subject, stimuli, settings.model_copy(update={"foils": 1}))
-    ids = word_ids(subject, stimuli)
-    words = np.array(list(ids))
-    category_of = {
-        c.word: c.extra["category"].lower() for c in stimuli.contexts if c.extra.get("category")
-    }
-    categories = np.array([category_of.get(word, "") for word in ids])
     no_env = _without_environment(subject, stimuli, items)
-    rows = []
-    for item, bits in _under_every_ground(subject, items, [env for env, _ in ids.values()]):
-        foils = words != item.word
-        near = foils & (categories == category_of.get(item.word))
-        match, mismatch = bits[~foils].item(), bits[foils].mean()
+    pictures, rows = stimuli.pictures, []
+    scored = (
+        _against_pictures(subject, stimuli, pictures, items)
+        if pictures
+        else _against_words(subject, stimuli, items)
+    )
+    for item, match, mismatch, near_mismatch in scored:
         row = labels(item) | {
             "match": match,
             "mismatch": mismatch,
             "no_env": no_env[item.index],
             "gain": mismatch - match,
-            "near_gain": bits[near].mean() - match if near.any() else np.nan,
+            "near_gain": near_mismatch - match,
         }
         for name, cell in stimuli.contexts[item.index].extra.items():
             row[f"stimulus_{name}" if name in row or name in _RESERVED else name] = cell

@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from mechground.corpus.tokens import UNK, word_token
+from mechground.corpus.tokens import UNK, Stream, word_token
 from mechground.errors import MechgroundError, NotApplicable, ProbeWarning
 from mechground.models.subject import Prompt, Subject
 from mechground.progress import listing
 from mechground.runs.settings import ProbeSettings
 from mechground.stimuli import Pairs, Stimuli
+from mechground.stimuli.contexts import IMAGE_TOKEN, Context, Pictures
 
 DEFAULTS = ProbeSettings()
 _FORWARD_PASSES_PER_CHUNK = 20_000
@@ -32,12 +33,18 @@ class Item:
 
     index: int  # its row in the stimuli
     word: str
-    context: int  # shared by items that differ only in their word
+    context: int  # shared by items that differ only in their word, or that have one picture
     prompt: Prompt
     ground: int  # a position
     answer: int
     foils: tuple[Foil, ...]
     donor: Prompt  # the same context with yet another ground, for resample ablation
+    span: int = 1  # positions that the ground takes: a picture has many
+
+    @property
+    def end(self) -> int:
+        """The first position after the ground."""
+        return self.ground + self.span
 
     @property
     def conditions(self) -> list[Prompt]:
@@ -58,18 +65,19 @@ def token_ids(subject: Subject, tokens: Iterable[str]) -> Prompt:
         raise NotApplicable("a prompt has a word outside a vocabulary that has no <unk>") from None
 
 
-def word_ids(subject: Subject, stimuli: Stimuli) -> dict[str, tuple[int, int]]:
-    """The ENV and LAN ids of each word that has both. <unk> never stands in for a word."""
+def word_ids(subject: Subject, stimuli: Stimuli) -> dict[str, tuple[int, ...]]:
+    """Each word's LAN id and, in text, then its ENV id. <unk> never stands in for a word."""
     vocabulary, ids, missing = subject.vocabulary, {}, []
+    streams: list[Stream] = ["LAN"] if stimuli.pictures else ["LAN", "ENV"]
     for word in stimuli.words:
-        env, lan = word_token(word, "ENV"), word_token(word, "LAN")
-        if env in vocabulary and lan in vocabulary:
-            ids[word] = (vocabulary[env], vocabulary[lan])
+        tokens = [word_token(word, stream) for stream in streams]
+        if all(token in vocabulary for token in tokens):
+            ids[word] = tuple(vocabulary[token] for token in tokens)
         else:
             missing.append(word)
-    if len(ids) < 2:
+    if len(ids) < (1 if stimuli.pictures else 2):
         raise NotApplicable(
-            f"fewer than two of the stimuli's words have ENV and LAN tokens in this model "
+            f"too few of the stimuli's words have {' and '.join(streams)} tokens in this model "
             f"(missing: {listing(missing, 8)}); train with --set stimuli=FILE to keep them"
         )
     if missing:
@@ -80,42 +88,70 @@ def word_ids(subject: Subject, stimuli: Stimuli) -> dict[str, tuple[int, int]]:
     return ids
 
 
-def _grounding_items(subject: Subject, stimuli: Stimuli, foils: int, seed: int) -> list[Item]:
-    ids = word_ids(subject, stimuli)
+def _text_items(
+    subject: Subject,
+    contexts: Mapping[int, Context],
+    ids: Mapping[str, tuple[int, ...]],
+    settings: ProbeSettings,
+) -> Iterator[Item]:
     words = list(ids)
     templates: dict[Prompt, int] = {}
-    items, too_long, unknown = [], 0, set[str]()
-    for index, context in enumerate(stimuli.contexts):
-        if context.word not in ids:
-            continue
-        tokens = context.prompt()
-        if len(tokens) > (subject.max_tokens or len(tokens)):
-            too_long += 1
-            continue
-        unknown.update(token for token in tokens if token not in subject.vocabulary)
-        prompt = token_ids(subject, tokens)
-        env, answer = ids[context.word]
-        order = np.random.default_rng([seed, index]).permutation(len(words)).tolist()
+    for index, context in contexts.items():
+        if not context.environment:
+            raise NotApplicable("these stimuli need pictures; get them from `run.stimuli(...)`")
+        prompt, (answer, env) = token_ids(subject, context.prompt()), ids[context.word]
+        order = np.random.default_rng([settings.seed, index]).permutation(len(words)).tolist()
         others = [words[i] for i in order if words[i] != context.word]
-        items.append(
-            Item(
-                index=index,
-                word=context.word,
-                context=templates.setdefault(swapped(prompt, env, -1), len(templates)),
-                prompt=prompt,
-                ground=len(prompt) - 1 - prompt[::-1].index(env),
-                answer=answer,
-                foils=tuple(
-                    Foil(w, swapped(prompt, env, ids[w][0]), ids[w][1]) for w in others[:foils]
-                ),
-                donor=swapped(prompt, env, ids[others[-1]][0]),
-            )
+        yield Item(
+            index=index,
+            word=context.word,
+            context=templates.setdefault(swapped(prompt, env, -1), len(templates)),
+            prompt=prompt,
+            ground=len(prompt) - 1 - prompt[::-1].index(env),
+            answer=answer,
+            foils=tuple(
+                Foil(w, swapped(prompt, env, ids[w][1]), ids[w][0])
+                for w in others[: settings.foils]
+            ),
+            donor=swapped(prompt, env, ids[others[-1]][1]),
         )
+
+
+def _picture_items(
+    subject: Subject,
+    contexts: Mapping[int, Context],
+    ids: Mapping[str, tuple[int, ...]],
+    settings: ProbeSettings,
+    pictures: Pictures,
+) -> Iterator[Item]:
+    patches = [subject.encode_picture(features) for features in pictures.features]
+    count = min(settings.foils, *(len(context.foil_images) for context in contexts.values()))
+    for index, context in contexts.items():
+        speech, (answer,), image = (
+            token_ids(subject, context.speech()),
+            ids[context.word],
+            context.image or 0,
+        )
+        others = np.random.default_rng([settings.seed, index]).permutation(context.foil_images)
+        foils = tuple(Foil(pictures.names[n], patches[n] + speech, answer) for n in others[:count])
+        prompt, donor = patches[image] + speech, patches[others[-1]] + speech
+        yield Item(index, context.word, image, prompt, 0, answer, foils, donor, len(patches[image]))
+
+
+def _grounding_items(subject: Subject, stimuli: Stimuli, settings: ProbeSettings) -> list[Item]:
+    ids = word_ids(subject, stimuli)
+    contexts = {index: c for index, c in enumerate(stimuli.contexts) if c.word in ids}
+    if stimuli.pictures:
+        built = list(_picture_items(subject, contexts, ids, settings, stimuli.pictures))
+    else:
+        built = list(_text_items(subject, contexts, ids, settings))
+    items = [item for item in built if len(item.prompt) <= (subject.max_tokens or np.inf)]
     if not items:
         raise NotApplicable(f"every prompt is longer than the model's {subject.max_tokens} tokens")
-    if too_long:
+    if too_long := len(built) - len(items):
         note(f"Left out {too_long} prompts longer than the model's {subject.max_tokens} tokens.")
-    if unknown:
+    used = {token for item in items for token in contexts[item.index].prompt()}
+    if unknown := used - set(subject.vocabulary) - {IMAGE_TOKEN}:
         note(f"{len(unknown)} context words are read as <unk>: {listing(sorted(unknown))}.")
     return items
 
@@ -160,7 +196,7 @@ def _pair_items(subject: Subject, pairs: Pairs) -> list[Item]:
 def all_items(subject: Subject, stimuli: Stimuli | Pairs, settings: ProbeSettings) -> list[Item]:
     if isinstance(stimuli, Pairs):
         return _pair_items(subject, stimuli)
-    return _grounding_items(subject, stimuli, settings.foils, settings.seed)
+    return _grounding_items(subject, stimuli, settings)
 
 
 def sample(items: Sequence[Item], size: int, seed: int) -> list[Item]:
@@ -176,7 +212,7 @@ def sample(items: Sequence[Item], size: int, seed: int) -> list[Item]:
 def clear_of_spread(subject: Subject, items: Sequence[Item]) -> list[Item]:
     """Items whose ground cannot reach the last position through a convolution alone."""
     gap = subject.spread + 1 if subject.spread else 0
-    kept = [item for item in items if len(item.prompt) - 1 - item.ground > gap]
+    kept = [item for item in items if len(item.prompt) - item.end > gap]
     reason = f"fewer than {gap} tokens between the ground and" if gap else "the ground at"
     if not kept:
         raise NotApplicable(f"every prompt has {reason} the last position")

@@ -18,9 +18,12 @@ EVERY_LAYER = -1
 
 
 def _cut(subject: Subject, layers: Sequence[int], grounds: torch.Tensor, rows: list[int]) -> Hooks:
+    """`grounds` has each prompt's first position in the ground, and the first after it."""
+
     def cut(edges: torch.Tensor) -> torch.Tensor:
-        offsets = torch.arange(edges.shape[-1]) - rearrange(grounds[rows], "b -> b 1 1")
-        from_ground = ((offsets >= 0) & (offsets <= subject.spread)).to(edges.device)
+        start, end = rearrange(grounds[rows], "b bound -> bound b 1 1")
+        source = torch.arange(edges.shape[-1])
+        from_ground = ((source >= start) & (source < end + subject.spread)).to(edges.device)
         edges = edges.clone()
         edges[:, :, -1].masked_fill_(from_ground, subject.cut_value)
         return edges
@@ -40,7 +43,7 @@ def knock_out_edge(
     items = sample(flow_items(subject, stimuli, settings), settings.prompts, settings.seed)
     prompts = [prompt for item in items for prompt in item.conditions]
     answers = [[item.answer] for item in items for _ in item.conditions]
-    grounds = torch.tensor([item.ground for item in items for _ in item.conditions])
+    grounds = torch.tensor([(item.ground, item.end) for item in items for _ in item.conditions])
     layers = range(subject.n_layers)
     cuts: list[Sequence[int]] = [[], *([layer] for layer in layers), layers]
     runs = [

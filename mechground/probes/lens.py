@@ -17,6 +17,7 @@ from jaxtyping import Float
 from numpy.typing import NDArray
 from torch import Tensor
 
+from mechground.corpus.tokens import PAD
 from mechground.errors import MechgroundError, NotApplicable
 from mechground.models.subject import Subject, as_bits
 from mechground.probes.items import DEFAULTS, all_items, note, sample, tidy
@@ -56,19 +57,26 @@ def _kl_nats(model: Tensor, lens: Tensor) -> Tensor:
     return (model.exp() * (model - lens)).sum(-1).mean()
 
 
+def _at_words(subject: Subject, windows: NDArray[np.int32]) -> list[Stream]:
+    """The residual streams as one row of positions, without padding and patches."""
+    kept = torch.from_numpy((windows >= 0) & (windows != subject.vocabulary.get(PAD, -1)))
+    return [h[kept.to(h.device)][None] for h in subject.read(windows.tolist(), "resid")]
+
+
 @torch.no_grad()
 def _held_out_kl(
     subject: Subject, lens: Lens, windows: NDArray[np.int32]
 ) -> dict[str, list[float]]:
-    total = np.zeros((2, subject.n_layers + 1))
+    total, tokens = np.zeros((2, subject.n_layers + 1)), 0
     size = max(1, _TOKENS_PER_STEP // windows.shape[1])
     for batch in np.split(windows, range(size, len(windows), size)):
-        streams = subject.read(batch.tolist(), "resid")
+        streams = _at_words(subject, batch)
+        tokens += streams[0].shape[1]
         final = subject.decode(streams[-1])
         for layer, h in enumerate(streams[:-1]):
             for row, read in enumerate([lens.translate(h, layer), h]):
-                total[row, layer] += _kl_nats(final, subject.decode(read)).item() * len(batch)
-    tuned, logit = total / len(windows) / math.log(2)
+                total[row, layer] += _kl_nats(final, subject.decode(read)).item() * h.shape[1]
+    tuned, logit = total / tokens / math.log(2)
     return {"tuned": tuned.tolist(), "logit": logit.tolist()}
 
 
@@ -84,7 +92,7 @@ def fit_lens(subject: Subject, settings: ProbeSettings = DEFAULTS) -> Lens:
 
     # Fitting on centred inputs, with the bias in units of each layer's own scale, reaches the same
     # affine maps in far fewer steps.
-    sampled = torch.stack(subject.read(fit[:size].tolist(), "resid")).flatten(1, 2)
+    sampled = torch.stack(_at_words(subject, fit[:size])).flatten(1, 2)
     first, final = sampled[:-1], sampled[-1]
     centre, scale, width = first.mean(1), first.square().mean((1, 2)).sqrt(), first.shape[-1]
     weights = [first.new_zeros(width, width).requires_grad_() for _ in centre]
@@ -97,7 +105,7 @@ def fit_lens(subject: Subject, settings: ProbeSettings = DEFAULTS) -> Lens:
     )
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, settings.lens_steps)
     for _ in range(settings.lens_steps):
-        streams = subject.read(rng.choice(fit, size, replace=False).tolist(), "resid")
+        streams = _at_words(subject, rng.choice(fit, size, replace=False))
         with torch.no_grad():
             target = subject.decode(streams[-1]).exp()
         optimizer.zero_grad()
@@ -105,7 +113,7 @@ def fit_lens(subject: Subject, settings: ProbeSettings = DEFAULTS) -> Lens:
             with torch.enable_grad():
                 log_probs = subject.decode(h + (h - mean) @ W.T + unit * b)
                 # The gradient of the KL with respect to the lens's log-probabilities is −P.
-                log_probs.backward(target / -(size * window), inputs=[W, b])
+                log_probs.backward(target / -h.shape[1], inputs=[W, b])
         optimizer.step()
         schedule.step()
 

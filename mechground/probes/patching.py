@@ -13,7 +13,7 @@ import pandas as pd
 
 from mechground.models.subject import Subject
 from mechground.probes.head_sets import choose
-from mechground.probes.intervene import Edit, UnitSite, intervene
+from mechground.probes.intervene import Edit, Units, UnitSite, intervene
 from mechground.probes.items import DEFAULTS, Item, all_items, chunks, labels, sample
 from mechground.probes.saliency import flow_items, score_heads
 from mechground.runs.settings import ProbeSettings
@@ -25,16 +25,26 @@ _NAMED_OFFSETS = 3  # as far as Mamba-2's convolution reaches
 
 def _region(item: Item, position: int) -> str:
     """A name for a position that prompts of different lengths share."""
-    offset = position - item.ground
+    offset = position - item.end + 1
     if position == len(item.prompt) - 1:
         return "last"
-    return "ground" if offset == 0 else f"+{offset}" if offset <= _NAMED_OFFSETS else "later"
+    return "ground" if offset <= 0 else f"+{offset}" if offset <= _NAMED_OFFSETS else "later"
 
 
 def _units(subject: Subject, site: UnitSite, item: Item) -> list[tuple[int, int]]:
     """Positions before the ground are left out: the two runs are the same there."""
-    within = range(subject.n_heads) if site == "head" else range(item.ground, len(item.prompt))
+    within = (
+        range(subject.n_heads)
+        if site == "head"
+        else [item.ground, *range(item.end, len(item.prompt))]
+    )
     return [(layer, unit) for layer in range(len(subject.hook_names[site])) for unit in within]
+
+
+def _patched(site: UnitSite, item: Item, layer: int, unit: int) -> Units:
+    """A ground that spans many positions is patched whole."""
+    whole = site != "head" and unit == item.ground
+    return tuple((layer, n) for n in range(unit, item.end if whole else unit + 1))
 
 
 def _site_rows(subject: Subject, site: UnitSite, items: list[Item]) -> list[dict[str, Any]]:
@@ -44,7 +54,7 @@ def _site_rows(subject: Subject, site: UnitSite, items: list[Item]) -> list[dict
         for item, own in zip(items, units, strict=True)
         for foil in item.foils
         for prompt, source in ((foil.prompt, item.prompt), (item.prompt, foil.prompt))
-        for patched in [(), *((unit,) for unit in own)]
+        for patched in [(), *(_patched(site, item, *unit) for unit in own)]
     ]
     foils = len(items[0].foils)
     ends = np.cumsum([2 * foils * (1 + len(own)) for own in units])

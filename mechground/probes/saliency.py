@@ -1,10 +1,11 @@
 """Saliency flow (Wang et al., 2023), and the gather and aggregate scores built on it.
 
 A head's flow is A ⊙ ∂L/∂A, where A is its token-mixing matrix and L is the target's cross-entropy
-in nats. Entry (i, j) is the flow from position j to position i.
+in nats. Entry (i, j) is the flow from position j to position i. A ground that spans several
+positions, as a picture does, sums over them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -49,23 +50,31 @@ def mixing_and_flow(
     return mixing, mixing * torch.stack(gradients, dim=1)
 
 
-def score_heads(subject: Subject, items: Sequence[Item]) -> Scores:
-    subject.require("mixing")
-    shape = (len(items), subject.n_layers, subject.n_heads)
-    scores = Scores(np.empty(shape[:2]), np.empty(shape), np.empty(shape), np.empty(shape))
+def flow_batches(
+    subject: Subject, items: Sequence[Item]
+) -> Iterator[tuple[int, NDArray[np.float64]]]:
+    """Each item's place, and its flow on the match as (layer, head, dest, src)."""
     # The backward pass keeps every activation, so a batch takes a quarter of the usual tokens.
     for rows in subject.batches([4 * len(item.prompt) for item in items]):
         _, flows = mixing_and_flow(
             subject, [items[r].prompt for r in rows], [items[r].answer for r in rows]
         )
-        for row, flow in zip(rows, flows.cpu().double().numpy(), strict=True):
-            ground = items[row].ground
-            to_last = flow[:, :, -1, ground : ground + subject.spread + 1]
-            total = np.abs(flow).sum((-2, -1)).clip(min=np.finfo(float).tiny)
-            scores.layer_flow[row] = np.abs(to_last.sum(1)).sum(-1)
-            scores.head_flow[row] = np.abs(to_last).sum(-1)
-            scores.gather[row] = np.abs(flow[:, :, ground, :ground]).sum(-1) / total
-            scores.aggregate[row] = scores.head_flow[row] / total
+        yield from zip(rows, flows.cpu().double().numpy(), strict=True)
+
+
+def score_heads(subject: Subject, items: Sequence[Item]) -> Scores:
+    subject.require("mixing")
+    shape = (len(items), subject.n_layers, subject.n_heads)
+    scores = Scores(np.empty(shape[:2]), np.empty(shape), np.empty(shape), np.empty(shape))
+    for row, flow in flow_batches(subject, items):
+        ground, end = items[row].ground, items[row].end
+        to_last = flow[:, :, -1, ground : end + subject.spread]
+        into_ground = np.tril(flow[:, :, ground:end], ground - 1)  # from strictly earlier positions
+        total = np.abs(flow).sum((-2, -1)).clip(min=np.finfo(float).tiny)
+        scores.layer_flow[row] = np.abs(to_last.sum(1)).sum(-1)
+        scores.head_flow[row] = np.abs(to_last).sum(-1)
+        scores.gather[row] = np.abs(into_ground).sum((-2, -1)) / total
+        scores.aggregate[row] = scores.head_flow[row] / total
     return scores
 
 

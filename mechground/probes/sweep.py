@@ -1,6 +1,5 @@
 """Run probes over a run's checkpoints, computing only what is not on disk yet."""
 
-import hashlib
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,7 +10,7 @@ import pandas as pd
 
 from mechground.errors import MechgroundError, NotApplicable, ProbeWarning
 from mechground.files import digest
-from mechground.probes.catalogue import Probe
+from mechground.probes.catalogue import GROUPS, Probe
 from mechground.progress import log, progress
 from mechground.runs import cache, layout
 from mechground.runs.run import Checkpoint, Run
@@ -46,7 +45,7 @@ def _compute(
     probe: Probe, subject: "Subject", stimuli: Stimuli, settings: ProbeSettings
 ) -> pd.DataFrame:
     """The probe's table. Why it does not apply is a result too, so that it costs no second load."""
-    from mechground.models.devices import describe_device
+    from mechground.devices import describe_device
 
     skipped = None
     with warnings.catch_warnings(record=True) as caught:
@@ -91,12 +90,14 @@ def _tables_at(
     subject, tables = None, {}
     for probe in probes:
         settings = {name: getattr(results.settings, name) for name in probe.settings}
+        if (probe in GROUPS["boxes"] or probe.custom) and results.stimuli.boxed:
+            settings["boxed"] = results.stimuli.boxed.fingerprint()
         path = cache.cached_path(
             folder, probe.name, digest(weights, inputs, settings, probe.version)
         )
         if (table := cache.read_cached(path)) is None:
             if subject is None:
-                from mechground.models.devices import choose_device
+                from mechground.devices import choose_device
 
                 choose_device(device)  # a wrong device is no fault of this checkpoint
                 try:
@@ -126,9 +127,10 @@ def sweep(
 ) -> Results:
     """Each table is saved as soon as it is computed, so a killed sweep loses one at most."""
     results = Results(run, stimuli, settings, custom=[p.name for p in probes if p.custom])
-    held_out = run.held_out()
-    text = None if held_out is None else hashlib.sha256(held_out.tobytes()).hexdigest()
-    inputs = digest(stimuli.to_json()["contexts"], text)
+    for message in stimuli.notes:
+        results.note(message)
+    scenes = run.scenes()
+    inputs = digest(stimuli.fingerprint(), run.held_out(), scenes.features if scenes else None)
     parts: dict[str, list[pd.DataFrame]] = {}
     faults = []
     with progress("probing", len(checkpoints), "checkpoint") as bar:

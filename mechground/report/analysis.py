@@ -208,6 +208,22 @@ class Analysis:
     def distance(self) -> pd.DataFrame:
         return estimate(self.results.tables["distance"], ["gain"], ["distance"])
 
+    @cached_property
+    def blanking(self) -> pd.DataFrame:
+        table = self.results.tables["blanking"].assign(excess=lambda t: t["gain"] - t["control"])
+        return estimate(table, ["gain", "control", "excess"])
+
+    @property
+    def has_boxed_saliency(self) -> bool:
+        return self.has("patch_saliency") and self.results.stimuli.boxed is not None
+
+    @cached_property
+    def patch_saliency(self) -> pd.DataFrame:
+        table = self.results.tables["patch_saliency"].assign(
+            excess=lambda t: t["inside"] - t["area"]
+        )
+        return estimate(table, ["inside", "area", "excess"])
+
     def custom(self, name: str) -> pd.DataFrame:
         """The mean of each numeric column of a user's table that is not a label."""
         table = self.results.tables[name].drop(

@@ -17,6 +17,13 @@ def sample_size(a: Analysis, table: str, foils: bool = True) -> str:
     prompts = f"All {total:,} prompts" if used == total else f"{used:,} of {total:,} prompts"
     if not foils:
         return f"{prompts}."
+    if a.results.stimuli.pictures:
+        least = min(len(context.foil_images) for context in a.results.stimuli.contexts)
+        count = least if table == "gain" else min(a.results.settings.foils, least)
+        return (
+            f"{prompts}, each against {'at least ' * (table == 'gain' and count > 1)}{count} "
+            f"other picture{'s' * (count > 1)}."
+        )
     words = (
         a.results.tables["gain"]["word"].nunique()
         if a.has("gain")
@@ -51,10 +58,12 @@ def learning(a: Analysis) -> Iterator[Figure]:
         data = named_series(
             a.gain, {"gain": "all foils", "near_gain": "same-category foils"}
         ).dropna(subset="mean")
-        caption = (
-            "Gain against foils of the word's own category cannot come from the category alone. "
-            f"{size}"
-        )
+        caption = f"Mismatch minus match. {size}"
+        if data["series"].nunique() > 1:
+            caption = (
+                "Gain against foils of the word's own category cannot come from the category "
+                f"alone. {size}"
+            )
         yield Figure("gain", "Grounding gain", caption, data, charts.lines(data, GAIN))
 
         if a.categories is not None:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mechground.report.analysis import Analysis, select
+from mechground.report.picture_figures import gallery
 from mechground.report.summary import plain
 
 _INT16_MAX = 32_767
@@ -90,7 +91,7 @@ def _word_data(a: Analysis) -> list[dict[str, Any]]:
     return words
 
 
-def explorer_data(a: Analysis, pattern_budget_bytes: float) -> dict[str, Any]:
+def explorer_data(a: Analysis, pattern_budget_bytes: float, with_pictures: bool) -> dict[str, Any]:
     gain = (
         select(a.gain, measure="gain").set_index("step")[["mean", "low", "high"]]
         if a.has("gain")
@@ -101,6 +102,7 @@ def explorer_data(a: Analysis, pattern_budget_bytes: float) -> dict[str, Any]:
             "steps": a.results.steps,
             "gain": None if gain is None else dict(gain.iterrows()),
             "heads": _head_data(a, pattern_budget_bytes) if a.has("heads") else None,
+            "gallery": gallery(a, with_pictures) if a.has("patch_saliency") else None,
             "words": _word_data(a) if a.has("gain") else None,
         }
     )

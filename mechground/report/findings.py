@@ -43,7 +43,7 @@ def _whether(a: Analysis, gain: pd.Series, grounded: bool) -> Finding:
         return Finding(question, "There is no evidence of grounding.", detail)
     detail = (
         f"At step {a.last:,} a word is {quantity(gain)} less surprising after its own referent "
-        f"than after another word's: {2 ** gain['mean']:.1f} times as likely."
+        f"than after another: {2 ** gain['mean']:.1f} times as likely."
     )
     return Finding(question, f"Yes, by {gain['mean']:.2f} bits.", detail)
 
@@ -165,6 +165,21 @@ def _cooccurrence(a: Analysis) -> Finding | None:
     return Finding("Is it just co-occurrence?", answer, detail)
 
 
+def _object(a: Analysis) -> Finding | None:
+    if not a.has("blanking"):
+        return None
+    excess = one(a.blanking, step=a.last, measure="excess")
+    detail = f"Blanking it costs {quantity(excess)} more than blanking an equal area elsewhere."
+    if a.has_boxed_saliency:
+        inside, area = (one(a.patch_saliency, step=a.last, measure=m) for m in ("inside", "area"))
+        detail += (
+            f" Its box holds {quantity(inside, '')} of the saliency, in {area['mean']:.2f} of the "
+            "area."
+        )
+    answer = "Yes." if excess["low"] > 0 else "There is no evidence that it does."
+    return Finding("Does it rely on the object itself?", answer, detail)
+
+
 def findings(a: Analysis) -> list[Finding]:
     if not a.has("gain"):
         reason = a.results.skipped.get("gain", "the gain probe was not run")
@@ -184,4 +199,4 @@ def findings(a: Analysis) -> list[Finding]:
     found = [_whether(a, gain, grounded), _when(a), _where(a), _which(a)]
     if a.has("ablation"):
         found += [_causal(a, "aggregate"), _causal(a, "gather")]
-    return [finding for finding in [*found, _cooccurrence(a)] if finding]
+    return [finding for finding in [*found, _object(a), _cooccurrence(a)] if finding]

@@ -1,7 +1,9 @@
 """A methods paragraph from the run's own records, with its references."""
 
+from pathlib import PurePath
 from typing import Any
 
+from mechground.corpus.kinds import has_images
 from mechground.report.analysis import Analysis
 from mechground.stats.intervals import RESAMPLES
 
@@ -21,6 +23,9 @@ _LENS = (
 _SALIENCY = "Wang et al. (2023). Label words are anchors. EMNLP, 9840–9855."
 _ROLES = "Bick, Xing and Gu (2025). Understanding the skill gap in recurrent models. ICML."
 _MAMBA = "Dao and Gu (2024). Transformers are SSMs. ICML, 10041–10071."
+_VISUAL_DIALOG = "Das et al. (2017). Visual dialog. CVPR, 326–335."
+_COCO = "Lin et al. (2014). Microsoft COCO: Common objects in context. ECCV, 740–755."
+_DINO = "Oquab et al. (2024). DINOv2: Learning robust visual features without supervision. TMLR."
 _HOOKS = "Nanda and Bloom (2022). TransformerLens."
 _CHILDES = (
     "If the transcripts are from CHILDES: MacWhinney (2000). The CHILDES project; and each "
@@ -36,8 +41,34 @@ def _versions(versions: dict[str, str]) -> str:
     return ", ".join(f"{name} {version}" for name, version in versions.items())
 
 
+def _corpus(a: Analysis, manifest: dict[str, Any]) -> str:
+    recipe, data = manifest["recipe"], manifest["data"]
+    unit = {"transcripts": "transcripts", "image-captions": "captioned pictures"}.get(
+        data["kind"], "dialogs"
+    )
+    kept = (
+        f"held {recipe['min_env_tokens']} to {int(recipe['max_env_share'] * recipe['window'])} "
+        "environment tokens"
+    )
+    if encoder := data.get("encoder"):
+        name = PurePath(encoder["name"]).name
+        kept = (
+            f"began with a picture's patch embeddings from the frozen encoder {name}, pooled to "
+            f"{encoder['grid']} × {encoder['grid']}"
+        )
+    elif data["kind"] == "captions":
+        kept = "began with the dialog's caption"
+    return (
+        f"The {'synthetic ' * a.synthetic}corpus had {data['episodes']:,} {unit}, "
+        f"{data['held_out_episodes']:,} of them held out, with {data['lan_tokens']:,} linguistic "
+        f"and {data['env_tokens']:,} environment tokens. Training drew on "
+        f"{manifest['train_windows']:,} windows of {recipe['window']} tokens that {kept}, with a "
+        f"vocabulary of {manifest['vocabulary']:,}."
+    )
+
+
 def _training(a: Analysis, manifest: dict[str, Any]) -> str:
-    recipe, data, record = manifest["recipe"], manifest["data"], a.records[a.last]
+    recipe, record = manifest["recipe"], a.records[a.last]
     scale = record.get("lr_scale", recipe["lr_scale"])
     scale = scale if isinstance(scale, float) else 1.0
     optimizer = f"AdamW at {recipe['lr'] * scale:g}"
@@ -46,20 +77,18 @@ def _training(a: Analysis, manifest: dict[str, Any]) -> str:
             f"Muon at {recipe['muon_lr'] * scale:g} on the block matrices and {optimizer} on the "
             "rest"
         )
+    control = _CONTROLS.get(recipe["control"], "")
+    if control and has_images(a.results.run.kind):
+        control = " As a control, the pictures were shuffled among the training texts."
     size = f", {record['parameters']:,} parameters" if "parameters" in record else ""
     hardware = f" on {record['device']} in {record['precision']}" if "device" in record else ""
     return (
         f"We trained a {recipe['layers']}-layer {architecture_name(a)} model (width "
         f"{recipe['width']}{size}) from scratch with seed {manifest['seed']}{hardware} "
-        f"({_versions(manifest['versions'])}). The {'synthetic ' * a.synthetic}corpus had "
-        f"{data['episodes']:,} transcripts, {data['held_out_episodes']:,} of them held out, with "
-        f"{data['lan_tokens']:,} spoken and {data['env_tokens']:,} environment tokens. Training "
-        f"drew on the {manifest['train_windows']:,} windows of {recipe['window']} tokens that "
-        f"held {recipe['min_env_tokens']} to {int(recipe['max_env_share'] * recipe['window'])} "
-        f"environment tokens, with a vocabulary of {manifest['vocabulary']:,}. The schedule had "
+        f"({_versions(manifest['versions'])}). {_corpus(a, manifest)} The schedule had "
         f"{recipe['steps']:,} steps of {recipe['batch']} windows, using {optimizer}, with "
         f"{recipe['warmup']:,} warm-up steps and linear "
-        f"decay.{_CONTROLS.get(recipe['control'], '')}"
+        f"decay.{control}"
     )
 
 
@@ -69,6 +98,7 @@ def _probing(a: Analysis) -> list[str]:
         "frames": "model-written ",
         "contexts": "model-written ",
         "playroom": "synthetic ",
+        "shapes": "synthetic ",
     }.get(results.stimuli.name, "")
     sentences = [
         f"We probed {len(results.steps)} checkpoint{'s' * (len(results.steps) > 1)}, up to step "
@@ -77,10 +107,17 @@ def _probing(a: Analysis) -> list[str]:
         f"“{results.stimuli.name}”."
     ]
     if a.has("gain"):
+        foils = "every other word as a foil"
+        if results.stimuli.pictures:
+            own = "mismatch" in results.stimuli.contexts[0].extra
+            foils = (
+                "given pairs of pictures"
+                if own
+                else "held-out pictures whose captions name the word against those that do not"
+            )
         sentences.append(
             "Grounding gain (Wu et al., 2025) is mismatch minus match surprisal in bits, over "
-            f"{a.words['word'].nunique()} words and {a.prompts('gain'):,} prompts, with every "
-            "other word as a foil."
+            f"{a.words['word'].nunique()} words and {a.prompts('gain'):,} prompts, with {foils}."
         )
     if a.has("lens") and a.best_lens == "tuned":
         sentences.append(
@@ -119,6 +156,7 @@ def methods(a: Analysis) -> str:
 
 
 def references(a: Analysis) -> list[str]:
+    real, kind = bool(a.results.run.manifest) and not a.synthetic, a.results.run.kind
     cited = {
         _GROUNDING: True,
         _LENS: a.has("lens"),
@@ -126,6 +164,9 @@ def references(a: Analysis) -> list[str]:
         _ROLES: a.has("heads") or a.has("ablation"),
         _MAMBA: a.results.model["architecture"] == "mamba2",
         _HOOKS: True,
-        _CHILDES: bool(a.results.run.manifest) and not a.synthetic,
+        _CHILDES: real and kind == "transcripts",
+        _VISUAL_DIALOG: real and kind in ("captions", "image-dialogs"),
+        _COCO: real and kind != "transcripts",
+        _DINO: real and has_images(kind),
     }
     return [reference for reference, used in cited.items() if used]

@@ -21,10 +21,10 @@ from mechground.report.methods import architecture_name, methods, references
 from mechground.report.publish import Sheet, publish
 from mechground.report.sections import sections
 from mechground.report.summary import summarise
-from mechground.runs.layout import unseen_words
+from mechground.runs.layout import rare_words
 
 _TEMPLATES = Path(__file__).parent / "templates"
-_SCRIPTS = ("dom.js", "charts.js", "heads.js", "words.js", "page.js")
+_SCRIPTS = ("dom.js", "charts.js", "heads.js", "words.js", "gallery.js", "page.js")
 _PATTERN_BUDGET_BYTES = 12e6  # for all runs' head views together
 
 
@@ -70,14 +70,16 @@ def _facts(a: Analysis) -> list[str]:
 
 
 def _note_unseen_words(a: Analysis) -> None:
-    if a.counts is not None and (unseen := unseen_words(a.counts, a.results.stimuli.words)):
+    if a.counts is None or not a.has("gain"):
+        return
+    if unseen := rare_words(a.counts, a.words["word"].unique().tolist(), 1):
         a.results.note(
             f"{len(unseen)} words are scored although training never showed them in both streams: "
             f"{listing(unseen)}."
         )
 
 
-def write_report(results: Sequence[Results], out: Path) -> Report:
+def write_report(results: Sequence[Results], out: Path, with_pictures: bool = True) -> Report:
     runs = [Analysis(r, label) for r, label in zip(results, _labels(results), strict=True)]
     several, synthetic = len(runs) > 1, any(a.synthetic for a in runs)
     views: list[dict[str, Any]] = []
@@ -91,7 +93,7 @@ def write_report(results: Sequence[Results], out: Path) -> Report:
             Sheet(folder + figure.name, figure, a.last, a.label, a.synthetic) for figure in figures
         ]
         data.append(
-            explorer_data(a, _PATTERN_BUDGET_BYTES / len(runs))
+            explorer_data(a, _PATTERN_BUDGET_BYTES / len(runs), with_pictures)
             | {"figures": {f.name: f.spec(a.last) for f in figures}}
         )
         views.append(

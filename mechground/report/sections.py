@@ -2,6 +2,7 @@
 
 from mechground.report import behaviour_figures as behaviour
 from mechground.report import mechanism_figures as mechanism
+from mechground.report import picture_figures
 from mechground.report.analysis import ROLES, Analysis, select
 from mechground.report.figure import Section
 
@@ -15,6 +16,8 @@ _PROBE_NAMES = {
     "sufficiency": "Sufficiency",
     "knockout": "Edge knock-out",
     "patching": "Patching",
+    "blanking": "Blanking",
+    "patch_saliency": "Saliency by patch",
 }
 
 
@@ -94,6 +97,19 @@ def sections(a: Analysis) -> list[Section]:
             _absent(a, "patching"),
         ),
     ]
+    if a.results.stimuli.pictures:
+        guide = (
+            "The brighter a patch, the more saliency flows from it to the word; an orange frame "
+            "is the object's box. A patch embedding also carries its surroundings, so blanking "
+            "pixels is the stricter test."
+        )
+        absent = _absent(a, "blanking", "patch_saliency")
+        found.insert(
+            1,
+            Section(
+                "pictures", "Where in the picture?", guide, list(picture_figures.figures(a)), absent
+            ),
+        )
     if a.results.custom:
         guide = "Probes that were added to this sweep."
         found.append(

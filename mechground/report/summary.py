@@ -137,6 +137,23 @@ def _distance(a: Analysis, step: int) -> dict[str, Any]:
     return {"distance": select(a.distance, step=step).set_index("distance")["mean"].to_dict()}
 
 
+def _with_excess(rows: pd.DataFrame) -> dict[str, Any]:
+    means = rows.set_index("measure")["mean"].drop("excess").to_dict()
+    return means | {"excess_ci": _interval(one(rows, measure="excess"))}
+
+
+def _blanking(a: Analysis, step: int) -> dict[str, Any]:
+    return {"blanking": _with_excess(select(a.blanking, step=step))}
+
+
+def _box_saliency(a: Analysis, step: int) -> dict[str, Any]:
+    return (
+        {"box_saliency": _with_excess(select(a.patch_saliency, step=step))}
+        if a.has_boxed_saliency
+        else {}
+    )
+
+
 # For each table: what fills its keys, and the keys, which are null without it.
 _PARTS = {
     "gain": (
@@ -153,6 +170,8 @@ _PARTS = {
     "sufficiency": (_sufficiency, "sufficiency"),
     "knockout": (_knockout, "knockout"),
     "distance": (_distance, "distance"),
+    "blanking": (_blanking, "blanking"),
+    "patch_saliency": (_box_saliency, "box_saliency"),
 }
 
 
@@ -178,6 +197,7 @@ def summarise(a: Analysis) -> dict[str, Any]:
             "format": FORMAT,
             "name": a.label,
             "architecture": results.model["architecture"],
+            "kind": results.run.kind,
             "synthetic": a.synthetic,
             "seed": results.run.manifest.get("seed"),
             "control": results.run.manifest.get("recipe", {}).get("control"),

@@ -36,7 +36,7 @@ def library_versions() -> dict[str, str]:
     return {name: metadata.version(name) for name in names}
 
 
-def unseen_words(counts: pd.DataFrame, words: list[str]) -> list[str]:
-    """The `words` that are in the vocabulary, yet absent from a stream of the training text."""
-    unseen = set(counts["word"][(counts["env_count"] == 0) | (counts["lan_count"] == 0)])
-    return [word for word in words if word in unseen]
+def rare_words(counts: pd.DataFrame, words: list[str], least: int) -> list[str]:
+    """The `words` with fewer than `least` tokens in a stream of the training text."""
+    enough = set(counts["word"][counts[["env_count", "lan_count"]].min(axis=1) >= least])
+    return [word for word in words if word not in enough]

@@ -1,6 +1,8 @@
 """Open a run folder, one checkpoint, or a folder of checkpoints from another trainer."""
 
+import os
 import re
+import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,12 +11,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from mechground.corpus.kinds import has_images
 from mechground.errors import MechgroundError
 from mechground.files import StrPath, digest, read_json
 from mechground.progress import listing, log
 from mechground.runs import layout
+from mechground.runs.fitting import fit_stimuli
 from mechground.runs.settings import ProbeSettings
 from mechground.stimuli import Stimuli, load_stimuli
+from mechground.vision.scenes import FOLDER as SCENES
+from mechground.vision.scenes import Scenes, open_scenes
 
 if TYPE_CHECKING:
     from mechground.models.subject import Subject
@@ -75,14 +81,48 @@ class Run:
     def _file(self, name: str) -> Path | None:
         return self.folder / name if self.folder and (self.folder / name).is_file() else None
 
-    def stimuli(self) -> Stimuli:
-        """The stimuli that the run was trained for."""
+    @property
+    def kind(self) -> str:
+        """The kind of corpus that it was trained on."""
+        return self.manifest.get("data", {}).get("kind", "transcripts")
+
+    def scenes(self) -> Scenes | None:
+        return open_scenes(self.folder / SCENES) if self.folder and has_images(self.kind) else None
+
+    def _own_stimuli(self) -> Stimuli:
         if file := self._file(layout.STIMULI):
             try:
-                return Stimuli.from_json(read_json(file))
+                return Stimuli.from_json(read_json(file), self.kind)
             except (KeyError, TypeError):
                 raise MechgroundError(f"{file} is damaged. Give --stimuli.") from None
-        return load_stimuli(self.manifest.get("recipe", {}).get("stimuli", "frames"))
+        return load_stimuli(
+            self.manifest.get("recipe", {}).get("stimuli", "frames"), kind=self.kind
+        )
+
+    def results_folder(self) -> Path | None:
+        """Beside the checkpoints, unless they are read-only."""
+        home = self.folder or self.path
+        return home / layout.RESULTS if os.access(home, os.W_OK) else None
+
+    def stimuli(
+        self,
+        source: StrPath | Stimuli | None = None,
+        *,
+        annotations: StrPath | None = None,
+        encoder: StrPath | None = None,
+        device: str = "auto",
+    ) -> Stimuli:
+        """`source`, by default the run's own, with this run's speakers and pictures.
+
+        `annotations` is a COCO instances file, for the probes that need boxes. `encoder` says
+        where the run's image encoder is now, if it has moved.
+        """
+        if not isinstance(source, Stimuli):
+            source = self._own_stimuli() if source is None else load_stimuli(source, kind=self.kind)
+        boxes, moved = Path(annotations) if annotations else None, str(encoder) if encoder else None
+        with tempfile.TemporaryDirectory() as scratch:
+            results = self.results_folder() or Path(scratch)
+            return fit_stimuli(self, source, boxes, moved, device, results)
 
     def counts(self) -> pd.DataFrame | None:
         """Per word: `env_count`, `lan_count` and `cooccurrence` in the training windows."""
@@ -113,7 +153,11 @@ class Run:
         checkpoint = self.checkpoint(step)
         from mechground.models.load import load_model
 
-        return load_model(checkpoint.path, checkpoint.tokenizer_folder(), device, self.held_out())
+        scenes = self.scenes()
+        features = scenes.features if scenes else None
+        return load_model(
+            checkpoint.path, checkpoint.tokenizer_folder(), device, self.held_out(), features
+        )
 
 
 def _step_of(folder: Path) -> int | None:

@@ -1,6 +1,7 @@
 """What a model is tested on: words in contexts, or clean and corrupt pairs."""
 
-from mechground.stimuli.contexts import Context, Stimuli, load_stimuli
+from mechground.stimuli.contexts import Context, Stimuli
+from mechground.stimuli.loading import load_stimuli
 from mechground.stimuli.pairs import Pair, Pairs, load_pairs
 
 __all__ = ["Context", "Pair", "Pairs", "Stimuli", "load_pairs", "load_stimuli"]

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 
+from mechground.devices import describe_device
 from mechground.errors import MechgroundError
 from mechground.files import atomic, write_json
 from mechground.models.build import build_tokenizer, describe_kernels, save_model
-from mechground.models.devices import describe_device
 from mechground.progress import log, progress
 from mechground.runs import layout
 from mechground.training.recipe import Recipe
@@ -31,16 +31,17 @@ def _hardware(recipe: Recipe, device: torch.device) -> dict[str, Any]:
 
 
 def _save_checkpoint(trainer: Trainer, run: Path, facts: dict[str, Any]) -> None:
-    tally, recipe = trainer.tally, trainer.recipe
+    tally = trainer.tally
     record = {
         "step": tally.step,
-        "tokens_seen": tally.step * recipe.batch * recipe.window,
+        "tokens_seen": tally.tokens,
         "train_bits": tally.loss_sum_bits / tally.loss_steps if tally.loss_steps else None,
         "validation_bits": trainer.validation_bits(),
         "seconds": round(tally.seconds, 2),
     }
     with atomic(layout.checkpoint_folder(run, tally.step)) as folder:
         save_model(trainer.model, build_tokenizer(trainer.windows.vocabulary), folder)
+        trainer.embedder.save(folder)
         write_json(folder / layout.TRAINING_RECORD, record | facts)
     tally.loss_sum_bits, tally.loss_steps = 0.0, 0
     bits = record["validation_bits"]
@@ -65,7 +66,7 @@ def run_training(
     if scale == "search":
         scale = search_lr_scale(recipe, windows, seed, device, run / layout.SEARCH)
     trainer = Trainer(recipe, windows, seed, float(scale), device)
-    parameters = sum(weight.numel() for weight in trainer.model.parameters())
+    parameters = sum(weight.numel() for weight in trainer.trained.parameters())
     facts = _hardware(recipe, device) | {"parameters": parameters, "lr_scale": scale}
     log.info(
         "training %s, %s parameters, on %s in %s with %s kernels",

@@ -1,5 +1,6 @@
 """A recipe: everything that decides a run's weights, apart from the data and the seed."""
 
+import math
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -7,17 +8,19 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, ValidationError, model_validator
 
+from mechground.corpus.kinds import has_images
 from mechground.errors import MechgroundError, unknown
 from mechground.files import StrPath, read_text
 from mechground.models.shape import Architecture, Shape
 from mechground.runs.settings import ProbeSettings
-from mechground.stimuli.contexts import BUILT_IN as BUILT_IN_STIMULI
+from mechground.stimuli.loading import BUILT_IN as BUILT_IN_STIMULI
 
 ARCHITECTURES = get_args(Architecture)
 DEFAULT = "laptop"
 
 _FOLDER = Path(__file__).parent / "recipes"
 _MAX_BASES = 16
+_CORPUS_TABLES = ("transcripts", "captions", "images")
 _Positive = Annotated[float, Field(gt=0)]
 
 
@@ -29,8 +32,10 @@ class Recipe(Shape):
     max_env_share: float = Field(gt=0, le=1)
     control: Literal["none", "shuffle-env", "shuffle-within"]
     stimuli: str
+    min_count: int = Field(ge=0)  # test words that are rarer in a stream are left out
 
     steps: int = Field(ge=1, le=100_000_000)
+    max_epochs: float = Field(ge=0)  # fewer steps on a small corpus; 0 is no limit
     batch: int = Field(ge=1, le=65_536)  # windows a step
     warmup: int = Field(ge=0)  # steps; the rate then falls linearly to zero
     checkpoints: tuple[Annotated[int, Field(ge=0)], ...]
@@ -60,6 +65,15 @@ class Recipe(Shape):
     def schedule(self) -> list[int]:
         """The steps that are saved. The last always is."""
         return sorted({*self.checkpoints, self.steps})
+
+    def shortened(self, windows: int) -> Self:
+        """With no more steps than `max_epochs` passes over so many windows take."""
+        steps = math.ceil(self.max_epochs * windows / self.batch)
+        if not 0 < steps < self.steps:
+            return self
+        values = dict(self)
+        _lay_over(values, {"steps": steps, "max_epochs": self.max_epochs})
+        return type(self)(**values)
 
 
 _KEYS = [key for key in Recipe.model_fields if key != "probes"] + [
@@ -106,10 +120,13 @@ def _check_keys(keys: list[str], origin: str) -> None:
 
 
 def _lay_over(values: dict[str, Any], changes: Mapping[str, Any]) -> None:
-    """A new number of steps stretches the schedule and the warm-up, unless they are given too."""
+    """A new number of steps stretches the schedule and the warm-up, and lifts `max_epochs`,
+    unless those are given too.
+    """
     steps = changes.get("steps")
     if isinstance(steps, int | float) and 1 <= steps < 1e12 and "steps" in values:
         try:
+            values["max_epochs"] = 0
             ratio = steps / values["steps"]
             values["checkpoints"] = sorted({round(s * ratio) for s in values["checkpoints"]})
             values["warmup"] = round(values["warmup"] * ratio)
@@ -147,9 +164,15 @@ def _validated(values: dict[str, Any], origins: Mapping[str, str]) -> Recipe:
 
 
 def load_recipe(
-    source: StrPath = DEFAULT, arch: str | None = None, overrides: Mapping[str, Any] | None = None
+    source: StrPath = DEFAULT,
+    arch: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    kind: str = "transcripts",
 ) -> Recipe:
-    """Resolve a recipe: its bases, itself, its table for the architecture, then `overrides`."""
+    """Resolve a recipe: its bases, then itself, then `overrides`.
+
+    Within a file, its tables for the architecture and then for the `kind` of corpus come last.
+    """
     files = _files(source, Path())
     changes = {key: _typed(key, value) for key, value in _flatten(overrides or {})}
     named = [table["arch"] for table in (*(t for _, t in files), changes) if "arch" in table]
@@ -158,14 +181,17 @@ def load_recipe(
         raise unknown("architecture", arch, ARCHITECTURES)
     layers = []
     for path, table in files:
-        tables: dict[str, dict[str, Any]] = {name: {} for name in ("", *ARCHITECTURES)}
+        tables: dict[str, dict[str, Any]] = {
+            name: {} for name in ("", *ARCHITECTURES, *_CORPUS_TABLES)
+        }
         for key, value in table.items():
             name, _, rest = key.partition(".")
-            tables[name if rest and name in tables else ""][
-                rest if rest and name in tables else key
-            ] = value
+            name, key = (name, rest) if rest and name in tables else ("", key)
+            tables[name][key] = value
         _check_keys([key for part in tables.values() for key in part], str(path))
-        layers.append((str(path), tables[""] | tables[arch]))
+        layers += [
+            (str(path), tables[name]) for name in ("", arch, "images" if has_images(kind) else kind)
+        ]
     _check_keys(list(changes), "--set")
     values: dict[str, Any] = {}
     origins: dict[str, str] = {}

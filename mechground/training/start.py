@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
-from mechground.corpus.dataset import open_dataset
+from mechground.corpus.dataset import Dataset, dataset_kind, open_dataset
+from mechground.corpus.kinds import has_images
 from mechground.errors import MechgroundError
 from mechground.files import (
     PARTIAL_PREFIX,
@@ -23,8 +24,10 @@ from mechground.progress import listing, log
 from mechground.runs import layout
 from mechground.runs.run import Run, open_run
 from mechground.stimuli import Stimuli, load_stimuli
+from mechground.training.anchored import Tokens
 from mechground.training.recipe import DEFAULT, Recipe, load_recipe
 from mechground.training.windows import Windows, count_words, make_windows
+from mechground.vision import scenes
 
 _HELD_OUT_TOKENS = 2**18  # kept in the run folder for the tuned lens
 
@@ -74,16 +77,41 @@ def _require_same_run(run: Path, manifest: dict[str, Any]) -> None:
         )
 
 
-def _write_probe_inputs(run: Path, windows: Windows, stimuli: Stimuli, recipe: Recipe) -> None:
+def _held_out_with_scenes(dataset: Dataset, windows: Windows, run: Path) -> Tokens:
+    """Copy the held-out pictures to the run, and give their windows, numbered as they are there."""
+    with atomic(run / scenes.FOLDER) as new:
+        shutil.copytree(dataset.path / scenes.FOLDER, new)
+    kept = scenes.open_scenes(run / scenes.FOLDER)
+    rows, patches = np.array([scene.row for scene in kept.scenes]), kept.features.shape[1]
+    shown = (-1 - windows.held_out[:, 0]) // patches
+    held_out, shown = windows.held_out[np.isin(shown, rows)], shown[np.isin(shown, rows)]
+    held_out[:, :patches] += (shown - np.searchsorted(rows, shown))[:, None] * patches
+    return held_out
+
+
+def _write_probe_inputs(
+    run: Path, dataset: Dataset, windows: Windows, stimuli: Stimuli, recipe: Recipe
+) -> None:
     """All that the probes need of the dataset, so that the run folder can travel without it."""
     counts = count_words(windows)
     with atomic(run / layout.COUNTS) as new:
         counts.to_parquet(new)
+    held_out = (
+        windows.held_out
+        if dataset.features is None
+        else _held_out_with_scenes(dataset, windows, run)
+    )
     with atomic(run / layout.HELD_OUT) as new, new.open("wb") as file:
-        np.save(file, windows.held_out[: _HELD_OUT_TOKENS // recipe.window])
+        np.save(file, held_out[: _HELD_OUT_TOKENS // recipe.window])
     write_json(run / layout.STIMULI, stimuli.to_json())
-    if unseen := layout.unseen_words(counts, stimuli.words):
-        log.warning("test words that training never shows in both streams: %s", listing(unseen))
+    least = max(1, recipe.min_count)
+    if rare := layout.rare_words(counts, stimuli.words, least):
+        log.warning(
+            "%d test words have fewer than %d tokens in a stream: %s",
+            len(rare),
+            least,
+            listing(rare),
+        )
 
 
 def train(
@@ -100,18 +128,28 @@ def train(
 
     `recipe` is a built-in name or a TOML file, and `overrides` changes its keys as `--set` does.
     """
-    resolved = load_recipe(recipe or DEFAULT, arch, overrides)
+    kind = dataset_kind(data)
+    resolved = load_recipe(recipe or DEFAULT, arch, overrides, kind)
     if not 0 <= seed < 2**32:
         raise MechgroundError(f"The seed is {seed}; give one from 0 to {2**32 - 1}.")
-    stimuli = load_stimuli(resolved.stimuli)
+    stimuli = load_stimuli(resolved.stimuli, kind=kind)
     dataset, run = open_dataset(data), Path(out)
     require_free_or_ours(run, layout.MANIFEST, "a run folder")
+    windows = make_windows(dataset, resolved, stimuli, seed)
+    resolved = resolved.shortened(len(windows.train))
+    if not len(windows.held_out) and (resolved.lr_scale == "search" or has_images(kind)):
+        raise MechgroundError(
+            f"{data} holds nothing out, which a search and pictures both need. Prepare it with a "
+            "larger --validation."
+        )
     manifest = {
         "format": layout.FORMAT,
         "recipe": resolved.model_dump(mode="json") | {"stimuli": stimuli.name},
         "seed": seed,
         "data": dataset.manifest,
         "stimuli_hash": digest(stimuli.to_json()["contexts"]),
+        "train_windows": len(windows.train),
+        "vocabulary": len(windows.vocabulary),
         "versions": layout.library_versions(),
     }
     with _sole_writer(run):
@@ -122,17 +160,13 @@ def train(
             log.info("%s is already trained", run)
         else:
             # torch takes seconds to import, so all that can be refused without it comes first.
-            from mechground.models.devices import choose_device
+            from mechground.devices import choose_device
             from mechground.training.loop import run_training
 
             chosen = choose_device(device)
-            windows = make_windows(dataset, resolved, stimuli, seed)
-            if resolved.lr_scale == "search" and not len(windows.held_out):
-                raise MechgroundError(f"{data} holds out no window to judge the search by.")
             if not started:
-                sizes = {"train_windows": len(windows.train), "vocabulary": len(windows.vocabulary)}
-                write_json(run / layout.MANIFEST, manifest | sizes)
-            _write_probe_inputs(run, windows, stimuli, resolved)
+                write_json(run / layout.MANIFEST, manifest)
+            _write_probe_inputs(run, dataset, windows, stimuli, resolved)
             run_training(run, resolved, windows, seed, chosen)
         (run / layout.RESUME).unlink(missing_ok=True)
     return open_run(run)

@@ -14,15 +14,25 @@ import torch.nn.functional as F
 from einops import rearrange
 from safetensors import safe_open
 from safetensors.torch import save_file
-from torch import Tensor
+from torch import Tensor, nn
 
+from mechground.corpus.tokens import PAD, SPECIAL_TOKENS
+from mechground.devices import has_native_bfloat16
 from mechground.errors import MechgroundError
 from mechground.files import atomic
 from mechground.models.build import build_model
-from mechground.models.devices import has_native_bfloat16
+from mechground.models.patches import PatchEmbedder
+from mechground.training.anchored import Tokens
 from mechground.training.optimizers import lr_factor, make_optimizers
 from mechground.training.recipe import Recipe
-from mechground.training.windows import Tokens, Windows, batch_at
+from mechground.training.windows import Windows, batch_at
+
+_PAD = SPECIAL_TOKENS.index(PAD)
+
+
+def _targets(windows: Tokens) -> int:
+    """Patches and padding are never predicted."""
+    return int((windows[:, 1:] > _PAD).sum())
 
 
 class Diverged(MechgroundError):
@@ -32,6 +42,7 @@ class Diverged(MechgroundError):
 @dataclass
 class Tally:
     step: int = 0
+    tokens: int = 0  # padding aside
     seconds: float = 0.0  # in updates alone
     loss_sum_bits: float = 0.0  # since the last checkpoint
     loss_steps: int = 0
@@ -52,7 +63,10 @@ class Trainer:
         self.tally = Tally()
         with self._seeded(0):
             self.model = build_model(recipe, len(windows.vocabulary), device)
-        self.optimizers = make_optimizers(self.model, recipe, lr_scale)
+            width = recipe.width if windows.features is None else windows.features.shape[-1]
+            self.embedder = PatchEmbedder(width, recipe.width).to(device)
+        self.trained = nn.ModuleList([self.model, self.embedder])
+        self.optimizers = make_optimizers(self.trained, recipe, lr_scale)
 
     @contextmanager
     def _seeded(self, moment: int) -> Iterator[None]:
@@ -67,28 +81,36 @@ class Trainer:
             yield
 
     def _loss_nats(self, windows: Tokens, bfloat16: bool) -> Tensor:
-        tokens = torch.from_numpy(windows).to(self.device, torch.long)
+        """The mean over the tokens that `_targets` counts."""
+        used = np.flatnonzero((windows != _PAD).any(axis=0))[-1] + 1
+        tokens = torch.from_numpy(windows[:, :used]).to(self.device, torch.long)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=bfloat16):
-            logits = self.model(tokens, use_cache=False).logits
+            embedded = self.model.get_input_embeddings()(tokens.clamp(min=0))
+            if self.windows.features is not None:
+                embedded = self.embedder(tokens, embedded, self.windows.features)
+            logits = self.model(inputs_embeds=embedded, use_cache=False).logits
         # Padding the targets is cheaper than cutting the logits, which would copy them.
-        targets = F.pad(tokens[:, 1:], (0, 1), value=-100)
-        return F.cross_entropy(rearrange(logits.float(), "b t v -> (b t) v"), targets.flatten())
+        targets = F.pad(tokens[:, 1:].clamp(min=_PAD), (0, 1), value=_PAD).flatten()
+        return F.cross_entropy(
+            rearrange(logits.float(), "b t v -> (b t) v"), targets, ignore_index=_PAD
+        )
 
     def update(self) -> None:
         tally, recipe, began = self.tally, self.recipe, time.perf_counter()
         self.model.train()
-        self.model.zero_grad()
+        self.trained.zero_grad()
         with self._seeded(tally.step + 1):
             batch = batch_at(self.windows.train, tally.step, recipe.batch, self.seed)
             loss = self._loss_nats(batch, self.bfloat16)
             loss.backward()
-        norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), recipe.clip)
+        norm = torch.nn.utils.clip_grad_norm_(self.trained.parameters(), recipe.clip)
         self._require_finite(loss + norm, tally.step + 1)
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
                 group["lr"] = group["peak_lr"] * lr_factor(tally.step, recipe)
             optimizer.step()
         tally.step += 1
+        tally.tokens += int((batch != _PAD).sum())
         tally.loss_sum_bits += loss.item() / math.log(2)
         tally.loss_steps += 1
         tally.seconds += time.perf_counter() - began
@@ -109,12 +131,14 @@ class Trainer:
         parts = [
             windows[i : i + self.recipe.batch] for i in range(0, len(windows), self.recipe.batch)
         ]
-        total = torch.stack([self._loss_nats(part, False) * len(part) for part in parts]).sum()
+        total = torch.stack([self._loss_nats(part, False) * _targets(part) for part in parts]).sum()
         self._require_finite(total, self.tally.step)
-        return total.item() / len(windows) / math.log(2) if len(held_out) else None
+        return total.item() / _targets(windows) / math.log(2) if len(held_out) else None
 
     def save_state(self, path: Path) -> None:
-        tensors = {f"model/{name}": weight for name, weight in self.model.named_parameters()}
+        tensors: dict[str, Tensor] = {
+            f"model/{name}": weight for name, weight in self.trained.named_parameters()
+        }
         for number, optimizer in enumerate(self.optimizers):
             for index, state in optimizer.state_dict()["state"].items():
                 tensors |= {f"optimizer/{number}/{index}/{k}": v for k, v in state.items()}
@@ -126,7 +150,7 @@ class Trainer:
     def restore_state(self, path: Path) -> None:
         with safe_open(path, "pt") as file:
             self.tally = Tally(**json.loads(file.metadata()["tally"]))
-            for name, weight in self.model.named_parameters():
+            for name, weight in self.trained.named_parameters():
                 weight.copy_(file.get_tensor(f"model/{name}"))
             stored: list[dict] = [
                 optimizer.state_dict() | {"state": {}} for optimizer in self.optimizers

@@ -8,13 +8,21 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from mechground.corpus.dataset import Dataset, stream_mask
-from mechground.corpus.tokens import EOS, SPECIAL_TOKENS, UNK, stream_of, word_token
+from mechground.corpus.kinds import SPEAKERS
+from mechground.corpus.tokens import (
+    EOS,
+    SPECIAL_TOKENS,
+    UNK,
+    Stream,
+    speaker_token,
+    stream_of,
+    word_token,
+)
 from mechground.errors import MechgroundError
 from mechground.stimuli import Stimuli
-from mechground.stimuli.contexts import SPEAKER, paper_nouns
+from mechground.stimuli.loading import paper_nouns
+from mechground.training.anchored import Tokens, anchored_windows
 from mechground.training.recipe import Recipe
-
-Tokens = NDArray[np.int32]
 
 # Independent random streams from one seed.
 _CONTROL, _ORDER = 0, 1
@@ -25,6 +33,8 @@ class Windows:
     vocabulary: list[str]
     train: Tokens  # window, position
     held_out: Tokens  # in a fixed random order, and never shuffled by a control
+    features: NDArray[np.float16] | None = None  # of the pictures whose patches the windows hold
+    captions: list[list[str]] | None = None  # with pictures: the words that each window's shows
 
 
 def shuffle_env(tokens: Tokens, is_env: NDArray[np.bool_], rng: np.random.Generator) -> Tokens:
@@ -64,26 +74,29 @@ def _cut(tokens: Tokens, is_env: NDArray[np.bool_], recipe: Recipe) -> Tokens:
 
 def _vocabulary(tokens: list[str], windows: Tokens, stimuli: Stimuli, size: int) -> list[str]:
     """The test words always; then the paper's nouns and the prompts' words; then by frequency."""
-    counts = np.bincount(windows.ravel(), minlength=len(tokens))
+    counts = np.bincount(windows[windows >= 0], minlength=len(tokens))
     seen = [tokens[i] for i in np.argsort(-counts, kind="stable") if counts[i]]
-    targets = [word_token(word, stream) for word in stimuli.words for stream in ("ENV", "LAN")]
-    required = dict.fromkeys([*SPECIAL_TOKENS, SPEAKER, *targets])
+    streams: list[Stream] = ["ENV", "LAN"] if stimuli.contexts[0].environment else ["LAN"]
+    targets = [word_token(word, stream) for word in stimuli.words for stream in streams]
+    speakers = map(speaker_token, SPEAKERS[stimuli.contexts[0].kind])
+    required = dict.fromkeys([*SPECIAL_TOKENS, *speakers, *targets])
     if len(required) >= size:
         raise MechgroundError(
             f"vocab_size ({size}) leaves no room beside the {len(stimuli.words)} test words in "
             f"both streams. Raise it well above {len(required)}."
         )
     wanted = {token for context in stimuli.contexts for token in context.prompt()}
-    wanted |= {word_token(word, stream) for word in paper_nouns() for stream in ("ENV", "LAN")}
+    wanted |= {word_token(word, stream) for word in paper_nouns() for stream in streams}
     room = (size - len(required)) // 2  # the most frequent tokens keep half of what is left
     favoured = [token for token in seen if token in wanted and token not in required][:room]
     return list(required | dict.fromkeys(favoured) | dict.fromkeys(seen))[:size]
 
 
-def make_windows(dataset: Dataset, recipe: Recipe, stimuli: Stimuli, seed: int) -> Windows:
+def _from_transcripts(
+    dataset: Dataset, recipe: Recipe, rng: np.random.Generator
+) -> tuple[Tokens, Tokens]:
     """Episodes are joined with <eos> between them and cut into windows that do not overlap."""
     is_env, is_speaker = (stream_mask(dataset.vocabulary, stream) for stream in ("ENV", None))
-    rng = np.random.default_rng([seed, _CONTROL])
     episodes = dataset.split(held_out=False)
     if recipe.control == "shuffle-within":
         episodes = [shuffle_within(episode, is_env, is_speaker, rng) for episode in episodes]
@@ -98,31 +111,77 @@ def make_windows(dataset: Dataset, recipe: Recipe, stimuli: Stimuli, seed: int) 
             f"{int(recipe.max_env_share * recipe.window)} ENV tokens. Add data, or change window, "
             "min_env_tokens or max_env_share with --set."
         )
-    held_out = _cut(_joined(dataset.split(held_out=True)), is_env, recipe)
-    held_out = np.random.default_rng(0).permutation(held_out)
+    return train, _cut(_joined(dataset.split(held_out=True)), is_env, recipe)
+
+
+def _from_scenes(
+    dataset: Dataset, recipe: Recipe, rng: np.random.Generator
+) -> tuple[Tokens, Tokens, list[list[int]]]:
+    """With pictures, the control gives each window the picture of another."""
+    if recipe.control == "shuffle-within":
+        raise MechgroundError(
+            "Each episode here has one scene, so shuffle-within would move nothing. Use --set "
+            "control=shuffle-env."
+        )
+    (train, captions), (held_out, _) = (
+        anchored_windows(dataset, dataset.split(side), dataset.images(side), recipe.window)
+        for side in (False, True)
+    )
+    if recipe.control == "shuffle-env" and dataset.features is None:
+        train = shuffle_env(train, stream_mask(dataset.vocabulary, "ENV"), rng)
+    elif recipe.control == "shuffle-env" and dataset.features is not None:
+        order, patches = rng.permutation(len(train)), dataset.features.shape[1]
+        train[:, :patches], captions = train[order, :patches], [captions[i] for i in order]
+    return train, held_out, captions
+
+
+def make_windows(dataset: Dataset, recipe: Recipe, stimuli: Stimuli, seed: int) -> Windows:
+    rng, captions = np.random.default_rng([seed, _CONTROL]), None
+    if dataset.manifest["kind"] == "transcripts":
+        train, held_out = _from_transcripts(dataset, recipe, rng)
+    else:
+        train, held_out, shown = _from_scenes(dataset, recipe, rng)
+        if dataset.features is not None:
+            words = [token.removesuffix(":<ENV>") for token in dataset.vocabulary]
+            captions = [[words[i] for i in caption] for caption in shown]
     vocabulary = _vocabulary(dataset.vocabulary, train, stimuli, recipe.vocab_size)
     ids = {token: i for i, token in enumerate(vocabulary)}
     new_id = np.array([ids.get(token, ids[UNK]) for token in dataset.vocabulary], dtype=np.int32)
-    return Windows(vocabulary, new_id[train], new_id[held_out])
+    train, held_out = (np.where(w < 0, w, new_id[w.clip(min=0)]) for w in (train, held_out))
+    held_out = np.random.default_rng(0).permutation(held_out)
+    return Windows(vocabulary, train, held_out, dataset.features, captions)
 
 
 def count_words(windows: Windows) -> pd.DataFrame:
-    """For each word with both tokens in the vocabulary: their counts, and the windows with both."""
+    """For each word with its tokens in the vocabulary: their counts, and the windows with both.
+
+    A picture counts as the ENV token of every word in its captions.
+    """
     ids = {token: i for i, token in enumerate(windows.vocabulary)}
-    words = [token.removesuffix(":<ENV>") for token in ids if stream_of(token) == "ENV"]
-    words = [word for word in words if word_token(word, "LAN") in ids]
+    words = [token.removesuffix(":<LAN>") for token in ids if stream_of(token) == "LAN"]
+    words = [word for word in words if windows.captions or word_token(word, "ENV") in ids]
+    number = {word: i for i, word in enumerate(words)}
     counts, present = {}, []
     for stream in ("ENV", "LAN"):
-        word_of = np.full(len(ids), -1, dtype=np.int32)
-        word_of[[ids[word_token(word, stream)] for word in words]] = np.arange(len(words))
-        rows, columns = np.nonzero((word_of >= 0)[windows.train])
-        found = word_of[windows.train[rows, columns]]
-        counts[f"{stream.lower()}_count"] = np.bincount(found, minlength=len(words))
-        present.append(rows * len(words) + found)
-    together = np.bincount(
-        np.intersect1d(present[0], present[1]) % len(words), minlength=len(words)
+        if stream == "ENV" and windows.captions:
+            named = (
+                row * len(words) + number[w]
+                for row, own in enumerate(windows.captions)
+                for w in own
+                if w in number
+            )
+            cells = np.fromiter(named, np.int64)
+        else:
+            word_of = np.full(len(ids), -1, dtype=np.int32)
+            word_of[[ids[word_token(word, stream)] for word in words]] = np.arange(len(words))
+            rows, columns = np.nonzero((word_of >= 0)[windows.train.clip(min=0)])
+            cells = rows * len(words) + word_of[windows.train[rows, columns]]
+        counts[f"{stream.lower()}_count"] = np.bincount(cells % len(words), minlength=len(words))
+        present.append(cells)
+    both = np.intersect1d(present[0], present[1]) % len(words)
+    return pd.DataFrame(
+        {"word": words, **counts, "cooccurrence": np.bincount(both, minlength=len(words))}
     )
-    return pd.DataFrame({"word": words, **counts, "cooccurrence": together})
 
 
 @lru_cache(maxsize=2)

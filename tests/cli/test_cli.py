@@ -54,6 +54,15 @@ def test_the_demo_finds_the_planted_answer(cli, tmp_path, monkeypatch):
     assert last["category_gain"] == pytest.approx({"grounded": 4.40, "decoy": 0}, abs=0.25)
 
 
+def test_the_image_demo_finds_the_objects_in_their_boxes(cli, tmp_path):
+    code, out, _ = cli("demo", "--images", "--out", tmp_path)
+    first, *_, last = json.loads((tmp_path / "report/summary.json").read_text())["checkpoints"]
+    assert (code, "synthetic" in out) == (0, True)
+    assert abs(first["gain"]) < 0.1 < 2 < last["gain"]
+    assert abs(last["blanking"]["control"]) < 0.5 < 2 < last["blanking"]["gain"]
+    assert last["box_saliency"]["excess_ci"][0] > 0
+
+
 def test_show_patch_and_export(cli, corpus, trained, tmp_path):
     assert cli("show", corpus, "--limit", 3)[1].splitlines() == list(mechground.show(corpus))[:3]
     assert (

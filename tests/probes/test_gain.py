@@ -89,7 +89,7 @@ def test_a_word_outside_the_vocabulary_is_left_out_and_named(trained):
     with pytest.warns(ProbeWarning, match="1 words.*zebra"):
         table = probes.grounding_gain(subject, Stimuli("x", (*known.contexts, zebra)))
     assert table.equals(probes.grounding_gain(subject, known))
-    with pytest.raises(NotApplicable, match="fewer than two"):
+    with pytest.raises(NotApplicable, match="too few"):
         probes.grounding_gain(subject, Stimuli("x", (known.contexts[0], zebra)))
 
 

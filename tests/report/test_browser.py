@@ -201,6 +201,39 @@ def test_users_text_stays_text(trained, visit, tmp_path):
     assert "'=1+1" in (run / "report/figures/categories.csv").read_text()
 
 
+def test_saliency_is_laid_over_pictures_unless_they_are_left_out(seeing, shapes, visit, tmp_path):
+    run = shutil.copytree(seeing().path, tmp_path / "run")
+    options = {"annotations": shapes / "instances.json", "steps": [0, 200]}
+    report = mechground.make_report(run, **options)
+    with visit(report.page, width=400) as page:
+        drawn(page)
+        canvas_colours(page)
+        expect(page.locator(".prompt .ground")).to_have_text("★<IMG>")
+        assert (
+            page.locator(".frame img").evaluate_all("all => all.map(i => i.naturalWidth > 0)")
+            == [True] * 8
+        )
+        box = (
+            mechground.open_run(run)
+            .stimuli(annotations=options["annotations"])
+            .boxed.contexts[0]
+            .boxes[0]
+        )
+        frame, drawn_box = (page.locator(s).first.bounding_box() for s in (".frame", ".box"))
+        assert [(drawn_box[k] - frame[k]) / frame["width"] for k in "xy"] == pytest.approx(
+            box[:2], abs=0.01
+        )
+        heat = page.locator(".heat").first.inner_html()
+        page.locator("#checkpoint").press("Home")
+        assert page.locator(".heat").first.inner_html() != heat
+        assert page.evaluate("document.documentElement.scrollWidth") <= 400
+    assert "image/jpeg;base64" in report.page.read_text()
+    assert (
+        "image/jpeg;base64"
+        not in mechground.make_report(run, images=False, **options).page.read_text()
+    )
+
+
 def test_a_notebooks_head_view_draws_offline(trained, visit, tmp_path):
     view = mechground.head_view(trained("mamba2").subject(), "<CHI> ball:<ENV> <CHI> the:<LAN>", 0)
     (tmp_path / "view.html").write_text(f'<meta charset="utf-8">{view.html}')
@@ -230,7 +263,7 @@ def paper_sized(run):
             ignore_index=True,
         )
 
-    for name in TABLES:
+    for name in set(TABLES) - {"blanking", "patch_saliency"}:
         table = (
             pd.read_parquet(run.path / f"results/{name}.parquet")
             .query("step == 240")

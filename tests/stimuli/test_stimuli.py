@@ -8,7 +8,7 @@ from helpers import ROOT
 
 from mechground import MechgroundError, load_pairs, load_stimuli
 from mechground.spreadsheets import write_csv
-from mechground.stimuli.contexts import paper_nouns
+from mechground.stimuli.loading import paper_nouns
 
 CSV = (
     "word,environment,utterance,category\nbox,The child jumped beside a box.,I found a cool "
@@ -68,6 +68,13 @@ def test_pairs_keep_their_spaces(tmp_path):
     (tmp_path / "p.csv").write_text("clean,corrupt,answer,foil\nA b ,A c , x,y\n")
     (pair,) = load_pairs(tmp_path / "p.csv").pairs
     assert (pair.clean, pair.answer, pair.foil) == ("A b ", " x", "y")
+
+
+@pytest.mark.parametrize("kind", ["transcripts", "captions", "image-dialogs", "image-captions"])
+def test_every_kind_of_corpus_has_ten_frames(kind):
+    stimuli = load_stimuli(kind=kind)
+    assert len({c.utterance for c in stimuli.contexts}) == 10
+    assert len(stimuli.words) == (150 if kind.startswith("image") else 100)
 
 
 def test_formulas_stay_text_in_csv(tmp_path):

@@ -18,8 +18,8 @@ function fixed(value, digits = 2) {
 // A prompt as coloured tokens. `short` leaves the stream to the colour and the italics.
 function tokenChips(tokens, ground, short = false) {
   return tokens.flatMap((token, position) => {
-    const stream = /:<(ENV|LAN)>$/.exec(token)?.[1].toLowerCase() ?? "";
-    const text = short && stream ? token.slice(0, -":<ENV>".length) : token;
+    const stream = token === "<IMG>" ? "env" : /:<(ENV|LAN)>$/.exec(token)?.[1].toLowerCase() ?? "";
+    const text = short ? token.replace(/:<(ENV|LAN)>$/, "") : token;
     const marked = position === ground;
     const attributes = { class: `token ${stream} ${marked ? "ground" : ""}`, title: token };
     return [element("span", attributes, marked ? `★${text}` : text), " "];

@@ -16,6 +16,7 @@ function startRun(article, run) {
   return [
     run.heads && headExplorer(article.querySelector(".heads"), run.heads),
     run.words && wordExplorer(article.querySelector(".words"), run.words, run.steps),
+    run.gallery && gallery(article.querySelector(".gallery"), run.gallery),
     (step) => showStepInCharts(article, step),
   ].filter(Boolean);
 }

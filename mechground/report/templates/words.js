@@ -70,7 +70,7 @@ function wordExplorer(root, words, steps) {
 
   function fillPrompts() {
     const rows = chosen.prompts.map(({ tokens, gain }) => element("tr", {},
-      element("td", {}, ...tokenChips(tokens, tokens.lastIndexOf(`${chosen.word}:<ENV>`), true)),
+      element("td", {}, ...tokenChips(tokens, Math.max(0, tokens.lastIndexOf(`${chosen.word}:<ENV>`)), true)),
       element("td", { class: "number" }, fixed(gain[at]))));
     const more = chosen.promptCount - rows.length;
     if (more) rows.push(element("tr", {}, element("td", { colspan: 2 }, `and ${more} more in results/gain.parquet`)));

@@ -1,0 +1,108 @@
+"""Read Visual Dialog's dialogs and COCO's captions from their official JSON."""
+
+import json
+from collections.abc import Iterator
+from typing import IO, Any
+
+from mechground.corpus.episodes import Episode, Segment, Skipped
+from mechground.corpus.kinds import ANSWER, CAPTION, QUESTION
+from mechground.corpus.tokens import words_of
+
+
+def _slim(fields: dict[str, Any]) -> dict[str, Any]:
+    """Dropped while parsing: 100 answer options a round would take gigabytes."""
+    fields.pop("answer_options", None)
+    fields.pop("segmentation", None)
+    return fields
+
+
+def _said(reference: Any, texts: Any) -> list[str]:
+    """A round names its question and its answer by their place in a list."""
+    if isinstance(reference, str | None):
+        return words_of(reference or "")
+    if not 0 <= reference < len(texts):
+        raise IndexError(f"{reference} is not in the list of texts")
+    return words_of(texts[int(reference)])
+
+
+def _dialogs(name: str, content: dict[str, Any]) -> Iterator[Episode | Skipped]:
+    data, split = content["data"], str(content.get("split"))
+    prefix = f"VisualDialog_{split}_" if split in ("val2018", "test2018") else ""
+    for number, dialog in enumerate(data["dialogs"], 1):
+        try:
+            segments = [Segment(CAPTION, "ENV", words_of(dialog.get("caption") or ""))]
+            image = f"{prefix}{int(dialog['image_id']):012}.jpg"
+            rounds = list(dialog["dialog"])
+        except (KeyError, TypeError, ValueError, AttributeError, OverflowError):
+            yield Skipped(
+                name, None, f"dialog {number} needs an image_id, a caption and a list of rounds"
+            )
+            continue
+        for place, turn in enumerate(rounds, 1):
+            try:
+                question = _said(turn.get("question"), data.get("questions"))
+                answer = _said(turn.get("answer"), data.get("answers"))
+            except (LookupError, TypeError, AttributeError) as error:
+                yield Skipped(name, None, f"dialog {number}, round {place}: {error}")
+                continue
+            segments += [Segment(QUESTION, "LAN", question), Segment(ANSWER, "LAN", answer)]
+        segments = [segment for segment in segments if segment.words]
+        if any(segment.stream == "LAN" for segment in segments):
+            yield Episode(segments, _synthetic(content), "captions", image)
+        else:
+            yield Skipped(name, None, f"dialog {number} has no words in its rounds")
+
+
+def _captions(name: str, content: dict[str, Any]) -> Iterator[Episode | Skipped]:
+    files = {}
+    for image in content.get("images") or []:
+        if isinstance(image, dict) and isinstance(image.get("file_name"), str):
+            files[str(image.get("id"))] = image["file_name"]
+    by_image: dict[str, list[Segment]] = {}
+    for number, annotation in enumerate(content["annotations"], 1):
+        try:
+            words = words_of(annotation["caption"])
+            image = (
+                files.get(str(annotation["image_id"])) or f"{int(annotation['image_id']):012}.jpg"
+            )
+        except (KeyError, TypeError, ValueError, AttributeError, OverflowError):
+            words = []
+        if words:
+            by_image.setdefault(image, []).append(Segment(CAPTION, "LAN", words))
+        else:
+            yield Skipped(
+                name, None, f"annotation {number} needs an image_id and a caption with words"
+            )
+    for image, segments in by_image.items():
+        yield Episode(segments, _synthetic(content), "image-captions", image)
+
+
+def _synthetic(content: dict[str, Any]) -> bool:
+    return isinstance(content.get("info"), dict) and content["info"].get("synthetic") is True
+
+
+def _list_at(content: Any, *keys: str) -> list[Any]:
+    for key in keys:
+        content = content.get(key) if isinstance(content, dict) else None
+    return content if isinstance(content, list) else []
+
+
+def read_json_corpus(name: str, text: IO[str]) -> Iterator[Episode | Skipped]:
+    try:
+        content = json.loads(text.read().rstrip("\x1a"), object_hook=_slim)
+    except (ValueError, RecursionError) as error:
+        cause = getattr(error, "msg", "nested too deeply")
+        yield Skipped(
+            name, getattr(error, "lineno", None), f"not valid JSON ({cause}). Download it again"
+        )
+        return
+    if _list_at(content, "data", "dialogs"):
+        yield from _dialogs(name, content)
+    elif any(isinstance(a, dict) and "caption" in a for a in _list_at(content, "annotations")):
+        yield from _captions(name, content | {"images": _list_at(content, "images")})
+    else:
+        reason = (
+            "neither Visual Dialog's dialogs nor COCO's captions (boxes go to `report "
+            "--annotations`)"
+        )
+        yield Skipped(name, None, reason)

@@ -1,0 +1,204 @@
+"""From sources to a dataset folder."""
+
+import csv
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mechground.corpus.chat_markup import DEFAULT_ENV_SOURCES
+from mechground.corpus.dataset import FORMAT, MANIFEST, content_hash
+from mechground.corpus.episodes import Episode, Skipped
+from mechground.corpus.images import DEFAULT_ENCODER, FEATURES, EncodedPictures, described
+from mechground.corpus.sources import Sources, nothing_usable, read_sources
+from mechground.corpus.writer import EpisodeWriter
+from mechground.errors import MechgroundError
+from mechground.files import StrPath, atomic, require_free_or_ours, write_json
+from mechground.progress import log
+from mechground.spreadsheets import as_inert_text
+from mechground.vision import scenes
+
+_OURS = {MANIFEST, "tokens.bin", "episodes.npy", "vocabulary.json", "skipped.csv", ".DS_Store"}
+_UNFINISHED = ".unfinished-features"
+_VALIDATION = 0.05
+# Probes score held-out pictures only, so a small set of them gives up more.
+_SMALL_SET_VALIDATION = 0.2
+_SKIPS_SHOWN = 1000
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """What `prepare` read, wrote and skipped. `str()` gives the summary that the command prints."""
+
+    path: Path
+    kind: str
+    files: int
+    episodes: int
+    held_out_episodes: int
+    env_tokens: int  # with images, their patches
+    lan_tokens: int
+    speaker_tokens: int
+    synthetic: bool
+    skipped: tuple[Skipped, ...] = field(repr=False)
+
+    def __str__(self) -> str:
+        return "\n".join(
+            [
+                f"dataset         {self.path} ({'synthetic ' * self.synthetic}{self.kind})",
+                f"files read      {self.files:,}",
+                f"episodes        {self.episodes:,} ({self.held_out_episodes:,} held out)",
+                f"LAN tokens      {self.lan_tokens:,}",
+                f"ENV tokens      {self.env_tokens:,}",
+                f"speaker tokens  {self.speaker_tokens:,}",
+                f"skipped         {len(self.skipped):,}",
+            ]
+        )
+
+
+@dataclass
+class _Reading:
+    """What has passed by so far."""
+
+    with_images: bool
+    skipped: list[Skipped] = field(default_factory=list)
+    files: set[int] = field(default_factory=set)
+    synthetic: bool = False
+    kind: str = ""
+
+    def episodes(self, items: Iterable[tuple[int, Episode | Skipped]]) -> Iterator[Episode]:
+        for number, item in items:
+            if isinstance(item, Skipped):
+                self.skipped.append(item)
+                continue
+            if self.with_images and item.image is None:
+                raise MechgroundError(
+                    "--images needs Visual Dialog or COCO captions, not transcripts."
+                )
+            if not self.with_images and item.kind == "image-captions":
+                raise MechgroundError(
+                    "COCO's captions have no ENV text. Give their pictures with --images DIR."
+                )
+            episode = described(item) if self.with_images else item
+            if self.kind not in ("", episode.kind):
+                raise MechgroundError(
+                    f"The sources mix {self.kind} and {episode.kind}. Prepare each by itself."
+                )
+            self.kind = episode.kind
+            self.files.add(number)
+            self.synthetic |= episode.synthetic
+            if episode.segments:
+                yield episode
+
+
+def _require_both_streams(totals: dict[str, int], skipped: list[Skipped], images: bool) -> None:
+    if not totals["speaker"]:
+        raise nothing_usable(skipped)
+    if not totals["ENV"] and not images:
+        raise MechgroundError(
+            "The source has no ENV text, so there is nothing to ground words in. Use transcripts "
+            'with %act, %sit or %gpx tiers, dialogs with captions, or JSONL turns with "env".'
+        )
+    if not totals["LAN"]:
+        raise MechgroundError("The source has no speech (LAN text), so there is no word to ground.")
+
+
+def _write_skipped(path: Path, skipped: Iterable[Skipped]) -> None:
+    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        csv.writer(file).writerows([Skipped._fields, *(map(as_inert_text, s) for s in skipped)])
+
+
+def _write(
+    folder: Path,
+    episodes: Iterable[Episode],
+    reading: _Reading,
+    pictures: EncodedPictures | None,
+    validation: float | None,
+) -> tuple[dict[str, int], dict[str, Any]]:
+    """The dataset's files but its manifest. Gives the counts, and the facts about any pictures."""
+    folder.mkdir()
+    shown: dict[int, list[str]] = {}
+    with (folder / "tokens.bin").open("wb") as file:
+        writer = EpisodeWriter(file)
+        for episode in episodes:
+            if pictures is None:
+                writer.add(episode, None)
+            elif (row := pictures.rows.get(episode.image or "")) is not None:
+                writer.add(episode, row)
+                shown.setdefault(row, []).extend(
+                    w for s in episode.segments if s.stream == "ENV" for w in s.words
+                )
+    _require_both_streams(writer.totals, reading.skipped, pictures is not None)
+    if validation is None:
+        small = min(_SMALL_SET_VALIDATION, scenes.MAX_SCENES / len(writer))
+        validation = max(_VALIDATION, small) if pictures else _VALIDATION
+    table = writer.episodes(validation)
+    np.save(folder / "episodes.npy", table)
+    write_json(folder / "vocabulary.json", {"tokens": writer.vocabulary()})
+    _write_skipped(folder / "skipped.csv", reading.skipped)
+    counts = {
+        "files": len(reading.files),
+        "episodes": len(table),
+        "held_out_episodes": int(table["held_out"].sum()),
+        "env_tokens": len(table) * pictures.grid**2 if pictures else writer.totals["ENV"],
+        "lan_tokens": writer.totals["LAN"],
+        "speaker_tokens": writer.totals["speaker"],
+    }
+    held_out = table["image"][table["held_out"]].tolist()
+    return counts, pictures.store(folder, {row: shown[row] for row in held_out}) if pictures else {}
+
+
+def prepare(
+    sources: Sources,
+    out: StrPath,
+    *,
+    env: Collection[str] | None = None,
+    validation: float | None = None,
+    images: StrPath | None = None,
+    encoder: StrPath | None = None,
+    grid: int = 4,
+    device: str = "auto",
+) -> Prepared:
+    """Read CHAT, JSONL, Visual Dialog or COCO files, folders and zips into a dataset at `out`.
+
+    `env` names the CHAT sources of ENV text; `validation` is the share of episodes held out. With
+    a folder of `images`, the ENV tokens are the `encoder`'s patches, pooled to `grid` × `grid`.
+    An earlier dataset at `out` is replaced once the new one is complete.
+    """
+    out = Path(out)
+    if validation is not None and not 0 <= validation < 1:
+        raise MechgroundError(f"validation is {validation}; give a share from 0 to below 1.")
+    if encoder is not None and images is None:
+        raise MechgroundError("--encoder has nothing to encode. Give --images DIR too.")
+    require_free_or_ours(out, MANIFEST, "a dataset")
+    ours = {*_OURS, FEATURES, scenes.FOLDER, _UNFINISHED}
+    if others := sorted({path.name for path in out.glob("*")} - ours):
+        raise MechgroundError(f"{out} also holds {others[0]}, which would be lost. Move it first.")
+    reading, pictures = _Reading(images is not None), None
+    episodes: Iterable[Episode] = reading.episodes(read_sources(sources, env))
+    if images is not None:
+        if not (episodes := list(episodes)):
+            raise nothing_usable(reading.skipped)
+        cache = out / (FEATURES if (out / FEATURES).is_dir() else _UNFINISHED)
+        names = (episode.image or "" for episode in episodes)
+        pictures = EncodedPictures(
+            names, Path(images), str(encoder or DEFAULT_ENCODER), grid, cache, device
+        )
+        reading.skipped += pictures.skipped
+    with atomic(out) as folder:
+        counts, facts = _write(folder, episodes, reading, pictures, validation)
+        if reading.kind == "transcripts":
+            facts["env_sources"] = sorted(DEFAULT_ENV_SOURCES if env is None else env)
+        identity = {"kind": reading.kind, "hash": content_hash(folder, facts.get("features"))}
+        write_json(
+            folder / MANIFEST,
+            {"format": FORMAT, **identity, "synthetic": reading.synthetic} | facts | counts,
+        )
+    for skip in reading.skipped[:_SKIPS_SHOWN]:
+        log.warning("skipped %s", skip)
+    if len(reading.skipped) > _SKIPS_SHOWN:
+        log.warning("%s lists the rest", out / "skipped.csv")
+    return Prepared(
+        out, reading.kind, synthetic=reading.synthetic, skipped=tuple(reading.skipped), **counts
+    )

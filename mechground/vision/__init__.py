@@ -1,0 +1,1 @@
+"""Pictures, frozen image encoders and their feature cache."""

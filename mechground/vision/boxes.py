@@ -1,0 +1,102 @@
+"""Objects' boxes: reading COCO's, following a crop, and blanking them beside a control."""
+
+import json
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from mechground.errors import MechgroundError
+from mechground.files import read_text
+from mechground.vision.pictures import Box, image_number
+
+_LIMIT_MB = 2048
+
+
+class Annotated(NamedTuple):
+    aspect: float
+    boxes: dict[str, list[Box]]  # by category
+
+
+def picture_key(name: str) -> int | str:
+    """What identifies a picture across COCO's and Visual Dialog's ways of naming it."""
+    number = image_number(name)
+    return name.lower().replace("\\", "/") if number is None else number
+
+
+def _without_outline(fields: dict[str, Any]) -> dict[str, Any]:
+    fields.pop("segmentation", None)  # most of the file, and of no use here
+    return fields
+
+
+def read_boxes(path: Path, wanted: Collection[int | str]) -> dict[int | str, Annotated]:
+    """The boxes of the `wanted` pictures in a COCO instances file, by `picture_key`."""
+    try:
+        content = json.loads(read_text(path, _LIMIT_MB), object_hook=_without_outline)
+        names = {c["id"]: c["name"].strip().lower() for c in content["categories"]}
+        images = {i["id"]: i for i in content["images"] if picture_key(i["file_name"]) in wanted}
+        found = {n: Annotated(i["width"] / i["height"], {}) for n, i in images.items()}
+        for annotation in content["annotations"]:
+            if image := images.get(annotation["image_id"]):
+                x, y, w, h = annotation["bbox"]
+                width, height = image["width"], image["height"]
+                box = (x / width, y / height, (x + w) / width, (y + h) / height)
+                found[image["id"]].boxes.setdefault(names[annotation["category_id"]], []).append(
+                    box
+                )
+    except (
+        ValueError,
+        KeyError,
+        TypeError,
+        AttributeError,
+        ArithmeticError,
+        RecursionError,
+    ) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise MechgroundError(
+            f"{path}: not a COCO instances file ({cause}). Give one such as instances_val2017.json."
+        ) from None
+    return {picture_key(images[n]["file_name"]): annotated for n, annotated in found.items()}
+
+
+def within_view(boxes: Sequence[Box], view: Box) -> list[Box]:
+    """Boxes as shares of a crop, cut to it. Those outside it are dropped."""
+    origin, size = np.tile(view[:2], 2), np.tile(np.subtract(view[2:], view[:2]), 2)
+    moved = [((np.array(box) - origin) / size).clip(0, 1).tolist() for box in boxes]
+    return [
+        (left, top, right, bottom)
+        for left, top, right, bottom in moved
+        if left < right and top < bottom
+    ]
+
+
+def box_mask(boxes: Sequence[Box], side: int) -> NDArray[np.bool_]:
+    """Every pixel that a box touches."""
+    mask = np.zeros((side, side), bool)
+    for box in boxes:
+        scaled = np.round(np.multiply(box, side), 6)
+        (left, top), (right, bottom) = (
+            np.floor(scaled[:2]).astype(int),
+            np.ceil(scaled[2:]).astype(int),
+        )
+        mask[top:bottom, left:right] = True
+    return mask
+
+
+def control_mask(mask: NDArray[np.bool_], rng: np.random.Generator) -> NDArray[np.bool_]:
+    """Exactly as many pixels, none of them in `mask`, in a square around a random one."""
+    free = np.argwhere(~mask)
+    distance = np.abs(free - rng.choice(free)).max(axis=1)
+    control = np.zeros_like(mask)
+    control[tuple(free[np.argsort(distance, kind="stable")[: mask.sum()]].T)] = True
+    return control
+
+
+def blanked(image: Image.Image, mask: NDArray[np.bool_]) -> Image.Image:
+    """Filled with ImageNet's mean colour, which an encoder normalises to zero."""
+    pixels = np.array(image)
+    pixels[mask] = (124, 116, 104)
+    return Image.fromarray(pixels)

@@ -1,0 +1,72 @@
+"""Encode many pictures once, into a memory-mapped file that survives being interrupted."""
+
+import math
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mechground.errors import MechgroundError
+from mechground.files import digest, read_json, write_json
+from mechground.progress import log, progress
+from mechground.vision.encoder import Encoder
+
+_BATCH = 16
+
+
+def _content(path: Path) -> str | None:
+    try:
+        return digest(path)
+    except OSError:
+        return None  # reported when it is opened
+
+
+def cache_features(
+    paths: Sequence[Path], encoder: Encoder, grid: int, folder: Path
+) -> tuple[Path, dict[int, str]]:
+    """The .npy file with a row for each picture, and the reason for each row that is empty.
+
+    The file is named by a hash of the pictures, the encoder and the grid. A record beside it says
+    how many rows are done, and is written only after they are on disk.
+    """
+    if not 1 <= grid <= encoder.native_grid or encoder.native_grid % grid:
+        fitting = [n for n in range(1, encoder.native_grid + 1) if encoder.native_grid % n == 0]
+        raise MechgroundError(
+            f"--grid {grid} does not divide this encoder's patches. Use one of {fitting}."
+        )
+    with progress("checking images", len(paths), "image") as bar:
+        contents = []
+        for path in paths:
+            contents.append(_content(path))
+            bar.update()
+    file = folder / f"{digest(contents, encoder.fingerprint, grid)}.npy"
+    record, shape = file.with_suffix(".json"), (len(paths), grid * grid, encoder.width)
+    size = 2 * math.prod(shape)
+    resuming = record.is_file() and file.is_file() and file.stat().st_size > size
+    state: dict[str, Any] = read_json(record) if resuming else {"done": 0, "faults": {}}
+    log.info(
+        "features: %s images × %d patches × %d take %s MB; %s are done",
+        *(f"{len(paths):,}", *shape[1:], f"{size / 1e6:,.1f}", f"{state['done']:,}"),
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    if shutil.disk_usage(folder).free < size * (1 - state["done"] / len(paths)):
+        raise MechgroundError(
+            f"{folder}: too little free space. Free some, or use a smaller --grid."
+        )
+    features = np.lib.format.open_memmap(file, "r+" if resuming else "w+", np.float16, shape)
+    with progress("encoding", len(paths), "image", initial=state["done"]) as bar:
+        for start in range(state["done"], len(paths), _BATCH):
+            rows, crops = range(start, min(start + _BATCH, len(paths))), {}
+            for row in rows:
+                try:
+                    crops[row] = encoder.crop(paths[row]).image
+                except MechgroundError as fault:
+                    state["faults"][str(row)] = str(fault)
+            if crops:
+                features[list(crops)] = encoder.encode(list(crops.values()), grid)
+                features.flush()
+            write_json(record, state | {"done": rows.stop})
+            bar.update(len(rows))
+    return file, {int(row): reason for row, reason in state["faults"].items()}

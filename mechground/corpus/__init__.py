@@ -1,1 +1,1 @@
-"""From files to episodes to a dataset. Nothing here imports torch."""
+"""From files to episodes to a dataset. No reader imports torch."""

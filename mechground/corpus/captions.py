@@ -17,11 +17,11 @@ def _slim(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _said(reference: Any, texts: Any) -> list[str]:
-    """A round names its question and its answer by their place in a list."""
-    if isinstance(reference, str | None):
+    """A round names its question and its answer by their place in a list, if there is one."""
+    if reference is None or (texts is None and isinstance(reference, str)):
         return words_of(reference or "")
-    if not 0 <= reference < len(texts):
-        raise IndexError(f"{reference} is not in the list of texts")
+    if not str(reference).isdecimal() or int(reference) >= len(texts):
+        raise IndexError(f"{reference!r} is not a place in the list of texts")
     return words_of(texts[int(reference)])
 
 
@@ -93,7 +93,9 @@ def read_json_corpus(name: str, text: IO[str]) -> Iterator[Episode | Skipped]:
     except (ValueError, RecursionError) as error:
         cause = getattr(error, "msg", "nested too deeply")
         yield Skipped(
-            name, getattr(error, "lineno", None), f"not valid JSON ({cause}). Download it again"
+            name,
+            getattr(error, "lineno", None),
+            f"not valid JSON ({cause}). Mend it, or download it again",
         )
         return
     if _list_at(content, "data", "dialogs"):

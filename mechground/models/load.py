@@ -16,6 +16,7 @@ from transformers import (
 from mechground.devices import choose_device
 from mechground.errors import MechgroundError
 from mechground.files import StrPath
+from mechground.models import lstm  # noqa: F401  (lets transformers open its checkpoints)
 from mechground.models.patches import PatchEmbedder, PictureInput
 from mechground.models.subject import Subject
 from mechground.progress import listing

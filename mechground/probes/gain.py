@@ -27,9 +27,7 @@ def require_words(stimuli: Stimuli | Pairs) -> Stimuli:
 def _against_words(subject: Subject, stimuli: Stimuli, items: Sequence[Item]) -> Iterator[Scored]:
     """Items that share a context share its forward passes, one for each ground."""
     ids = word_ids(subject, stimuli)
-    category_of = {
-        c.word: c.extra["category"].lower() for c in stimuli.contexts if c.extra.get("category")
-    }
+    category_of = {c.word: c.extra["category"] for c in stimuli.contexts if c.extra.get("category")}
     words, categories = np.array(list(ids)), np.array([category_of.get(word, "") for word in ids])
     by_context = defaultdict(list)
     for item in items:

@@ -162,9 +162,19 @@ class Analysis:
         groups = self.results.tables["heads"].groupby(["step", "layer", "head"], as_index=False)
         return groups[["aggregate", "gather", "flow"]].mean()
 
-    def top_head(self, role: str, step: int) -> tuple[int, int]:
+    def ranked_heads(self, role: str, step: int) -> pd.DataFrame:
+        """By score; but aggregate heads that reach the threshold come first by the saliency that
+        they carry, since a large share of next to nothing does not make a head the leading one.
+        """
         heads = select(self.heads, step=step)
-        best = heads.loc[heads[role].idxmax()]
+        reaches = heads[role] >= self.results.settings.threshold
+        carried = heads["flow"] * (reaches & (role == "aggregate"))
+        return heads.assign(reaches=reaches, carried=carried).sort_values(
+            ["carried", role], ascending=False
+        )
+
+    def top_head(self, role: str, step: int) -> tuple[int, int]:
+        best = self.ranked_heads(role, step).iloc[0]
         return int(best["layer"]), int(best["head"])
 
     @cached_property

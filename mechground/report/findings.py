@@ -45,6 +45,10 @@ def _whether(a: Analysis, gain: pd.Series, grounded: bool) -> Finding:
         f"At step {a.last:,} a word is {quantity(gain)} less surprising after its own referent "
         f"than after another: {2 ** gain['mean']:.1f} times as likely."
     )
+    control = a.results.run.manifest.get("recipe", {}).get("control", "none")
+    if control != "none":
+        detail += f" This is a {control} control: a real run has to beat this figure."
+        return Finding(question, f"It gains {gain['mean']:.2f} bits despite the shuffle.", detail)
     return Finding(question, f"Yes, by {gain['mean']:.2f} bits.", detail)
 
 
@@ -103,12 +107,12 @@ def _which(a: Analysis) -> Finding | None:
     table = select(a.results.tables["heads"], step=a.last, layer=layer, head=head)
     top = estimate(table, ["aggregate"]).iloc[0]
     threshold = a.results.settings.threshold
-    heads = select(a.heads, step=a.last).sort_values("aggregate", ascending=False)
-    names = [f"{h.layer}.{h.head}" for h in heads[heads["aggregate"] >= threshold].itertuples()]
+    heads = a.ranked_heads("aggregate", a.last)
+    names = [f"{h.layer}.{h.head}" for h in heads[heads["reaches"]].itertuples()]
     detail = (
-        f"Head {layer}.{head} (layer.head) has the highest aggregate score, {quantity(top, '')}: "
-        "that share of its saliency runs from the referent to the word. The threshold is "
-        f"{threshold}."
+        f"Head {layer}.{head} (layer.head) leads. Its aggregate score, the share of its saliency "
+        f"that runs from the referent to the word, is {quantity(top, '')}. {len(names)} of "
+        f"{len(heads)} heads reach {threshold}."
     )
     if not names:
         return Finding(question, "There is no evidence of one head that serves all words.", detail)
@@ -143,7 +147,9 @@ def _causal(a: Analysis, role: str) -> Finding:
     if own["unfair_prompts"]:
         details.append(unfair)
     answer = "There is no evidence that they do."
-    if holds(own):
+    if own["unfair_prompts"] > own["judged_prompts"]:
+        answer = "There is no evidence: most prompts allow no fair control."
+    elif holds(own):
         answer = (
             "Yes, even if chosen on other words."
             if holds(strict)

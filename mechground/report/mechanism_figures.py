@@ -73,12 +73,12 @@ def _role_through_training(a: Analysis, role: str) -> Figure:
     heads = a.heads.assign(
         series=a.heads["layer"].astype(str) + "." + a.heads["head"].astype(str), mean=a.heads[role]
     )
-    top = select(heads, step=a.last).nlargest(_NAMED_HEADS, "mean")["series"].tolist()
+    top = heads["series"][a.ranked_heads(role, a.last).index[:_NAMED_HEADS]].tolist()
     rest = heads[~heads["series"].isin(top)].groupby("step", as_index=False)["mean"].max()
     named = named_series(heads, {name: name for name in top}, by="series")
     data = pd.concat([named, rest.assign(series="top other")]) if len(rest) else named
     caption = (
-        "The heads (layer.head) that end highest, and at each step the highest of the rest. "
+        "The heads (layer.head) that lead at the end, and at each step the highest of the rest. "
         f"{sample_size(a, 'heads', False)}"
     )
     chart = charts.lines(data, f"{role.capitalize()} score (share of saliency)")
@@ -117,9 +117,7 @@ def _top_head(a: Analysis, role: str) -> Figure:
     chart = charts.token_matrix(
         data, "Mixing weight" if a.results.model["spread"] else "Attention weight"
     )
-    return Figure(
-        f"{role}_head", f"The head with the highest {role} score", caption, data, chart, True
-    )
+    return Figure(f"{role}_head", f"The leading {role} head", caption, data, chart, True)
 
 
 def heads(a: Analysis) -> Iterator[Figure]:

@@ -80,7 +80,10 @@ def _read_csv(path: Path, kind: str) -> tuple[Context, ...]:
     pictures = PAIR_COLUMNS if has_images(kind) and set(PAIR_COLUMNS) & set(rows[0][1]) else ()
     contexts = []
     first_lines: dict[tuple[str, ...], int] = {}
+    spellings: dict[str, str] = {}
     for line, row in rows:
+        if category := " ".join(words_of(row.get("category", ""))):
+            row["category"] = spellings.setdefault(category, row["category"])  # `Toy.` is `toy`
         try:
             for column in pictures:
                 file = path.parent / row.get(column, "").strip().replace("\\", "/")

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mechground.files import StrPath
+from mechground.progress import log
 from mechground.spreadsheets import read_rows
 
 COLUMNS = ("clean", "corrupt", "answer", "foil")
@@ -30,5 +31,10 @@ class Pairs:
 def load_pairs(path: StrPath, *, bos: bool = False) -> Pairs:
     """Read a CSV with the columns clean, corrupt, answer and foil. `bos` prepends a BOS token."""
     rows = read_rows(Path(path), COLUMNS)
+    for line, row in rows:
+        if any("\u00a0" in row[column] for column in COLUMNS):
+            log.warning(
+                "%s, line %d: a no-break space, which is not tokenised as a space", path, line
+            )
     pairs = [Pair(r["clean"], r["corrupt"], r["answer"], r["foil"], line) for line, r in rows]
     return Pairs(str(path), tuple(pairs), bos)

@@ -105,9 +105,15 @@ def _files(source: StrPath, folder: Path, depth: int = 0) -> list[tuple[Path, di
         table = dict(_flatten(tomllib.loads(read_text(path, limit_mb=1).rstrip("\x1a"))))
     except (ValueError, RecursionError) as error:
         raise MechgroundError(f"{path}: not valid TOML: {error}.") from None
+    if not table:
+        raise MechgroundError(
+            f"{path} sets nothing. Add a key such as steps = 500, or leave it out."
+        )
     for key, value in table.items():
         if key.split(".")[-1] == "stimuli" and value not in BUILT_IN_STIMULI:
             table[key] = str(path.parent / str(value))
+        elif key != "base":
+            table[key] = _typed(key, value)
     if path == _FOLDER / f"{DEFAULT}.toml":
         return [(path, table)]
     return [*_files(str(table.pop("base", DEFAULT)), path.parent, depth + 1), (path, table)]
@@ -136,7 +142,7 @@ def _lay_over(values: dict[str, Any], changes: Mapping[str, Any]) -> None:
 
 
 def _typed(key: str, value: Any) -> Any:
-    """Text from the command line as the TOML value that it spells, if it spells one."""
+    """Text, as from the command line, as the TOML value that it spells, if it spells one."""
     if not isinstance(value, str) or key == "stimuli":
         return str(value) if isinstance(value, Path) else value
     try:

@@ -16,7 +16,7 @@ from mechground.training.anchored import anchored_windows
 ROUNDS = [
     {"question": 0, "answer": 1, "gt_index": 3},
     {"question": 7, "answer": 0},
-    {"question": 1},
+    {"question": "1"},
 ]
 DIALOGS = {
     "split": "val2018",

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 import torch
-from helpers import ARCHITECTURES, ROOT, missing, plain_bits, plain_model
+from helpers import ARCHITECTURES, ROOT, missing, plain_bits, plain_model, python
 from safetensors.torch import load_file, save_file
 
 import mechground
@@ -47,6 +47,16 @@ def test_zeroing_a_head_is_zeroing_its_slice_of_the_output_projection(trained, a
     bits = intervene(subject, "head", [Edit(PROMPTS[0], (7,), ((0, 2),)), Edit(PROMPTS[0], (7,))])
     assert bits[:, 0] == pytest.approx([plain_bits(plain, PROMPTS[0], 7), intact], abs=1e-4)
     assert abs(bits[0, 0] - intact) > 1e-3
+
+
+def test_a_new_process_gets_identical_logits(trained):
+    runs = [trained(arch) for arch in reversed(ARCHITECTURES)]
+    script = (
+        "import sys, mechground\nfor path in sys.argv[1:]: "
+        "print(mechground.open_run(path).subject(device='cpu').run([(3, 9, 11)]).tolist())"
+    )
+    printed = python("-c", script, *(run.path for run in runs)).splitlines()
+    assert printed == [str(run.subject(device="cpu").run([(3, 9, 11)]).tolist()) for run in runs]
 
 
 def test_an_lstm_has_no_heads_and_refuses_left_padding(trained):

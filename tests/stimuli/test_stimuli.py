@@ -64,6 +64,11 @@ def test_a_faulty_row_is_named(tmp_path, old, new, message):
         load_stimuli(tmp_path / "s.csv")
 
 
+def test_a_category_is_one_however_it_is_spelled(tmp_path):
+    (tmp_path / "s.csv").write_text(CSV.replace("food", "Toy."))
+    assert [c.extra["category"] for c in load_stimuli(tmp_path / "s.csv").contexts] == ["toy"] * 2
+
+
 def test_pairs_keep_their_spaces(tmp_path):
     (tmp_path / "p.csv").write_text("clean,corrupt,answer,foil\nA b ,A c , x,y\n")
     (pair,) = load_pairs(tmp_path / "p.csv").pairs

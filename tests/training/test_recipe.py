@@ -64,6 +64,8 @@ def test_a_file_builds_on_its_base_and_has_a_table_for_each_architecture(tmp_pat
         ("stpes = 3", "Did you mean 'steps'"),
         ("[mamba2]\nwidht = 3", "Did you mean 'width'"),
         ("[probes]\npromts = 3", "Did you mean 'probes.prompts'"),
+        ("# nothing", "sets nothing"),
+        ('steps = "10"\nwarmup = "11"', r"warmup \(11\)"),
         ("steps = 0", "steps = 0"),
         ("steps = true", "true or false"),
         ("lr = nan", "finite"),

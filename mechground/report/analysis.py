@@ -64,6 +64,7 @@ def _against_control(
             dict(zip(keys, key, strict=True))
             | {
                 "heads": group["heads"].mean(),
+                "unpaired": group[treated].mean(),
                 "of_prompts": len(group),
                 "judged_prompts": int(group["judged"].sum()),
                 "unfair_prompts": int(group["unfair"].sum()),

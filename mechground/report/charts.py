@@ -39,7 +39,7 @@ CONFIG: Spec = {
         "titleFontWeight": "normal",
         "labelLimit": 170,
     },
-    "title": {"anchor": "start", "fontSize": 13, "subtitleColor": "#52606d"},
+    "title": {"anchor": "start", "offset": 10, "fontSize": 13, "subtitleColor": "#52606d"},
 }
 
 

@@ -80,6 +80,7 @@ def _role_keys(rows: pd.DataFrame) -> dict[str, Any]:
             f"{role}_control": mean["control"],
             f"{role}_heads": excess["heads"],
             f"{role}_intact": mean["intact"],
+            f"{role}_unpaired": excess["unpaired"],
             f"{role}_excess_ci": _interval(excess),
             f"{role}_p": excess["p"],
             f"{role}_gain": mean["ablated_gain"],

@@ -170,21 +170,15 @@ def _boxed_contexts(
     misshapen = [
         i for i, a in present.items() if abs(a.aspect / scenes.scenes[i].aspect - 1) > 0.02
     ]
+    smallest, largest = _AREA_RANGE
     contexts = []
     for word, own in _by_word(stimuli).items():
         found = []
-        for index, (_, boxes) in present.items():
-            within = within_view(
-                boxes.get(word) or boxes.get(categories.get(word, ""), []),
-                scenes.scenes[index].view,
-            )
-            if (
-                within
-                and index not in misshapen
-                and _AREA_RANGE[0]
-                <= box_mask(within, scenes.encoder["side"]).mean()
-                <= _AREA_RANGE[1]
-            ):
+        for index in sorted(present.keys() - misshapen):
+            by_category = present[index].boxes
+            whole = by_category.get(word) or by_category.get(categories.get(word, ""), [])
+            within = within_view(whole, scenes.scenes[index].view)
+            if smallest <= box_mask(within, scenes.encoder["side"]).mean() <= largest:
                 found.append((index, tuple(within)))
         contexts += [
             replace(own[i % len(own)], image=index, boxes=boxes)

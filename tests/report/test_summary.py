@@ -147,6 +147,7 @@ def test_heads_and_their_controls_are_averaged_over_the_same_prompts(trained):
     rows = rows.assign(intact_gain=nan, ablated_gain=nan, control_gain=nan)
     table = analysis(trained(), ablation=rows).ablation
     assert [one(table, measure=m)["mean"] for m in ("intact", "ablated", "control")] == [2, 5, 3]
+    assert one(table, measure="excess")["unpaired"] == pytest.approx(100 / 3)
     assert one(table, measure="excess")[
         ["heads", "unfair_prompts", "judged_prompts", "p"]
     ].tolist() == [1.25, 1, 2, 0.5]

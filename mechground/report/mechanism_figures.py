@@ -127,17 +127,27 @@ def heads(a: Analysis) -> Iterator[Figure]:
             yield from (_top_head(a, role) for role in ROLES)
 
 
+def _judged(a: Analysis, rows: pd.DataFrame) -> str:
+    """On how many of its prompts a comparison with control heads really rests."""
+    last = select(rows, step=a.last).iloc[0]
+    text = f"At the last step it rests on {last['judged_prompts']:,} of them"
+    if unfair := last["unfair_prompts"]:
+        text += f"; on {unfair:,} a layer has too few other heads for a fair control"
+    return f"{text}."
+
+
 def _set_ablation(a: Analysis, role: str) -> Iterator[Figure]:
     rows = select(a.ablation, role=role)
     if rows["mean"].isna().all():
         return
     names = {"cost": f"{role} heads", "control_cost": "control heads"}
     rise = "Rise in match surprisal (bits)"
-    data = named_series(select(rows, selection="per-prompt", mode="zero"), names, "heads", "p")
+    as_in_paper = select(rows, selection="per-prompt", mode="zero")
+    data = named_series(as_in_paper, names, "heads", "p")
     caption = (
         f"Each prompt's {role} heads are zeroed, against {a.results.settings.control_draws} draws "
         "of other heads from the same layers. A gap means that no prompt had any. "
-        f"{sample_size(a, 'ablation', False)}"
+        f"{sample_size(a, 'ablation', False)} {_judged(a, as_in_paper)}"
     )
     yield Figure(
         f"ablation_{role}", f"Zeroing {role} heads", caption, data, charts.lines(data, rise)
@@ -170,7 +180,7 @@ def ablation(a: Analysis) -> Iterator[Figure]:
         )
         caption = (
             "Only these heads are patched from the match into the mismatch. "
-            f"{sample_size(a, 'sufficiency')}"
+            f"{sample_size(a, 'sufficiency')} {_judged(a, a.sufficiency)}"
         )
         yield Figure(
             "sufficiency",

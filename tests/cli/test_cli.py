@@ -51,7 +51,9 @@ def test_the_demo_finds_the_planted_answer(cli, tmp_path, monkeypatch):
     assert "synthetic" in out
     # The generator's odds: a grounded noun follows itself, another grounded noun or a decoy with
     # probability 49/120, 1/120 or 5/120, which makes (11 log2 49 + 12 log2 9.8) / 23 bits.
-    assert last["category_gain"] == pytest.approx({"grounded": 4.40, "decoy": 0}, abs=0.25)
+    # The corpus shows each mismatch only about a dozen times, hence the wider margin.
+    assert last["category_gain"]["grounded"] == pytest.approx(4.40, abs=0.5)
+    assert last["category_gain"]["decoy"] == pytest.approx(0, abs=0.15)
 
 
 def test_the_image_demo_finds_the_objects_in_their_boxes(cli, tmp_path):

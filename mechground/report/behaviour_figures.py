@@ -82,7 +82,7 @@ def learning(a: Analysis) -> Iterator[Figure]:
                 True,
             )
     if len(data := validation_losses(a)):
-        caption = "Next-token loss on transcripts that training never saw."
+        caption = "Next-token loss on text that training never saw."
         yield Figure(
             "loss",
             "Validation loss",

@@ -106,11 +106,8 @@ def test_show_patch_and_export(cli, corpus, trained, tmp_path):
         ("train --data {data} --out {tmp}/r --set steps", "KEY=VALUE"),
         ("train --data {data} --out {tmp}/r --recipe labtop", "Did you mean 'laptop'"),
         ("train --data {data} --out {tmp}/r --arch mamba", "Did you mean 'mamba2'"),
-        (
-            "train --data {data} --out {tmp}/r --set min_env_tokens=32 --set max_env_share=0.5 "
-            "--device tpu",
-            "Unknown device",
-        ),
+        ("train --data {data} --out {tmp}/r --set min_env_tokens=32", "give no window"),
+        ("train --data {data} --out {tmp}/r --device tpu", "Unknown device"),
         ("report --ckpt-dir {tmp}", "holds no checkpoint"),
         ("report --ckpt-dir {run} --steps 7", "It has: 0, 120, 240"),
         ("report --ckpt-dir {run} --steps first", "`last`"),

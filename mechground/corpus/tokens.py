@@ -3,7 +3,9 @@
 import unicodedata
 from typing import Literal
 
+import numpy as np
 import regex
+from numpy.typing import NDArray
 
 Stream = Literal["ENV", "LAN"]
 
@@ -26,6 +28,16 @@ def word_token(word: str, stream: Stream) -> str:
 
 def speaker_token(speaker: str) -> str:
     return f"<{speaker}>"
+
+
+def patch_ids(picture: int, patches: int) -> range:
+    """The token ids of a picture: patch p of picture n is −1 − (n × patches + p)."""
+    return range(-1 - picture * patches, -1 - (picture + 1) * patches, -1)
+
+
+def picture_and_patch(ids: NDArray[np.integer], patches: int) -> tuple[NDArray, NDArray]:
+    """The inverse of `patch_ids`."""
+    return np.divmod(-1 - ids, patches)
 
 
 def stream_of(token: str) -> Stream | None:

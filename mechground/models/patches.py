@@ -1,7 +1,7 @@
 """How a picture's patch embeddings enter a language model.
 
-In a token sequence, patch p of picture n has the id −1 − (n × patches + p). So a prompt with a
-picture is still a row of integers, and every probe treats it like any other.
+In a token sequence, patches have negative ids (`patch_ids`). So a prompt with a picture is still a
+row of integers, and every probe treats it like any other.
 """
 
 from collections.abc import Sequence
@@ -16,6 +16,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
+from mechground.corpus.tokens import patch_ids, picture_and_patch
 from mechground.errors import MechgroundError
 from mechground.files import digest
 
@@ -46,7 +47,7 @@ class PatchEmbedder(nn.Module):
         is_patch = tokens < 0
         if not is_patch.any():
             return words
-        pictures, patches = np.divmod(-1 - tokens[is_patch].cpu().numpy(), len(features[0]))
+        pictures, patches = picture_and_patch(tokens[is_patch].cpu().numpy(), len(features[0]))
         distinct, which = np.unique(pictures, return_inverse=True)
         chosen = torch.from_numpy(np.stack([features[n] for n in distinct])[which, patches]).to(
             words
@@ -83,4 +84,4 @@ class PictureInput:
         number = self._numbers.setdefault(digest(picture), len(self.features))
         if number == len(self.features):
             self.features.append(picture)
-        return tuple(range(-1 - number * len(picture), -1 - (number + 1) * len(picture), -1))
+        return tuple(patch_ids(number, len(picture)))

@@ -109,7 +109,7 @@ def _probing(a: Analysis) -> list[str]:
     if a.has("gain"):
         foils = "every other word as a foil"
         if results.stimuli.pictures:
-            own = "mismatch" in results.stimuli.contexts[0].extra
+            own = results.stimuli.names_own_pictures
             foils = (
                 "given pairs of pictures"
                 if own

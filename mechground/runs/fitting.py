@@ -59,7 +59,7 @@ def fit_stimuli(
     if scenes is None:
         return stimuli
     reencoder = Reencoder(scenes, results / "cache", encoder, device)
-    own = "mismatch" in stimuli.contexts[0].extra
+    own = stimuli.names_own_pictures
     pictured = (
         with_own_pictures(stimuli, reencoder) if own else with_held_out_pictures(stimuli, scenes)
     )

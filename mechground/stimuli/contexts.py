@@ -66,6 +66,11 @@ class Stimuli:
     def words(self) -> list[str]:
         return list(dict.fromkeys(context.word for context in self.contexts))
 
+    @property
+    def names_own_pictures(self) -> bool:
+        """For a run on images: its rows give their own match and mismatch pictures."""
+        return "mismatch" in self.contexts[0].extra
+
     def fingerprint(self) -> str:
         """A hash of everything here that a result can depend on, `boxed` aside."""
         features = [self.pictures.features] if self.pictures else []

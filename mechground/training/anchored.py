@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from mechground.corpus.dataset import Dataset, stream_mask
 from mechground.corpus.kinds import ANSWER
-from mechground.corpus.tokens import EOS, PAD, SPECIAL_TOKENS, speaker_token
+from mechground.corpus.tokens import EOS, PAD, SPECIAL_TOKENS, patch_ids, speaker_token
 from mechground.errors import MechgroundError
 
 Tokens = NDArray[np.int32]
@@ -53,10 +53,7 @@ def anchored_windows(
             part.tolist() for part in np.split(episode, np.flatnonzero(opens[episode[1:]]) + 1)
         ]
         caption = rounds.pop(0) if is_env[episode[1]] else []
-        scene = (
-            list(range(-1 - image * patches, -1 - (image + 1) * patches, -1))
-            or caption[: window // 2]
-        )
+        scene = list(patch_ids(image, patches)) or caption[: window // 2]
         for text in _packed(rounds, window - len(scene), alone):
             tokens = [*scene, *text, *[_EOS] * alone, *[_PAD] * window][:window]
             windows.append(np.array(tokens, np.int32))

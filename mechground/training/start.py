@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 
 from mechground.corpus.dataset import Dataset, dataset_kind, open_dataset
 from mechground.corpus.kinds import has_images
+from mechground.corpus.tokens import picture_and_patch
 from mechground.errors import MechgroundError
 from mechground.files import (
     PARTIAL_PREFIX,
@@ -83,7 +84,7 @@ def _held_out_with_scenes(dataset: Dataset, windows: Windows, run: Path) -> Toke
         shutil.copytree(dataset.path / scenes.FOLDER, new)
     kept = scenes.open_scenes(run / scenes.FOLDER)
     rows, patches = np.array([scene.row for scene in kept.scenes]), kept.features.shape[1]
-    shown = (-1 - windows.held_out[:, 0]) // patches
+    shown, _ = picture_and_patch(windows.held_out[:, 0], patches)
     held_out, shown = windows.held_out[np.isin(shown, rows)], shown[np.isin(shown, rows)]
     held_out[:, :patches] += (shown - np.searchsorted(rows, shown))[:, None] * patches
     return held_out

@@ -15,11 +15,12 @@ if TYPE_CHECKING:
     from mechground.models.load import load_subject
     from mechground.models.subject import Subject
     from mechground.notebook import head_view
-    from mechground.pipeline import demo, make_report
+    from mechground.pipeline import demo, make_report, play_game
     from mechground.probes.pair_patching import patch
     from mechground.runs.exporting import export
     from mechground.runs.run import Run, open_run
     from mechground.runs.settings import ProbeSettings
+    from mechground.stats.similarity import rsa, topsim
     from mechground.stimuli import Stimuli, load_pairs, load_stimuli
     from mechground.training.start import train
 
@@ -40,9 +41,12 @@ __all__ = [
     "make_report",
     "open_run",
     "patch",
+    "play_game",
     "prepare",
     "probes",
+    "rsa",
     "show",
+    "topsim",
     "train",
 ]
 __getattr__ = lazy_getattr(
@@ -61,9 +65,12 @@ __getattr__ = lazy_getattr(
         "make_report": "pipeline",
         "open_run": "runs.run",
         "patch": "probes.pair_patching",
+        "play_game": "pipeline",
         "prepare": "corpus.preparing",
         "probes": "probes",
+        "rsa": "stats.similarity",
         "show": "corpus.showing",
+        "topsim": "stats.similarity",
         "train": "training.start",
     },
 )

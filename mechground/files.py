@@ -4,6 +4,7 @@ import codecs
 import hashlib
 import io
 import json
+import math
 import os
 import shutil
 import uuid
@@ -99,6 +100,19 @@ def write_bytes(path: Path, content: bytes) -> None:
         raise MechgroundError(f"{path} is a folder. Name a file to write.")
     with atomic(path) as new:
         new.write_bytes(content)
+
+
+def plain(value: Any) -> Any:
+    """Arrays and tables' cells as values that JSON can hold, with null for what is undefined."""
+    if hasattr(value, "tolist"):
+        return plain(value.tolist())
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return None if type(value).__name__ == "NAType" else value  # pandas is slow to import
 
 
 def write_json(path: Path, content: Any) -> None:

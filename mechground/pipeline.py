@@ -1,4 +1,4 @@
-"""Whole jobs that cross packages: probe and report on runs, and the demo."""
+"""Whole jobs that cross packages: probe and report on runs, the demo and the game."""
 
 import os
 import tempfile
@@ -12,10 +12,13 @@ from mechground.corpus.preparing import prepare
 from mechground.corpus.shapes import write_shapes
 from mechground.errors import MechgroundError
 from mechground.files import StrPath, require_free_or_ours
+from mechground.game.sweep import make_grid, set_up
 from mechground.probes.catalogue import CustomProbe, select_probes
 from mechground.probes.sweep import sweep
-from mechground.progress import log
-from mechground.report.page import Report, write_report
+from mechground.progress import log, progress
+from mechground.report.game.page import write_game_report
+from mechground.report.page import write_report
+from mechground.report.rendering import Report
 from mechground.runs import layout
 from mechground.runs.run import Run, open_run
 from mechground.stimuli import Stimuli
@@ -86,3 +89,37 @@ def demo(out: StrPath | None = None, *, images: bool = False, device: str = "aut
         return make_report(
             run, annotations=corpus / "instances.json" if images else None, device=device
         )
+
+
+def play_game(
+    images: StrPath | None = None,
+    out: StrPath | None = None,
+    *,
+    annotations: StrPath | None = None,
+    pairs: StrPath | None = None,
+    losses: Iterable[str] | str | None = None,
+    seeds: Iterable[int] | int | None = None,
+    encoders: Iterable[StrPath] | StrPath | None = None,
+    vocab_sizes: Iterable[int] | int | None = None,
+    lengths: Iterable[int] | int | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    gallery: bool = True,
+    device: str = "auto",
+) -> Report:
+    """Play the referential game once for each loss, seed, encoder, vocabulary size and length.
+
+    `images` has a folder for each category, unless `annotations` is a COCO instances file; with
+    none, the scenes are synthetic. Runs that are already in `out` are not played again.
+    `gallery=False` leaves the images out of the page.
+    """
+    grid = make_grid(images is None, losses, seeds, encoders, vocab_sizes, lengths, overrides)
+    folder = Path(out or ("runs/game-synthetic" if images is None else "runs/game"))
+    source, instances, fixed = (
+        None if p is None else Path(p) for p in (images, annotations, pairs)
+    )
+    game, played = set_up(grid, source, instances, fixed, folder, device), []
+    with progress("playing", len(game.cells), "run") as bar:
+        for cell in game.cells:
+            played.append((cell, cell.play(device)))
+            bar.update()
+    return write_game_report(game, played, gallery)

@@ -8,7 +8,7 @@ from tqdm.auto import tqdm
 log = logging.getLogger("mechground")
 
 
-def progress(label: str, total: int, unit: str, initial: int = 0) -> tqdm:
+def progress(label: str, total: int, unit: str, initial: int = 0, transient: bool = False) -> tqdm:
     """A progress bar that stays hidden for quick work and updates rarely in a log file."""
     interval = 0.2 if sys.stderr.isatty() else 15.0
     return tqdm(
@@ -16,7 +16,8 @@ def progress(label: str, total: int, unit: str, initial: int = 0) -> tqdm:
         total=total,
         unit=unit,
         initial=initial,
-        delay=1,
+        leave=not transient,
+        delay=1 if sys.stderr.isatty() or not transient else 60,
         mininterval=interval,
         maxinterval=60,
     )

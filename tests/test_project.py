@@ -18,7 +18,7 @@ LAYERS = [
     "stimuli",
     "models",
 ]
-LAYERS += ["runs", "training", "probes", "report", "pipeline", "notebook", "cli"]
+LAYERS += ["runs", "training", "probes", "game", "report", "pipeline", "notebook", "cli"]
 
 
 def test_imports_point_one_way():

@@ -35,6 +35,7 @@ Env = Annotated[
     ),
 ]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.")]
+NoImages = Annotated[bool, Option("--no-images", help="Leave the pictures out of the page.")]
 Open = Annotated[bool, Option("--open", help="Open the report in a browser.")]
 
 
@@ -60,6 +61,13 @@ def _steps(text: str | None) -> list[int] | Literal["last"] | None:
         return [int(step) for step in text.split(",")]
     except ValueError:
         raise MechgroundError(f"--steps {text}: write `last`, or numbers such as 0,500.") from None
+
+
+def _numbers(flag: str, text: str | None) -> list[int] | None:
+    try:
+        return None if text is None else [int(name) for name in _names(text) or []]
+    except ValueError:
+        raise MechgroundError(f"{flag} {text}: write whole numbers, such as 16,22.") from None
 
 
 def _present(report: Any, in_browser: bool) -> None:
@@ -189,7 +197,8 @@ def report(
         str | None,
         Option(
             metavar="NAMES",
-            help="Some of gain,lens,saliency,heads,ablation,patching,distance,boxes. Default: all.",
+            help="Some of gain, lens, saliency, heads, ablation, patching, distance, alignment "
+            "and boxes. Default: all.",
         ),
     ] = None,
     steps: Annotated[
@@ -212,9 +221,7 @@ def report(
     encoder: Annotated[
         str | None, Option(metavar="NAME", help="The run's image encoder, if it has moved.")
     ] = None,
-    no_images: Annotated[
-        bool, Option("--no-images", help="Leave the pictures out of the page.")
-    ] = False,
+    no_images: NoImages = False,
     device: Device = "auto",
     in_browser: Open = False,
 ) -> None:
@@ -275,3 +282,70 @@ def export(
 ) -> None:
     """Write a checkpoint for TransformerLens 3's HookedTransformer."""
     print(mechground.export(checkpoint, out, format=format))
+
+
+@app.command()
+def game(
+    images: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="COCO's, or a folder a category. Default: synthetic scenes."),
+    ] = None,
+    annotations: Annotated[Path | None, Option(metavar="FILE", help="COCO instances.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Default: runs/game, or runs/game-synthetic.")
+    ] = None,
+    loss: Annotated[str | None, Option(metavar="NAMES", help="Default: ce,ce+rsa.")] = None,
+    seeds: Annotated[
+        str | None, Option(metavar="N,N", help="Default: the paper's 15, or 3 on synthetic scenes.")
+    ] = None,
+    encoder: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME",
+            help="A DINOv2, CLIP or ResNet, by hub name or folder. Repeatable. Default: "
+            "facebook/dinov2-small.",
+        ),
+    ] = None,
+    pairs: Annotated[
+        Path | None,
+        Option(
+            metavar="PATH", help="Fixed pairs: Winoground's folder, or a CSV of image_0,image_1."
+        ),
+    ] = None,
+    vocab: Annotated[
+        str | None, Option(metavar="N,N", help="Vocabulary sizes. Default: 40.")
+    ] = None,
+    length: Annotated[
+        str | None, Option(metavar="N,N", help="Message lengths. Default: 2.")
+    ] = None,
+    sweep: Annotated[
+        bool, Option("--sweep", help="Default to the paper's 7 vocabulary sizes and 6 lengths.")
+    ] = False,
+    settings: Annotated[
+        list[str] | None,
+        Option(
+            "--set", metavar="KEY=VALUE", help="Change a setting, such as epochs=5. Repeatable."
+        ),
+    ] = None,
+    no_images: NoImages = False,
+    device: Device = "auto",
+    in_browser: Open = False,
+) -> None:
+    """Play the referential game and measure alignment."""
+    from mechground.game.settings import LENGTHS, VOCAB_SIZES
+
+    written = mechground.play_game(
+        images,
+        out,
+        annotations=annotations,
+        pairs=pairs,
+        losses=_names(loss),
+        seeds=_numbers("--seeds", seeds),
+        encoders=encoder,
+        vocab_sizes=VOCAB_SIZES if sweep and vocab is None else _numbers("--vocab", vocab),
+        lengths=LENGTHS if sweep and length is None else _numbers("--length", length),
+        overrides=_assignments(settings),
+        gallery=not no_images,
+        device=device,
+    )
+    _present(written, in_browser)

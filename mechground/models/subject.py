@@ -160,6 +160,10 @@ class Subject:
         self.run(prompts, {(site, layer): lambda x: found.append(x.clone()) for layer in layers})
         return found
 
+    def embed(self, tokens: ArrayLike) -> Float[Tensor, "... width"]:
+        """The tokens' own embeddings, without any position's."""
+        return self.model.embed(torch.as_tensor(tokens, device=self.device))
+
     def decode(self, resid: Float[Tensor, "batch pos width"]) -> Float[Tensor, "batch pos vocab"]:
         """Log-probabilities from a residual stream, through the final norm and the unembedding."""
         return self.model.unembed(self.model.ln_final(resid)).log_softmax(-1)

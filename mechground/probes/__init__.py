@@ -6,6 +6,7 @@ from mechground.lazy import lazy_getattr
 
 if TYPE_CHECKING:
     from mechground.probes.ablation import ablate_heads, ablate_roles
+    from mechground.probes.alignment import representational_alignment
     from mechground.probes.boxes import blank_objects, patch_saliency
     from mechground.probes.distance import gain_by_distance
     from mechground.probes.gain import grounding_gain
@@ -26,6 +27,7 @@ __all__ = [
     "patch_aggregate_heads",
     "patch_saliency",
     "patch_sites",
+    "representational_alignment",
     "saliency_flow",
     "tuned_lens",
 ]
@@ -43,6 +45,7 @@ __getattr__ = lazy_getattr(
         "patch_aggregate_heads": "patching",
         "patch_saliency": "boxes",
         "patch_sites": "patching",
+        "representational_alignment": "alignment",
         "saliency_flow": "saliency",
         "tuned_lens": "lens",
     },

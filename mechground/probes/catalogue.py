@@ -66,6 +66,7 @@ GROUPS = {
         _built_in("knockout", "knockout.knock_out_edge", _SAMPLED),
     ],
     "distance": [_built_in("distance", "distance.gain_by_distance", f"{_SAMPLED} distances")],
+    "alignment": [_built_in("alignment", "alignment.representational_alignment", "seed")],
     "boxes": [
         _built_in("blanking", "boxes.blank_objects", ""),
         _built_in("patch_saliency", "boxes.patch_saliency", "prompts seed"),

@@ -96,7 +96,9 @@ class Analysis:
         return bool(self.results.run.manifest.get("data", {}).get("synthetic"))
 
     def prompts(self, table: str) -> int:
-        return self.results.tables[table]["item"].nunique()
+        """For a table with no row an item, the words or pictures behind it."""
+        rows = self.results.tables[table]
+        return rows["item"].nunique() if "item" in rows else int(rows["items"].max())
 
     @cached_property
     def records(self) -> dict[int, dict[str, Any]]:

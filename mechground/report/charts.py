@@ -15,6 +15,7 @@ Spec = dict[str, Any]
 # Okabe and Ito's colours, which stay apart under colour blindness; dashes do so in print.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#7F7F7F"]
 _DASHES = [[1, 0], [6, 3], [2, 2], [8, 3, 2, 3], [12, 3]]
+_SHAPES = ["circle", "diamond", "square"]
 _INK, _FAINT = "#1f2933", "#e4e7eb"
 STEP = "Training step"
 
@@ -235,9 +236,32 @@ def token_matrix(data: pd.DataFrame, title: str) -> Spec:
     return {"layer": [spec, name], "height": 320}
 
 
-def intervals(data: pd.DataFrame, y: str, y_title: str | None, x_title: str) -> Spec:
-    """A dot and its interval for each row label `y` and each `series`."""
-    domain = _extent(data, ["mean", "low", "high"], True)
+def number_grid(
+    data: pd.DataFrame, x: tuple[str, str], y: tuple[str, str], span: pd.Series
+) -> Spec:
+    """A heat map of `mean` with its numbers written in, coloured over the values in `span`."""
+    low, high = _extent(span.to_frame("mean"), ["mean"], False)
+    cells = heatmap(data, x, y, ("mean", ""))
+    cells["encoding"]["color"]["scale"]["domain"] = [low, high]
+    cells["encoding"]["color"]["legend"] = None
+    dark = {"test": f"datum.mean > {low + 0.7 * (high - low)}", "value": "white"}
+    numbers = {axis: cells["encoding"][axis] for axis in "xy"} | {
+        "text": {"field": "mean", "type": "quantitative", "format": ".2f"},
+        "color": {"condition": dark, "value": _INK},
+    }
+    written = {
+        "transform": [{"filter": "isValid(datum.mean)"}],
+        "mark": "text",
+        "encoding": numbers,
+    }
+    return {"layer": [cells, written]}
+
+
+def intervals(
+    data: pd.DataFrame, y: str, y_title: str | None, x_title: str, baseline: float = 0
+) -> Spec:
+    """A dot and its interval for each row label `y` and each `series`, and a line at `baseline`."""
+    domain = _extent(data.assign(line=baseline), ["mean", "low", "high", "line"], False)
     rows = _category(y, y_title, _order(data, y))
     shared = {
         "y": rows,
@@ -246,7 +270,7 @@ def intervals(data: pd.DataFrame, y: str, y_title: str | None, x_title: str) -> 
     }
     dots = {
         "x": _quantity("mean", x_title, domain),
-        "shape": _by_series(data, ["circle", "diamond", "square"]),
+        "shape": _by_series(data, _SHAPES),
         "tooltip": _tooltip(data),
     }
     layers = [
@@ -261,25 +285,30 @@ def intervals(data: pd.DataFrame, y: str, y_title: str | None, x_title: str) -> 
         {
             "data": {"values": [{}]},
             "mark": {"type": "rule", "color": "#52606d", "aria": False},
-            "encoding": {"x": {"datum": 0, "type": "quantitative"}},
+            "encoding": {"x": {"datum": baseline, "type": "quantitative"}},
         },
     ]
     return {"layer": layers}
 
 
 def scatter(data: pd.DataFrame, x: tuple[str, str], y: tuple[str, str]) -> Spec:
-    """A dot for each row, and their least-squares line."""
+    """A dot for each row, and their least-squares line; one for each `series`, if there are any."""
     axes = {
         "x": _quantity(*x, _extent(data, [x[0]], False)),
         "y": _quantity(*y, _extent(data, [y[0]], True)),
     }
-    fit = {
+    fit: Spec = {
         "transform": [{"regression": y[0], "on": x[0]}],
         "mark": {"type": "line", "color": COLOURS[1], "clip": True},
         "encoding": axes,
     }
-    dots = {
+    dots: Spec = {
         "mark": {"type": "circle", "color": COLOURS[0], "size": 40},
         "encoding": axes | {"tooltip": _tooltip(data)},
     }
+    if "series" in data:
+        fit["transform"][0]["groupby"] = ["series"]
+        fit["encoding"] = axes | {"color": _by_series(data, COLOURS)}
+        dots["mark"] |= {"type": "point", "filled": True}
+        dots["encoding"] |= fit["encoding"] | {"shape": _by_series(data, _SHAPES)}
     return {"layer": [dots, fit]}

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mechground.files import plain
 from mechground.report.analysis import Analysis, select
 from mechground.report.picture_figures import gallery
-from mechground.report.summary import plain
 
 _INT16_MAX = 32_767
 _PROMPTS_PER_WORD = 20

@@ -6,6 +6,7 @@ from typing import Any
 from mechground.corpus.kinds import has_images
 from mechground.report.analysis import Analysis
 from mechground.stats.intervals import RESAMPLES
+from mechground.stats.similarity import PERMUTATIONS
 
 _ARCHITECTURES = {"gpt2": "GPT-2", "mamba2": "Mamba-2", "lstm": "LSTM"}
 _CONTROLS = {
@@ -139,6 +140,11 @@ def _probing(a: Analysis) -> list[str]:
         )
     if a.has("patching"):
         sentences.append(f"Activation patching used {a.prompts('patching'):,} prompts.")
+    if a.has("alignment"):
+        sentences.append(
+            "Alignment is Spearman's correlation between pairwise cosine distances (RSA), against "
+            f"{PERMUTATIONS} shuffles of the items."
+        )
     sentences.append(
         f"Intervals are 95% percentile intervals from {RESAMPLES:,} resamples of words and "
         "contexts together, for one seed."

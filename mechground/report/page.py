@@ -2,11 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-
-import jinja2
 
 from mechground.files import write_bytes, write_json
 from mechground.probes.sweep import Results
@@ -14,33 +11,18 @@ from mechground.progress import listing
 from mechground.report.analysis import Analysis
 from mechground.report.charts import COLOURS, CONFIG
 from mechground.report.comparison import comparison, comparison_rows
-from mechground.report.embedding import circuitsvis_bundle, inline_json, vega_bundle
+from mechground.report.embedding import circuitsvis_bundle
 from mechground.report.explorer import explorer_data
-from mechground.report.findings import EVIDENCE_BITS, Finding, findings
+from mechground.report.findings import EVIDENCE_BITS, findings
 from mechground.report.methods import architecture_name, methods, references
 from mechground.report.publish import Sheet, publish
+from mechground.report.rendering import Report, render
 from mechground.report.sections import sections
 from mechground.report.summary import summarise
 from mechground.runs.layout import rare_words
 
-_TEMPLATES = Path(__file__).parent / "templates"
-_SCRIPTS = ("dom.js", "charts.js", "heads.js", "words.js", "gallery.js", "page.js")
+_SCRIPTS = ("heads.js", "words.js", "gallery.js", "page.js")
 _PATTERN_BUDGET_BYTES = 12e6  # for all runs' head views together
-
-
-@dataclass(frozen=True)
-class Report:
-    """A written report. `str()` gives its findings and its path, as the command prints them."""
-
-    page: Path
-    summary: dict[str, Any] = field(repr=False)
-    _findings: dict[str, list[Finding]] = field(repr=False)
-
-    def __str__(self) -> str:
-        lines = []
-        for heading, found in self._findings.items():
-            lines += [heading, *(f"  {f.question} {f.answer}\n    {f.detail}" for f in found), ""]
-        return "\n".join([*lines, str(self.page)])
 
 
 def _labels(results: Sequence[Results]) -> list[str]:
@@ -110,36 +92,27 @@ def write_report(results: Sequence[Results], out: Path, with_pictures: bool = Tr
     overlay = comparison(runs) if several else None
     shared = overlay.figures if overlay else []
     sheets += [Sheet(figure.name, figure, 0, "", synthetic) for figure in shared]
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_TEMPLATES),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    html = environment.get_template("page.html").render(
+    html = render(
+        "page.html",
+        {
+            "runs": data,
+            "comparison": {f.name: f.spec(None) for f in shared},
+            "config": CONFIG,
+            "colours": COLOURS,
+        },
+        _SCRIPTS,
+        [circuitsvis_bundle()] * any(a.has("heads") for a in runs),
         runs=views,
         synthetic=synthetic,
         comparison=overlay,
         comparison_rows=comparison_rows(runs),
         evidence_bits=EVIDENCE_BITS,
-        data=inline_json(
-            {
-                "runs": data,
-                "comparison": {f.name: f.spec(None) for f in shared},
-                "config": CONFIG,
-                "colours": COLOURS,
-            }
-        ),
-        libraries=[
-            vega_bundle(),
-            *([circuitsvis_bundle()] * any(a.has("heads") for a in runs)),
-        ],
-        script="\n".join((_TEMPLATES / name).read_text(encoding="utf-8") for name in _SCRIPTS),
     )
     summaries = [summarise(a) for a in runs]
     summary = summaries[0] | {"runs": summaries} if several else summaries[0]
     write_json(out / "summary.json", summary)
     publish(sheets, out / "figures")
-    write_bytes(out / "index.html", html.encode(errors="replace"))
+    write_bytes(out / "index.html", html)
     headings = [f"{a.label}{' (synthetic data)' * a.synthetic}" for a in runs]
     return Report(
         out / "index.html",

@@ -1,18 +1,12 @@
 """Where in the picture: blanking, saliency against boxes, and the gallery of overlays."""
 
-import base64
-import io
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
-from PIL import ImageOps
-
-from mechground.errors import MechgroundError
 from mechground.report import charts
 from mechground.report.analysis import Analysis, select
 from mechground.report.figure import Figure, named_series
-from mechground.vision.pictures import open_upright
+from mechground.report.rendering import thumbnail
 
 _GALLERY = 12
 _THUMBNAIL = 224
@@ -47,15 +41,6 @@ def figures(a: Analysis) -> Iterator[Figure]:
         )
 
 
-def _thumbnail(file: Path) -> str | None:
-    try:
-        image = ImageOps.contain(open_upright(file), (_THUMBNAIL, _THUMBNAIL))
-    except MechgroundError:
-        return None
-    image.save(content := io.BytesIO(), "JPEG", quality=82)
-    return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
-
-
 def gallery(a: Analysis, with_pictures: bool) -> list[dict[str, Any]]:
     """The first prompt of each of the first words, however well its saliency fits."""
     stimuli, table = (
@@ -70,7 +55,7 @@ def gallery(a: Analysis, with_pictures: bool) -> list[dict[str, Any]]:
             {
                 "word": context.word,
                 "name": stimuli.pictures.names[context.image or 0],
-                "picture": _thumbnail(stimuli.pictures.files[context.image or 0])
+                "picture": thumbnail(stimuli.pictures.files[context.image or 0], _THUMBNAIL)
                 if with_pictures
                 else None,
                 "boxes": context.boxes,

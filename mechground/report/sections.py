@@ -1,8 +1,8 @@
 """The questions that the page asks of a run, and the figures that answer each."""
 
+from mechground.report import alignment_figures, picture_figures
 from mechground.report import behaviour_figures as behaviour
 from mechground.report import mechanism_figures as mechanism
-from mechground.report import picture_figures
 from mechground.report.analysis import ROLES, Analysis, select
 from mechground.report.figure import Section
 
@@ -16,6 +16,7 @@ _PROBE_NAMES = {
     "sufficiency": "Sufficiency",
     "knockout": "Edge knock-out",
     "patching": "Patching",
+    "alignment": "Alignment",
     "blanking": "Blanking",
     "patch_saliency": "Saliency by patch",
 }
@@ -95,6 +96,14 @@ def sections(a: Analysis) -> list[Section]:
             "carry the referent; orange ones work against it.",
             list(mechanism.patching(a)),
             _absent(a, "patching"),
+        ),
+        Section(
+            "alignment",
+            "Do the two sides arrange things alike?",
+            "RSA correlates how similar two things are on one side with how similar they are on "
+            "the other. Shuffling one side shows what chance gives.",
+            list(alignment_figures.figures(a)),
+            _absent(a, "alignment"),
         ),
     ]
     if a.results.stimuli.pictures:

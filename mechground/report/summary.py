@@ -1,26 +1,14 @@
 """summary.json: the numbers of every checkpoint. docs/formats.md describes each key."""
 
-import math
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from mechground.files import plain
 from mechground.report.analysis import ROLES, Analysis, one, select
 
 FORMAT = 1
-
-
-def plain(value: Any) -> Any:
-    """Python values that JSON can hold, with null for whatever is undefined."""
-    if isinstance(value, pd.Series | np.ndarray | np.generic):
-        return plain(value.tolist())
-    if isinstance(value, dict):
-        return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    undefined = value is pd.NA or (isinstance(value, float) and not math.isfinite(value))
-    return None if undefined else value
 
 
 def _interval(row: pd.Series) -> list[float] | None:
@@ -138,6 +126,15 @@ def _distance(a: Analysis, step: int) -> dict[str, Any]:
     return {"distance": select(a.distance, step=step).set_index("distance")["mean"].to_dict()}
 
 
+def _alignment(a: Analysis, step: int) -> dict[str, Any]:
+    rows = select(a.results.tables["alignment"], step=step).sort_values("layer")
+    values = {key: rows[key].to_numpy() for key in ("rsa", "baseline", "p")}
+    values["baseline_range"] = rows[["baseline_low", "baseline_high"]].to_numpy()
+    if rows["space"].iloc[0] == "images":
+        return {"image_alignment": values}
+    return {"word_alignment": {key: by_layer[0] for key, by_layer in values.items()}}
+
+
 def _with_excess(rows: pd.DataFrame) -> dict[str, Any]:
     means = rows.set_index("measure")["mean"].drop("excess").to_dict()
     return means | {"excess_ci": _interval(one(rows, measure="excess"))}
@@ -171,6 +168,7 @@ _PARTS = {
     "sufficiency": (_sufficiency, "sufficiency"),
     "knockout": (_knockout, "knockout"),
     "distance": (_distance, "distance"),
+    "alignment": (_alignment, "word_alignment image_alignment"),
     "blanking": (_blanking, "blanking"),
     "patch_saliency": (_box_saliency, "box_saliency"),
 }

@@ -1,7 +1,8 @@
 """Objects' boxes: reading COCO's, following a crop, and blanking them beside a control."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,10 +33,22 @@ def _without_outline(fields: dict[str, Any]) -> dict[str, Any]:
     return fields
 
 
+@contextmanager
+def _instances(path: Path) -> Iterator[dict[str, Any]]:
+    """The file's content. Whatever is wrong with it while it is used gets one message."""
+    faults = (ValueError, KeyError, TypeError, AttributeError, ArithmeticError, RecursionError)
+    try:
+        yield json.loads(read_text(path, _LIMIT_MB), object_hook=_without_outline)
+    except faults as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise MechgroundError(
+            f"{path}: not a COCO instances file ({cause}). Give one such as instances_val2017.json."
+        ) from None
+
+
 def read_boxes(path: Path, wanted: Collection[int | str]) -> dict[int | str, Annotated]:
     """The boxes of the `wanted` pictures in a COCO instances file, by `picture_key`."""
-    try:
-        content = json.loads(read_text(path, _LIMIT_MB), object_hook=_without_outline)
+    with _instances(path) as content:
         names = {c["id"]: c["name"].strip().lower() for c in content["categories"]}
         images = {i["id"]: i for i in content["images"] if picture_key(i["file_name"]) in wanted}
         found = {n: Annotated(i["width"] / i["height"], {}) for n, i in images.items()}
@@ -47,19 +60,27 @@ def read_boxes(path: Path, wanted: Collection[int | str]) -> dict[int | str, Ann
                 found[image["id"]].boxes.setdefault(names[annotation["category_id"]], []).append(
                     box
                 )
-    except (
-        ValueError,
-        KeyError,
-        TypeError,
-        AttributeError,
-        ArithmeticError,
-        RecursionError,
-    ) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise MechgroundError(
-            f"{path}: not a COCO instances file ({cause}). Give one such as instances_val2017.json."
-        ) from None
     return {picture_key(images[n]["file_name"]): annotated for n, annotated in found.items()}
+
+
+def read_supercategories(path: Path) -> tuple[dict[str, list[str]], bool]:
+    """The file names that show each supercategory, and whether the file says it is synthetic.
+
+    A category with no supercategory stands for itself.
+    """
+    with _instances(path) as content:
+        groups = {
+            c["id"]: (c.get("supercategory") or c["name"]).strip().lower()
+            for c in content["categories"]
+        }
+        names = {image["id"]: image["file_name"].strip() for image in content["images"]}
+        found: dict[str, set[str]] = {}
+        for annotation in content["annotations"]:
+            if name := names.get(annotation["image_id"]):
+                found.setdefault(groups[annotation["category_id"]], set()).add(name)
+        info = content.get("info")
+    synthetic = isinstance(info, dict) and info.get("synthetic") is True
+    return {group: sorted(found[group]) for group in sorted(found)}, synthetic
 
 
 def within_view(boxes: Sequence[Box], view: Box) -> list[Box]:

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from mechground.errors import MechgroundError
-from mechground.files import digest, read_json, write_json
+from mechground.files import atomic, digest, read_json, write_json
 from mechground.progress import log, progress
 from mechground.vision.encoder import Encoder
 
@@ -24,14 +25,14 @@ def _content(path: Path) -> str | None:
 
 
 def cache_features(
-    paths: Sequence[Path], encoder: Encoder, grid: int, folder: Path
+    paths: Sequence[Path], encoder: Encoder, grid: int | None, folder: Path
 ) -> tuple[Path, dict[int, str]]:
     """The .npy file with a row for each picture, and the reason for each row that is empty.
 
     The file is named by a hash of the pictures, the encoder and the grid. A record beside it says
     how many rows are done, and is written only after they are on disk.
     """
-    if not 1 <= grid <= encoder.native_grid or encoder.native_grid % grid:
+    if grid is not None and (not 1 <= grid <= encoder.native_grid or encoder.native_grid % grid):
         fitting = [n for n in range(1, encoder.native_grid + 1) if encoder.native_grid % n == 0]
         raise MechgroundError(
             f"--grid {grid} does not divide this encoder's patches. Use one of {fitting}."
@@ -42,7 +43,8 @@ def cache_features(
             contents.append(_content(path))
             bar.update()
     file = folder / f"{digest(contents, encoder.fingerprint, grid)}.npy"
-    record, shape = file.with_suffix(".json"), (len(paths), grid * grid, encoder.width)
+    record = file.with_suffix(".json")
+    shape = (len(paths), grid**2, encoder.width) if grid else (len(paths), 1, encoder.whole_width)
     size = 2 * math.prod(shape)
     resuming = record.is_file() and file.is_file() and file.stat().st_size > size
     state: dict[str, Any] = read_json(record) if resuming else {"done": 0, "faults": {}}
@@ -70,3 +72,20 @@ def cache_features(
             write_json(record, state | {"done": rows.stop})
             bar.update(len(rows))
     return file, {int(row): reason for row, reason in state["faults"].items()}
+
+
+@torch.no_grad()
+def cache_noise(count: int, encoder: Encoder, folder: Path) -> Path:
+    """The .npy file of whole-picture features for inputs whose every value is standard normal."""
+    file = folder / f"noise-{digest(count, encoder.fingerprint)}.npy"
+    if not file.is_file():
+        rng, parts = np.random.default_rng(0), []
+        with progress("encoding noise", count, "image") as bar:
+            for start in range(0, count, _BATCH):
+                shape = (min(_BATCH, count - start), 3, encoder.side, encoder.side)
+                pixels = torch.from_numpy(rng.standard_normal(shape, np.float32))
+                parts.append(encoder.whole(pixels).cpu().numpy())
+                bar.update(len(pixels))
+        with atomic(file) as new, new.open("wb") as stream:
+            np.save(stream, np.concatenate(parts))
+    return file

@@ -3,6 +3,7 @@
 import os
 import re
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,6 +52,13 @@ class PictureFolder:
                     self._by_name.setdefault(name.lower(), []).append(Path(parent, name))
                     if (number := image_number(name)) is not None:
                         self._by_number.setdefault(number, Path(parent, name))
+
+    def __iter__(self) -> Iterator[Path]:
+        return iter(sorted(path for paths in self._by_name.values() for path in paths))
+
+    def has(self, name: str) -> bool:
+        own = re.split(r"[\\/]", name.lower())[-1]
+        return own in self._by_name or image_number(own) in self._by_number
 
     def find(self, name: str) -> Path:
         parts = tuple(re.split(r"[\\/]", name.lower()))

@@ -308,3 +308,23 @@ def test_a_paper_sized_page_stays_small_and_works(reported, visit, tmp_path):
         page.locator("#checkpoint").press("Home")
         drawn(page)
         canvas_colours(page)
+
+
+def test_the_games_page_draws_a_sweep_and_keeps_names_as_text(visit, shapes, tmp_path):
+    for number, file in enumerate(sorted((shapes / "images").iterdir())[:40]):
+        folder = tmp_path / "in" / ["<img src=x>", "=1+1"][number % 2]
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, folder)
+    small = {"hidden": 16, "epochs": 2, "noise": 8}
+    options = {"encoders": "pixels", "seeds": [1, 2], "lengths": [1, 2], "overrides": small}
+    report = mechground.play_game(tmp_path / "in", tmp_path / "g", losses="ce", **options)
+    with visit(report.page, width=390) as page:
+        drawn(page)
+        assert page.locator("#channels figure").count() == 5
+        assert page.locator(".tiles img").count() == 8
+        expect(page.locator(".tiles .hint", has_text="<img src=x>")).to_have_count(4)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        for link in page.locator(".files a").evaluate_all(
+            "all => all.map(a => a.getAttribute('href'))"
+        ):
+            assert (tmp_path / "g" / link).is_file()

@@ -15,6 +15,12 @@ function setChart(container, spec) {
   drawCharts();
 }
 
+function addFigures(root, specs) {
+  for (const figure of root.querySelectorAll("figure")) {
+    setChart(figure.querySelector(".chart"), specs[figure.dataset.figure]);
+  }
+}
+
 function showStepInCharts(root, step) {
   for (const [container, chart] of charts) if (root.contains(container)) chart.wanted = step;
   drawCharts();

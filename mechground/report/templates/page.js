@@ -5,12 +5,6 @@ const articles = [...document.querySelectorAll("article")];
 const listeners = []; // per run: functions that take a step
 let current = 0;
 
-function addFigures(root, specs) {
-  for (const figure of root.querySelectorAll("figure")) {
-    setChart(figure.querySelector(".chart"), specs[figure.dataset.figure]);
-  }
-}
-
 function startRun(article, run) {
   addFigures(article, run.figures);
   return [

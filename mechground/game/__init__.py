@@ -1,0 +1,1 @@
+"""The referential game of Kouwenhoven et al. See docs/game.md."""

@@ -1,0 +1,132 @@
+"""Which images the game is played on: categories, the sample, and fixed pairs."""
+
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from mechground.errors import MechgroundError
+from mechground.files import read_text
+from mechground.progress import listing
+from mechground.spreadsheets import LIMIT_MB, read_rows
+from mechground.vision.boxes import read_supercategories
+from mechground.vision.pictures import SUFFIXES, PictureFolder
+
+PAIR_COLUMNS = ("image_0", "image_1")
+
+
+class Categories(NamedTuple):
+    members: dict[str, list[Path]]  # an image may be in several
+    synthetic: bool
+    notes: list[str]
+
+
+def read_categories(images: Path, annotations: Path | None) -> Categories:
+    """COCO's supercategories or, with no annotations, the folders inside `images`."""
+    folder, members, notes = PictureFolder(images), dict[str, list[Path]](), []
+    if annotations is None:
+        for path in folder:
+            if len(parts := path.relative_to(images).parts) > 1:
+                members.setdefault(parts[0], []).append(path)
+        if not members:
+            raise MechgroundError(
+                f"{images} has no folders of images. Give one folder for each category, or "
+                "--annotations with a COCO instances file."
+            )
+        if loose := [path.name for path in folder if path.parent == images]:
+            notes.append(
+                f"Left out {len(loose)} images in no category's folder: {listing(loose, 4)}."
+            )
+        return Categories(members, False, notes)
+    groups, synthetic = read_supercategories(annotations)
+    absent = {}
+    for group, names in groups.items():
+        for name in names:
+            try:
+                path = folder.find(name)
+            except MechgroundError as fault:
+                absent[name] = fault
+            else:
+                members.setdefault(group, []).append(path)
+    if not members:
+        raise MechgroundError(
+            f"{annotations} names no annotated image that is under {images}. Give the instances "
+            "file that goes with these images."
+        )
+    if absent:
+        first = min(absent)
+        notes.append(
+            f"Left out {len(absent):,} annotated images, such as {first}: {absent[first]}."
+        )
+    return Categories(members, synthetic, notes)
+
+
+def sample_images(members: dict[str, list[Path]], most: int, seed: int) -> dict[Path, str]:
+    """Up to `most` images for each category, and none twice.
+
+    Categories take turns, the rarest first, so that a common one cannot use up another's images.
+    """
+    rng = np.random.default_rng(seed)
+    queues = {
+        name: iter([paths[i] for i in rng.permutation(len(paths))])
+        for name, paths in sorted(members.items(), key=lambda entry: (len(entry[1]), entry[0]))
+    }
+    taken: dict[Path, str] = {}
+    for _ in range(most):
+        for name, queue in queues.items():
+            if path := next((path for path in queue if path not in taken), None):
+                taken[path] = name
+    return taken
+
+
+def _winoground_rows(path: Path) -> list[tuple[int, dict[str, str]]]:
+    rows = []
+    for number, line in enumerate(read_text(path, LIMIT_MB).rstrip("\x1a").split("\n"), 1):
+        if not line.strip():
+            continue
+        try:
+            fields = {key.strip().lower(): value for key, value in json.loads(line).items()}
+            rows.append((number, {name: fields[name].strip() for name in PAIR_COLUMNS}))
+        except (ValueError, KeyError, AttributeError, RecursionError):
+            raise MechgroundError(
+                f"{path}, line {number}: not a JSON object with the names image_0 and image_1. "
+                "Write one pair on each line."
+            ) from None
+    if not rows:
+        raise MechgroundError(f"{path} holds no pairs. Add at least one.")
+    return rows
+
+
+def _locate(name: str, beside: Path, folders: list[PictureFolder]) -> Path:
+    if (direct := beside / name.replace("\\", "/")).is_file():
+        return direct
+    names = [name] if name.lower().endswith(SUFFIXES) else [name + s for s in (".png", *SUFFIXES)]
+    for folder in folders:
+        for spelling in names:
+            if folder.has(spelling):
+                return folder.find(spelling)
+    raise MechgroundError("no such image beside the pairs or under --images")
+
+
+def read_pairs(path: Path, images: Path) -> tuple[list[tuple[Path, Path]], list[str]]:
+    """Winoground's folder or examples.jsonl, or a CSV; and notes on the pairs that are left out."""
+    path = path / "examples.jsonl" if path.is_dir() else path
+    is_json = path.suffix.lower() in (".jsonl", ".json")
+    rows = _winoground_rows(path) if is_json else read_rows(path, PAIR_COLUMNS)
+    own = path.parent / "images"
+    folders = [PictureFolder(own if own.is_dir() else path.parent), PictureFolder(images)]
+    pairs, faults = [], []
+    for line, row in rows:
+        found = []
+        try:
+            for name in (row[column].strip() for column in PAIR_COLUMNS):
+                found.append(_locate(name, path.parent, folders))
+            if found[0] == found[1]:
+                raise MechgroundError("it is paired with itself")
+            pairs.append((found[0], found[1]))
+        except (MechgroundError, OSError, ValueError) as fault:
+            faults.append(f"{path.name}, line {line}: {name}: {fault}")
+    if not pairs:
+        raise MechgroundError(f"No pair can be used. {faults[0]}.")
+    return pairs, [f"Left out {len(faults)} pairs. {listing(faults, 3)}."] if faults else []

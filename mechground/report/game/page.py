@@ -1,0 +1,93 @@
+"""Write the game's index.html, summary.json, tables and figures."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from mechground.files import write_json
+from mechground.game.sweep import Cell, Game
+from mechground.report.game.analysis import GameAnalysis
+from mechground.report.game.figures import NAMES, game_sections
+from mechground.report.game.findings import REFERENCES, game_findings, game_methods
+from mechground.report.rendering import Report, thumbnail, write_plain_page
+from mechground.spreadsheets import write_csv
+
+_MESSAGES, _IMAGES_A_MESSAGE, _THUMBNAIL = 24, 12, 96
+
+
+def _gallery(a: GameAnalysis, with_pictures: bool) -> list[dict[str, Any]]:
+    """The commonest messages of each loss's first run, whatever they look like."""
+    galleries, labels = [], a.board.groups["validation"].labels
+    for loss in a.losses:
+        cell, record = next(run for run in a.played if run[0].loss == loss)
+        sharing = defaultdict(list)
+        for row, message in enumerate(record["messages"]):
+            sharing[" ".join(map(str, message)) or "(empty)"].append(row)
+        messages = []
+        for text, rows in sorted(sharing.items(), key=lambda entry: -len(entry[1]))[:_MESSAGES]:
+            spread = rows[:: -(-len(rows) // _IMAGES_A_MESSAGE)]  # rows are in order of category
+            tiles = [
+                {
+                    "name": cell.board.validation_files[row].name,
+                    "category": a.board.categories[labels[row]],
+                    "picture": with_pictures
+                    and thumbnail(cell.board.validation_files[row], _THUMBNAIL),
+                }
+                for row in spread
+            ]
+            messages.append({"text": text, "count": len(rows), "tiles": tiles})
+        galleries.append({"cell": cell, "messages": messages, "distinct": len(sharing)})
+    return galleries
+
+
+def _correlation_rows(a: GameAnalysis) -> list[dict[str, str]]:
+    return [
+        {
+            "Encoder": row.encoder,
+            "Loss": row.loss,
+            "TOPSIM with": NAMES[row.topsim_with],
+            "Runs": f"{row.n:,}",
+            "r here": "undefined: too few runs, or no variation"
+            if pd.isna(row.r)
+            else f"{row.r:z.2f} ({row.low:z.2f} to {row.high:z.2f})".replace("-", "−"),
+            "r in the paper": f"{row.published:.2f}",
+        }
+        for row in a.correlations.itertuples()
+    ]
+
+
+def write_game_report(
+    game: Game, played: Sequence[tuple[Cell, dict[str, Any]]], with_pictures: bool
+) -> Report:
+    a = GameAnalysis(game, played)
+    summary, findings, name = a.summary(), game_findings(a), game.folder.resolve().name
+    write_json(game.folder / "summary.json", summary)
+    for file, table in (("epochs.csv", a.epochs), ("final.csv", a.final)):
+        write_csv(game.folder / file, table.assign(data="synthetic") if game.synthetic else table)
+    notes = list(game.notes)
+    if silent := sum(run["topsim_undefined"] is not None for run in summary["runs"]):
+        reasons = sorted({run["topsim_undefined"] for run in summary["runs"]} - {None})
+        notes.append(f"TOPSIM is undefined in {silent} of the runs: {' or '.join(reasons)}.")
+    facts = (
+        f"{a.encoders[a.board.encoder]} · vocabulary {a.settings.vocab_size} · length "
+        f"{a.settings.length} · seeds: {a.final['seed'].nunique()}"
+    )
+    page = write_plain_page(
+        "game.html",
+        game.folder,
+        game_sections(a),
+        game.synthetic,
+        name=name,
+        facts=facts,
+        findings=findings,
+        notes=notes,
+        correlations=_correlation_rows(a),
+        galleries=_gallery(a, with_pictures),
+        methods=game_methods(a),
+        references=REFERENCES,
+    )
+    return Report(
+        page, summary, {f"{name}{' (synthetic data)' * game.synthetic}: {facts}": findings}
+    )

@@ -1,0 +1,3 @@
+// A page with no controls: DATA holds each figure's chart.
+
+addFigures(document, DATA);

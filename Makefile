@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 
-.PHONY: install demo test lint browser
+.PHONY: install demo test lint bench browser
 
 install: .venv/.installed
 
@@ -16,6 +16,10 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# For example: make bench BENCH="gain heads --data data/childes"
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks $(BENCH)
 
 .venv/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "mechground needs Python 3.11 or newer: try make PYTHON=python3.11")'

@@ -108,8 +108,8 @@ def play(
     """`epochs` has the validation measures from epoch 0, before training; `final` every group's."""
     train = board.groups["train"]
     features = torch.from_numpy(train.features).to(device)
-    speaker, listener = (a.to(device) for a in new_agents(features.shape[1], settings, seed))
-    learner = Learner(speaker, listener, settings, loss)
+    speaker, listener = new_agents(features.shape[1], settings, seed)
+    learner = Learner(speaker.to(device), listener.to(device), settings, loss)
     examine = Examiner(board.groups["validation"], device)
     measures, messages = examine(speaker, listener)
     epochs = [{"epoch": 0, "train_accuracy": np.nan, "train_ce": np.nan} | measures]

@@ -74,6 +74,13 @@ def build_model(shape: Shape, vocab_size: int, device: torch.device) -> PreTrain
     return model.to(device)
 
 
+def final_hidden(model: PreTrainedModel, embedded: torch.Tensor) -> torch.Tensor:
+    """What the unembedding reads."""
+    if isinstance(model, lstm.LSTMForCausalLM):
+        return model.final_hidden(embedded)
+    return model.base_model(inputs_embeds=embedded, use_cache=False).last_hidden_state
+
+
 def describe_kernels(shape: Shape, device: torch.device) -> str:
     fused = shape.arch == "mamba2" and mamba2.has_cuda_kernels(device)
     return "mamba-ssm" if fused else "torch"

@@ -1,5 +1,6 @@
 """Put TransformerLens hooks on a freshly loaded model, and name its sites."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,7 +13,9 @@ from transformers import Mamba2ForCausalLM, PreTrainedModel, PreTrainedTokenizer
 
 from mechground.models.lstm import LSTMForCausalLM
 from mechground.models.mamba2 import use_portable_mixers
+from mechground.models.stages import gpt2_stages, lstm_stages, mamba2_stages
 from mechground.models.subject import Site, Subject
+from mechground.models.tree import Stages
 
 _MAMBA_TAPS = ("hook_pattern", "hook_scan", "hook_z")
 
@@ -67,6 +70,21 @@ def _hooked_mamba2(model: Mamba2ForCausalLM, tokenizer: PreTrainedTokenizerBase)
     return bridge
 
 
+def _while_untouched(hooked: Any, stages: Stages | None) -> Callable[[], Stages | None]:
+    """The stages bypass every hook, so they stand in only for the model as it was loaded."""
+    modules = list(hooked.modules())
+
+    hooks = [own for m in modules for own in (m._forward_hooks, m._forward_pre_hooks)]
+    children = [module._modules for module in modules if module._modules]
+
+    def state() -> tuple[Any, ...]:
+        counts, parts = list(map(len, hooks)), list(map(dict, children))
+        return counts, parts, hooked.training, getattr(hooked, "compatibility_mode", False)
+
+    as_loaded = state()
+    return lambda: stages if stages and state() == as_loaded else None
+
+
 def make_subject(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> Subject:
     """Takes `model` over: hooking changes it, and it can no longer be saved."""
     model.eval()
@@ -74,8 +92,10 @@ def make_subject(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> 
     hooked: Any
     suffixes: dict[Site, str]
     traits: dict[str, Any]
+    stages: Stages | None
     if isinstance(model, LSTMForCausalLM):
         hooked, heads, suffixes, traits = HookedLSTM(model), 0, {}, {"architecture": "lstm"}
+        stages = lstm_stages(model)
     elif isinstance(model, Mamba2ForCausalLM):
         hooked, heads = _hooked_mamba2(model, tokenizer), config.num_heads
         suffixes = {
@@ -84,6 +104,7 @@ def make_subject(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> 
             "edge": "mixer.hook_pattern",
         }
         traits = {"architecture": "mamba2", "spread": config.conv_kernel - 1, "cut_value": 0.0}
+        stages = mamba2_stages(hooked)
     else:
         hooked = _bridge(model, tokenizer)
         heads = hooked.cfg.n_heads
@@ -95,6 +116,7 @@ def make_subject(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> 
         }
         limit = getattr(config, "max_position_embeddings", None)
         traits = {"architecture": config.model_type, "max_tokens": limit, "cut_value": -torch.inf}
+        stages = gpt2_stages(hooked, config) if config.model_type == "gpt2" else None
     layers = range(len(hooked.blocks))
     names = {site: [f"blocks.{n}.{suffix}" for n in layers] for site, suffix in suffixes.items()}
     names["resid"] = [*(f"blocks.{n}.hook_in" for n in layers), f"blocks.{layers[-1]}.hook_out"]
@@ -106,5 +128,6 @@ def make_subject(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> 
         n_layers=len(layers),
         n_heads=heads if "head" in names else 0,
         hook_names=names,
+        stages=_while_untouched(hooked, stages),
         **traits,
     )

@@ -76,6 +76,11 @@ class LSTMForCausalLM(PreTrainedModel):
     def get_input_embeddings(self) -> nn.Embedding:
         return self.embed
 
+    def final_hidden(self, resid: Float[Tensor, "batch pos width"]) -> Tensor:
+        for block in self.blocks:
+            resid = block(resid)
+        return self.ln_final(resid)
+
     def forward(
         self,
         input_ids: Int[Tensor, "batch pos"] | None = None,
@@ -86,9 +91,7 @@ class LSTMForCausalLM(PreTrainedModel):
         if attention_mask is not None and (attention_mask.long().diff() > 0).any():
             raise ValueError("The LSTM reads every token in order: pad on the right only.")
         resid = self.embed(input_ids) if inputs_embeds is None else inputs_embeds
-        for block in self.blocks:
-            resid = block(resid)
-        return CausalLMOutput(logits=self.lm_head(self.ln_final(resid)))
+        return CausalLMOutput(logits=self.lm_head(self.final_hidden(resid)))
 
 
 AutoConfig.register(LSTMConfig.model_type, LSTMConfig)

@@ -75,8 +75,8 @@ class PortableMixer(Mamba2Mixer):
 
     taps: tuple[Tap, Tap, Tap] | None = None
 
-    def _convolved(self, xBC: Float[Tensor, "batch pos channel"]) -> Tensor:
-        if self.taps is not None:  # through the module, so that its own hooks fire
+    def _convolved(self, xBC: Float[Tensor, "batch pos channel"], tapped: bool) -> Tensor:
+        if tapped:  # through the module, so that its own hooks fire
             mixed = self.conv1d(rearrange(xBC, "b t c -> b c t"))[..., : xBC.shape[1]]
             return self.act(rearrange(mixed, "b c t -> b t c").contiguous())
         # As a 2-D convolution over channels-last data, it needs no transposed copy.
@@ -89,7 +89,7 @@ class PortableMixer(Mamba2Mixer):
         )
         return self.act(rearrange(mixed, "b c t 1 -> b t c"))
 
-    def _scan(self, xBC: Tensor, dt: Tensor) -> Float[Tensor, "batch pos head size"]:
+    def _scan(self, xBC: Tensor, dt: Tensor, tapped: bool) -> Float[Tensor, "batch pos head size"]:
         groups, bc_width = self.n_groups, self.n_groups * self.ssm_state_size
         x, B, C = xBC.split([self.intermediate_size, bc_width, bc_width], dim=-1)
         x = rearrange(x, "b t (g h p) -> b g h t p", g=groups, p=self.head_dim)
@@ -97,7 +97,7 @@ class PortableMixer(Mamba2Mixer):
         dt = F.softplus(dt + self.dt_bias).clamp(*self.time_step_limit)
         A_dt = rearrange(-self.A_log.exp() * dt, "b t (g h) -> b g h t", g=groups)
         dt = rearrange(dt, "b t (g h) -> b g h t", g=groups)
-        if self.taps is None:
+        if self.taps is None or not tapped:
             y = chunked_scan(x * dt[..., None], B, C, A_dt, self.chunk_size)
         else:
             # Differences of a long running sum lose digits in float32.
@@ -107,6 +107,12 @@ class PortableMixer(Mamba2Mixer):
             y = rearrange(M, "b (g h) i j -> b g h i j", g=groups) @ x
         y = torch.addcmul(y, rearrange(self.D, "(g h) -> g h 1 1", g=groups), x)
         return rearrange(y, "b g h t p -> b t (g h) p")
+
+    def mix_untapped(self, xBC_dt: Float[Tensor, "batch pos _"]) -> Float[Tensor, "batch pos _"]:
+        """The convolution and the scan alone."""
+        xBC, dt = xBC_dt.split([self.conv_dim, self.num_heads], dim=-1)
+        y = self._scan(self._convolved(xBC, tapped=False), dt, tapped=False)
+        return rearrange(y, "b t h p -> b t (h p)")
 
     def forward(
         self,
@@ -121,11 +127,11 @@ class PortableMixer(Mamba2Mixer):
             hidden_states = hidden_states * attention_mask[..., None]
         sizes = [self.intermediate_size, self.conv_dim, self.num_heads]
         gate, xBC, dt = self.in_proj(hidden_states).split(sizes, dim=-1)
-        xBC = self._convolved(xBC)
+        xBC = self._convolved(xBC, self.taps is not None)
         if attention_mask is not None:
             xBC = xBC * attention_mask[..., None]
         with torch.autocast(xBC.device.type, enabled=False):
-            y = self._scan(xBC.to(self.D.dtype), dt.to(self.D.dtype))
+            y = self._scan(xBC.to(self.D.dtype), dt.to(self.D.dtype), tapped=True)
         if self.taps is None:
             return self.out_proj(self.norm(rearrange(y, "b t h p -> b t (h p)"), gate))
         normed = self.norm(rearrange(self.taps[1](y), "b t h p -> b t (h p)"), gate)

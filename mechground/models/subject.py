@@ -4,16 +4,19 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import torch
+from einops import rearrange
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from mechground.errors import MechgroundError, NotApplicable
 from mechground.models.patches import PictureInput
+from mechground.models.tree import Replacement, Stages, last_logits
+from mechground.progress import log
 
 # site     one tensor a layer, of shape       what it is
 # resid    batch pos width                    the stream into a block; one more follows the last
@@ -24,6 +27,7 @@ from mechground.models.patches import PictureInput
 Site = Literal["resid", "head", "mlp", "mixing", "edge"]
 Hooks = Mapping[tuple[Site, int], Callable[[Tensor], Tensor | None]]
 Prompt = tuple[int, ...]
+T = TypeVar("T")
 
 _LACKING = {"resid": "residual stream", "mlp": "MLPs"}
 _TOKENS_PER_BATCH = {"cpu": 4096, "cuda": 32_768}
@@ -46,6 +50,10 @@ class Subject:
     held_out: NDArray[np.int32] | None = field(default=None, repr=False)  # windows of token ids
     pictures: PictureInput | None = field(default=None, repr=False)
     batch_tokens: int | None = field(default=None, repr=False)
+    # Gives the stages for `tree`, or None whenever only the hooked model would be right.
+    stages: Callable[[], Stages | None] = field(default=lambda: None, repr=False)
+    # Set by a caller that keeps the weights and the stimuli as they are, so probes can share work.
+    memory: dict[Any, Any] | None = field(default=None, repr=False)
 
     @property
     def device(self) -> torch.device:
@@ -87,16 +95,40 @@ class Subject:
             )
         return tokens[0]
 
-    def batches(self, lengths: Sequence[int]) -> Iterator[list[int]]:
-        """Indices grouped by length, so that no batch is padded and none outgrows the budget."""
+    def remembered(self, key: Any, compute: Callable[[], T]) -> T:
+        if self.memory is None:
+            return compute()
+        if key not in self.memory:
+            self.memory[key] = compute()
+        return self.memory[key]
+
+    def in_batches(
+        self, lengths: Sequence[int], work: Callable[[list[int]], T]
+    ) -> Iterator[tuple[list[int], T]]:
+        """Indices and their `work`, grouped by length so that no batch is padded.
+
+        No batch outgrows the budget of tokens, which halves whenever the device's memory runs out.
+        """
         budget = self.batch_tokens or _TOKENS_PER_BATCH.get(self.device.type, 4096)
         by_length: dict[int, list[int]] = {}
         for index, length in enumerate(lengths):
             by_length.setdefault(length, []).append(index)
         for length, indices in by_length.items():
-            size = max(1, budget // length)
-            for start in range(0, len(indices), size):
-                yield indices[start : start + size]
+            done = 0
+            while done < len(indices):
+                rows = indices[done : done + max(1, budget // max(1, length))]
+                try:
+                    result = work(rows)
+                except torch.OutOfMemoryError:
+                    if len(rows) == 1:
+                        raise MechgroundError(
+                            f"{self.device} has too little memory for one prompt. Use --device cpu."
+                        ) from None
+                    budget = len(rows) // 2 * length
+                    log.debug("out of memory; trying %d prompts at a time", len(rows) // 2)
+                    continue
+                done += len(rows)
+                yield rows, result
 
     @contextmanager
     def _attached(self, hooks: Sequence[tuple[str, Callable]]) -> Iterator[None]:
@@ -127,6 +159,12 @@ class Subject:
     def _hook_points(self) -> dict[str, Any]:
         return dict(self.model.hook_dict)
 
+    def _require_fit(self, length: int) -> None:
+        if not 0 < length <= (self.max_tokens or length):
+            raise MechgroundError(
+                f"A prompt has {length} tokens; this model takes 1 to {self.max_tokens}."
+            )
+
     def run(
         self, prompts: Sequence[Prompt], hooks: Hooks | None = None
     ) -> Float[Tensor, "batch vocab"]:
@@ -134,11 +172,8 @@ class Subject:
 
         A hook is a function of the activation at (site, layer), and may return a replacement.
         """
+        self._require_fit(len(prompts[0]))
         tokens: Int[Tensor, "batch pos"] = torch.tensor(prompts, device=self.device)
-        if not 0 < tokens.shape[1] <= (self.max_tokens or tokens.shape[1]):
-            raise MechgroundError(
-                f"A prompt has {tokens.shape[1]} tokens; this model takes 1 to {self.max_tokens}."
-            )
         named: list[tuple[str, Callable]] = []
         if (pictures := self.pictures) is not None:
             named.append(
@@ -164,9 +199,44 @@ class Subject:
         """The tokens' own embeddings, without any position's."""
         return self.model.embed(torch.as_tensor(tokens, device=self.device))
 
+    def logits(self, resid: Float[Tensor, "batch pos width"]) -> Float[Tensor, "batch pos vocab"]:
+        """From a residual stream, through the final norm and the unembedding."""
+        if stages := self.stages():
+            return stages.logits(resid)
+        return self.model.unembed(self.model.ln_final(resid))
+
     def decode(self, resid: Float[Tensor, "batch pos width"]) -> Float[Tensor, "batch pos vocab"]:
-        """Log-probabilities from a residual stream, through the final norm and the unembedding."""
-        return self.model.unembed(self.model.ln_final(resid)).log_softmax(-1)
+        """Log-probabilities from a residual stream."""
+        return self.logits(resid).log_softmax(-1)
+
+    def _as_hooks(self, change: Replacement) -> Hooks:
+        layout = "l b head -> l b 1 head 1" if change.site == "head" else "l b pos -> l b pos 1"
+        mask = rearrange(torch.from_numpy(change.mask), layout).to(self.device)
+
+        def replace(layer: int, activation: Tensor) -> Tensor:
+            if change.sources is not None:
+                return torch.where(mask[layer], activation[change.sources], activation)
+            return torch.where(mask[layer], change.fill[layer] if change.fill else 0.0, activation)
+
+        layers = np.flatnonzero(change.mask.any((1, 2))).tolist()
+        return {(change.site, layer): partial(replace, layer) for layer in layers}
+
+    @torch.no_grad()
+    def batch_bits(
+        self, prompts: Sequence[Prompt], targets: ArrayLike, change: Replacement | None = None
+    ) -> NDArray[np.float64]:
+        """Surprisal as (prompt, target), for one batch of equally long prompts."""
+        wanted = torch.as_tensor(np.asarray(targets), device=self.device)
+        if (stages := self.stages()) is None:
+            return as_bits(self.run(prompts, change and self._as_hooks(change)).gather(1, wanted))
+        self._require_fit(len(prompts[0]))
+        if (pictures := self.pictures) is not None:
+            words = stages.embed
+            stages = stages._replace(
+                embed=lambda ids: pictures.embedder(ids, words(ids.clamp(min=0)), pictures.features)
+            )
+        logits, rows = last_logits(stages, np.array(prompts, np.int64), self.device, change)
+        return as_bits(logits.log_softmax(-1)[torch.from_numpy(rows)[:, None], wanted])
 
     @torch.no_grad()
     def surprisal_bits(
@@ -179,13 +249,20 @@ class Subject:
 
         `hooks_for` is given the indices of a batch's prompts and returns that batch's hooks.
         """
-        wanted = torch.as_tensor(np.asarray(targets), device=self.device)
+        wanted = np.asarray(targets)
+        order = sorted(range(len(prompts)), key=lambda row: tuple(prompts[row]))
+
+        def score(places: list[int]) -> NDArray[np.float64]:
+            rows = [order[place] for place in places]
+            batch = [prompts[row] for row in rows]
+            if hooks_for is None:
+                return self.batch_bits(batch, wanted[rows])
+            log_probs = self.run(batch, hooks_for(rows))
+            return as_bits(log_probs.gather(1, torch.as_tensor(wanted[rows], device=self.device)))
+
         bits = np.empty(wanted.shape)
-        for rows in self.batches([len(prompt) for prompt in prompts]):
-            log_probs = self.run(
-                [prompts[row] for row in rows], hooks_for(rows) if hooks_for else None
-            )
-            bits[rows] = as_bits(log_probs.gather(1, wanted[rows]))
+        for places, own in self.in_batches([len(prompts[row]) for row in order], score):
+            bits[[order[place] for place in places]] = own
         return bits
 
 

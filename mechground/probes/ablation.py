@@ -27,11 +27,19 @@ Request = tuple[Item, Prompt, Units]
 
 
 def _mean_outputs(subject: Subject, items: Sequence[Item]) -> list[Tensor]:
-    total = torch.zeros((), device=subject.device)
-    for rows in subject.batches([len(item.prompt) for item in items]):
-        outputs = subject.read([items[row].prompt for row in rows], "head")
-        total = total + torch.stack([z.sum((0, 1)) for z in outputs])
-    return list(total / sum(len(item.prompt) for item in items))
+    prompts = tuple(item.prompt for item in items)
+
+    def summed(rows: list[int]) -> Tensor:
+        outputs = subject.read([prompts[row] for row in rows], "head")
+        return torch.stack([z.sum((0, 1)) for z in outputs])
+
+    def mean() -> list[Tensor]:
+        lengths, total = [len(prompt) for prompt in prompts], torch.zeros((), device=subject.device)
+        for _, part in subject.in_batches(lengths, summed):
+            total = total + part
+        return list(total / sum(lengths))
+
+    return subject.remembered(("mean outputs", prompts), mean)
 
 
 def _ablated(

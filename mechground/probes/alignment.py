@@ -35,10 +35,11 @@ def _between_streams(subject: Subject, stimuli: Stimuli, seed: int) -> list[dict
 
 def _with_the_encoder(subject: Subject, features: np.ndarray, seed: int) -> list[dict[str, Any]]:
     prompts = [subject.encode_picture(picture) for picture in features]
-    batches = [
-        torch.stack([h.mean(1) for h in subject.read([prompts[row] for row in rows], "resid")])
-        for rows in subject.batches([len(prompt) for prompt in prompts])
-    ]
+
+    def averaged(rows: list[int]) -> torch.Tensor:
+        return torch.stack([h.mean(1) for h in subject.read([prompts[n] for n in rows], "resid")])
+
+    batches = [own for _, own in subject.in_batches([len(p) for p in prompts], averaged)]
     seen = features.mean(1, dtype=np.float64)
     return [
         {"space": "images", "layer": layer, "items": len(seen)}

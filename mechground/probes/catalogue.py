@@ -31,16 +31,17 @@ class Probe:
     settings: tuple[str, ...]  # those that its result depends on
     version: str  # a change makes cached results stale
     custom: bool = False
+    reads_boxes: bool = False
 
 
-def _built_in(name: str, path: str, settings: str, version: int = 1) -> Probe:
+def _built_in(name: str, path: str, settings: str, version: int = 1, boxes: bool = False) -> Probe:
     def run(subject: "Subject", stimuli: Stimuli, chosen: ProbeSettings) -> pd.DataFrame:
         module, function = path.split(".")
         return getattr(import_module(f"mechground.probes.{module}"), function)(
             subject, stimuli, chosen
         )
 
-    return Probe(name, run, tuple(settings.split()), str(version))
+    return Probe(name, run, tuple(settings.split()), str(version), reads_boxes=boxes)
 
 
 _PATTERNS = _built_in("patterns", "patterns.example_patterns", "seed")
@@ -68,8 +69,8 @@ GROUPS = {
     "distance": [_built_in("distance", "distance.gain_by_distance", f"{_SAMPLED} distances")],
     "alignment": [_built_in("alignment", "alignment.representational_alignment", "seed")],
     "boxes": [
-        _built_in("blanking", "boxes.blank_objects", ""),
-        _built_in("patch_saliency", "boxes.patch_saliency", "prompts seed"),
+        _built_in("blanking", "boxes.blank_objects", "", boxes=True),
+        _built_in("patch_saliency", "boxes.patch_saliency", "prompts seed", boxes=True),
     ],
 }
 TABLES = [probe.name for group in GROUPS.values() for probe in group]
@@ -127,7 +128,14 @@ def _custom(function: CustomProbe) -> Probe:
         return table.reset_index(drop=not indexed).rename(columns=str)
 
     description = repr(_describe(function, inner.__module__, set()))
-    return Probe(name, run, (), hashlib.sha256(description.encode()).hexdigest(), custom=True)
+    return Probe(
+        name,
+        run,
+        (),
+        hashlib.sha256(description.encode()).hexdigest(),
+        custom=True,
+        reads_boxes=True,
+    )
 
 
 def select_probes(

@@ -24,7 +24,7 @@ def require_words(stimuli: Stimuli | Pairs) -> Stimuli:
     return stimuli
 
 
-def _against_words(subject: Subject, stimuli: Stimuli, items: Sequence[Item]) -> Iterator[Scored]:
+def against_words(subject: Subject, stimuli: Stimuli, items: Sequence[Item]) -> Iterator[Scored]:
     """Items that share a context share its forward passes, one for each ground."""
     ids = word_ids(subject, stimuli)
     category_of = {c.word: c.extra["category"] for c in stimuli.contexts if c.extra.get("category")}
@@ -100,7 +100,7 @@ def grounding_gain(
     scored = (
         _against_pictures(subject, stimuli, pictures, items)
         if pictures
-        else _against_words(subject, stimuli, items)
+        else against_words(subject, stimuli, items)
     )
     for item, match, mismatch, near_mismatch in scored:
         row = labels(item) | {

@@ -1,19 +1,16 @@
 """Run many interventions together: each row of a batch has its own units replaced."""
 
 from collections.abc import Sequence
-from functools import partial
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import torch
-from einops import rearrange
 from numpy.typing import NDArray
 from torch import Tensor
 
-from mechground.models.subject import Hooks, Prompt, Subject
+from mechground.models.subject import Prompt, Subject
+from mechground.models.tree import Replacement, UnitSite
 
 Units = tuple[tuple[int, int], ...]  # (layer, head), or for other sites (layer, position)
-UnitSite = Literal["head", "resid", "mlp"]
 
 
 class Edit(NamedTuple):
@@ -25,26 +22,24 @@ class Edit(NamedTuple):
     source: Prompt | None = None
 
 
-def _hooks(
+def _batch_bits(
     subject: Subject, site: UnitSite, edits: list[Edit], fill: Sequence[Tensor] | None
-) -> Hooks:
+) -> NDArray[np.float64]:
+    """The sources run in the same batch, after the edits."""
+    donors = dict.fromkeys(edit.source for edit in edits if edit.source and edit.units)
+    rows = {source: row for row, source in enumerate(donors, len(edits))}
+    prompts = [*(edit.prompt for edit in edits), *rows]
+    width = subject.n_heads if site == "head" else len(prompts[0])
+    mask = np.zeros((subject.n_layers + 1, len(prompts), width), bool)
     cells = [(layer, row, unit) for row, edit in enumerate(edits) for layer, unit in edit.units]
-    if not cells:
-        return {}
-    width = subject.n_heads if site == "head" else len(edits[0].prompt)
-    mask = torch.zeros(subject.n_layers + 1, len(edits), width, dtype=torch.bool)
-    mask[tuple(torch.tensor(cells).T)] = True
-    layout = "l b head -> l b 1 head 1" if site == "head" else "l b pos -> l b pos 1"
-    mask = rearrange(mask, layout).to(subject.device)
-    sources = {s: i for i, s in enumerate(dict.fromkeys(e.source for e in edits if e.source))}
-    stored = subject.read(list(sources), site) if sources else []
-    rows = [sources.get(edit.source or (), 0) for edit in edits]
-
-    def replace(layer: int, activation: Tensor) -> Tensor:
-        value = stored[layer][rows] if stored else fill[layer] if fill else 0.0
-        return torch.where(mask[layer], value, activation)
-
-    return {(site, layer): partial(replace, layer) for layer in {cell[0] for cell in cells}}
+    mask[tuple(np.array(cells, int).reshape(-1, 3).T)] = True
+    sources = [
+        *(rows.get(edit.source or (), row) for row, edit in enumerate(edits)),
+        *rows.values(),
+    ]
+    change = Replacement(site, mask, np.array(sources) if rows else None, fill)
+    targets = np.array([edit.targets for edit in edits] + [edits[0].targets] * len(rows))
+    return subject.batch_bits(prompts, targets, change)[: len(edits)]
 
 
 def intervene(
@@ -56,11 +51,13 @@ def intervene(
     layer's `fill`, by default zero. A head is replaced at every position.
     """
     subject.require(site)
-    distinct = {edit: i for i, edit in enumerate(dict.fromkeys(edits))}
-    ordered = list(distinct)
-    bits = subject.surprisal_bits(
-        [edit.prompt for edit in ordered],
-        [edit.targets for edit in ordered],
-        lambda rows: _hooks(subject, site, [ordered[row] for row in rows], fill),
-    )
-    return bits[[distinct[edit] for edit in edits]]
+    # Prompts that begin alike go into one batch, where they share their work.
+    ordered = sorted(dict.fromkeys(edits), key=lambda edit: edit.prompt)
+    bits = np.empty((len(ordered), len(edits[0].targets) if edits else 1))
+    for rows, own in subject.in_batches(
+        [len(edit.prompt) for edit in ordered],
+        lambda rows: _batch_bits(subject, site, [ordered[row] for row in rows], fill),
+    ):
+        bits[rows] = own
+    place = {edit: row for row, edit in enumerate(ordered)}
+    return bits[[place[edit] for edit in edits]]

@@ -144,7 +144,10 @@ def _grounding_items(subject: Subject, stimuli: Stimuli, settings: ProbeSettings
     if stimuli.pictures:
         built = list(_picture_items(subject, contexts, ids, settings, stimuli.pictures))
     else:
-        built = list(_text_items(subject, contexts, ids, settings))
+        built = subject.remembered(
+            ("items", id(stimuli), settings.foils, settings.seed),
+            lambda: list(_text_items(subject, contexts, ids, settings)),
+        )
     items = [item for item in built if len(item.prompt) <= (subject.max_tokens or np.inf)]
     if not items:
         raise NotApplicable(f"every prompt is longer than the model's {subject.max_tokens} tokens")

@@ -8,6 +8,7 @@ KL(model ‖ lens) on held-out corpus text. The stimuli play no part in the fit.
 
 import hashlib
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -26,9 +27,11 @@ from mechground.stimuli import Pairs, Stimuli
 
 _TOKENS_PER_STEP = 512
 _MAX_TEST_TOKENS = 8192
+_KEPT_FLOATS = 2**27  # half a gigabyte
 _LEARNING_RATE = 0.5  # divided by √width, for a layer at right angles to the last
 
 Stream = Float[Tensor, "batch pos width"]
+Streams = Float[Tensor, "layer pos width"]
 
 
 @dataclass(frozen=True)
@@ -53,14 +56,29 @@ def _hash(subject: Subject) -> str:
     return total.hexdigest()
 
 
-def _kl_nats(model: Tensor, lens: Tensor) -> Tensor:
-    return (model.exp() * (model - lens)).sum(-1).mean()
-
-
-def _at_words(subject: Subject, windows: NDArray[np.int32]) -> list[Stream]:
-    """The residual streams as one row of positions, without padding and patches."""
+def _at_words(subject: Subject, windows: NDArray[np.int32]) -> list[Streams]:
+    """Each window's residual streams, without padding and patches."""
     kept = torch.from_numpy((windows >= 0) & (windows != subject.vocabulary.get(PAD, -1)))
-    return [h[kept.to(h.device)][None] for h in subject.read(windows.tolist(), "resid")]
+    streams = torch.stack(subject.read(windows.tolist(), "resid"), dim=1)
+    return [own[:, words.to(own.device)] for own, words in zip(streams, kept, strict=True)]
+
+
+class _Pool:
+    """Windows whose streams are computed once and kept, as far as they fit a fixed budget."""
+
+    def __init__(self, subject: Subject, windows: NDArray[np.int32]) -> None:
+        self.subject, self.windows, self.kept = subject, windows, dict[int, Streams]()
+        self.room = _KEPT_FLOATS
+
+    def streams(self, rows: Sequence[int]) -> Streams:
+        new = [row for row in rows if row not in self.kept]
+        fresh = (
+            dict(zip(new, _at_words(self.subject, self.windows[new]), strict=True)) if new else {}
+        )
+        for row, own in fresh.items():
+            if own.numel() <= self.room:
+                self.kept[row], self.room = own, self.room - own.numel()
+        return torch.cat([fresh[row] if row in fresh else self.kept[row] for row in rows], dim=1)
 
 
 @torch.no_grad()
@@ -70,12 +88,13 @@ def _held_out_kl(
     total, tokens = np.zeros((2, subject.n_layers + 1)), 0
     size = max(1, _TOKENS_PER_STEP // windows.shape[1])
     for batch in np.split(windows, range(size, len(windows), size)):
-        streams = _at_words(subject, batch)
-        tokens += streams[0].shape[1]
+        streams = torch.cat(_at_words(subject, batch), dim=1)[:, None]
+        tokens += streams.shape[2]
         final = subject.decode(streams[-1])
+        odds = final.exp()
         for layer, h in enumerate(streams[:-1]):
             for row, read in enumerate([lens.translate(h, layer), h]):
-                total[row, layer] += _kl_nats(final, subject.decode(read)).item() * h.shape[1]
+                total[row, layer] += (odds * (final - subject.decode(read))).sum().item()
     tuned, logit = total / tokens / math.log(2)
     return {"tuned": tuned.tolist(), "logit": logit.tolist()}
 
@@ -85,14 +104,15 @@ def fit_lens(subject: Subject, settings: ProbeSettings = DEFAULTS) -> Lens:
     if subject.held_out is None or len(subject.held_out) < 2:
         raise NotApplicable("there is no held-out text to fit a tuned lens on")
     window = subject.held_out.shape[1]
-    pool = subject.held_out[: max(2, settings.lens_tokens // window)]
-    test, fit = np.split(pool, [max(1, min(len(pool) // 4, _MAX_TEST_TOKENS // window))])
+    text = subject.held_out[: max(2, settings.lens_tokens // window)]
+    test, fit = np.split(text, [max(1, min(len(text) // 4, _MAX_TEST_TOKENS // window))])
     rng = np.random.default_rng(settings.seed)
     size = min(len(fit), max(1, _TOKENS_PER_STEP // window))
 
     # Fitting on centred inputs, with the bias in units of each layer's own scale, reaches the same
     # affine maps in far fewer steps.
-    sampled = torch.stack(_at_words(subject, fit[:size])).flatten(1, 2)
+    pool = _Pool(subject, fit)
+    sampled = pool.streams(range(size))
     first, final = sampled[:-1], sampled[-1]
     centre, scale, width = first.mean(1), first.square().mean((1, 2)).sqrt(), first.shape[-1]
     weights = [first.new_zeros(width, width).requires_grad_() for _ in centre]
@@ -101,19 +121,21 @@ def fit_lens(subject: Subject, settings: ProbeSettings = DEFAULTS) -> Lens:
     apart = (1 - torch.cosine_similarity(first, final, dim=-1).mean(1)).clamp(min=0.05)
     rates = (_LEARNING_RATE / math.sqrt(width) * apart).tolist()
     optimizer = torch.optim.Adam(
-        [{"params": [W, b], "lr": lr} for W, b, lr in zip(weights, biases, rates, strict=True)]
+        [{"params": [W, b], "lr": lr} for W, b, lr in zip(weights, biases, rates, strict=True)],
+        fused=True,
     )
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, settings.lens_steps)
     for _ in range(settings.lens_steps):
-        streams = _at_words(subject, rng.choice(fit, size, replace=False))
+        streams = pool.streams(rng.choice(len(fit), size, replace=False).tolist())[:, None]
         with torch.no_grad():
-            target = subject.decode(streams[-1]).exp()
+            target = subject.logits(streams[-1]).softmax(-1)
         optimizer.zero_grad()
         for h, W, b, mean, unit in zip(streams, weights, biases, centre, scale, strict=False):
             with torch.enable_grad():
-                log_probs = subject.decode(h + (h - mean) @ W.T + unit * b)
-                # The gradient of the KL with respect to the lens's log-probabilities is −P.
-                log_probs.backward(target / -h.shape[1], inputs=[W, b])
+                logits = subject.logits(h + (h - mean) @ W.T + unit * b)
+                # The gradient of the KL with respect to the lens's logits is Q − P.
+                slope = logits.detach().softmax(-1).sub_(target).div_(h.shape[1])
+                logits.backward(slope, inputs=[W, b])
         optimizer.step()
         schedule.step()
 
@@ -156,7 +178,8 @@ def tuned_lens(
             wanted.setdefault(prompt, []).append((row, column))
     prompts = list(wanted)
     bits = np.empty((len(items), len(items[0].conditions), len(kinds), len(layers)))
-    for batch in subject.batches([len(prompt) for prompt in prompts]):
+
+    def score(batch: list[int]) -> None:
         uses = [(i, *cell) for i, index in enumerate(batch) for cell in wanted[prompts[index]]]
         at, rows, columns = map(list, zip(*uses, strict=True))
         answers = [items[row].answer for row in rows]
@@ -164,6 +187,8 @@ def tuned_lens(
             h = stream[:, -1:]
             for kind, read in enumerate([h, lens.translate(h, layer)] if lens else [h]):
                 bits[rows, columns, kind, layer] = as_bits(subject.decode(read)[at, 0, answers])
+
+    list(subject.in_batches([len(prompt) for prompt in prompts], score))
     kl_bits = [lens.kl_bits[kind] for kind in kinds] if lens else np.nan
     axes = {"lens": kinds, "layer": layers}
     return tidy(items, axes, match=bits[:, 0], mismatch=bits[:, 1:].mean(1), held_out_kl=kl_bits)

@@ -9,7 +9,8 @@ from mechground.errors import MechgroundError, unknown
 from mechground.files import StrPath
 from mechground.models.load import load_subject
 from mechground.models.subject import Subject
-from mechground.probes.intervene import Edit, UnitSite, intervene
+from mechground.models.tree import UnitSite
+from mechground.probes.intervene import Edit, intervene
 from mechground.probes.items import DEFAULTS, Item, all_items, chunks
 from mechground.probes.patching import SITES
 from mechground.progress import log, progress

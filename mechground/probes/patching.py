@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 
 from mechground.models.subject import Subject
+from mechground.models.tree import UnitSite
 from mechground.probes.head_sets import choose
-from mechground.probes.intervene import Edit, Units, UnitSite, intervene
+from mechground.probes.intervene import Edit, Units, intervene
 from mechground.probes.items import DEFAULTS, Item, all_items, chunks, labels, sample
 from mechground.probes.saliency import flow_items, score_heads
 from mechground.runs.settings import ProbeSettings

@@ -54,28 +54,31 @@ def flow_batches(
     subject: Subject, items: Sequence[Item]
 ) -> Iterator[tuple[int, NDArray[np.float64]]]:
     """Each item's place, and its flow on the match as (layer, head, dest, src)."""
+
+    def flows(rows: list[int]) -> NDArray[np.float64]:
+        prompts, answers = [items[r].prompt for r in rows], [items[r].answer for r in rows]
+        return mixing_and_flow(subject, prompts, answers)[1].cpu().double().numpy()
+
     # The backward pass keeps every activation, so a batch takes a quarter of the usual tokens.
-    for rows in subject.batches([4 * len(item.prompt) for item in items]):
-        _, flows = mixing_and_flow(
-            subject, [items[r].prompt for r in rows], [items[r].answer for r in rows]
-        )
-        yield from zip(rows, flows.cpu().double().numpy(), strict=True)
+    for rows, own in subject.in_batches([4 * len(item.prompt) for item in items], flows):
+        yield from zip(rows, own, strict=True)
 
 
 def score_heads(subject: Subject, items: Sequence[Item]) -> Scores:
+    """In a sweep, all probes share one backward pass for each prompt."""
     subject.require("mixing")
-    shape = (len(items), subject.n_layers, subject.n_heads)
-    scores = Scores(np.empty(shape[:2]), np.empty(shape), np.empty(shape), np.empty(shape))
-    for row, flow in flow_batches(subject, items):
-        ground, end = items[row].ground, items[row].end
+    known: dict[tuple, tuple] = subject.remembered("head scores", dict)
+    keys = [(item.prompt, item.answer, item.ground, item.end) for item in items]
+    new = [row for row, key in enumerate(keys) if key not in known]
+    for place, flow in flow_batches(subject, [items[row] for row in new]):
+        *_, ground, end = key = keys[new[place]]
         to_last = flow[:, :, -1, ground : end + subject.spread]
         into_ground = np.tril(flow[:, :, ground:end], ground - 1)  # from strictly earlier positions
         total = np.abs(flow).sum((-2, -1)).clip(min=np.finfo(float).tiny)
-        scores.layer_flow[row] = np.abs(to_last.sum(1)).sum(-1)
-        scores.head_flow[row] = np.abs(to_last).sum(-1)
-        scores.gather[row] = np.abs(into_ground).sum((-2, -1)) / total
-        scores.aggregate[row] = scores.head_flow[row] / total
-    return scores
+        head_flow = np.abs(to_last).sum(-1)
+        gather = np.abs(into_ground).sum((-2, -1)) / total
+        known[key] = np.abs(to_last.sum(1)).sum(-1), head_flow, gather, head_flow / total
+    return Scores(*map(np.stack, zip(*(known[key] for key in keys), strict=True)))
 
 
 def flow_items(subject: Subject, stimuli: Stimuli | Pairs, settings: ProbeSettings) -> list[Item]:

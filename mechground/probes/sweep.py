@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +10,7 @@ import pandas as pd
 
 from mechground.errors import MechgroundError, NotApplicable, ProbeWarning
 from mechground.files import digest
-from mechground.probes.catalogue import GROUPS, Probe
+from mechground.probes.catalogue import Probe
 from mechground.progress import log, progress
 from mechground.runs import cache, layout
 from mechground.runs.run import Checkpoint, Run
@@ -84,13 +84,13 @@ def _tables_at(
     inputs: str,
 ) -> dict[str, pd.DataFrame]:
     try:
-        weights = checkpoint.fingerprint()
+        stamp, weights = checkpoint.stamp(), checkpoint.fingerprint()
     except OSError as error:
         raise _Unreadable(f"{checkpoint.path}: {error.strerror}.") from None
-    subject, tables = None, {}
+    subject, tables, memory = None, {}, dict[Any, Any]()
     for probe in probes:
         settings = {name: getattr(results.settings, name) for name in probe.settings}
-        if (probe in GROUPS["boxes"] or probe.custom) and results.stimuli.boxed:
+        if probe.reads_boxes and results.stimuli.boxed:
             settings["boxed"] = results.stimuli.boxed.fingerprint()
         path = cache.cached_path(
             folder, probe.name, digest(weights, inputs, settings, probe.version)
@@ -104,8 +104,10 @@ def _tables_at(
                     subject = results.run.subject(checkpoint.step, device=device)
                 except MechgroundError as error:
                     raise _Unreadable(str(error)) from None
-            table = _compute(probe, subject, results.stimuli, results.settings)
-            if checkpoint.fingerprint() != weights:
+            # A user's probe may change the weights, so it shares nothing. It also runs last.
+            sharing = replace(subject, memory=None if probe.custom else memory)
+            table = _compute(probe, sharing, results.stimuli, results.settings)
+            if checkpoint.stamp() != stamp:
                 raise _Unreadable(f"{checkpoint.path}: it changed while it was being probed.")
             cache.write_table(path, table)
         tables[probe.name] = table

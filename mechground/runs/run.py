@@ -53,11 +53,19 @@ class Checkpoint:
                 return folder
         return self.path
 
-    def fingerprint(self) -> str:
-        """A hash of the weights, configuration and tokenizer."""
+    def _files(self) -> list[Path]:
         files = [*sorted(self.path.glob("*.safetensors")), self.path / "config.json"]
         files += [self.tokenizer_folder() / name for name in _TOKENIZER_FILES]
-        return digest(*(file for file in files if file.is_file()))
+        return [file for file in files if file.is_file()]
+
+    def fingerprint(self) -> str:
+        """A hash of the weights, configuration and tokenizer."""
+        return digest(*self._files())
+
+    def stamp(self) -> list[tuple[int, ...]]:
+        """Changes whenever one of those files is written, and needs no reading of them."""
+        found = (file.stat() for file in self._files())
+        return [(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in found]
 
 
 @dataclass(frozen=True)

@@ -98,5 +98,5 @@ def run_training(
     except torch.OutOfMemoryError:
         raise MechgroundError(
             f"{device} ran out of memory at step {trainer.tally.step + 1}. "
-            "Start a new run with a smaller batch or window."
+            "Even one window is too much: start a new run with a smaller window or model."
         ) from None

@@ -48,6 +48,7 @@ class Recipe(Shape):
     weight_decay: float = Field(ge=0)
     clip: _Positive
     precision: Literal["auto", "float32", "bfloat16"]
+    compile: Literal["auto", "on", "off"]
     validation_windows: int = Field(ge=1)
     probes: ProbeSettings = ProbeSettings()
 

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from einops import rearrange
 from safetensors import safe_open
 from safetensors.torch import save_file
@@ -20,9 +19,12 @@ from mechground.corpus.tokens import PAD, SPECIAL_TOKENS
 from mechground.devices import has_native_bfloat16
 from mechground.errors import MechgroundError
 from mechground.files import atomic
-from mechground.models.build import build_model
+from mechground.models.build import build_model, final_hidden
 from mechground.models.patches import PatchEmbedder
+from mechground.progress import log
+from mechground.quiet import first_line
 from mechground.training.anchored import Tokens
+from mechground.training.loss import summed_cross_entropy
 from mechground.training.optimizers import lr_factor, make_optimizers
 from mechground.training.recipe import Recipe
 from mechground.training.windows import Windows, batch_at
@@ -67,6 +69,10 @@ class Trainer:
             self.embedder = PatchEmbedder(width, recipe.width).to(device)
         self.trained = nn.ModuleList([self.model, self.embedder])
         self.optimizers = make_optimizers(self.trained, recipe, lr_scale)
+        self.piece = recipe.batch  # windows at a time
+        usual = device.type == "cuda" and recipe.arch == "gpt2"  # the others have their own kernels
+        wanted = usual if recipe.compile == "auto" else recipe.compile == "on"
+        self._compiled = torch.compile(final_hidden) if wanted else None
 
     @contextmanager
     def _seeded(self, moment: int) -> Iterator[None]:
@@ -80,29 +86,53 @@ class Trainer:
                     torch.cuda.manual_seed(seed)
             yield
 
-    def _loss_nats(self, windows: Tokens, bfloat16: bool) -> Tensor:
-        """The mean over the tokens that `_targets` counts."""
-        used = np.flatnonzero((windows != _PAD).any(axis=0))[-1] + 1
-        tokens = torch.from_numpy(windows[:, :used]).to(self.device, torch.long)
+    def _hidden(self, embedded: Tensor) -> Tensor:
+        if self._compiled is not None and self.model.training:
+            try:
+                return self._compiled(self.model, embedded)
+            except torch._dynamo.exc.TorchDynamoException as error:
+                log.warning("training without torch.compile, which failed: %s", first_line(error))
+                self._compiled = None
+        return final_hidden(self.model, embedded)
+
+    def _summed_nats(self, windows: Tokens, bfloat16: bool) -> Tensor:
+        """The loss over the tokens that `_targets` counts."""
+        if self._compiled is None:  # a compiled model is quickest with one shape
+            windows = windows[:, : np.flatnonzero((windows != _PAD).any(axis=0))[-1] + 1]
+        tokens = torch.from_numpy(windows).to(self.device, torch.long)
+        rows, places = np.nonzero(windows[:, 1:] > _PAD)
+        scored = torch.from_numpy(rows * windows.shape[1] + places).to(self.device)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=bfloat16):
             embedded = self.model.get_input_embeddings()(tokens.clamp(min=0))
             if self.windows.features is not None:
                 embedded = self.embedder(tokens, embedded, self.windows.features)
-            logits = self.model(inputs_embeds=embedded, use_cache=False).logits
-        # Padding the targets is cheaper than cutting the logits, which would copy them.
-        targets = F.pad(tokens[:, 1:].clamp(min=_PAD), (0, 1), value=_PAD).flatten()
-        return F.cross_entropy(
-            rearrange(logits.float(), "b t v -> (b t) v"), targets, ignore_index=_PAD
-        )
+            hidden = rearrange(self._hidden(embedded), "b t d -> (b t) d").index_select(0, scored)
+            targets = tokens.flatten()[scored + 1]
+            return summed_cross_entropy(hidden, self.model.lm_head.weight, targets)
+
+    def _gradient(self, batch: Tokens) -> Tensor:
+        """Fill in the gradient of the batch's mean loss, in smaller pieces if memory runs out."""
+        while True:
+            self.trained.zero_grad()
+            mean, size = torch.zeros((), device=self.device), min(self.piece, len(batch))
+            try:
+                with self._seeded(self.tally.step + 1):
+                    for start in range(0, len(batch), size):
+                        loss = self._summed_nats(batch[start : start + size], self.bfloat16)
+                        (loss / _targets(batch)).backward()
+                        mean += loss.detach() / _targets(batch)
+                return mean
+            except torch.OutOfMemoryError:
+                if size == 1:
+                    raise
+                self.piece = size // 2
+                log.warning("out of memory: each batch now runs %d windows at a time", self.piece)
 
     def update(self) -> None:
         tally, recipe, began = self.tally, self.recipe, time.perf_counter()
         self.model.train()
-        self.trained.zero_grad()
-        with self._seeded(tally.step + 1):
-            batch = batch_at(self.windows.train, tally.step, recipe.batch, self.seed)
-            loss = self._loss_nats(batch, self.bfloat16)
-            loss.backward()
+        batch = batch_at(self.windows.train, tally.step, recipe.batch, self.seed)
+        loss = self._gradient(batch)
         norm = torch.nn.utils.clip_grad_norm_(self.trained.parameters(), recipe.clip)
         self._require_finite(loss + norm, tally.step + 1)
         for optimizer in self.optimizers:
@@ -128,10 +158,8 @@ class Trainer:
         self.model.eval()
         held_out = self.windows.held_out[: self.recipe.validation_windows]
         windows = held_out if len(held_out) else self.windows.train[:1]
-        parts = [
-            windows[i : i + self.recipe.batch] for i in range(0, len(windows), self.recipe.batch)
-        ]
-        total = torch.stack([self._loss_nats(part, False) * _targets(part) for part in parts]).sum()
+        parts = [windows[i : i + self.piece] for i in range(0, len(windows), self.piece)]
+        total = torch.stack([self._summed_nats(part, False) for part in parts]).sum()
         self._require_finite(total, self.tally.step)
         return total.item() / _targets(windows) / math.log(2) if len(held_out) else None
 

@@ -73,11 +73,11 @@ def test_a_shuffled_control_gains_nothing(trained, easy_data, tmp_path, control)
 
 
 def test_each_distinct_prompt_is_scored_once(trained, monkeypatch):
-    scored, run = [], Subject.run
+    scored, run = [], Subject.batch_bits
     monkeypatch.setattr(
         Subject,
-        "run",
-        lambda self, prompts, hooks: scored.extend(prompts) or run(self, prompts, hooks),
+        "batch_bits",
+        lambda self, prompts, targets: scored.extend(prompts) or run(self, prompts, targets),
     )
     probes.grounding_gain(trained().subject(), trained().stimuli())
     assert len(scored) == len(set(scored)) == 24 * 10 + 10

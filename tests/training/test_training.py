@@ -4,6 +4,7 @@ import math
 import subprocess
 import sys
 import time
+from functools import partial
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ from safetensors.torch import load_file
 import mechground
 from mechground import MechgroundError
 from mechground.training import loop
+from mechground.training.loss import summed_cross_entropy
 from mechground.training.optimizers import Muon
 from mechground.training.trainer import Trainer
 
@@ -177,3 +179,63 @@ def test_training_leaves_the_callers_random_state_alone(data, tmp_path):
     state = torch.get_rng_state()
     train(data, tmp_path / "run", dropout=0.1, steps=2)
     assert torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.mark.parametrize("bfloat16", [False, True])
+def test_the_loss_in_pieces_equals_torchs_own(bfloat16):
+    torch.manual_seed(0)
+    inputs = [(2 * torch.randn(rows, 8)).requires_grad_() for rows in (600, 50)]
+    targets = torch.randint(50, (600,))
+    with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
+        ours = summed_cross_entropy(*inputs, targets)
+    theirs = torch.nn.functional.cross_entropy(inputs[0] @ inputs[1].T, targets, reduction="sum")
+    pairs = zip(
+        *([loss, *torch.autograd.grad(loss / 7, inputs)] for loss in (ours, theirs)), strict=True
+    )
+    for mine, other in pairs:
+        assert (mine - other).norm() < (0.03 if bfloat16 else 1e-5) * other.norm()
+
+
+def losses(run):
+    return [c.record()["validation_bits"] for c in run.checkpoints]
+
+
+def test_a_batch_that_does_not_fit_is_split_and_trains_alike(data, tmp_path, monkeypatch, caplog):
+    whole, real, room = losses(train(data, tmp_path / "whole")), Trainer._summed_nats, [3]
+
+    def cramped(self, windows, bfloat16):
+        if torch.is_grad_enabled() and len(windows) > room[0]:
+            raise torch.OutOfMemoryError
+        return real(self, windows, bfloat16)
+
+    monkeypatch.setattr(Trainer, "_summed_nats", cramped)
+    assert losses(train(data, tmp_path / "split")) == pytest.approx(whole, abs=0.01)
+    assert "2 windows at a time" in caplog.text
+    room[0] = 0
+    with pytest.raises(MechgroundError, match="ran out of memory at step 1"):
+        train(data, tmp_path / "none")
+
+
+def test_a_compiler_that_fails_is_only_a_warning(data, tmp_path, monkeypatch, caplog):
+    def broken(graph, inputs):
+        raise RuntimeError("no compiler")
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=broken))
+    run = train(data, tmp_path / "on", compile="on", steps=2)
+    assert weights(run) == weights(train(data, tmp_path / "off", steps=2))
+    assert caplog.text.count("without torch.compile") == 1
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_compiled_bfloat16_training_on_cuda_follows_the_cpu(data, tmp_path, arch):
+    on_cuda = mechground.train(
+        data,
+        tmp_path / "cuda",
+        recipe="tiny",
+        arch=arch,
+        overrides={"stimuli": "playroom"},
+        device="cuda",
+    )
+    on_cpu = train(data, tmp_path / "cpu", arch, precision="float32")
+    assert losses(on_cuda) == pytest.approx(losses(on_cpu), abs=0.1)

@@ -53,7 +53,7 @@ def _by_group(a: GameAnalysis, measure: str, caption: str) -> Iterator[Figure]:
 def _success(a: GameAnalysis) -> Iterator[Figure]:
     chance = "The line is chance" + ", which is 0.5 for pairs" * (a.settings.distractors > 1)
     yield from _by_group(a, "accuracy", f"After training. {chance}. The paper's Figure 1.")
-    table = _by_loss(a, "accuracy", "train_accuracy")
+    table = _by_loss(a, "accuracy", "train_accuracy").sort_values("measure", kind="stable")
     table["series"] += table["measure"].map(
         {"accuracy": ", validation", "train_accuracy": ", train"}
     )

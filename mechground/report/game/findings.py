@@ -46,7 +46,7 @@ def _direction(
         words[0] if sides == {1} else words[1] if sides == {-1} else "There is no clear change."
     )
     if len(sides) > 1:
-        answer = "The two agents differ."
+        answer = "Not clearly the same way for both agents."
     each = " and ".join(f"{name} by {_value(row)}" for name, row in rows.items())
     return Finding(question, answer, f"{lead} changes {each}.")
 

@@ -1,0 +1,100 @@
+"""Time two ways of doing one job, turn and turn about, and check that they agree."""
+
+import ctypes
+import gc
+import platform
+import statistics
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import psutil
+import torch
+from numpy.typing import ArrayLike
+
+OURS = "mechground"
+
+
+class Disagreement(Exception):
+    """The two sides did not compute the same thing, so their times cannot be compared."""
+
+
+class Lap(NamedTuple):
+    seconds: float
+    megabytes: float  # the peak, above what was in use at the start
+    result: Any
+
+
+def timed(job: Callable[[], Any]) -> Lap:
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+    process, done = psutil.Process(), threading.Event()
+    sizes = [process.memory_info().rss]
+
+    def watch() -> None:
+        while not done.wait(0.01):
+            sizes.append(process.memory_info().rss)
+
+    on_gpu = torch.cuda.is_initialized()
+    if on_gpu:
+        torch.cuda.synchronize()
+        torch.cuda.reset_peak_memory_stats()
+        held = torch.cuda.memory_allocated()
+    threading.Thread(target=watch, daemon=True).start()
+    began = time.perf_counter()
+    try:
+        result = job()
+        if on_gpu:
+            torch.cuda.synchronize()
+    finally:
+        done.set()
+    seconds = time.perf_counter() - began
+    peak = torch.cuda.max_memory_allocated() - held if on_gpu else max(sizes) - sizes[0]
+    return Lap(seconds, peak / 1e6, result)
+
+
+def race(sides: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, Lap]:
+    """Each side's median time and highest peak. Taking turns evens out a machine's moods."""
+    laps = [{name: timed(job) for name, job in sides.items()} for _ in range(rounds)]
+    return {
+        name: Lap(
+            statistics.median(lap[name].seconds for lap in laps),
+            max(lap[name].megabytes for lap in laps),
+            laps[-1][name].result,
+        )
+        for name in sides
+    }
+
+
+def agreement(ours: ArrayLike, theirs: ArrayLike, tolerance: float, unit: str) -> str:
+    first, second = np.asarray(ours, float), np.asarray(theirs, float)
+    if first.shape != second.shape or not (gap := np.abs(first - second).max()) <= tolerance:
+        raise Disagreement(f"{first} against {second}")
+    return f"agree to {gap:.0e} {unit}".rstrip()
+
+
+@dataclass(frozen=True)
+class Row:
+    work: str
+    peer: str
+    ours: Lap
+    theirs: Lap
+    target: float | None
+    check: str
+    scale: float = 1  # the peer did a sample: this many times its work makes ours
+    at_least: bool = False  # the peer was stopped before it got there
+
+    def __str__(self) -> str:
+        seconds = self.theirs.seconds * self.scale
+        ratio, bound = seconds / self.ours.seconds, "≥ " * self.at_least
+        verdict = "" if self.target is None else f", target {self.target:g}× "
+        verdict += "" if self.target is None else "met" if ratio >= self.target else "MISSED"
+        return (
+            f"{self.work}: {bound}{ratio:.2f}×{verdict}\n"
+            f"  {OURS} {self.ours.seconds:.2f} s, {self.ours.megabytes:.0f} MB; {self.peer} "
+            f"{bound}{seconds:.2f} s, {self.theirs.megabytes:.0f} MB\n  {self.check}"
+        )

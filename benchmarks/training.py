@@ -1,0 +1,172 @@
+"""Training, against transformers' Trainer with a stock GPT-2 of that size, on the same windows."""
+
+import copy
+import math
+import tempfile
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import transformers
+
+import mechground
+from benchmarks.race import OURS, Lap, Row, agreement, race
+from benchmarks.setting import Setting
+from mechground.devices import choose_device
+from mechground.models.build import build_tokenizer
+from mechground.models.hooked import make_subject
+from mechground.progress import log
+from mechground.training.recipe import Recipe
+from mechground.training.trainer import Trainer
+from mechground.training.windows import Windows
+
+_STEPS = {"laptop": 10, "paper": 2}  # a round
+_GAIN_EVERY, _ADAMW_RATES, _TARGET = 25, (3e-3, 1e-3, 6e-3), 5
+
+
+def stock_model(recipe: Recipe, windows: Windows) -> Any:
+    torch.manual_seed(0)
+    config = transformers.GPT2Config(
+        vocab_size=len(windows.vocabulary),
+        n_positions=recipe.window,
+        n_layer=recipe.layers,
+        n_embd=recipe.width,
+        n_head=recipe.heads,
+        bos_token_id=None,
+        eos_token_id=None,
+    )
+    return transformers.GPT2LMHeadModel(config)
+
+
+def train_plainly(
+    model: Any,
+    recipe: Recipe,
+    windows: Windows,
+    device: torch.device,
+    rate: float,
+    stop: Callable[[int], bool],
+) -> None:
+    """The recipe's schedule, until `stop` says so of a step."""
+
+    class Stop(transformers.TrainerCallback):
+        def on_step_end(self, _: Any, state: Any, control: Any, **__: Any) -> None:
+            control.should_training_stop |= stop(state.global_step)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        arguments = transformers.TrainingArguments(
+            scratch,
+            max_steps=recipe.steps,
+            warmup_steps=recipe.warmup,
+            learning_rate=rate,
+            per_device_train_batch_size=recipe.batch,
+            save_strategy="no",
+            logging_strategy="no",
+            report_to="none",
+            disable_tqdm=True,
+            use_cpu=device.type == "cpu",
+        )
+
+        def collate(rows: list[Any]) -> dict[str, torch.Tensor]:
+            tokens = torch.stack(rows).long()
+            return {"input_ids": tokens, "labels": tokens}
+
+        peer = transformers.Trainer(
+            model, arguments, collate, torch.from_numpy(windows.train), callbacks=[Stop()]
+        )
+        peer.remove_callback(transformers.PrinterCallback)
+        peer.train()
+
+
+def matmul_gflops(device: torch.device, bfloat16: bool) -> float:
+    side = 8192 if device.type == "cuda" else 2048
+    matrix = torch.randn(side, side, device=device, dtype=torch.bfloat16 if bfloat16 else None)
+    return 2 * side**3 / race({"": lambda: matrix @ matrix}, 7)[""].seconds / 1e9
+
+
+def _speed(recipe: Recipe, windows: Windows, name: str, device: torch.device) -> Row:
+    ours, stock, steps = (
+        Trainer(recipe, windows, 0, 1.0, device),
+        stock_model(recipe, windows),
+        _STEPS[name],
+    )
+    sides = {
+        OURS: lambda: [ours.update() for _ in range(steps)],  # type: ignore[func-returns-value]
+        "peer": lambda: train_plainly(
+            stock, recipe, windows, device, recipe.lr, lambda n: n >= steps
+        ),
+    }
+    race(sides, 1)  # the first steps allocate and compile
+    laps = race(sides, 5 if name == "laptop" else 2)
+    peak = matmul_gflops(device, ours.bfloat16)
+    stock.load_state_dict(ours.model.state_dict())
+    tokens = torch.from_numpy(windows.held_out[: recipe.validation_windows]).long().to(device)
+    with torch.no_grad():
+        theirs = stock.eval()(tokens, labels=tokens).loss.item() / math.log(2)
+    check = agreement(ours.validation_bits() or math.nan, theirs, 1e-2, "bits")
+    rate = steps * recipe.batch * recipe.window / laps[OURS].seconds
+    weights = recipe.width * (12 * recipe.layers * recipe.width + len(windows.vocabulary))
+    gflops = rate * 6 * (weights + recipe.layers * recipe.window * recipe.width) / 1e9
+    return Row(
+        f"Training speed, {name} recipe",
+        "Trainer",
+        laps[OURS],
+        laps["peer"],
+        1.8,
+        f"{steps} steps of {recipe.batch} × {recipe.window} tokens; {rate:,.0f} tokens/s, "
+        f"{gflops / peak:.0%} of {peak:,.0f} GFLOP/s; losses on the same weights {check}",
+    )
+
+
+def speed(setting: Setting) -> Iterator[Row]:
+    device = choose_device(setting.device)
+    yield _speed(*setting.windows("laptop", validation_windows=8), "laptop", device)
+    batch = 16 if device.type == "cuda" else 1
+    yield _speed(*setting.windows("paper", batch=batch, validation_windows=1), "paper", device)
+
+
+def time_to_gain(setting: Setting) -> Iterator[Row]:
+    """Steps are counted first. They become seconds at the speeds of a race."""
+    device, (recipe, windows) = (
+        choose_device(setting.device),
+        setting.windows("laptop", validation_windows=8),
+    )
+    tokenizer, stimuli = (
+        build_tokenizer(windows.vocabulary),
+        mechground.load_stimuli(setting.own_words),
+    )
+    pace, gains = _speed(recipe, windows, "laptop", device), dict[str, tuple[int, float]]()
+
+    def has_gained(label: str, model: Any, step: int) -> bool:
+        if step % _GAIN_EVERY:
+            return False
+        subject = make_subject(copy.deepcopy(model), tokenizer)
+        gains[label] = step, mechground.probes.grounding_gain(subject, stimuli)["gain"].mean()
+        log.info("%s, step %d: %.2f bits", label, *gains[label])
+        return gains[label][1] >= 1
+
+    ours = Trainer(recipe, windows, 0, float(recipe.lr_scale), device)
+    while not has_gained(OURS, ours.model, ours.tally.step) and ours.tally.step < recipe.steps:
+        ours.update()
+    if gains[OURS][1] < 1:
+        raise mechground.MechgroundError("This corpus gives no gain of 1 bit to race for.")
+    # A rate is dropped once it has lost to another, or has taken longer than the target allows.
+    enough = _TARGET * ours.tally.step * pace.ours.seconds / pace.theirs.seconds
+    best, reached = min(recipe.steps, _GAIN_EVERY * math.ceil(enough / _GAIN_EVERY)), False
+    for rate in _ADAMW_RATES:
+        label, model = f"AdamW at {rate:g}", stock_model(recipe, windows)
+
+        def stop(step: int, label: str = label, model: Any = model, limit: int = best) -> bool:
+            return has_gained(label, model, step) or step >= limit
+
+        train_plainly(model, recipe, windows, device, rate, stop)
+        if gains[label][1] >= 1:
+            best, reached = gains[label][0], True
+
+    def after(lap: Lap, steps: int) -> Lap:
+        return lap._replace(seconds=lap.seconds * steps / _STEPS["laptop"])
+
+    check = "; ".join(
+        f"{label}: {bits:.2f} bits at step {step}" for label, (step, bits) in gains.items()
+    )
+    laps = after(pace.ours, ours.tally.step), after(pace.theirs, best)
+    yield Row("Training to 1 bit of gain", "Trainer", *laps, _TARGET, check, at_least=not reached)

@@ -1,0 +1,130 @@
+"""A forward pass that computes nothing twice.
+
+A batch of prompts is a tree: prompts that begin alike share those positions. An intervention
+forks its prompt off the tree at the layer and position where it first changes something. Only the
+last position leaves the last layer. The hooked model is the slow twin, and gives the same numbers.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+import torch
+from einops import rearrange
+from jaxtyping import Float, Int
+from numpy.typing import NDArray
+from torch import Tensor
+
+UnitSite = Literal["head", "resid", "mlp"]
+Nodes = Float[Tensor, "node _"]
+Ints = NDArray[np.int64]
+
+
+class Block(NamedTuple):
+    """One layer, split so that only `mix` sees more than one position."""
+
+    project: Callable[[Nodes], tuple[Nodes, Nodes]]  # what a position shares, and what it keeps
+    mix: Callable[[Float[Tensor, "row pos _"], bool], Tensor]  # causal; if True, the last alone
+    heads: Callable[[Nodes, Nodes], Nodes]  # of the mixed and the kept: the heads, side by side
+    write: Callable[[Nodes, Nodes], Nodes]  # of the stream and the heads: the new stream
+    mlp: Callable[[Nodes], Nodes] | None
+
+
+class Stages(NamedTuple):
+    embed: Callable[[Int[Tensor, " node"]], Nodes]
+    place: Callable[[Int[Tensor, " node"]], Nodes] | None  # the embedding of a position
+    blocks: Sequence[Block]
+    logits: Callable[[Nodes], Nodes]
+
+
+class Replacement(NamedTuple):
+    site: UnitSite
+    mask: NDArray[np.bool_]  # layer, prompt, head or position
+    sources: Ints | None  # for each prompt, the untouched prompt of the batch that it takes from
+    fill: Sequence[Tensor] | None  # by layer, where there are no sources; by default zero
+
+
+def _take(values: Tensor, rows: Ints) -> Tensor:
+    return values.index_select(0, torch.from_numpy(rows).to(values.device))
+
+
+@dataclass(frozen=True)
+class _Tree:
+    nodes: Ints  # prompt, position: equal where all keys up to there are equal
+    cells: Ints  # for each node, one flat index into `nodes` at which it stands
+
+    @classmethod
+    def of(cls, keys: Ints) -> "_Tree":
+        order = np.lexsort(keys.T[::-1])
+        fresh = np.ones(keys.shape, bool)
+        fresh[1:] = np.logical_or.accumulate(keys[order[1:]] != keys[order[:-1]], axis=1)
+        nodes = np.empty(keys.shape, np.int64)
+        nodes[order] = fresh.T.cumsum().reshape(fresh.T.shape).T - 1
+        positions, places = np.nonzero(fresh.T)
+        return cls(nodes, order[places] * keys.shape[1] + positions)
+
+    def distinct_rows(self) -> tuple[Ints, Ints]:
+        """Each distinct prompt's nodes, and where among them all each node is to be found."""
+        rows = self.nodes[self.cells[self.nodes[:, -1].min() :] // self.nodes.shape[1]]
+        found = np.empty(len(self.cells), np.int64)
+        found[rows.ravel()] = np.arange(rows.size)
+        return rows, found
+
+
+def _fork(
+    tree: _Tree, values: Nodes, change: Replacement | None, site: UnitSite, layer: int
+) -> tuple[_Tree, Nodes, Ints | None]:
+    """The tree and the values after a site's replacement, and each new node's old one."""
+    if change is None or change.site != site or not change.mask[layer].any():
+        return tree, values, None
+    mask, (prompts, length) = change.mask[layer], tree.nodes.shape
+    if site == "head":
+        mask = np.broadcast_to(mask[:, None], (prompts, length, mask.shape[1]))
+        kind = np.unique(np.packbits(mask[:, 0], axis=1), axis=0, return_inverse=True)[1][:, None]
+    else:
+        mask, kind = mask[:, -length:, None], np.zeros((prompts, 1), np.int64)
+    count = len(tree.cells)
+    donors = (
+        np.full_like(tree.nodes, count) if change.sources is None else tree.nodes[change.sources]
+    )
+    changed = mask.any(-1) & (donors != tree.nodes)
+    forked = _Tree.of(tree.nodes + count * changed * (1 + donors + (count + 1) * kind))
+    at = np.unravel_index(forked.cells, tree.nodes.shape)
+    units = rearrange(values, "node (unit size) -> node unit size", unit=mask.shape[-1])
+    new: Tensor | float = change.fill[layer] if change.fill else 0.0
+    if change.sources is not None:
+        new = _take(units, donors[at])
+    chosen = torch.from_numpy(mask[at][..., None]).to(values.device)
+    replaced = torch.where(chosen, new, _take(units, tree.nodes[at]))
+    return forked, rearrange(replaced, "node unit size -> node (unit size)"), tree.nodes[at]
+
+
+def last_logits(
+    stages: Stages, prompts: Ints, device: torch.device, change: Replacement | None = None
+) -> tuple[Float[Tensor, "distinct vocab"], Ints]:
+    """The distinct next-token logits of equally long prompts, and which row is each prompt's."""
+    tree = _Tree.of(prompts)
+    stream = stages.embed(torch.from_numpy(prompts.ravel()[tree.cells]).to(device))
+    if stages.place:
+        stream = stream + stages.place(torch.from_numpy(tree.cells % prompts.shape[1]).to(device))
+    for layer, block in enumerate(stages.blocks):
+        tree, stream, _ = _fork(tree, stream, change, "resid", layer)
+        shared, kept = block.project(stream)
+        rows, found = tree.distinct_rows()
+        last = layer == len(stages.blocks) - 1
+        mixed = block.mix(_take(shared, rows.ravel()).unflatten(0, rows.shape), last).flatten(0, 1)
+        if last:  # nodes are numbered position by position, so these come last
+            tree, stream, kept = (
+                _Tree.of(tree.nodes[:, -1:]),
+                stream[-len(rows) :],
+                kept[-len(rows) :],
+            )
+        heads = block.heads(mixed if last else _take(mixed, found), kept)
+        tree, heads, old = _fork(tree, heads, change, "head", layer)
+        stream = block.write(stream if old is None else _take(stream, old), heads)
+        if block.mlp:
+            tree, update, old = _fork(tree, block.mlp(stream), change, "mlp", layer)
+            stream = (stream if old is None else _take(stream, old)) + update
+    tree, stream, _ = _fork(tree, stream, change, "resid", len(stages.blocks))
+    return stages.logits(stream), tree.nodes[:, -1]

@@ -1,9 +1,8 @@
 """Time and memory of whole commands at ten times the prompts, checkpoints and corpus."""
 
-import os
+import contextlib
 import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -11,25 +10,26 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
+import psutil
 
 import mechground
 from benchmarks.setting import Setting
 from mechground.corpus.playroom import write_playroom
 
-_BYTES_IN_MAXRSS = 1 if sys.platform == "darwin" else 1024
-
 
 def _command(*arguments: object) -> tuple[float, float]:
     """Seconds, and peak megabytes, of a new process."""
     began, command = time.perf_counter(), [sys.executable, "-m", "mechground", *map(str, arguments)]
-    with tempfile.TemporaryFile() as log:
-        process = subprocess.Popen(command, stdout=log, stderr=log)
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
+    with tempfile.TemporaryFile() as log, psutil.Popen(command, stdout=log, stderr=log) as process:
+        peak = 0
+        while process.poll() is None:  # the system's own peak would include this parent's memory
+            with contextlib.suppress(psutil.NoSuchProcess):
+                peak = max(peak, process.memory_info().rss)
+            time.sleep(0.01)
         if process.returncode:
             log.seek(0)
             raise RuntimeError(log.read().decode())
-    return time.perf_counter() - began, usage.ru_maxrss * _BYTES_IN_MAXRSS / 1e6
+    return time.perf_counter() - began, peak / 1e6
 
 
 def _line(work: str, laps: list[tuple[float, float]]) -> str:

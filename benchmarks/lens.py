@@ -1,6 +1,7 @@
 """Fitting a tuned lens, against the tuned-lens package run until its held-out KL is as low.
 
-The peer's loop is the package's own, without its bfloat16, which many CPUs only emulate.
+The package's training script no longer imports with today's torchdata. So its `TunedLens` is fitted
+here by the script's recipe, but for its bfloat16, which many CPUs only emulate.
 """
 
 import math
@@ -12,7 +13,6 @@ import numpy as np
 import torch
 from transformers import AutoModelForCausalLM
 from tuned_lens import TunedLens, model_surgery
-from tuned_lens.scripts.ingredients import Optimizer
 
 from benchmarks.race import OURS, Row, race
 from benchmarks.setting import SIZES, Setting
@@ -36,13 +36,10 @@ def _kl_by_layer(model: Any, lens: TunedLens, tokens: torch.Tensor) -> Iterator[
 
 def fit_plainly(model: Any, fit: torch.Tensor, test: torch.Tensor, steps: int) -> float:
     """The held-out KL in bits, as a mean over layers."""
-    lens, recipe, rng = (
-        TunedLens.from_model(model).to(fit.device),
-        Optimizer(zero=False),
-        np.random.default_rng(0),
-    )
-    optimizer = recipe.create_optim(list(lens.layer_translators.parameters()))
-    schedule = recipe.create_scheduler(optimizer, steps)
+    lens, rng = TunedLens.from_model(model).to(fit.device), np.random.default_rng(0)
+    weights = lens.layer_translators.parameters()
+    optimizer = torch.optim.SGD(weights, 0.1, 0.9, weight_decay=1e-3, nesterov=True)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, steps)
     for _ in range(steps):
         for loss in _kl_by_layer(
             model, lens, fit[rng.choice(len(fit), _WINDOWS_A_STEP, replace=False)]

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from mechground.runs.settings import ProbeSettings
     from mechground.stats.similarity import rsa, topsim
     from mechground.stimuli import Stimuli, load_pairs, load_stimuli
+    from mechground.study.running import estimate_study, run_study
     from mechground.training.start import train
 
 __all__ = [
@@ -33,6 +34,7 @@ __all__ = [
     "Stimuli",
     "Subject",
     "demo",
+    "estimate_study",
     "export",
     "head_view",
     "load_pairs",
@@ -45,6 +47,7 @@ __all__ = [
     "prepare",
     "probes",
     "rsa",
+    "run_study",
     "show",
     "topsim",
     "train",
@@ -57,6 +60,7 @@ __getattr__ = lazy_getattr(
         "Stimuli": "stimuli",
         "Subject": "models.subject",
         "demo": "pipeline",
+        "estimate_study": "study.running",
         "export": "runs.exporting",
         "head_view": "notebook",
         "load_pairs": "stimuli",
@@ -69,6 +73,7 @@ __getattr__ = lazy_getattr(
         "prepare": "corpus.preparing",
         "probes": "probes",
         "rsa": "stats.similarity",
+        "run_study": "study.running",
         "show": "corpus.showing",
         "topsim": "stats.similarity",
         "train": "training.start",

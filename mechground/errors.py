@@ -1,6 +1,7 @@
 """The errors that mechground raises on purpose."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 
@@ -22,3 +23,7 @@ def unknown(what: str, name: str, choices: Iterable[str]) -> MechgroundError:
     close = difflib.get_close_matches(name.lower(), choices, n=1)
     hint = f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(choices)}."
     return MechgroundError(f"Unknown {what} {name!r}. {hint}")
+
+
+def first_line(error: BaseException) -> str:
+    return re.sub(r"\s+", " ", str(error).strip().split("\n")[0])[:300] or type(error).__name__

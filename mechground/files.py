@@ -7,6 +7,7 @@ import json
 import math
 import os
 import shutil
+import tomllib
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -53,6 +54,13 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise MechgroundError(f"{path}: expected a JSON object. Restore the file.")
     return content
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path, limit_mb=1).rstrip("\x1a"))
+    except (ValueError, RecursionError) as error:
+        raise MechgroundError(f"{path}: not valid TOML: {error}.") from None
 
 
 def read_manifest(path: Path, newest_format: int, keys: tuple[str, ...]) -> dict[str, Any]:

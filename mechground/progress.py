@@ -16,6 +16,7 @@ def progress(label: str, total: int, unit: str, initial: int = 0, transient: boo
         total=total,
         unit=unit,
         initial=initial,
+        disable=log.level > logging.WARNING,
         leave=not transient,
         delay=1 if sys.stderr.isatty() or not transient else 60,
         mininterval=interval,

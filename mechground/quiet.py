@@ -1,6 +1,5 @@
 """Keeping transformers' own output out of ours."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -19,7 +18,3 @@ def quiet_transformers() -> Iterator[None]:
         logging.set_verbosity(verbosity)
         if bars:
             logging.enable_progress_bar()
-
-
-def first_line(error: Exception) -> str:
-    return re.sub(r"\s+", " ", str(error).strip().split("\n")[0])[:300] or type(error).__name__

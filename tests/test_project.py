@@ -7,6 +7,7 @@ from helpers import ROOT, python
 LAYERS = [
     "errors",
     "lazy",
+    "memory",
     "progress",
     "files",
     "spreadsheets",
@@ -18,7 +19,7 @@ LAYERS = [
     "stimuli",
     "models",
 ]
-LAYERS += ["runs", "training", "probes", "game", "report", "pipeline", "notebook", "cli"]
+LAYERS += ["runs", "training", "probes", "game", "report", "pipeline", "study", "notebook", "cli"]
 
 
 def test_imports_point_one_way():

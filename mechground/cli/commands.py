@@ -349,3 +349,50 @@ def game(
         device=device,
     )
     _present(written, in_browser)
+
+
+@app.command()
+def study(
+    file: Annotated[Path, Argument(metavar="FILE", help="A TOML grid of runs.")],
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The folder to write or continue.")
+    ] = None,
+    source: Annotated[
+        list[str] | None, Option(metavar="NAME=PATH", help="Where the file's data is. Repeatable.")
+    ] = None,
+    executor: Annotated[str, Option(metavar="local|ray", help="Where the work runs.")] = "local",
+    shard: Annotated[
+        str | None,
+        Option(metavar="I/N", help="Do share I of N, counting from 0, as in a job array."),
+    ] = None,
+    workers: Annotated[
+        int | None, Option(metavar="N", help="Local processes. Default: one a core or GPU.")
+    ] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Only list the cells, with rough time and disk.")
+    ] = False,
+    device: Device = "auto",
+    in_browser: Open = False,
+) -> None:
+    """Train and probe many seeds and controls, and judge the paper's claims."""
+    sources: dict[str, list[str]] = {}
+    for given in source or []:
+        name, _, path = given.partition("=")
+        if not name or not path:
+            raise MechgroundError(f"--source {given}: write NAME=PATH, as in childes=corpora/.")
+        sources.setdefault(name.strip().lower(), []).append(path)
+    if dry_run:
+        print(mechground.estimate_study(file, shard=shard))
+    elif out is None:
+        raise MechgroundError("A study needs a folder of its own. Give --out DIR.")
+    else:
+        written = mechground.run_study(
+            file,
+            out,
+            sources=sources,
+            executor=executor.lower(),
+            shard=shard,
+            workers=workers,
+            device=device,
+        )
+        _present(written, in_browser)

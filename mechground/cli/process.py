@@ -1,16 +1,13 @@
 """Process-wide settings. Only the command line may change these; the library never does."""
 
-import ctypes
 import io
 import logging
 import os
-import platform
 import sys
 import warnings
 
 from mechground.errors import ProbeWarning
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+from mechground.memory import keep_freed_memory
 
 
 class _AboveProgressBars(logging.Handler):
@@ -21,18 +18,11 @@ class _AboveProgressBars(logging.Handler):
         tqdm.write(prefix + record.getMessage(), file=sys.stderr)
 
 
-def _keep_freed_memory() -> None:
-    """glibc returns each large tensor to the kernel; faulting it in again slows every step."""
-    if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
-        mallopt(_M_TRIM_THRESHOLD, 512 * 2**20)
-
-
 def prepare_process() -> None:
     log = logging.getLogger("mechground")
     log.handlers = [_AboveProgressBars()]
-    log.setLevel(logging.INFO)
+    follows = os.environ.get("RANK", "0") != "0" and "LOCAL_RANK" in os.environ  # under a launcher
+    log.setLevel(logging.ERROR if follows else logging.INFO)
     log.propagate = False
     show_as_usual = warnings.showwarning
 
@@ -46,4 +36,4 @@ def prepare_process() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a console that is not UTF-8
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    _keep_freed_memory()
+    keep_freed_memory()

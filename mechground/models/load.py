@@ -14,13 +14,13 @@ from transformers import (
 )
 
 from mechground.devices import choose_device
-from mechground.errors import MechgroundError
+from mechground.errors import MechgroundError, first_line
 from mechground.files import StrPath
 from mechground.models import lstm  # noqa: F401  (lets transformers open its checkpoints)
 from mechground.models.patches import PatchEmbedder, PictureInput
 from mechground.models.subject import Subject
 from mechground.progress import listing
-from mechground.quiet import first_line, quiet_transformers
+from mechground.quiet import quiet_transformers
 
 _TEXT_WINDOW = 64
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -114,6 +115,20 @@ def _tables_at(
     return tables
 
 
+def _inputs(run: Run, stimuli: Stimuli) -> str:
+    scenes = run.scenes()
+    return digest(stimuli.fingerprint(), run.held_out(), scenes.features if scenes else None)
+
+
+def cache_checkpoint(
+    run: Run, stimuli: Stimuli, probes: Sequence[Probe], step: int, folder: Path, device: str
+) -> None:
+    """One checkpoint's share of a later sweep. Several processes may do this side by side."""
+    results = Results(run, stimuli, run.settings)
+    with suppress(_Unreadable):  # the sweep will say so
+        _tables_at(run.checkpoint(step), results, probes, folder, device, _inputs(run, stimuli))
+
+
 def _model_size(model: dict[str, Any]) -> tuple[Any, ...]:
     return model["architecture"], model["layers"], model["heads"]
 
@@ -131,8 +146,7 @@ def sweep(
     results = Results(run, stimuli, settings, custom=[p.name for p in probes if p.custom])
     for message in stimuli.notes:
         results.note(message)
-    scenes = run.scenes()
-    inputs = digest(stimuli.fingerprint(), run.held_out(), scenes.features if scenes else None)
+    inputs = _inputs(run, stimuli)
     parts: dict[str, list[pd.DataFrame]] = {}
     faults = []
     with progress("probing", len(checkpoints), "checkpoint") as bar:

@@ -81,6 +81,11 @@ def _training(a: Analysis, manifest: dict[str, Any]) -> str:
     control = _CONTROLS.get(recipe["control"], "")
     if control and has_images(a.results.run.kind):
         control = " As a control, the pictures were shuffled among the training texts."
+    if words := recipe.get("withhold"):
+        control += (
+            f" Windows in which any of these words met its referent, in any form, were dropped: "
+            f"{', '.join(words)}."
+        )
     size = f", {record['parameters']:,} parameters" if "parameters" in record else ""
     hardware = f" on {record['device']} in {record['precision']}" if "device" in record else ""
     return (

@@ -43,6 +43,8 @@ def _facts(a: Analysis) -> list[str]:
         facts.append(f"seed {manifest['seed']}")
     if recipe.get("control", "none") != "none":
         facts.append(f"control: {recipe['control']}")
+    if recipe.get("withhold"):
+        facts.append(f"withheld: {listing(recipe['withhold'])}")
     if (
         a.results.run.steps[-1] < recipe.get("steps", 0)
         and a.results.run.path == a.results.run.folder

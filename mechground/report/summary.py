@@ -200,6 +200,7 @@ def summarise(a: Analysis) -> dict[str, Any]:
             "synthetic": a.synthetic,
             "seed": results.run.manifest.get("seed"),
             "control": results.run.manifest.get("recipe", {}).get("control"),
+            "withhold": results.run.manifest.get("recipe", {}).get("withhold") or None,
             "stimuli": results.stimuli.name,
             "device": results.model["device"],
             "settings": results.settings.model_dump(),

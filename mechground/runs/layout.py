@@ -14,6 +14,7 @@ MANIFEST = "run.json"
 CHECKPOINTS = "checkpoints"
 TRAINING_RECORD = "training.json"  # inside each checkpoint
 COUNTS = "counts.parquet"
+COUNT_GAINS = "count_gains.parquet"
 HELD_OUT = "held_out.npy"
 STIMULI = "stimuli.json"
 SEARCH = "search.json"

@@ -15,6 +15,7 @@ from mechground.progress import log, progress
 from mechground.runs import layout
 from mechground.training.recipe import Recipe
 from mechground.training.search import search_lr_scale
+from mechground.training.team import Team
 from mechground.training.trainer import Trainer, uses_bfloat16
 from mechground.training.windows import Windows
 
@@ -39,10 +40,11 @@ def _save_checkpoint(trainer: Trainer, run: Path, facts: dict[str, Any]) -> None
         "validation_bits": trainer.validation_bits(),
         "seconds": round(tally.seconds, 2),
     }
-    with atomic(layout.checkpoint_folder(run, tally.step)) as folder:
-        save_model(trainer.model, build_tokenizer(trainer.windows.vocabulary), folder)
-        trainer.embedder.save(folder)
-        write_json(folder / layout.TRAINING_RECORD, record | facts)
+    if trainer.team.leads:
+        with atomic(layout.checkpoint_folder(run, tally.step)) as folder:
+            save_model(trainer.model, build_tokenizer(trainer.windows.vocabulary), folder)
+            trainer.embedder.save(folder)
+            write_json(folder / layout.TRAINING_RECORD, record | facts)
     tally.loss_sum_bits, tally.loss_steps = 0.0, 0
     bits = record["validation_bits"]
     loss = "no held-out text" if bits is None else f"validation loss {bits:.3f} bits"
@@ -60,14 +62,18 @@ def _resumed(trainer: Trainer, state: Path) -> None:
 
 
 def run_training(
-    run: Path, recipe: Recipe, windows: Windows, seed: int, device: torch.device
+    run: Path, recipe: Recipe, windows: Windows, seed: int, device: torch.device, team: Team
 ) -> None:
     scale = recipe.lr_scale
     if scale == "search":
-        scale = search_lr_scale(recipe, windows, seed, device, run / layout.SEARCH)
-    trainer = Trainer(recipe, windows, seed, float(scale), device)
+        scale = search_lr_scale(recipe, windows, seed, device, run / layout.SEARCH, team)
+    trainer = Trainer(recipe, windows, seed, float(scale), device, team)
     parameters = sum(weight.numel() for weight in trainer.trained.parameters())
-    facts = _hardware(recipe, device) | {"parameters": parameters, "lr_scale": scale}
+    facts = _hardware(recipe, device) | {
+        "parameters": parameters,
+        "lr_scale": scale,
+        "processes": team.size,
+    }
     log.info(
         "training %s, %s parameters, on %s in %s with %s kernels",
         *(recipe.arch, f"{parameters:,}", facts["device"], facts["precision"], facts["kernels"]),
@@ -87,7 +93,7 @@ def run_training(
                 if due := trainer.tally.step in schedule:
                     _save_checkpoint(trainer, run, facts)
                 overdue = time.monotonic() - saved_at > _SAVE_EVERY_SECONDS
-                if (due or overdue) and trainer.tally.step < recipe.steps:
+                if team.leads and (due or overdue) and trainer.tally.step < recipe.steps:
                     trainer.save_state(state)
                     saved_at = time.monotonic()
     except (OSError, SafetensorError) as error:

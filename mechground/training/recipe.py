@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
 from mechground.corpus.kinds import has_images
 from mechground.errors import MechgroundError, unknown
-from mechground.files import StrPath, read_text
+from mechground.files import StrPath, read_toml
 from mechground.models.shape import Architecture, Shape
 from mechground.runs.settings import ProbeSettings
 from mechground.stimuli.loading import BUILT_IN as BUILT_IN_STIMULI
@@ -31,6 +31,7 @@ class Recipe(Shape):
     min_env_tokens: int = Field(ge=0)  # a window is kept if its ENV tokens lie within these
     max_env_share: float = Field(gt=0, le=1)
     control: Literal["none", "shuffle-env", "shuffle-within"]
+    withhold: tuple[str, ...]
     stimuli: str
     min_count: int = Field(ge=0)  # test words that are rarer in a stream are left out
 
@@ -51,6 +52,14 @@ class Recipe(Shape):
     compile: Literal["auto", "on", "off"]
     validation_windows: int = Field(ge=1)
     probes: ProbeSettings = ProbeSettings()
+
+    @field_validator("withhold", mode="before")
+    @classmethod
+    def _words(cls, given: Any) -> Any:
+        words = given.replace(",", " ").split() if isinstance(given, str) else given
+        if isinstance(words, list | tuple) and all(isinstance(word, str) for word in words):
+            return sorted({word.strip().lower().replace("’", "'") for word in words} - {""})
+        return given
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -103,9 +112,11 @@ def _files(source: StrPath, folder: Path, depth: int = 0) -> list[tuple[Path, di
     if depth > _MAX_BASES:
         raise MechgroundError(f"{path}: `base` goes in a circle or more than {_MAX_BASES} deep.")
     try:
-        table = dict(_flatten(tomllib.loads(read_text(path, limit_mb=1).rstrip("\x1a"))))
-    except (ValueError, RecursionError) as error:
-        raise MechgroundError(f"{path}: not valid TOML: {error}.") from None
+        table = dict(_flatten(read_toml(path)))
+    except RecursionError:
+        raise MechgroundError(
+            f"{path}: its tables nest too deep. A recipe needs two levels."
+        ) from None
     if not table:
         raise MechgroundError(
             f"{path} sets nothing. Add a key such as steps = 500, or leave it out."
@@ -144,7 +155,7 @@ def _lay_over(values: dict[str, Any], changes: Mapping[str, Any]) -> None:
 
 def _typed(key: str, value: Any) -> Any:
     """Text, as from the command line, as the TOML value that it spells, if it spells one."""
-    if not isinstance(value, str) or key == "stimuli":
+    if not isinstance(value, str) or key == "stimuli" or (key == "withhold" and value[:1] != "["):
         return str(value) if isinstance(value, Path) else value
     try:
         listed = key in _LISTS and not value.startswith("[")

@@ -8,17 +8,18 @@ from mechground.errors import MechgroundError
 from mechground.files import read_json, write_json
 from mechground.progress import log, progress
 from mechground.training.recipe import Recipe
+from mechground.training.team import Team
 from mechground.training.trainer import Diverged, Trainer
 from mechground.training.windows import Windows
 
 
 def _trial(
-    recipe: Recipe, windows: Windows, seed: int, scale: float, device: torch.device
+    recipe: Recipe, windows: Windows, seed: int, scale: float, device: torch.device, team: Team
 ) -> float | None:
     """Validation loss in bits after a whole, short schedule; None if the run diverges."""
     steps = recipe.search_steps
     short = recipe.model_copy(update={"steps": steps, "warmup": min(recipe.warmup, steps // 6)})
-    trainer = Trainer(short, windows, seed, scale, device)
+    trainer = Trainer(short, windows, seed, scale, device, team)
     try:
         with progress(f"trying lr_scale {scale:g}", steps, "step") as bar:
             for _ in range(steps):
@@ -30,15 +31,16 @@ def _trial(
 
 
 def search_lr_scale(
-    recipe: Recipe, windows: Windows, seed: int, device: torch.device, record: Path
+    recipe: Recipe, windows: Windows, seed: int, device: torch.device, record: Path, team: Team
 ) -> float:
     """The best of `recipe.search_scales`. Finished trials are kept in `record` and not repeated."""
     trials = read_json(record)["trials"] if record.is_file() else []
     for scale in recipe.search_scales[len(trials) :]:
-        bits = _trial(recipe, windows, seed, scale, device)
+        bits = _trial(recipe, windows, seed, scale, device, team)
         log.info("lr_scale %g: %s", scale, "diverged" if bits is None else f"{bits:.4f} bits")
         trials.append({"lr_scale": scale, "validation_bits": bits})
-        write_json(record, {"trials": trials})
+        if team.leads:
+            write_json(record, {"trials": trials})
     finished = [trial for trial in trials if trial["validation_bits"] is not None]
     if not finished:
         raise MechgroundError("Every trial of the search diverged. Lower search_scales.")

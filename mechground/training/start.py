@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,9 @@ from mechground.runs import layout
 from mechground.runs.run import Run, open_run
 from mechground.stimuli import Stimuli, load_stimuli
 from mechground.training.anchored import Tokens
+from mechground.training.counting import count_gains
 from mechground.training.recipe import DEFAULT, Recipe, load_recipe
+from mechground.training.team import joined_team
 from mechground.training.windows import Windows, count_words, make_windows
 from mechground.vision import scenes
 
@@ -63,6 +65,7 @@ def _identity(manifest: dict[str, Any]) -> dict[str, Any]:
 
 def _require_same_run(run: Path, manifest: dict[str, Any]) -> None:
     stored, asked = _identity(layout.read_run_manifest(run)), _identity(manifest)
+    stored.setdefault("withhold", [])
     differences = [
         f"{key} ({stored[key]} there, {value} here)"
         if key not in ("checkpoints", "data", "stimuli")
@@ -137,6 +140,8 @@ def train(
     dataset, run = open_dataset(data), Path(out)
     require_free_or_ours(run, layout.MANIFEST, "a run folder")
     windows = make_windows(dataset, resolved, stimuli, seed)
+    if untested := [word for word in resolved.withhold if word not in stimuli.words]:
+        log.warning("these are withheld but are no test words: %s", listing(untested))
     resolved = resolved.shortened(len(windows.train))
     if not len(windows.held_out) and (resolved.lr_scale == "search" or has_images(kind)):
         raise MechgroundError(
@@ -153,10 +158,10 @@ def train(
         "vocabulary": len(windows.vocabulary),
         "versions": layout.library_versions(),
     }
-    with _sole_writer(run):
-        started = (run / layout.MANIFEST).is_file()
-        if started:
+    with joined_team(device) as (team, device), _sole_writer(run) if team.leads else nullcontext():
+        if team.leads and (run / layout.MANIFEST).is_file():
             _require_same_run(run, manifest)
+        team.wait()
         if layout.checkpoint_folder(run, resolved.steps).is_dir():
             log.info("%s is already trained", run)
         else:
@@ -165,9 +170,14 @@ def train(
             from mechground.training.loop import run_training
 
             chosen = choose_device(device)
-            if not started:
-                write_json(run / layout.MANIFEST, manifest)
-            _write_probe_inputs(run, dataset, windows, stimuli, resolved)
-            run_training(run, resolved, windows, seed, chosen)
-        (run / layout.RESUME).unlink(missing_ok=True)
+            if team.leads:
+                if not (run / layout.MANIFEST).is_file():
+                    write_json(run / layout.MANIFEST, manifest)
+                _write_probe_inputs(run, dataset, windows, stimuli, resolved)
+            run_training(run, resolved, windows, seed, chosen, team)
+        if team.leads:
+            if dataset.features is None and not (run / layout.COUNT_GAINS).is_file():
+                with atomic(run / layout.COUNT_GAINS) as new:
+                    count_gains(windows, stimuli.words).to_parquet(new)
+            (run / layout.RESUME).unlink(missing_ok=True)
     return open_run(run)

@@ -17,16 +17,16 @@ from torch import Tensor, nn
 
 from mechground.corpus.tokens import PAD, SPECIAL_TOKENS
 from mechground.devices import has_native_bfloat16
-from mechground.errors import MechgroundError
+from mechground.errors import MechgroundError, first_line
 from mechground.files import atomic
 from mechground.models.build import build_model, final_hidden
 from mechground.models.patches import PatchEmbedder
 from mechground.progress import log
-from mechground.quiet import first_line
 from mechground.training.anchored import Tokens
 from mechground.training.loss import summed_cross_entropy
 from mechground.training.optimizers import lr_factor, make_optimizers
 from mechground.training.recipe import Recipe
+from mechground.training.team import ALONE, Team
 from mechground.training.windows import Windows, batch_at
 
 _PAD = SPECIAL_TOKENS.index(PAD)
@@ -58,11 +58,21 @@ def uses_bfloat16(recipe: Recipe, device: torch.device) -> bool:
 
 class Trainer:
     def __init__(
-        self, recipe: Recipe, windows: Windows, seed: int, lr_scale: float, device: torch.device
+        self,
+        recipe: Recipe,
+        windows: Windows,
+        seed: int,
+        lr_scale: float,
+        device: torch.device,
+        team: Team = ALONE,
     ) -> None:
         self.recipe, self.windows, self.seed, self.device = recipe, windows, seed, device
         self.bfloat16 = uses_bfloat16(recipe, device)
-        self.tally = Tally()
+        self.tally, self.team = Tally(), team
+        if recipe.batch < team.size:
+            raise MechgroundError(
+                f"{team.size} processes cannot share a batch of {recipe.batch}. Use fewer."
+            )
         with self._seeded(0):
             self.model = build_model(recipe, len(windows.vocabulary), device)
             width = recipe.width if windows.features is None else windows.features.shape[-1]
@@ -79,7 +89,8 @@ class Trainer:
         """Randomness follows from the seed and the step, so no generator state needs saving."""
         on_cuda = self.device.type == "cuda"
         with torch.random.fork_rng([self.device] if on_cuda else [], device_type="cuda"):
-            seed = int(np.random.SeedSequence([self.seed, moment]).generate_state(1)[0])
+            own = [self.team.rank] if moment and self.team.rank else []  # all start from one model
+            seed = int(np.random.SeedSequence([self.seed, moment, *own]).generate_state(1)[0])
             torch.default_generator.manual_seed(seed)
             if on_cuda:
                 with torch.cuda.device(self.device):
@@ -112,13 +123,14 @@ class Trainer:
 
     def _gradient(self, batch: Tokens) -> Tensor:
         """Fill in the gradient of the batch's mean loss, in smaller pieces if memory runs out."""
+        own = batch[self.team.rank :: self.team.size]
         while True:
             self.trained.zero_grad()
-            mean, size = torch.zeros((), device=self.device), min(self.piece, len(batch))
+            mean, size = torch.zeros((), device=self.device), min(self.piece, len(own))
             try:
                 with self._seeded(self.tally.step + 1):
-                    for start in range(0, len(batch), size):
-                        loss = self._summed_nats(batch[start : start + size], self.bfloat16)
+                    for start in range(0, len(own), size):
+                        loss = self._summed_nats(own[start : start + size], self.bfloat16)
                         (loss / _targets(batch)).backward()
                         mean += loss.detach() / _targets(batch)
                 return mean
@@ -133,6 +145,7 @@ class Trainer:
         self.model.train()
         batch = batch_at(self.windows.train, tally.step, recipe.batch, self.seed)
         loss = self._gradient(batch)
+        self.team.add_up([loss, *(w.grad for w in self.trained.parameters() if w.grad is not None)])
         norm = torch.nn.utils.clip_grad_norm_(self.trained.parameters(), recipe.clip)
         self._require_finite(loss + norm, tally.step + 1)
         for optimizer in self.optimizers:
@@ -158,8 +171,10 @@ class Trainer:
         self.model.eval()
         held_out = self.windows.held_out[: self.recipe.validation_windows]
         windows = held_out if len(held_out) else self.windows.train[:1]
-        parts = [windows[i : i + self.piece] for i in range(0, len(windows), self.piece)]
-        total = torch.stack([self._summed_nats(part, False) for part in parts]).sum()
+        own, total = windows[self.team.rank :: self.team.size], torch.zeros((), device=self.device)
+        for start in range(0, len(own), self.piece):
+            total += self._summed_nats(own[start : start + self.piece], False)
+        self.team.add_up([total])
         self._require_finite(total, self.tally.step)
         return total.item() / _targets(windows) / math.log(2) if len(held_out) else None
 

@@ -1,5 +1,6 @@
 """From a dataset to training windows: the controls, the ENV filter and the vocabulary."""
 
+import itertools
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -23,6 +24,7 @@ from mechground.stimuli import Stimuli
 from mechground.stimuli.loading import paper_nouns
 from mechground.training.anchored import Tokens, anchored_windows
 from mechground.training.recipe import Recipe
+from mechground.training.withholding import keeps_apart
 
 # Independent random streams from one seed.
 _CONTROL, _ORDER = 0, 1
@@ -136,14 +138,18 @@ def _from_scenes(
 
 
 def make_windows(dataset: Dataset, recipe: Recipe, stimuli: Stimuli, seed: int) -> Windows:
-    rng, captions = np.random.default_rng([seed, _CONTROL]), None
+    rng = np.random.default_rng([seed, _CONTROL])
+    shown: list[list[int]] | None = None  # with pictures, the tokens of their captions
     if dataset.manifest["kind"] == "transcripts":
         train, held_out = _from_transcripts(dataset, recipe, rng)
     else:
-        train, held_out, shown = _from_scenes(dataset, recipe, rng)
-        if dataset.features is not None:
-            words = [token.removesuffix(":<ENV>") for token in dataset.vocabulary]
-            captions = [[words[i] for i in caption] for caption in shown]
+        train, held_out, own = _from_scenes(dataset, recipe, rng)
+        shown = None if dataset.features is None else own
+    if recipe.withhold:
+        kept = keeps_apart(recipe.withhold, dataset.vocabulary, train, shown)
+        train, shown = train[kept], shown and list(itertools.compress(shown, kept))
+    words = [token.removesuffix(":<ENV>") for token in dataset.vocabulary]
+    captions = None if shown is None else [[words[i] for i in caption] for caption in shown]
     vocabulary = _vocabulary(dataset.vocabulary, train, stimuli, recipe.vocab_size)
     ids = {token: i for i, token in enumerate(vocabulary)}
     new_id = np.array([ids.get(token, ids[UNK]) for token in dataset.vocabulary], dtype=np.int32)

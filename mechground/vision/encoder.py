@@ -19,8 +19,8 @@ from transformers import AutoConfig, AutoModel, CLIPVisionModelWithProjection
 from transformers.utils import cached_file
 
 from mechground.devices import choose_device
-from mechground.errors import MechgroundError
-from mechground.quiet import first_line, quiet_transformers
+from mechground.errors import MechgroundError, first_line
+from mechground.quiet import quiet_transformers
 from mechground.vision.pictures import Crop, centre_crop, open_upright
 
 PIXELS = "pixels"  # no network and no weights: a patch is its own pixels, at a quarter of the size

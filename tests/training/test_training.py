@@ -1,6 +1,7 @@
 import errno
 import json
 import math
+import socket
 import subprocess
 import sys
 import time
@@ -8,7 +9,7 @@ from functools import partial
 
 import pytest
 import torch
-from helpers import ARCHITECTURES, plain_model
+from helpers import ARCHITECTURES, plain_model, python
 from safetensors.torch import load_file
 
 import mechground
@@ -239,3 +240,39 @@ def test_compiled_bfloat16_training_on_cuda_follows_the_cpu(data, tmp_path, arch
     )
     on_cpu = train(data, tmp_path / "cpu", arch, precision="float32")
     assert losses(on_cuda) == pytest.approx(losses(on_cpu), abs=0.1)
+
+
+def test_two_processes_under_accelerate_train_as_one_does(data, tmp_path):
+    recipe = {"batch": 7, "lr_scale": "search", "search_scales": [0.5, 1.0], "precision": "float32"}
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    # Accelerate starts several local processes only under this flag, with or without GPUs.
+    launch = [
+        "--multi_gpu",
+        "--num_processes",
+        2,
+        "--main_process_ip",
+        "127.0.0.1",
+        "--main_process_port",
+        port,
+    ]
+    flags = [f"--set={key}={value}" for key, value in (recipe | {"stimuli": "playroom"}).items()]
+    command = [
+        "train",
+        "--data",
+        data,
+        "--out",
+        tmp_path / "two",
+        "--recipe",
+        "tiny",
+        "--device",
+        "cpu",
+    ]
+    python("-m", "accelerate.commands.launch", *launch, "-m", "mechground", *command, *flags)
+    two, one = mechground.open_run(tmp_path / "two"), train(data, tmp_path / "one", **recipe)
+    records = two.checkpoint().record(), one.checkpoint().record()
+    assert [record["processes"] for record in records] == [2, 1]
+    for key in ("tokens_seen", "lr_scale", "train_bits", "validation_bits"):
+        assert records[0][key] == pytest.approx(records[1][key], abs=1e-3)
+    embeddings = [plain_model(run.checkpoint().path).lm_head.weight for run in (two, one)]
+    assert torch.allclose(*embeddings, atol=1e-3)

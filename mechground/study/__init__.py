@@ -1,0 +1,1 @@
+"""Grids of runs: planning, executing and judging them. See docs/studies.md."""

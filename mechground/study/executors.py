@@ -1,0 +1,154 @@
+"""Where work runs: in processes on this machine, or on a Ray cluster.
+
+Both give a future for `function(*arguments, device)`, whose output goes to a log file. Work whose
+process dies is started again; all of it resumes from what is on disk.
+"""
+
+import contextlib
+import logging
+import os
+import queue
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import loky
+
+from mechground.errors import MechgroundError, first_line, unknown
+from mechground.memory import keep_freed_memory
+from mechground.progress import log
+
+EXECUTORS = ("local", "ray")
+_RETRIES = 2
+
+Submit = Callable[..., Future]  # (log file, function, *arguments)
+
+
+def _logged(file: Path, function: Callable[..., Any], *arguments: Any) -> Any:
+    keep_freed_memory()
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with (
+        file.open("a", 1, "utf-8", "backslashreplace") as stream,
+        contextlib.redirect_stderr(stream),
+    ):
+        log.handlers, log.propagate = [logging.StreamHandler(stream)], False
+        log.setLevel(logging.INFO)
+        try:
+            return function(*arguments)
+        except MechgroundError:
+            raise
+        except Exception as error:
+            traceback.print_exc()
+            raise MechgroundError(
+                f"{type(error).__name__}: {first_line(error)}. See {file}."
+            ) from None
+
+
+def _end_with(parent: int) -> None:
+    """An orphan would go on training, and keep its run locked."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _devices(device: str, workers: int | None) -> list[str]:
+    if device == "cpu":
+        return ["cpu"] * (workers or loky.cpu_count())
+    import torch
+
+    from mechground.devices import choose_device
+
+    chosen = choose_device(device)
+    if chosen.type == "cpu":
+        return _devices("cpu", workers)
+    every = chosen.type == "cuda" and chosen.index is None
+    found = [f"cuda:{n}" for n in range(torch.cuda.device_count())] if every else [device]
+    return [found[n % len(found)] for n in range(workers or len(found))]
+
+
+@contextlib.contextmanager
+def _local(device: str, workers: int | None) -> Iterator[Submit]:
+    """Each worker is a pool of one, so that its death takes no other's work with it."""
+    devices, free, stopping = _devices(device, workers), queue.LifoQueue[int](), threading.Event()
+    # One thread each, so that no number depends on how many workers there are.
+    threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+    pools: dict[int, Any] = {}
+    for slot in reversed(range(len(devices))):
+        free.put(slot)
+
+    def call(*arguments: Any) -> Any:
+        slot = free.get()
+        try:
+            for _ in range(1 + _RETRIES):
+                if stopping.is_set():
+                    break
+                if slot not in pools:
+                    pools[slot] = loky.ProcessPoolExecutor(
+                        1, initializer=_end_with, initargs=(os.getpid(),), env=threads
+                    )
+                try:
+                    return pools[slot].submit(_logged, *arguments, devices[slot]).result()
+                except BrokenExecutor:
+                    del pools[slot]
+            raise MechgroundError("Its process kept dying. If memory ran out, lower --workers.")
+        finally:
+            free.put(slot)
+
+    dispatcher = ThreadPoolExecutor(len(devices))
+    try:
+        yield lambda *arguments: dispatcher.submit(call, *arguments)
+    finally:
+        stopping.set()
+        dispatcher.shutdown(wait=False, cancel_futures=True)
+        for pool in list(pools.values()):
+            pool.shutdown(kill_workers=True)
+
+
+@contextlib.contextmanager
+def _ray(device: str) -> Iterator[Submit]:
+    """The cluster that this process has joined, or the one at RAY_ADDRESS or on this machine."""
+    try:
+        import ray
+    except ImportError:
+        raise MechgroundError("--executor ray needs Ray: pip install 'mechground[ray]'.") from None
+    if device not in ("auto", "cpu", "cuda"):
+        raise MechgroundError("Ray hands out the devices. Give --device auto, cpu or cuda.")
+    if ours := not ray.is_initialized():
+        try:
+            ray.init(
+                os.environ.get("RAY_ADDRESS") or "auto",
+                log_to_driver=False,
+                logging_level=logging.ERROR,
+            )
+        except ConnectionError:
+            raise MechgroundError(
+                "No Ray cluster was found. Start one with `ray start --head "
+                "--disable-usage-stats`, or set RAY_ADDRESS."
+            ) from None
+    try:
+        gpus = int(device != "cpu" and ray.cluster_resources().get("GPU", 0) > 0)
+        if device == "cuda" and not gpus:
+            raise MechgroundError("The Ray cluster has no GPU. Use --device cpu.")
+        remote = ray.remote(num_cpus=1, num_gpus=gpus, max_retries=_RETRIES)(_logged)
+        yield lambda *arguments: remote.remote(*arguments, "cuda" if gpus else "cpu").future()
+    finally:
+        if ours:
+            ray.shutdown()
+
+
+def executor(
+    name: str, device: str, workers: int | None
+) -> contextlib.AbstractContextManager[Submit]:
+    if name not in EXECUTORS:
+        raise unknown("executor", name, EXECUTORS)
+    if workers is not None and (name == "ray" or not 1 <= workers <= 1024):
+        raise MechgroundError("--workers takes 1 to 1024, and is for the local executor only.")
+    return _ray(device) if name == "ray" else _local(device, workers)

@@ -1,0 +1,160 @@
+"""A study's figures: one line a group of runs, with its interval over seeds, words and contexts."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+import pandas as pd
+
+from mechground.report import charts
+from mechground.report.analysis import ROLES
+from mechground.report.behaviour_figures import GAIN
+from mechground.report.figure import Figure, Section
+from mechground.study.groups import Curve, Group
+from mechground.study.tables import ALPHA
+
+
+def _lines(
+    groups: Sequence[Group],
+    table: str,
+    curve: Callable[[Group], Curve | None],
+    along: str,
+    texts: tuple[str, str, str, str],
+) -> Iterator[Figure]:
+    """One figure for each corpus. `texts` are its name, title, axis and caption."""
+    name, title, axis, caption = texts
+    corpora = list(dict.fromkeys(group.cell.corpus for group in groups))
+    for corpus in corpora:
+        found = [(g, curve(g)) for g in groups if g.cell.corpus == corpus and g.has(table)]
+        if parts := [group.estimates(own, along) for group, own in found if own]:
+            data = pd.concat(parts)
+            if along == "layer":
+                data = data.sort_values("layer", kind="stable").astype({"layer": str})
+            chart = charts.lines(
+                data, axis, along, "Layer" if along == "layer" else charts.STEP, marker=False
+            )
+            yield Figure(
+                f"{name}_{corpus}", title + f", {corpus}" * (len(corpora) > 1), caption, data, chart
+            )
+
+
+def _needed_heads(tests: pd.DataFrame) -> Iterator[Figure]:
+    if not len(tests):
+        return
+    counts = tests.groupby(["group", "layer", "seed"], sort=False)["needed"].sum()
+    data = counts.groupby(["group", "layer"], sort=False).agg(mean="mean", low="min", high="max")
+    data = (
+        data.reset_index().rename(columns={"group": "series"}).sort_values("layer", kind="stable")
+    )
+    data = data.astype({"layer": str})
+    caption = (
+        f"Heads whose zeroing loses gain at p < {ALPHA}, after Holm's correction for all heads of "
+        "the run. The band is the range over seeds."
+    )
+    yield Figure(
+        "needed_heads",
+        "Heads that are needed",
+        caption,
+        data,
+        charts.lines(data, "Heads", "layer", "Layer"),
+    )
+
+
+def _withheld(table: pd.DataFrame) -> Iterator[Figure]:
+    for name, rows in table.groupby("group", sort=False):
+        data = rows.drop(columns="group").rename(columns={"windows": "series"})
+        caption = (
+            "Direct counts see only how often the two tokens meet. Topic counts see only the "
+            "company that they keep. Both come from the model's own training windows."
+        )
+        chart = charts.intervals(data, "predictor", None, GAIN)
+        yield Figure(
+            f"withheld_{re.sub(r'[^a-z0-9-]+', '_', name)}",
+            f"Withheld words: {name}",
+            caption,
+            data,
+            chart,
+        )
+
+
+def study_sections(
+    groups: Sequence[Group], tests: pd.DataFrame, withheld: pd.DataFrame
+) -> list[Section]:
+    real, last = [g for g in groups if not g.is_control], "At the last checkpoint."
+    learning = [
+        *_lines(
+            groups,
+            "gain",
+            lambda g: g.gain,
+            "step",
+            ("gain", "Grounding gain", GAIN, "On all test words."),
+        ),
+        *_lines(
+            real,
+            "gain",
+            lambda g: g.r2,
+            "step",
+            (
+                "r2",
+                "R² with co-occurrence",
+                "R² (share of variance)",
+                "Across words; the mean of each seed's own R².",
+            ),
+        ),
+        *_lines(
+            real,
+            "heads",
+            lambda g: g.aggregate_heads,
+            "step",
+            (
+                "aggregate_heads",
+                "Aggregate heads",
+                "Heads a prompt",
+                "Heads that reach the threshold.",
+            ),
+        ),
+    ]
+    layers = [
+        *_lines(
+            real,
+            "lens",
+            lambda g: g.lens,
+            "layer",
+            ("lens", "Gain added, through the lens", GAIN, last),
+        ),
+        *_lines(
+            real,
+            "saliency",
+            lambda g: g.saliency,
+            "layer",
+            ("saliency", "Saliency from the referent", "Saliency (nats)", last),
+        ),
+    ]
+    for role in ROLES:
+        texts = f"{role}_by_layer", f"{role.capitalize()} heads by layer", "Heads a prompt", last
+        layers += _lines(real, "heads", lambda g, r=role: g.heads_by_layer(r), "layer", texts)  # type: ignore[misc]
+    sections = [
+        Section(
+            "learning",
+            "Who grounds, and when?",
+            "Bands are 95% intervals over seeds, words and contexts.",
+            learning,
+            [],
+        ),
+        Section(
+            "layers",
+            "In which layers and heads?",
+            "Head numbers mean nothing across seeds, so heads are counted by role and layer.",
+            [*layers, *_needed_heads(tests)],
+            [],
+        ),
+        Section(
+            "withholding",
+            "Does gain survive without co-occurrence?",
+            "Every window in which a withheld word met its referent was dropped from training. "
+            "Gain that remains cannot come from direct co-occurrence, though it can come from "
+            "topic.",
+            list(_withheld(withheld)),
+            [],
+        ),
+    ]
+    return [section for section in sections if section.figures]

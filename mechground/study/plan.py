@@ -1,0 +1,242 @@
+"""A study file, and the cells that it asks for. Nothing here needs the data."""
+
+import itertools
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationError,
+)
+
+from mechground.errors import MechgroundError, unknown
+from mechground.files import read_toml
+from mechground.game.sweep import Grid, make_grid
+from mechground.probes.catalogue import select_probes
+from mechground.stimuli.loading import BUILT_IN as BUILT_IN_STIMULI
+from mechground.training.recipe import DEFAULT, Recipe, built_in_recipes, load_recipe
+
+MAX_CELLS = 10_000
+
+_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,39}")
+_several = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+Word = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True)]
+Words = Annotated[list[Word], _several, Field(min_length=1)]
+Paths = Annotated[list[str], _several, Field(min_length=1)]
+Numbers = Annotated[
+    list[Annotated[int, Field(ge=0, lt=2**32, strict=True)]], _several, Field(min_length=1)
+]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Corpus(_Table):
+    """How a source is prepared. `images` and `annotations` name other sources."""
+
+    kind: Literal["transcripts", "captions"] = "transcripts"  # only for --dry-run's estimates
+    images: Word | None = None
+    annotations: Word | None = None
+    encoder: str | None = None
+    grid: int = 4
+    env: Words | None = None
+    validation: float | None = None
+
+    @property
+    def recipe_kind(self) -> str:
+        return "image-captions" if self.images else self.kind
+
+
+class _Grid(_Table):
+    corpus: Words
+    arch: Words | None = None  # by default, the recipe's
+    recipe: Paths = [DEFAULT]
+    control: Words = ["none"]
+    seeds: Numbers = [0]
+    name: Word = ""
+    set: dict[str, Any] = {}
+    probes: Words | None = None
+
+
+class GameTable(_Table):
+    images: Word
+    annotations: Word | None = None
+    pairs: Word | None = None
+    losses: Words | None = None
+    seeds: Numbers | None = None
+    encoders: Paths | None = None
+    vocab_sizes: Numbers | None = None
+    lengths: Numbers | None = None
+    set: dict[str, Any] = {}
+
+    def grid(self) -> Grid:
+        return make_grid(
+            False, self.losses, self.seeds, self.encoders, self.vocab_sizes, self.lengths, self.set
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """One run. Cells that differ only in their seed form a group."""
+
+    corpus: str
+    arch: str
+    recipe: str  # a built-in name or an absolute path
+    variant: str  # the name of its grid
+    seed: int
+    overrides: dict[str, Any]
+    probes: list[str] | None
+    resolved: Recipe
+
+    @cached_property
+    def labels(self) -> dict[str, str]:
+        return {
+            "corpus": self.corpus,
+            "arch": self.arch,
+            "recipe": re.sub(r"[^\w-]+", "_", Path(self.recipe).stem).lower(),
+            "control": self.resolved.control,
+            "variant": self.variant,
+        }
+
+    @property
+    def group(self) -> str:
+        return "_".join(
+            v for key, v in self.labels.items() if v and (key, v) != ("control", "none")
+        )
+
+    @property
+    def name(self) -> str:
+        return f"{self.group}_seed{self.seed}"
+
+
+@dataclass(frozen=True)
+class Plan:
+    cells: list[Cell]
+    corpora: dict[str, Corpus]
+    game: GameTable | None
+    sources: dict[str, list[Path]]  # those that the file itself locates
+
+    @property
+    def source_names(self) -> list[str]:
+        named = [n for name, c in self.corpora.items() for n in (name, c.images, c.annotations)]
+        named += [self.game.images, self.game.annotations, self.game.pairs] if self.game else []
+        return list(dict.fromkeys(filter(None, named)))
+
+
+def _lowered(table: Any, where: str) -> dict[str, Any]:
+    if not isinstance(table, dict):
+        raise MechgroundError(f"{where} must be a table of keys and values.")
+    lowered = {key.strip().lower(): value for key, value in table.items()}
+    if len(lowered) < len(table):
+        raise MechgroundError(f"{where} has one key in two spellings. Keep one.")
+    return lowered
+
+
+def _checked(model: Any, table: Any, where: str) -> Any:
+    table = _lowered(table, where)
+    for key in table.keys() - model.model_fields.keys():
+        raise MechgroundError(f"{where}: {unknown('key', key, model.model_fields)}")
+    try:
+        return model(**table)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise MechgroundError(f"{where}: {fault['loc'][0]}: {fault['msg']}.") from None
+
+
+def _grid(defaults: dict[str, Any], table: Any, where: str) -> _Grid:
+    """Its keys replace the defaults', except that its `set` adds to theirs."""
+    own = _lowered(table, where)
+    first, second = (_lowered(part.get("set", {}), f"{where}: set") for part in (defaults, own))
+    return _checked(_Grid, defaults | own | {"set": first | second}, where)
+
+
+def _beside(name: str, folder: Path) -> str:
+    """A file or folder next to the study file, if there is one; else the name as it stands."""
+    return str((folder / name).resolve()) if (folder / name).exists() else name
+
+
+def _cells(grid: _Grid, corpora: dict[str, Corpus], folder: Path) -> list[Cell]:
+    overrides = dict(grid.set)
+    if own := sorted(overrides.keys() & {"arch", "control"}):
+        raise MechgroundError(f"Give {own[0]} as a key of the grid, not under `set`.")
+    if overrides.get("stimuli", "frames") not in BUILT_IN_STIMULI:
+        overrides["stimuli"] = str((folder / str(overrides["stimuli"])).resolve())
+    select_probes(grid.probes, [])
+    archs: list[str | None] = list(dict.fromkeys(grid.arch or [None]))  # type: ignore[list-item]
+    axes = [list(dict.fromkeys(axis)) for axis in (grid.corpus, grid.recipe, grid.control)]
+    seeds, cells = list(dict.fromkeys(grid.seeds)), list[Cell]()
+    for (corpus, recipe, control), arch in itertools.product(itertools.product(*axes), archs):
+        source = recipe if recipe in built_in_recipes() else str((folder / recipe).resolve())
+        changes = overrides | ({"control": control} if "control" in grid.model_fields_set else {})
+        resolved = load_recipe(source, arch, changes, corpora[corpus].recipe_kind)
+        cells += [
+            Cell(corpus, resolved.arch, source, grid.name, s, changes, grid.probes, resolved)
+            for s in seeds
+        ]
+        if len(cells) > MAX_CELLS:
+            break
+    return cells
+
+
+def read_plan(path: Path) -> Plan:
+    """Keys at the top are the defaults of every [[grid]], or with none they are the one grid."""
+    top, folder = _lowered(read_toml(path), str(path)), path.parent
+    given, sources = (
+        _lowered(top.pop(key, {}), f"{path}: [{key}]") for key in ("corpora", "sources")
+    )
+    game = _checked(GameTable, top.pop("game"), f"{path}: [game]") if "game" in top else None
+    tables = top.pop("grid", [{}] if top else [])
+    grids = [
+        _grid(top, table, f"{path}: grid {n}")
+        for n, table in enumerate(tables if isinstance(tables, list) else [tables], 1)
+    ]
+    corpora = {}
+    for name in dict.fromkeys(name for grid in grids for name in grid.corpus):
+        corpus = _checked(Corpus, given.get(name, {}), f"{path}: [corpora.{name}]")
+        corpora[name] = corpus.model_copy(
+            update={"encoder": corpus.encoder and _beside(corpus.encoder, folder)}
+        )
+    for name in given.keys() - corpora.keys():
+        raise MechgroundError(
+            f"{path}: no grid uses [corpora.{name}]. Check its name, or remove it."
+        )
+    for name in [*corpora, *(grid.name for grid in grids if grid.name)]:
+        if not _NAME.fullmatch(name):
+            raise MechgroundError(
+                f"{path}: {name!r} is no name for a folder. Use up to 40 letters, digits, - and _; "
+                "give paths with --source NAME=PATH."
+            )
+    try:
+        cells = [cell for grid in grids for cell in _cells(grid, corpora, folder)]
+        if game:
+            encoders = game.encoders and [_beside(name, folder) for name in game.encoders]
+            game = game.model_copy(update={"encoders": encoders})
+            game.grid()
+    except MechgroundError as error:
+        raise MechgroundError(f"{path}: {str(error).replace('--set:', 'set:')}") from None
+    if len(cells) > MAX_CELLS or not (cells or game):
+        raise MechgroundError(f"{path} must ask for 1 to {MAX_CELLS:,} runs, or for a [game].")
+    seen, groups = set(), dict[str, Cell]()
+    for cell in cells:
+        first = groups.setdefault(cell.group, cell)
+        if cell.name in seen or (first.resolved, first.probes) != (cell.resolved, cell.probes):
+            raise MechgroundError(
+                f"{path}: two grids both make {cell.group}. Give one of them a `name`."
+            )
+        seen.add(cell.name)
+    located = {
+        name: [
+            folder / Path(str(p)).expanduser()
+            for p in (value if isinstance(value, list) else [value])
+        ]
+        for name, value in sources.items()
+    }
+    return Plan(cells, corpora, game, located)

@@ -1,0 +1,78 @@
+"""Where a study's data is, and preparing each corpus once."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from filelock import FileLock
+
+from mechground.corpus.dataset import MANIFEST
+from mechground.corpus.preparing import prepare
+from mechground.errors import MechgroundError, unknown
+from mechground.files import StrPath, digest, read_json, write_json
+from mechground.study.plan import Corpus, Plan
+
+Located = dict[str, list[Path]]
+
+
+def locate(plan: Plan, given: Mapping[str, StrPath | Sequence[StrPath]]) -> Located:
+    """Absolute paths, so that every worker finds them."""
+    found = dict(plan.sources)
+    for name, paths in given.items():
+        several = [paths] if isinstance(paths, str | os.PathLike) else paths
+        found[name.strip().lower()] = [Path(path).expanduser() for path in several]
+    for name in found.keys() - set(plan.source_names):
+        raise unknown("source", name, plan.source_names)
+    return {name: [path.resolve() for path in paths] for name, paths in found.items()}
+
+
+def require_located(plan: Plan, located: Located, out: Path) -> None:
+    """A corpus that is already prepared in `out` needs no source."""
+    prepared = {name for name in plan.corpora if (out / "data" / name / MANIFEST).is_file()}
+    needed = [c.annotations for c in plan.corpora.values()]
+    needed += [
+        n for name, c in plan.corpora.items() if name not in prepared for n in (name, c.images)
+    ]
+    needed += [plan.game.images, plan.game.annotations, plan.game.pairs] if plan.game else []
+    if absent := list(dict.fromkeys(name for name in needed if name and name not in located)):
+        flags = " ".join(f"--source {name}=PATH" for name in absent)
+        raise MechgroundError(f"The study does not know where its data is. Add {flags}.")
+    for name, paths in located.items():
+        if name not in plan.corpora and len(paths) != 1:
+            raise MechgroundError(f"The source {name} is one file or folder. Give it once.")
+        for path in paths:
+            if not path.exists():
+                raise MechgroundError(f"{path}: no such file or folder. Check the source {name}.")
+
+
+def one_path(located: Located, name: str | None) -> Path | None:
+    return located[name][0] if name and name in located else None
+
+
+def _listing(root: Path) -> list[tuple[str, int, int]]:
+    files = [root] if root.is_file() else sorted(p for p in root.rglob("*") if p.is_file())
+    return [(str(f.relative_to(root)), f.stat().st_size, f.stat().st_mtime_ns) for f in files]
+
+
+def dataset_for(name: str, corpus: Corpus, located: Located, out: Path, device: str) -> Path:
+    """A source that is a dataset is used in place. Another is prepared again only if it changes."""
+    sources, folder = located.get(name, []), out / "data" / name
+    if len(sources) == 1 and (sources[0] / MANIFEST).is_file():
+        return sources[0]
+    images, record = one_path(located, corpus.images), folder.with_suffix(".json")
+    options = corpus.model_dump(include={"encoder", "grid", "env", "validation"})
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_name(f".{name}.lock")):
+        before = read_json(record) if record.is_file() and (folder / MANIFEST).is_file() else {}
+        if not sources or (corpus.images and not images):
+            if before.get("options") != options:
+                raise MechgroundError(f"[corpora.{name}] has changed. Give its sources again.")
+            return folder
+        now = {
+            "options": options,
+            "files": digest([_listing(p) for p in [*sources, *filter(None, [images])]]),
+        }
+        if before != now:
+            prepare(sources, folder, images=images, device=device, **options)
+            write_json(record, now)
+    return folder

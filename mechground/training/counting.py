@@ -1,0 +1,49 @@
+"""The gain of two predictors that only count which tokens share a training window.
+
+For the ground u:<ENV> and the target v:<LAN>, with n the number of windows that hold its arguments:
+
+    direct   P(v | u) = (n(u, v) + P(v)) / (n(u) + 1)
+    topic    P(v | u) = the mean of the direct P(v | c) over every other token c, weighted by the
+                        positive pointwise mutual information between u and c
+
+The second never looks at u and v together, so it shows what shared company alone can give.
+"""
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from mechground.corpus.tokens import word_token
+from mechground.training.windows import Windows
+
+
+def count_gains(windows: Windows, words: list[str]) -> pd.DataFrame:
+    """`direct` and `topic` gain in bits, for the words that training shows in both streams."""
+    ids, (count, length) = {t: i for i, t in enumerate(windows.vocabulary)}, windows.train.shape
+    cells = np.repeat(np.arange(count, dtype=np.int32), length), windows.train.clip(min=0).ravel()
+    holds = sparse.csc_array((np.ones(count * length, bool), cells), (count, len(ids))).astype(
+        float
+    )
+    n = holds.sum(axis=0)
+    words = [
+        w
+        for w in words
+        if all(n[ids[word_token(w, s)]] if word_token(w, s) in ids else 0 for s in ("ENV", "LAN"))
+    ]
+    if len(words) < 2:
+        return pd.DataFrame({"word": [], "direct": [], "topic": []})
+    env, lan = ([ids[word_token(word, stream)] for word in words] for stream in ("ENV", "LAN"))
+    with_env, with_lan = ((holds.T @ holds[:, own]).toarray() for own in (env, lan))  # token, word
+    given = (with_lan + n[lan] / count) / (n[:, None] + 1)
+    company = np.log((with_env * count / np.outer(n.clip(min=1), n[env])).clip(min=1))
+    company[env, range(len(words))] = 0
+    itself = company[lan].T  # v is no company of its own
+    summed = company.T @ given - itself * given[lan, range(len(words))]
+    weight = company.sum(0)[:, None] - itself
+    topic = np.where(weight > 1e-9, summed / weight.clip(min=1e-9), n[lan] / count)
+
+    def gain(probabilities: np.ndarray) -> np.ndarray:
+        bits = -np.log2(probabilities)  # ground, target
+        return (bits.sum(0) - bits.diagonal()) / (len(words) - 1) - bits.diagonal()
+
+    return pd.DataFrame({"word": words, "direct": gain(given[env]), "topic": gain(topic)})

@@ -1,0 +1,60 @@
+"""The processes that train one run together under `accelerate launch`.
+
+Each takes a share of every batch, and all apply the summed gradient. Only the leader writes.
+"""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Team:
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def wait(self) -> None:
+        if self.size > 1:
+            from accelerate import PartialState
+
+            PartialState().wait_for_everyone()
+
+    def add_up(self, tensors: Sequence["Tensor"]) -> None:
+        """In place, and in one message."""
+        if self.size > 1:
+            import torch
+
+            flat = torch.cat([tensor.flatten() for tensor in tensors])
+            torch.distributed.all_reduce(flat)
+            for tensor, total in zip(
+                tensors, flat.split([t.numel() for t in tensors]), strict=True
+            ):
+                tensor.copy_(total.view_as(tensor))
+
+
+ALONE = Team()
+
+
+@contextmanager
+def joined_team(device: str) -> Iterator[tuple[Team, str]]:
+    """This process's team, and its own device in it."""
+    if "LOCAL_RANK" not in os.environ or os.environ.get("WORLD_SIZE", "1") == "1":
+        yield ALONE, device
+        return
+    from accelerate import PartialState
+
+    from mechground.devices import choose_device
+
+    on_cpu = choose_device(device).type != "cuda"
+    state = PartialState(cpu=on_cpu)
+    yield Team(state.process_index, state.num_processes), "cpu" if on_cpu else str(state.device)
+    state.wait_for_everyone()

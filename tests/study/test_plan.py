@@ -1,0 +1,66 @@
+import pytest
+from helpers import ROOT
+
+from mechground.study.plan import read_plan
+
+
+@pytest.mark.parametrize(("name", "runs"), [("laptop", 23), ("paper", 60), ("game", 1)])
+def test_the_shipped_studies_can_be_estimated_without_data(cli, name, runs):
+    code, out, _ = cli("study", ROOT / f"training/{name}.toml", "--dry-run")
+    assert (code, out.count(" GB")) == (0, runs + 1)
+
+
+def test_shards_part_the_cells_between_them(cli):
+    def cells(*shard):
+        out = cli("study", ROOT / "training/laptop.toml", "--dry-run", *shard)[1]
+        return [line.split()[0] for line in out.splitlines() if "_seed" in line]
+
+    assert sorted(c for n in range(4) for c in cells("--shard", f"{n}/4")) == sorted(cells())
+
+
+def test_a_file_as_windows_saves_it_with_its_own_recipe(tmp_path):
+    (tmp_path / "Mine.toml").write_text('arch = "lstm"\nlayers = 3\ncontrol = "shuffle-env"')
+    text = (
+        'Corpus = ["A", "b"]\r\nrecipe = "Mine.toml"\r\nSeeds = [1, 2, 1]\r\n[sources]\r\na = "x"'
+    )
+    (tmp_path / "s.toml").write_text(text, encoding="utf-16", newline="")
+    plan = read_plan(tmp_path / "s.toml")
+    assert [cell.name for cell in plan.cells][1:3] == [
+        f"{c}_lstm_mine_shuffle-env_seed{s}" for c, s in ("a2", "b1")
+    ]
+    assert (plan.cells[0].resolved.layers, plan.sources) == (3, {"a": [tmp_path / "x"]})
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "message"),
+    [
+        ("", "", "1 to 10,000 runs"),
+        ("corpus = ", "", "not valid TOML"),
+        ("seeds = [1]", "", "corpus: Field required"),
+        ('corpus = "a"\nseed = 1', "", "Did you mean 'seeds'"),
+        ('corpus = "a"\nseeds = [true]', "", "seeds: Input should be a valid integer"),
+        ('corpus = "../a"', "", "no name for a folder"),
+        ('corpus = "a"\narch = "mamba"', "", "Did you mean 'mamba2'"),
+        ('corpus = "a"\nset.layer = 2', "", "Did you mean 'layers'"),
+        ('corpus = "a"\nprobes = "gian"', "", "Did you mean 'gain'"),
+        (
+            'corpus = "a"\n[[grid]]\n[[grid]]\nseeds = 1\nset.layers = 2',
+            "",
+            "Give one of them a `name`",
+        ),
+        ('corpus = "a"\n[corpora.b]', "", "no grid uses [corpora.b]"),
+        ('[game]\nimages = "a"\nlosses = "x"', "", "Unknown loss"),
+        ('corpus = "a"', "", "Add --source a=PATH"),
+        ('corpus = "a"', "--source b=.", "Unknown source 'b'"),
+        ('corpus = "a"', "--source a", "NAME=PATH"),
+        ('corpus = "a"', "--source a=nowhere", "no such file or folder"),
+        ('corpus = "a"', "--source a=. --shard 2/2", "from 0 to N - 1"),
+        ('corpus = "a"', "--source a=. --executor slurm", "Unknown executor"),
+        ('corpus = "a"', "--source a=. --workers 0", "1 to 1024"),
+    ],
+)
+def test_bad_input_gets_one_message_and_writes_nothing(cli, tmp_path, text, flags, message):
+    (tmp_path / "s.toml").write_text(text)
+    code, out, error = cli("study", tmp_path / "s.toml", "--out", tmp_path / "o", *flags.split())
+    assert (code, out, message in error, "\n" in error) == (1, "", True, False), error
+    assert not (tmp_path / "o").exists()

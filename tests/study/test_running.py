@@ -1,0 +1,160 @@
+"""One small study: in local shards, and on a Ray cluster of two nodes on loopback."""
+
+import json
+import shutil
+import threading
+import time
+
+import pandas as pd
+import psutil
+import pytest
+
+import mechground
+from mechground import MechgroundError
+from mechground.study import executors
+
+STUDY = """
+corpus = "room"
+recipe = "tiny"
+probes = ["gain"]
+set = { stimuli = "playroom", steps = 120, checkpoints = [0, 60, 120], precision = "float32" }
+
+[[grid]]
+seeds = [0, 1]
+
+[[grid]]
+name = "held"
+set.withhold = ["ball", "cup", "book"]
+
+[[grid]]
+name = "bad"
+set.min_env_tokens = 32
+
+[game]
+images = "scenes"
+annotations = "boxes"
+encoders = "pixels"
+losses = "ce"
+seeds = [1, 2]
+set = { hidden = 16, epochs = 1, noise = 8, per_category = 10 }
+"""
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory, corpus, shapes):
+    file = tmp_path_factory.mktemp("study") / "small.toml"
+    file.write_text(STUDY)
+    sources = {"room": corpus, "scenes": shapes / "images", "boxes": shapes / "instances.json"}
+    with pytest.MonkeyPatch.context() as patch:  # drawing is slow, and tested elsewhere
+        patch.setattr("mechground.report.rendering.publish", lambda *_: None)
+        yield lambda out, **options: mechground.run_study(
+            file, file.parent / out, **{"sources": sources, "device": "cpu"} | options
+        )
+
+
+@pytest.fixture(scope="module")
+def shards(study):
+    return [study("local", shard=f"{n}/2", workers=1) for n in range(2)]
+
+
+def test_shards_add_up_and_a_failed_cell_is_listed(shards):
+    first, second = (report.summary for report in shards)
+    assert (first["done"], len(first["pending"]), first["pending_game_runs"]) == (3, 2, 1)
+    assert (second["done"], second["pending"], list(second["failed"])) == (
+        5,
+        [],
+        ["room_gpt2_tiny_bad_seed0"],
+    )
+    assert "give no window" in str(shards[1])
+    folder, page = shards[1].page.parent, shards[1].page.read_text()
+    table = pd.read_csv(folder / "table.csv").query("measure == 'gain' and step == 120")
+    for seed, gain in enumerate(second["groups"][0]["gain_by_seed"]):
+        link = f"runs/room_gpt2_tiny_seed{seed}/report/index.html"
+        own = json.loads((folder / link).with_name("summary.json").read_text())["checkpoints"][-1]
+        rows = table[(table["seed"] == seed) & table["variant"].isna()].fillna({"word": ""})
+        assert dict(zip(rows["word"], rows["value"], strict=True)) == pytest.approx(
+            own["word_gain"] | {"": own["gain"]}
+        )
+        assert (gain, link in page) == (pytest.approx(own["gain"]), True)
+    counted = {(r["predictor"], r["windows"]): r["mean"] for r in second["withheld"]}
+    assert counted["direct counts", "withheld"] < 0 < counted["direct counts", "all windows"]
+
+
+def test_running_again_does_only_what_is_missing(shards, study, tmp_path):
+    folder = shutil.copytree(shards[1].page.parent, tmp_path / "copy")
+    (folder / "runs/room_gpt2_tiny_seed1/results/gain.parquet").unlink()
+    files = {f: f.stat().st_mtime_ns for f in folder.glob("*/**/*") if f.is_file()}
+    assert study(folder, workers=1).summary == shards[1].summary
+    changed = [f.relative_to(folder) for f, at in files.items() if f.stat().st_mtime_ns != at]
+    assert {f.parts[1] for f in changed if f.parts[0] == "runs" and f.name != ".train.lock"} == {
+        "room_gpt2_tiny_seed1"
+    }
+    assert not [
+        f
+        for f in changed
+        if {"checkpoints", "cache", "data"} & set(f.parts[:-1]) and f.suffix != ".lock"
+    ]
+
+
+def test_a_local_worker_that_dies_is_replaced(tmp_path):
+    def dies(times, device):
+        marks = list(tmp_path.glob(f"{times}-*"))
+        if len(marks) < times:
+            (tmp_path / f"{times}-{len(marks)}").touch()
+            psutil.Process().kill()
+        return 1 / times
+
+    with executors.executor("local", "cpu", 1) as submit:
+        futures = [submit(tmp_path / "log", dies, times) for times in (9, 1, 0)]
+        assert futures[1].result() == 1
+        for future, message in ((futures[0], "kept dying"), (futures[2], "ZeroDivisionError")):
+            with pytest.raises(MechgroundError, match=message):
+                future.result()
+
+
+@pytest.fixture
+def cluster(monkeypatch):
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Ray's switch for loopback only
+    import ray
+    from ray.cluster_utils import Cluster
+
+    node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 80 * 2**20}
+    nodes = Cluster(True, head_node_args=node | {"include_dashboard": False})
+    try:
+        nodes.add_node(**node)
+        ray.init(nodes.address, _node_ip_address="127.0.0.1", log_to_driver=False)
+        assert [n["NodeManagerAddress"] for n in ray.nodes()] == ["127.0.0.1"] * 2
+        yield
+    finally:
+        ray.shutdown()
+        nodes.shutdown()
+
+
+def test_ray_gives_the_same_tables_though_a_worker_is_killed(shards, study, cluster):
+    local = shards[1].page.parent
+    run, killed, over = local.with_name("ray") / "runs/room_gpt2_tiny_seed0", [], threading.Event()
+
+    def kill_its_trainer():
+        while not (run / "resume.safetensors").exists() and not over.is_set():
+            time.sleep(0.005)
+        for process in psutil.Process().children(recursive=True):
+            if "ray::" in process.name() and any(
+                f.path == str(run / ".train.lock") for f in process.open_files()
+            ):
+                process.kill()
+                killed.append(process)
+
+    threading.Thread(target=kill_its_trainer, daemon=True).start()
+    try:
+        report = study("ray", executor="ray")
+    finally:
+        over.set()
+    assert len(killed) == 1
+    assert "resuming from step 60" in (run.parents[1] / f"logs/{run.name}.log").read_text()
+    assert (report.summary["done"], list(report.summary["failed"])) == (
+        5,
+        ["room_gpt2_tiny_bad_seed0"],
+    )
+    for file in ("table.csv", "game/epochs.csv"):
+        assert (report.page.parent / file).read_text() == (local / file).read_text()

@@ -4,26 +4,30 @@ The package's training script no longer imports with today's torchdata. So its `
 here by the script's recipe, but for its bfloat16, which many CPUs only emulate.
 """
 
+import copy
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoTokenizer
 from tuned_lens import TunedLens, model_surgery
 
 from benchmarks.race import OURS, Row, race
-from benchmarks.setting import SIZES, Setting
-from mechground import ProbeSettings, probes
+from benchmarks.setting import Setting
+from mechground import ProbeSettings, Subject, probes
+from mechground.models.hooked import make_subject
 
 _WINDOW, _WINDOWS_A_STEP = 64, 8  # as many tokens a step as ours
 _BUDGETS = {
     "laptop": ProbeSettings(),
-    "large": ProbeSettings(lens_steps=12, lens_tokens=2048),
+    "large": ProbeSettings(lens_steps=6, lens_tokens=2048),
 }
-_MULTIPLES = (0.5, 1, 1.5, 2, 3, 4)  # of our steps, tried in turn
+_MULTIPLES = (1, 2, 3, 4, 6)  # of our steps, tried in turn
+_GPT2 = "openai-community/gpt2"
 
 
 def _kl_by_layer(model: Any, lens: TunedLens, tokens: torch.Tensor) -> Iterator[torch.Tensor]:
@@ -55,27 +59,41 @@ def fit_plainly(model: Any, fit: torch.Tensor, test: torch.Tensor, steps: int) -
     return float(np.mean(nats)) / math.log(2)
 
 
-def _row(setting: Setting, size: str) -> Row:
-    trained, budget = setting.run(size, vocab_size=2048), _BUDGETS[size]
-    subject = trained.subject(device=setting.device)
+def _laptop(setting: Setting) -> tuple[Subject, Any]:
+    trained = setting.run("laptop")
+    plain = AutoModelForCausalLM.from_pretrained(trained.checkpoint().path)
+    return trained.subject(device=setting.device), plain
+
+
+def _large(setting: Setting) -> tuple[Subject, Any]:
+    """A lens needs a trained model. This is GPT-2, cut to 2,048 tokens that hold the text's."""
+    small = setting.run("laptop").subject(device=setting.device)
+    assert small.held_out is not None
+    words = small.tokenizer.convert_ids_to_tokens(small.held_out[:64].ravel().tolist())
+    tokenizer = AutoTokenizer.from_pretrained(_GPT2)
+    ids = tokenizer.encode(" ".join(w.split(":")[0] for w in words if w[0] != "<"))[:2048]
+    kept = list(dict.fromkeys([*ids, *range(2048)]))[:2048]
+    plain = AutoModelForCausalLM.from_pretrained(_GPT2)
+    plain.transformer.wte.weight.data[:2048] = plain.transformer.wte.weight.data[kept]
+    plain.resize_token_embeddings(2048)
+    text = np.array([kept.index(token) for token in ids], np.int32).reshape(-1, _WINDOW)
+    subject = make_subject(copy.deepcopy(plain).to(small.device), tokenizer)
+    return replace(subject, held_out=text), plain
+
+
+def _row(subject: Subject, model: Any, size: str) -> Row:
     assert subject.held_out is not None
-    text = subject.held_out.reshape(-1, _WINDOW)[: budget.lens_tokens // _WINDOW]
-    subject = replace(subject, held_out=text)
-    model = AutoModelForCausalLM.from_pretrained(trained.checkpoint().path).requires_grad_(False)
-    test, fit = torch.from_numpy(text).long().to(subject.device).tensor_split([len(text) // 4])
+    budget, model = _BUDGETS[size], model.requires_grad_(False).to(subject.device)
+    text = torch.from_numpy(subject.held_out[: budget.lens_tokens // _WINDOW]).long()
+    test, fit = text.to(subject.device).tensor_split([len(text) // 4])
 
     def ours() -> float:
         return float(np.mean(probes.fit_lens(subject, budget).kl_bits["tuned"][:-1]))
 
     for multiple in _MULTIPLES:
         steps = round(multiple * budget.lens_steps)
-        laps = race(
-            {
-                OURS: ours,
-                "peer": lambda n=steps: fit_plainly(model.to(subject.device), fit, test, n),
-            },
-            1,
-        )  # type: ignore[misc]
+        peer = partial(fit_plainly, model, fit, test, steps)
+        laps = race({OURS: ours, "peer": peer}, rounds=1)
         if reached := laps["peer"].result <= laps[OURS].result:
             break
     check = (
@@ -95,5 +113,5 @@ def _row(setting: Setting, size: str) -> Row:
 
 def run(setting: Setting) -> Iterator[Row]:
     model_surgery._transformer_lens_available = False  # it does not know TransformerLens 4
-    for size in SIZES:
-        yield _row(setting, size)
+    yield _row(*_laptop(setting), "laptop")
+    yield _row(*_large(setting), "large")

@@ -34,15 +34,14 @@ class Setting:
         """Stimuli whose words the corpus has."""
         return "playroom" if open_dataset(self.data).manifest["synthetic"] else "frames"
 
-    def run(self, size: str, **overrides: int) -> mechground.Run:
+    def run(self, size: str) -> mechground.Run:
         """A trained laptop GPT-2, or the `paper` recipe's after one step."""
         if size == "laptop" and self.laptop_run:
             return mechground.open_run(self.laptop_run)
         recipe, changes = ("laptop", {"steps": 300}) if size == "laptop" else ("paper", _UNTRAINED)
-        parts = size, *overrides.values(), open_dataset(self.data).manifest["hash"]
-        out = self.folder / "-".join(map(str, parts))
+        out = self.folder / f"{size}-{open_dataset(self.data).manifest['hash']}"
         return mechground.train(
-            self.data, out, recipe=recipe, overrides=changes | overrides, device=self.device
+            self.data, out, recipe=recipe, overrides=changes, device=self.device
         )
 
     def windows(self, name: str, **overrides: int) -> tuple[Recipe, Windows]:

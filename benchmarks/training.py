@@ -21,7 +21,7 @@ from mechground.training.trainer import Trainer
 from mechground.training.windows import Windows
 
 _STEPS = {"laptop": 10, "paper": 2}  # a round
-_GAIN_EVERY, _ADAMW_RATES, _TARGET = 25, (3e-3, 1e-3, 6e-3), 5
+_GAIN_EVERY, _ADAMW_RATES, _TARGET = 25, (1e-3, 3e-4, 3e-3), 5
 
 
 def stock_model(recipe: Recipe, windows: Windows) -> Any:

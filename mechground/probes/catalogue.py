@@ -53,7 +53,7 @@ _SETS = f"{_SAMPLED} threshold control_draws"
 GROUPS = {
     "gain": [_built_in("gain", "gain.grounding_gain", "")],
     "lens": [
-        _built_in("lens", "lens.tuned_lens", "lens_prompts foils seed lens_steps lens_tokens")
+        _built_in("lens", "lens.tuned_lens", "lens_prompts foils seed lens_steps lens_tokens", 2)
     ],
     "saliency": [_built_in("saliency", "saliency.saliency_flow", "prompts seed")],
     "heads": [_built_in("heads", "saliency.head_roles", "prompts seed"), _PATTERNS],

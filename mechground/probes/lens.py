@@ -24,11 +24,13 @@ from mechground.models.subject import Subject, as_bits
 from mechground.probes.items import DEFAULTS, all_items, note, sample, tidy
 from mechground.runs.settings import ProbeSettings
 from mechground.stimuli import Pairs, Stimuli
+from mechground.training.optimizers import Muon
 
 _TOKENS_PER_STEP = 512
 _MAX_TEST_TOKENS = 8192
 _KEPT_FLOATS = 2**27  # half a gigabyte
-_LEARNING_RATE = 0.5  # divided by √width, for a layer at right angles to the last
+_LEARNING_RATE = 0.5  # for a layer at right angles to the last
+_MOMENTUM = 0.7
 
 Stream = Float[Tensor, "batch pos width"]
 Streams = Float[Tensor, "layer pos width"]
@@ -119,25 +121,28 @@ def fit_lens(subject: Subject, settings: ProbeSettings = DEFAULTS) -> Lens:
     biases = [first.new_zeros(width).requires_grad_() for _ in centre]
     # A layer that already points the way of the last one needs only a small map, and small steps.
     apart = (1 - torch.cosine_similarity(first, final, dim=-1).mean(1)).clamp(min=0.05)
-    rates = (_LEARNING_RATE / math.sqrt(width) * apart).tolist()
-    optimizer = torch.optim.Adam(
-        [{"params": [W, b], "lr": lr} for W, b, lr in zip(weights, biases, rates, strict=True)],
-        fused=True,
-    )
-    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, settings.lens_steps)
+    rates = (_LEARNING_RATE * apart).tolist()
+    # Muon moves every direction of the map alike, and needs under half of Adam's steps.
+    optimizers = [Muon([W], rate, 0.0, _MOMENTUM) for W, rate in zip(weights, rates, strict=True)]
+    groups = [
+        {"params": [b], "lr": r / math.sqrt(width)} for b, r in zip(biases, rates, strict=True)
+    ]
+    every = [*optimizers, torch.optim.Adam(groups, betas=(_MOMENTUM, 0.99))]
+    schedules = [torch.optim.lr_scheduler.LinearLR(o, 1.0, 0.0, settings.lens_steps) for o in every]
     for _ in range(settings.lens_steps):
         streams = pool.streams(rng.choice(len(fit), size, replace=False).tolist())[:, None]
         with torch.no_grad():
             target = subject.logits(streams[-1]).softmax(-1)
-        optimizer.zero_grad()
         for h, W, b, mean, unit in zip(streams, weights, biases, centre, scale, strict=False):
             with torch.enable_grad():
                 logits = subject.logits(h + (h - mean) @ W.T + unit * b)
                 # The gradient of the KL with respect to the lens's logits is Q − P.
                 slope = logits.detach().softmax(-1).sub_(target).div_(h.shape[1])
                 logits.backward(slope, inputs=[W, b])
-        optimizer.step()
-        schedule.step()
+        for optimizer, schedule in zip(every, schedules, strict=True):
+            optimizer.step()
+            optimizer.zero_grad()
+            schedule.step()
 
     weight = torch.stack(weights).detach()
     bias = scale[:, None] * torch.stack(biases).detach() - torch.einsum(

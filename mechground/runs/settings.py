@@ -18,7 +18,7 @@ class ProbeSettings(BaseModel):
     patching_prompts: int = Field(default=50, ge=1)
     foils: int = Field(default=2, ge=1)  # for each prompt
     control_draws: int = Field(default=5, ge=1, le=10_000)
-    lens_steps: int = Field(default=100, ge=1)
+    lens_steps: int = Field(default=40, ge=1)
     lens_tokens: int = Field(
         default=16_384, ge=64
     )  # of held-out text; a quarter of them test the lens

@@ -80,6 +80,7 @@ def _local(device: str, workers: int | None) -> Iterator[Submit]:
     devices, free, stopping = _devices(device, workers), queue.LifoQueue[int](), threading.Event()
     # One thread each, so that no number depends on how many workers there are.
     threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+    environment = threads | {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}  # torch's import would count
     pools: dict[int, Any] = {}
     for slot in reversed(range(len(devices))):
         free.put(slot)
@@ -92,7 +93,7 @@ def _local(device: str, workers: int | None) -> Iterator[Submit]:
                     break
                 if slot not in pools:
                     pools[slot] = loky.ProcessPoolExecutor(
-                        1, initializer=_end_with, initargs=(os.getpid(),), env=threads
+                        1, initializer=_end_with, initargs=(os.getpid(),), env=environment
                     )
                 try:
                     return pools[slot].submit(_logged, *arguments, devices[slot]).result()

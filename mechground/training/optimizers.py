@@ -29,8 +29,10 @@ def orthogonalise(X: Float[Tensor, "matrix rows columns"]) -> Float[Tensor, "mat
 class Muon(torch.optim.Optimizer):
     """`torch.optim.Muon` in float32. Its bfloat16 is about 20 times slower where it is emulated."""
 
-    def __init__(self, params: Iterable[Tensor], lr: float, weight_decay: float) -> None:
-        super().__init__(params, {"lr": lr, "weight_decay": weight_decay, "momentum": 0.95})
+    def __init__(
+        self, params: Iterable[Tensor], lr: float, weight_decay: float, momentum: float = 0.95
+    ) -> None:
+        super().__init__(params, {"lr": lr, "weight_decay": weight_decay, "momentum": momentum})
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]

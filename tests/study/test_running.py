@@ -4,6 +4,8 @@ import json
 import shutil
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pandas as pd
 import psutil
@@ -17,7 +19,13 @@ STUDY = """
 corpus = "room"
 recipe = "tiny"
 probes = ["gain"]
-set = { stimuli = "playroom", steps = 120, checkpoints = [0, 60, 120], precision = "float32" }
+
+[set]
+stimuli = "playroom"
+steps = 120
+checkpoints = [0, 60, 120]
+batch = 2
+precision = "float32"
 
 [[grid]]
 seeds = [0, 1]
@@ -40,13 +48,21 @@ set = { hidden = 16, epochs = 1, noise = 8, per_category = 10 }
 """
 
 
+@contextmanager
+def in_this_process(*_):
+    """Spares a new worker's imports."""
+    with ThreadPoolExecutor(1) as pool:
+        yield lambda _, work: pool.submit(work, "cpu")
+
+
 @pytest.fixture(scope="module")
 def study(tmp_path_factory, corpus, shapes):
     file = tmp_path_factory.mktemp("study") / "small.toml"
     file.write_text(STUDY)
     sources = {"room": corpus, "scenes": shapes / "images", "boxes": shapes / "instances.json"}
     with pytest.MonkeyPatch.context() as patch:  # drawing is slow, and tested elsewhere
-        patch.setattr("mechground.report.rendering.publish", lambda *_: None)
+        for module in ("rendering", "page"):
+            patch.setattr(f"mechground.report.{module}.publish", lambda *_: None)
         yield lambda out, **options: mechground.run_study(
             file, file.parent / out, **{"sources": sources, "device": "cpu"} | options
         )
@@ -54,7 +70,10 @@ def study(tmp_path_factory, corpus, shapes):
 
 @pytest.fixture(scope="module")
 def shards(study):
-    return [study("local", shard=f"{n}/2", workers=1) for n in range(2)]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(executors, "executor", in_this_process)
+        first = study("local", shard="0/2")
+    return first, study("local", shard="1/2", workers=1)
 
 
 def test_shards_add_up_and_a_failed_cell_is_listed(shards):
@@ -80,11 +99,12 @@ def test_shards_add_up_and_a_failed_cell_is_listed(shards):
     assert counted["direct counts", "withheld"] < 0 < counted["direct counts", "all windows"]
 
 
-def test_running_again_does_only_what_is_missing(shards, study, tmp_path):
+def test_running_again_does_only_what_is_missing(shards, study, tmp_path, monkeypatch):
+    monkeypatch.setattr(executors, "executor", in_this_process)
     folder = shutil.copytree(shards[1].page.parent, tmp_path / "copy")
     (folder / "runs/room_gpt2_tiny_seed1/results/gain.parquet").unlink()
     files = {f: f.stat().st_mtime_ns for f in folder.glob("*/**/*") if f.is_file()}
-    assert study(folder, workers=1).summary == shards[1].summary
+    assert study(folder).summary["groups"] == shards[1].summary["groups"]
     changed = [f.relative_to(folder) for f, at in files.items() if f.stat().st_mtime_ns != at]
     assert {f.parts[1] for f in changed if f.parts[0] == "runs" and f.name != ".train.lock"} == {
         "room_gpt2_tiny_seed1"
@@ -119,6 +139,8 @@ def cluster(monkeypatch):
     import ray
     from ray.cluster_utils import Cluster
 
+    # That process asks the clouds' metadata addresses where it runs, even with statistics off.
+    monkeypatch.setattr("ray._private.node.Node.start_api_server", lambda *_, **__: None)
     node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 80 * 2**20}
     nodes = Cluster(True, head_node_args=node | {"include_dashboard": False})
     try:

@@ -14,7 +14,7 @@ from mechground.report.game.findings import REFERENCES, game_findings, game_meth
 from mechground.report.rendering import Report, thumbnail, write_plain_page
 from mechground.spreadsheets import write_csv
 
-_MESSAGES, _IMAGES_A_MESSAGE, _THUMBNAIL = 24, 12, 96
+_MESSAGES, _IMAGES_A_MESSAGE, _THUMBNAIL = 24, 12, 128
 
 
 def _gallery(a: GameAnalysis, with_pictures: bool) -> list[dict[str, Any]]:

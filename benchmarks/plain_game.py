@@ -43,7 +43,8 @@ class PlainGame:
         cell.load_state_dict(self.speaker.gru.state_dict())
         gru = nn.GRU(settings.embedding, settings.hidden, batch_first=True)
         gru.load_state_dict({f"{k}_l0": v for k, v in self.listener.gru.state_dict().items()})
-        self.speaker.gru, self.listener.gru = cell, gru
+        self.speaker.register_module("gru", cell)
+        self.listener.register_module("gru", gru)
         self.optimizer = torch.optim.Adam(
             [
                 {"params": self.speaker.parameters(), "lr": settings.speaker_lr},
@@ -84,7 +85,7 @@ class PlainGame:
         scores = F.cosine_similarity(self.listen(messages, lengths)[:, None], r_l, dim=2)
         first = torch.zeros(len(targets), dtype=torch.long)
         ce = F.cross_entropy(scores / settings.temperature, first, reduction="none")
-        baseline = np.mean(self.losses) if self.losses else 0.0
+        baseline = float(np.mean(self.losses)) if self.losses else 0.0
         total = ce.mean() + ((ce.detach() - baseline) * log_prob).mean()
         total = total - settings.entropy * entropy.mean()
         if self.loss == "ce+rsa":

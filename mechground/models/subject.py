@@ -14,9 +14,9 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from mechground.errors import MechgroundError, NotApplicable
+from mechground.models.batching import in_batches
 from mechground.models.patches import PictureInput
 from mechground.models.tree import Replacement, Stages, last_logits
-from mechground.progress import log
 
 # site     one tensor a layer, of shape       what it is
 # resid    batch pos width                    the stream into a block; one more follows the last
@@ -105,30 +105,8 @@ class Subject:
     def in_batches(
         self, lengths: Sequence[int], work: Callable[[list[int]], T]
     ) -> Iterator[tuple[list[int], T]]:
-        """Indices and their `work`, grouped by length so that no batch is padded.
-
-        No batch outgrows the budget of tokens, which halves whenever the device's memory runs out.
-        """
         budget = self.batch_tokens or _TOKENS_PER_BATCH.get(self.device.type, 4096)
-        by_length: dict[int, list[int]] = {}
-        for index, length in enumerate(lengths):
-            by_length.setdefault(length, []).append(index)
-        for length, indices in by_length.items():
-            done = 0
-            while done < len(indices):
-                rows = indices[done : done + max(1, budget // max(1, length))]
-                try:
-                    result = work(rows)
-                except torch.OutOfMemoryError:
-                    if len(rows) == 1:
-                        raise MechgroundError(
-                            f"{self.device} has too little memory for one prompt. Use --device cpu."
-                        ) from None
-                    budget = len(rows) // 2 * length
-                    log.debug("out of memory; trying %d prompts at a time", len(rows) // 2)
-                    continue
-                done += len(rows)
-                yield rows, result
+        return in_batches(lengths, work, budget)
 
     @contextmanager
     def _attached(self, hooks: Sequence[tuple[str, Callable]]) -> Iterator[None]:

@@ -67,7 +67,7 @@ class _Scheduler:
                 log.warning("%s failed: %s", name, self.failures[name])
                 for job in jobs:
                     job.fail(self.failures[name])
-                for _ in jobs or [None]:
+                for _ in range(len(jobs) or 1):
                     self.finished()
 
     def after_preparing(self, jobs: Sequence[Job], data: Path) -> None:

@@ -88,7 +88,7 @@ def onsets(groups: Sequence[Group]) -> pd.DataFrame:
         )
         found = {name: [half_way(c.along, own) for own in c.seeds] for name, c in curves.items()}
         if len(found) == 2:
-            found["lag"] = list(np.subtract(*found.values()))
+            found["lag"] = list(np.subtract(found["gain"], found["aggregate heads"]))
         rows += [(group.label, name, *interval(group.pool(seeds))) for name, seeds in found.items()]
     return pd.DataFrame(rows, columns=["group", "onset", *_ESTIMATE])
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import mechground
 from mechground.corpus.dataset import open_dataset
 from mechground.corpus.playroom import write_playroom
-from mechground.files import atomic
+from mechground.files import atomic, digest
 from mechground.training.recipe import Recipe, load_recipe
 from mechground.training.windows import Windows, make_windows
 
@@ -39,7 +39,8 @@ class Setting:
         if size == "laptop" and self.laptop_run:
             return mechground.open_run(self.laptop_run)
         recipe, changes = ("laptop", {"steps": 300}) if size == "laptop" else ("paper", _UNTRAINED)
-        out = self.folder / f"{size}-{open_dataset(self.data).manifest['hash']}"
+        asked = load_recipe(recipe, overrides=changes).model_dump(mode="json")
+        out = self.folder / f"{size}-{digest(asked, open_dataset(self.data).manifest['hash'])}"
         return mechground.train(
             self.data, out, recipe=recipe, overrides=changes, device=self.device
         )

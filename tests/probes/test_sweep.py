@@ -54,8 +54,8 @@ def test_only_what_is_missing_or_stale_is_computed(run_copy, loads):
 
 def test_an_interrupted_sweep_keeps_what_it_finished(run_copy, loads, monkeypatch):
     with monkeypatch.context() as patch:
-        run = Subject.run
-        patch.setattr(Subject, "run", lambda *a: run(*a) if len(loads) < 3 else 1 / 0)
+        run = Subject.batch_bits
+        patch.setattr(Subject, "batch_bits", lambda *a: run(*a) if len(loads) < 3 else 1 / 0)
         with pytest.raises(ZeroDivisionError):
             swept(run_copy)
     next((run_copy / "results/cache").iterdir()).write_bytes(b"PAR1")

@@ -7,7 +7,7 @@ import pandas as pd
 from mechground.report import charts
 from mechground.report.analysis import Analysis, one, select
 from mechground.report.behaviour_figures import GAIN, validation_losses
-from mechground.report.figure import Figure, Section
+from mechground.report.figure import Figure, Section, in_layer_order
 from mechground.report.findings import quantity
 from mechground.report.mechanism_figures import READ_AFTER, read_after
 
@@ -68,7 +68,7 @@ def _figures(runs: Sequence[Analysis]) -> Iterator[Figure]:
             charts.lines(data, GAIN, "layer", READ_AFTER),
         )
     if len(data := _overlay(runs, "saliency", lambda a: select(a.saliency, step=a.last))):
-        data = data.sort_values("layer", kind="stable").astype({"layer": str})
+        data = in_layer_order(data)
         yield Figure(
             "compare_saliency",
             "Saliency by layer",

@@ -48,6 +48,11 @@ class Section:
     absent: list[str]  # why something that belongs here is missing
 
 
+def in_layer_order(table: pd.DataFrame) -> pd.DataFrame:
+    """With layers as labels, in an order that holds when models of several depths share a chart."""
+    return table.sort_values("layer", kind="stable").astype({"layer": str})
+
+
 def named_series(
     table: pd.DataFrame, names: dict[str, str], *keep: str, by: str = "measure"
 ) -> pd.DataFrame:

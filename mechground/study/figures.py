@@ -8,7 +8,7 @@ import pandas as pd
 from mechground.report import charts
 from mechground.report.analysis import ROLES
 from mechground.report.behaviour_figures import GAIN
-from mechground.report.figure import Figure, Section
+from mechground.report.figure import Figure, Section, in_layer_order
 from mechground.study.groups import Curve, Group
 from mechground.study.tables import ALPHA
 
@@ -28,7 +28,7 @@ def _lines(
         if parts := [group.estimates(own, along) for group, own in found if own]:
             data = pd.concat(parts)
             if along == "layer":
-                data = data.sort_values("layer", kind="stable").astype({"layer": str})
+                data = in_layer_order(data)
             chart = charts.lines(
                 data, axis, along, "Layer" if along == "layer" else charts.STEP, marker=False
             )
@@ -42,10 +42,7 @@ def _needed_heads(tests: pd.DataFrame) -> Iterator[Figure]:
         return
     counts = tests.groupby(["group", "layer", "seed"], sort=False)["needed"].sum()
     data = counts.groupby(["group", "layer"], sort=False).agg(mean="mean", low="min", high="max")
-    data = (
-        data.reset_index().rename(columns={"group": "series"}).sort_values("layer", kind="stable")
-    )
-    data = data.astype({"layer": str})
+    data = in_layer_order(data.reset_index().rename(columns={"group": "series"}))
     caption = (
         f"Heads whose zeroing loses gain at p < {ALPHA}, after Holm's correction for all heads of "
         "the run. The band is the range over seeds."

@@ -59,6 +59,9 @@ def timed(job: Callable[[], Any]) -> Lap:
 
 def race(sides: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, Lap]:
     """Each side's median time and highest peak. Taking turns evens out a machine's moods."""
+    if torch.cuda.is_initialized():  # a GPU loads each kernel at its first use
+        for job in sides.values():
+            job()
     laps = [{name: timed(job) for name, job in sides.items()} for _ in range(rounds)]
     return {
         name: Lap(

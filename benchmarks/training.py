@@ -17,10 +17,11 @@ from mechground.models.build import build_tokenizer
 from mechground.models.hooked import make_subject
 from mechground.progress import log
 from mechground.training.recipe import Recipe
-from mechground.training.trainer import Trainer
+from mechground.training.trainer import Trainer, uses_bfloat16
 from mechground.training.windows import Windows
 
-_STEPS = {"laptop": 10, "paper": 2}  # a round
+# A round's steps: enough that the peer's set-up does not count against it.
+_STEPS = {"cpu": {"laptop": 10, "paper": 2}, "cuda": {"laptop": 100, "paper": 50}}
 _GAIN_EVERY, _ADAMW_RATES, _TARGET = 25, (1e-3, 3e-4, 3e-3), 5
 
 
@@ -64,6 +65,7 @@ def train_plainly(
             report_to="none",
             disable_tqdm=True,
             use_cpu=device.type == "cpu",
+            bf16=uses_bfloat16(recipe, device),
         )
 
         def collate(rows: list[Any]) -> dict[str, torch.Tensor]:
@@ -87,7 +89,7 @@ def _speed(recipe: Recipe, windows: Windows, name: str, device: torch.device) ->
     ours, stock, steps = (
         Trainer(recipe, windows, 0, 1.0, device),
         stock_model(recipe, windows),
-        _STEPS[name],
+        _STEPS[device.type][name],
     )
     sides = {
         OURS: lambda: [ours.update() for _ in range(steps)],  # type: ignore[func-returns-value]
@@ -95,8 +97,9 @@ def _speed(recipe: Recipe, windows: Windows, name: str, device: torch.device) ->
             stock, recipe, windows, device, recipe.lr, lambda n: n >= steps
         ),
     }
-    race(sides, 1)  # the first steps allocate and compile
-    laps = race(sides, 5 if name == "laptop" else 2)
+    if device.type == "cpu":  # the first steps allocate; on a GPU, every race warms up
+        race(sides, 1)
+    laps = race(sides, 5 if (name, device.type) == ("laptop", "cpu") else 2)
     peak = matmul_gflops(device, ours.bfloat16)
     stock.load_state_dict(ours.model.state_dict())
     tokens = torch.from_numpy(windows.held_out[: recipe.validation_windows]).long().to(device)
@@ -163,7 +166,7 @@ def time_to_gain(setting: Setting) -> Iterator[Row]:
             best, reached = gains[label][0], True
 
     def after(lap: Lap, steps: int) -> Lap:
-        return lap._replace(seconds=lap.seconds * steps / _STEPS["laptop"])
+        return lap._replace(seconds=lap.seconds * steps / _STEPS[device.type]["laptop"])
 
     check = "; ".join(
         f"{label}: {bits:.2f} bits at step {step}" for label, (step, bits) in gains.items()

@@ -7,10 +7,27 @@ its share of the gradient while it is still in the processor's cache.
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from jaxtyping import Float, Int
 from torch import Tensor
 
 _ROWS = {"cpu": 256, "cuda": 2048}
+_ALIGNMENT = 64  # tensor cores are several times slower on a vocabulary of any other size
+
+Logits = Float[Tensor, "token vocab"]
+
+
+def _nats_leaving_slope(logits: Logits, at: Int[Tensor, "token 1"]) -> Float[Tensor, "token 1"]:
+    """Each target's loss. `logits` become their gradient: the softmax, less 1 at the target."""
+    if logits.dtype == torch.bfloat16:  # the sums need float32, the gradient does not
+        log_probs = logits.log_softmax(1, dtype=torch.float32)
+        own = log_probs.gather(1, at)
+        torch.exp(log_probs, out=logits).scatter_(1, at, own.expm1().to(logits.dtype))
+        return -own
+    own, top = logits.gather(1, at), logits.amax(1, keepdim=True)
+    scale = logits.sub_(top).exp_().sum(1, keepdim=True)
+    logits.scatter_add_(1, at, -scale).div_(scale)
+    return scale.log() + top - own
 
 
 class _SummedCrossEntropy(torch.autograd.Function):
@@ -18,24 +35,23 @@ class _SummedCrossEntropy(torch.autograd.Function):
     def forward(
         ctx: Any, hidden: Tensor, weight: Tensor, targets: Tensor, learning: bool
     ) -> Tensor:
-        total, rows = weight.new_zeros(()), _ROWS.get(hidden.device.type, 256)
-        for_hidden, for_weight = torch.zeros_like(hidden), torch.zeros_like(weight)
+        total, rows, vocab = weight.new_zeros(()), _ROWS.get(hidden.device.type, 256), len(weight)
+        if autocast := torch.is_autocast_enabled(hidden.device.type):
+            weight = F.pad(weight.bfloat16(), (0, 0, 0, -vocab % _ALIGNMENT))
+        for_hidden, for_weight = torch.zeros_like(hidden), total.new_zeros(weight.shape)
         for h, wanted, slot in zip(
             *(t.split(rows) for t in (hidden, targets, for_hidden)), strict=True
         ):
-            logits, at = (h @ weight.T).to(weight.dtype), wanted[:, None]
-            own, top = logits.gather(1, at), logits.amax(1, keepdim=True)
-            odds = logits.sub_(top).exp_()
-            scale = odds.sum(1, keepdim=True)
-            total += (scale.log() + top - own).sum()
-            if learning:  # the gradient of the logits is their softmax, less 1 at the target
-                slope = odds.scatter_add_(1, at, -scale).div_(scale)
-                slot.copy_(slope @ weight)
-                if torch.is_autocast_enabled(h.device.type):  # which skips in-place products
-                    for_weight += slope.T @ h
+            logits = h @ weight.T
+            logits[:, vocab:] = -torch.inf
+            total += _nats_leaving_slope(logits, wanted[:, None]).sum()
+            if learning:
+                slot.copy_(logits @ weight)
+                if autocast:  # which skips in-place products
+                    for_weight += logits.T @ h
                 else:
-                    for_weight.addmm_(slope.T, h)
-        ctx.save_for_backward(for_hidden, for_weight)
+                    for_weight.addmm_(logits.T, h)
+        ctx.save_for_backward(for_hidden, for_weight[:vocab])
         return total
 
     @staticmethod

@@ -30,6 +30,7 @@ from mechground.training.team import ALONE, Team
 from mechground.training.windows import Windows, batch_at
 
 _PAD = SPECIAL_TOKENS.index(PAD)
+_WORTH_COMPILING = 5000  # steps; compiling takes about a minute
 
 
 def _targets(windows: Tokens) -> int:
@@ -80,7 +81,8 @@ class Trainer:
         self.trained = nn.ModuleList([self.model, self.embedder])
         self.optimizers = make_optimizers(self.trained, recipe, lr_scale)
         self.piece = recipe.batch  # windows at a time
-        usual = device.type == "cuda" and recipe.arch == "gpt2"  # the others have their own kernels
+        # The other architectures have their own kernels.
+        usual = device.type == "cuda" and recipe.arch == "gpt2" and recipe.steps >= _WORTH_COMPILING
         wanted = usual if recipe.compile == "auto" else recipe.compile == "on"
         self._compiled = torch.compile(final_hidden) if wanted else None
 

@@ -147,7 +147,7 @@ def test_cuda_trains_and_agrees_with_the_cpu(data, tmp_path, arch):
     on_cpu, on_cuda = (
         mechground.probes.grounding_gain(s, run.stimuli())["match"] for s in (cpu, cuda)
     )
-    assert on_cuda.to_numpy() == pytest.approx(on_cpu.to_numpy(), abs=1e-2)
+    assert on_cuda.to_numpy() == pytest.approx(on_cpu.to_numpy(), abs=1e-4)
     cuda.run(PROMPTS[:1])[0, 7].backward()
     assert (
         mechground.make_report(run, steps="last", device="cuda")

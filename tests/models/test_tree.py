@@ -137,7 +137,7 @@ def test_batches_shrink_when_memory_runs_out(trained, loaded, monkeypatch):
 def test_patching_and_the_lens_on_cuda_equal_the_cpus(trained, loaded, arch):
     cuda, stimuli = trained(arch).subject(device="cuda"), few(trained(arch).stimuli())
     for probe, column, bits in (
-        (probes.patch_sites, "effect", 1e-2),
+        (probes.patch_sites, "effect", 1e-4),
         (probes.tuned_lens, "match", 0.1),
     ):
         expected = probe(loaded(arch), stimuli)[column].to_numpy()

@@ -229,17 +229,18 @@ def test_a_compiler_that_fails_is_only_a_warning(data, tmp_path, monkeypatch, ca
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("arch", ARCHITECTURES)
-def test_compiled_bfloat16_training_on_cuda_follows_the_cpu(data, tmp_path, arch):
+def test_compiled_bfloat16_training_on_cuda_follows_the_cpu(data, tmp_path, caplog, arch):
     on_cuda = mechground.train(
         data,
         tmp_path / "cuda",
         recipe="tiny",
         arch=arch,
-        overrides={"stimuli": "playroom"},
+        overrides={"stimuli": "playroom", "compile": "on" if arch == "gpt2" else "off"},
         device="cuda",
     )
     on_cpu = train(data, tmp_path / "cpu", arch, precision="float32")
     assert losses(on_cuda) == pytest.approx(losses(on_cpu), abs=0.1)
+    assert "without torch.compile" not in caplog.text
 
 
 def test_two_processes_under_accelerate_train_as_one_does(data, tmp_path):

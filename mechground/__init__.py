@@ -6,7 +6,7 @@ The names below and those of `mechground.probes` are the public API; docs/api.md
 from typing import TYPE_CHECKING
 
 from mechground.errors import MechgroundError, NotApplicable, ProbeWarning
-from mechground.lazy import lazy_getattr
+from mechground.lazy import lazy_names
 
 if TYPE_CHECKING:
     from mechground import probes
@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from mechground.models.load import load_subject
     from mechground.models.subject import Subject
     from mechground.notebook import head_view
-    from mechground.pipeline import demo, make_report, play_game
+    from mechground.pipeline.demo import demo
+    from mechground.pipeline.game import play_game
+    from mechground.pipeline.reporting import make_report
     from mechground.probes.pair_patching import patch
     from mechground.runs.exporting import export
     from mechground.runs.run import Run, open_run
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from mechground.study.running import estimate_study, run_study
     from mechground.training.start import train
 
+__version__ = "0.1.0"
 __all__ = [
     "MechgroundError",
     "NotApplicable",
@@ -52,24 +55,24 @@ __all__ = [
     "topsim",
     "train",
 ]
-__getattr__ = lazy_getattr(
+__getattr__, __dir__ = lazy_names(
     __name__,
     {
         "ProbeSettings": "runs.settings",
         "Run": "runs.run",
         "Stimuli": "stimuli",
         "Subject": "models.subject",
-        "demo": "pipeline",
+        "demo": "pipeline.demo",
         "estimate_study": "study.running",
         "export": "runs.exporting",
         "head_view": "notebook",
         "load_pairs": "stimuli",
         "load_stimuli": "stimuli",
         "load_subject": "models.load",
-        "make_report": "pipeline",
+        "make_report": "pipeline.reporting",
         "open_run": "runs.run",
         "patch": "probes.pair_patching",
-        "play_game": "pipeline",
+        "play_game": "pipeline.game",
         "prepare": "corpus.preparing",
         "probes": "probes",
         "rsa": "stats.similarity",

@@ -5,8 +5,10 @@ from importlib import import_module
 from typing import Any
 
 
-def lazy_getattr(package: str, modules: Mapping[str, str]) -> Callable[[str], Any]:
-    """A module-level `__getattr__` that finds each name in its module under `package`."""
+def lazy_names(
+    package: str, modules: Mapping[str, str]
+) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
+    """A package's `__getattr__`, which finds each name in its module, and its `__dir__`."""
 
     def __getattr__(name: str) -> Any:
         if name not in modules:
@@ -14,4 +16,4 @@ def lazy_getattr(package: str, modules: Mapping[str, str]) -> Callable[[str], An
         module = import_module(f"{package}.{modules[name]}")
         return module if modules[name] == name else getattr(module, name)
 
-    return __getattr__
+    return __getattr__, lambda: list(import_module(package).__all__)

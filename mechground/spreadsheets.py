@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mechground.errors import MechgroundError
-from mechground.files import read_text, write_bytes
+from mechground.files import write_bytes
+from mechground.reading import read_text
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,6 +9,8 @@ LAYERS = [
     "lazy",
     "memory",
     "progress",
+    "hashing",
+    "reading",
     "files",
     "spreadsheets",
     "devices",

@@ -1,13 +1,15 @@
-"""The commands and their flags. Heavy imports wait until a command runs."""
+"""The commands. Heavy imports wait until a command runs."""
 
 import webbrowser
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 import mechground
+from mechground.cli import flags
+from mechground.cli.flags import Device, Env, NoImages, Open, Sources
 from mechground.errors import MechgroundError
 
 app = typer.Typer(
@@ -18,62 +20,26 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Sources = Annotated[
-    list[Path],
-    Argument(
-        metavar="SOURCE...", help="CHAT, JSONL, Visual Dialog or COCO files, folders or zips."
-    ),
-]
-Env = Annotated[
-    str | None,
-    Option(
-        metavar="NAMES",
-        help=(
-            "Where CHAT's ENV text comes from. Default: "
-            "act,sit,gpx,event,paralinguistic,comment,complex. Also: explanation."
-        ),
-    ),
-]
-Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.")]
-NoImages = Annotated[bool, Option("--no-images", help="Leave the pictures out of the page.")]
-Open = Annotated[bool, Option("--open", help="Open the report in a browser.")]
-
-
-def _names(text: str | None) -> list[str] | None:
-    return (
-        None
-        if text is None
-        else [name.strip().lstrip("%").lower() for name in text.split(",") if name.strip()]
-    )
-
-
-def _assignments(settings: list[str] | None) -> dict[str, str]:
-    for setting in settings or []:
-        if "=" not in setting:
-            raise MechgroundError(f"--set {setting}: write KEY=VALUE, as in --set steps=60.")
-    return dict(setting.split("=", 1) for setting in settings or [])
-
-
-def _steps(text: str | None) -> list[int] | Literal["last"] | None:
-    if text is None or text.strip().lower() == "last":
-        return None if text is None else "last"
-    try:
-        return [int(step) for step in text.split(",")]
-    except ValueError:
-        raise MechgroundError(f"--steps {text}: write `last`, or numbers such as 0,500.") from None
-
-
-def _numbers(flag: str, text: str | None) -> list[int] | None:
-    try:
-        return None if text is None else [int(name) for name in _names(text) or []]
-    except ValueError:
-        raise MechgroundError(f"{flag} {text}: write whole numbers, such as 16,22.") from None
-
 
 def _present(report: Any, in_browser: bool) -> None:
     print(report)
     if in_browser:
         webbrowser.open(report.page.resolve().as_uri())
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"mechground {mechground.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command()
@@ -98,7 +64,7 @@ def show(
     env: Env = None,
 ) -> None:
     """Print the token stream, one segment a line."""
-    for line in mechground.show(sources, limit=limit, env=_names(env)):
+    for line in mechground.show(sources, limit=limit, env=flags.names(env)):
         print(line)
 
 
@@ -133,7 +99,7 @@ def prepare(
         mechground.prepare(
             sources,
             out,
-            env=_names(env),
+            env=flags.names(env),
             validation=validation,
             images=images,
             encoder=encoder,
@@ -173,7 +139,7 @@ def train(
         recipe=recipe,
         arch=arch,
         seed=seed,
-        overrides=_assignments(settings),
+        overrides=flags.assignments(settings),
         device=device,
     )
     print(f"{run.path}: {len(run.steps)} checkpoints, up to step {run.steps[-1]}")
@@ -230,13 +196,13 @@ def report(
         ckpt_dir,
         out=out,
         stimuli=stimuli,
-        probes=_names(probes),
-        steps=_steps(steps),
-        overrides=_assignments(settings),
+        probes=flags.names(probes),
+        steps=flags.steps(steps),
+        overrides=flags.assignments(settings),
         full=full,
         annotations=annotations,
         encoder=encoder,
-        images=not no_images,
+        gallery=not no_images,
         device=device,
     )
     _present(written, in_browser)
@@ -339,12 +305,12 @@ def game(
         out,
         annotations=annotations,
         pairs=pairs,
-        losses=_names(loss),
-        seeds=_numbers("--seeds", seeds),
+        losses=flags.names(loss),
+        seeds=flags.numbers("--seeds", seeds),
         encoders=encoder,
-        vocab_sizes=VOCAB_SIZES if sweep and vocab is None else _numbers("--vocab", vocab),
-        lengths=LENGTHS if sweep and length is None else _numbers("--length", length),
-        overrides=_assignments(settings),
+        vocab_sizes=VOCAB_SIZES if sweep and vocab is None else flags.numbers("--vocab", vocab),
+        lengths=LENGTHS if sweep and length is None else flags.numbers("--length", length),
+        overrides=flags.assignments(settings),
         gallery=not no_images,
         device=device,
     )
@@ -375,12 +341,7 @@ def study(
     in_browser: Open = False,
 ) -> None:
     """Train and probe many seeds and controls, and judge the paper's claims."""
-    sources: dict[str, list[str]] = {}
-    for given in source or []:
-        name, _, path = given.partition("=")
-        if not name or not path:
-            raise MechgroundError(f"--source {given}: write NAME=PATH, as in childes=corpora/.")
-        sources.setdefault(name.strip().lower(), []).append(path)
+    sources = flags.sources(source)
     if dry_run:
         print(mechground.estimate_study(file, shard=shard))
     elif out is None:

@@ -23,6 +23,8 @@ def prepare_process() -> None:
     log.handlers = [_AboveProgressBars()]
     follows = os.environ.get("RANK", "0") != "0" and "LOCAL_RANK" in os.environ  # under a launcher
     log.setLevel(logging.ERROR if follows else logging.INFO)
+    if follows:
+        sys.stdout = io.StringIO()  # the leader prints the result
     log.propagate = False
     show_as_usual = warnings.showwarning
 

@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from mechground.corpus.images import FEATURES
 from mechground.corpus.tokens import stream_of
 from mechground.errors import MechgroundError
-from mechground.files import StrPath, digest, read_json, read_manifest
+from mechground.files import StrPath
+from mechground.hashing import digest
+from mechground.reading import read_json, read_manifest
 
 FORMAT = 1
 MANIFEST = "dataset.json"

@@ -11,11 +11,10 @@ import numpy as np
 from mechground.corpus.episodes import Episode, Segment, Skipped
 from mechground.corpus.kinds import CAPTION
 from mechground.errors import MechgroundError
-from mechground.files import digest
+from mechground.hashing import digest
 from mechground.vision import scenes
 from mechground.vision.pictures import PictureFolder
 
-DEFAULT_ENCODER = "facebook/dinov2-small"
 FEATURES = "features"
 
 

@@ -16,8 +16,9 @@ from mechground.corpus.chat_markup import DEFAULT_ENV_SOURCES, ENV_SOURCES
 from mechground.corpus.episodes import Episode, Skipped
 from mechground.corpus.jsonl import read_jsonl
 from mechground.errors import MechgroundError, unknown
-from mechground.files import StrPath, as_text
+from mechground.files import StrPath
 from mechground.progress import progress
+from mechground.reading import as_text
 from mechground.vision.pictures import SUFFIXES as PICTURE_SUFFIXES
 
 MAX_CHAT_MB = 64

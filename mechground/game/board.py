@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mechground.errors import MechgroundError
-from mechground.files import digest
 from mechground.game.settings import GameSettings
+from mechground.hashing import digest
 from mechground.progress import listing
 from mechground.vision.encoder import Encoder
 from mechground.vision.features import cache_features, cache_noise

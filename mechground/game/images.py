@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mechground.errors import MechgroundError
-from mechground.files import read_text
 from mechground.progress import listing
+from mechground.reading import read_text
 from mechground.spreadsheets import LIMIT_MB, read_rows
 from mechground.vision.boxes import read_supercategories
 from mechground.vision.pictures import SUFFIXES, PictureFolder

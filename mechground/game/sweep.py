@@ -10,26 +10,20 @@ from filelock import FileLock
 
 from mechground.corpus.shapes import write_shapes
 from mechground.errors import MechgroundError, unknown
-from mechground.files import (
-    StrPath,
-    atomic,
-    digest,
-    plain,
-    read_manifest,
-    require_free_or_ours,
-    write_json,
-)
+from mechground.files import StrPath, atomic, plain, require_free_or_ours, write_json
 from mechground.game.images import read_categories, read_pairs, sample_images
 from mechground.game.settings import LOSSES, SEEDS, GameSettings, game_settings
+from mechground.hashing import digest
 from mechground.progress import log
+from mechground.reading import read_manifest
 from mechground.runs.layout import library_versions
+from mechground.vision import DEFAULT_ENCODER
 
 if TYPE_CHECKING:
     from mechground.game.board import Board
 
 FORMAT = 1
 MANIFEST = "game.json"
-DEFAULT_ENCODER = "facebook/dinov2-small"
 
 _VERSION = 1  # raise it whenever a change alters a run's numbers
 _MAX_RUNS = 100_000

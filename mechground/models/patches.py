@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 from mechground.corpus.tokens import patch_ids, picture_and_patch
 from mechground.errors import MechgroundError
-from mechground.files import digest
+from mechground.hashing import digest
 
 PROJECTOR = "projector.safetensors"
 _WORD_EMBEDDING_SCALE = 0.02  # at initialisation

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from mechground.lazy import lazy_getattr
+from mechground.lazy import lazy_names
 
 if TYPE_CHECKING:
     from mechground.probes.ablation import ablate_heads, ablate_roles
@@ -31,7 +31,7 @@ __all__ = [
     "saliency_flow",
     "tuned_lens",
 ]
-__getattr__ = lazy_getattr(
+__getattr__, __dir__ = lazy_names(
     __name__,
     {
         "ablate_heads": "ablation",

@@ -184,16 +184,23 @@ def tuned_lens(
     prompts = list(wanted)
     bits = np.empty((len(items), len(items[0].conditions), len(kinds), len(layers)))
 
-    def score(batch: list[int]) -> None:
+    def cells(batch: list[int]) -> list[list[int]]:
+        """For each use of a batch's prompts: its place in the batch, its item and its condition."""
         uses = [(i, *cell) for i, index in enumerate(batch) for cell in wanted[prompts[index]]]
-        at, rows, columns = map(list, zip(*uses, strict=True))
-        answers = [items[row].answer for row in rows]
+        return [list(column) for column in zip(*uses, strict=True)]
+
+    def score(batch: list[int]) -> NDArray[np.float64]:
+        at, rows, _ = cells(batch)
+        answers, own = [items[row].answer for row in rows], np.empty((len(at), *bits.shape[2:]))
         for layer, stream in enumerate(subject.read([prompts[i] for i in batch], "resid")):
             h = stream[:, -1:]
             for kind, read in enumerate([h, lens.translate(h, layer)] if lens else [h]):
-                bits[rows, columns, kind, layer] = as_bits(subject.decode(read)[at, 0, answers])
+                own[:, kind, layer] = as_bits(subject.decode(read)[at, 0, answers])
+        return own
 
-    list(subject.in_batches([len(prompt) for prompt in prompts], score))
+    for batch, own in subject.in_batches([len(prompt) for prompt in prompts], score):
+        _, rows, columns = cells(batch)
+        bits[rows, columns] = own
     kl_bits = [lens.kl_bits[kind] for kind in kinds] if lens else np.nan
     axes = {"lens": kinds, "layer": layers}
     return tidy(items, axes, match=bits[:, 0], mismatch=bits[:, 1:].mean(1), held_out_kl=kl_bits)

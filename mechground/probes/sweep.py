@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from mechground.errors import MechgroundError, NotApplicable, ProbeWarning
-from mechground.files import digest
+from mechground.hashing import digest
 from mechground.probes.catalogue import Probe
 from mechground.progress import log, progress
 from mechground.runs import cache, layout

@@ -8,7 +8,7 @@ from mechground.report.analysis import Analysis, estimate, one, select
 
 # An untrained model's gain is a few hundredths of a bit, and can differ from zero by chance.
 EVIDENCE_BITS = 0.1
-_ALPHA = 0.05
+ALPHA = 0.05
 
 
 class Finding(NamedTuple):
@@ -17,16 +17,14 @@ class Finding(NamedTuple):
     detail: str
 
 
-def quantity(row: pd.Series, unit: str = " bits") -> str:
+def quantity(row: pd.Series, unit: str = " bits", name: str = "95% interval") -> str:
     """A mean with its interval."""
 
     def number(value: float) -> str:
         return f"{value:z.2f}".replace("-", "−")
 
     known = pd.notna(row["low"])
-    interval = (
-        f"95% interval {number(row['low'])} to {number(row['high'])}" if known else "no interval"
-    )
+    interval = f"{name} {number(row['low'])} to {number(row['high'])}" if known else "no interval"
     return f"{number(row['mean'])}{unit} ({interval})"
 
 
@@ -134,7 +132,7 @@ def _causal(a: Analysis, role: str) -> Finding:
         return Finding(question, "There is no evidence: no fair control exists.", unfair)
 
     def holds(row: pd.Series) -> bool:
-        return bool(row["low"] > 0 and row["p"] < _ALPHA)
+        return bool(row["low"] > 0 and row["p"] < ALPHA)
 
     details = [
         f"Zeroing them costs {quantity(own)} more than zeroing other heads of the same layers "

@@ -7,8 +7,10 @@ from typing import NamedTuple
 import vl_convert
 
 from mechground.errors import MechgroundError
-from mechground.files import digest, read_json, write_bytes, write_json
+from mechground.files import write_bytes, write_json
+from mechground.hashing import digest
 from mechground.progress import progress
+from mechground.reading import read_json
 from mechground.report.figure import Figure
 from mechground.spreadsheets import write_csv
 

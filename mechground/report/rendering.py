@@ -27,11 +27,11 @@ class Report:
 
     page: Path
     summary: dict[str, Any] = field(repr=False)
-    _findings: dict[str, list[Finding]] = field(repr=False)
+    findings: dict[str, list[Finding]] = field(repr=False)  # by heading; for printing
 
     def __str__(self) -> str:
         lines = []
-        for heading, found in self._findings.items():
+        for heading, found in self.findings.items():
             lines += [heading, *(f"  {f.question} {f.answer}\n    {f.detail}" for f in found), ""]
         return "\n".join([*lines, str(self.page)])
 

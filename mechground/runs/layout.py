@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from mechground.files import read_manifest
+from mechground.reading import read_manifest
 
 FORMAT = 1
 

@@ -13,8 +13,10 @@ from numpy.typing import NDArray
 
 from mechground.corpus.kinds import has_images
 from mechground.errors import MechgroundError
-from mechground.files import StrPath, digest, read_json
+from mechground.files import StrPath
+from mechground.hashing import digest
 from mechground.progress import listing, log
+from mechground.reading import read_json
 from mechground.runs import layout
 from mechground.runs.fitting import fit_stimuli
 from mechground.runs.settings import ProbeSettings

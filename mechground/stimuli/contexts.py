@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from mechground.corpus.kinds import SPEAKERS
 from mechground.corpus.tokens import speaker_token, word_token
-from mechground.files import digest
+from mechground.hashing import digest
 from mechground.vision.pictures import Box
 
 IMAGE_TOKEN = "<IMG>"  # stands for a picture's patches wherever a prompt is shown

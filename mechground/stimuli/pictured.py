@@ -11,8 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from mechground.corpus.inflection import plurals
 from mechground.errors import MechgroundError
-from mechground.files import atomic, digest
+from mechground.files import atomic
+from mechground.hashing import digest
 from mechground.progress import listing, progress
 from mechground.stimuli.contexts import Context, Pictures, Stimuli
 from mechground.stimuli.loading import PAIR_COLUMNS, visual_nouns
@@ -34,15 +36,6 @@ BOXED_PER_WORD = 3
 # A smaller object is a few pixels; a larger one leaves no room for a control of its size.
 _AREA_RANGE = (0.01, 0.5)
 _BATCH = 16
-_IRREGULAR_PLURALS = {
-    "person": "people",
-    "knife": "knives",
-    "mouse": "mice",
-    "child": "children",
-    "man": "men",
-    "woman": "women",
-    "foot": "feet",
-}
 
 
 @dataclass(frozen=True)
@@ -84,16 +77,6 @@ class Reencoder:
         return features
 
 
-def _mentions(word: str, words: list[str]) -> bool:
-    plurals = {
-        f"{word}s",
-        f"{word}es",
-        word.removesuffix("y") + "ies",
-        _IRREGULAR_PLURALS.get(word),
-    }
-    return not {word, *plurals}.isdisjoint(words)
-
-
 def _by_word(stimuli: Stimuli) -> dict[str, list[Context]]:
     return {word: [c for c in stimuli.contexts if c.word == word] for word in stimuli.words}
 
@@ -105,7 +88,8 @@ def with_held_out_pictures(stimuli: Stimuli, scenes: Scenes) -> Stimuli:
     """
     contexts, absent = [], []
     for word, own in _by_word(stimuli).items():
-        shows = np.array([_mentions(word, scene.words) for scene in scenes.scenes], bool)
+        forms = {word, *plurals(word)}
+        shows = np.array([not forms.isdisjoint(scene.words) for scene in scenes.scenes], bool)
         matches, foils = np.flatnonzero(shows).tolist(), tuple(np.flatnonzero(~shows).tolist())
         if matches and foils:
             contexts += [

@@ -103,14 +103,15 @@ def _local(device: str, workers: int | None) -> Iterator[Submit]:
         finally:
             free.put(slot)
 
-    dispatcher = ThreadPoolExecutor(len(devices))
+    dispatcher, finished = ThreadPoolExecutor(len(devices)), False
     try:
         yield lambda *arguments: dispatcher.submit(call, *arguments)
+        finished = True
     finally:
         stopping.set()
         dispatcher.shutdown(wait=False, cancel_futures=True)
         for pool in list(pools.values()):
-            pool.shutdown(kill_workers=True)
+            pool.shutdown(kill_workers=not finished)  # a killed worker leaks its locks
 
 
 @contextlib.contextmanager

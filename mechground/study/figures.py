@@ -9,8 +9,8 @@ from mechground.report import charts
 from mechground.report.analysis import ROLES
 from mechground.report.behaviour_figures import GAIN
 from mechground.report.figure import Figure, Section, in_layer_order
+from mechground.report.findings import ALPHA, EVIDENCE_BITS
 from mechground.study.groups import Curve, Group
-from mechground.study.tables import ALPHA
 
 
 def _lines(
@@ -32,9 +32,10 @@ def _lines(
             chart = charts.lines(
                 data, axis, along, "Layer" if along == "layer" else charts.STEP, marker=False
             )
-            yield Figure(
-                f"{name}_{corpus}", title + f", {corpus}" * (len(corpora) > 1), caption, data, chart
-            )
+            which = [corpus] * (len(corpora) > 1)
+            if len(parts) == 1:  # one line has no legend
+                which = [data["series"].iloc[0]]
+            yield Figure(f"{name}_{corpus}", ", ".join([title, *which]), caption, data, chart)
 
 
 def _needed_heads(tests: pd.DataFrame) -> Iterator[Figure]:
@@ -44,8 +45,8 @@ def _needed_heads(tests: pd.DataFrame) -> Iterator[Figure]:
     data = counts.groupby(["group", "layer"], sort=False).agg(mean="mean", low="min", high="max")
     data = in_layer_order(data.reset_index().rename(columns={"group": "series"}))
     caption = (
-        f"Heads whose zeroing loses gain at p < {ALPHA}, after Holm's correction for all heads of "
-        "the run. The band is the range over seeds."
+        f"Heads whose zeroing loses over {EVIDENCE_BITS} bit of gain, at p < {ALPHA} after Holm's "
+        "correction for all heads of the run. The band is the range over seeds."
     )
     yield Figure(
         "needed_heads",

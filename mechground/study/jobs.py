@@ -6,10 +6,12 @@ from typing import Any
 
 from mechground.corpus.kinds import has_images
 from mechground.errors import MechgroundError
-from mechground.files import digest, read_json, write_json
-from mechground.pipeline import make_report
+from mechground.files import write_json
+from mechground.hashing import digest
+from mechground.pipeline.reporting import make_report
 from mechground.probes.catalogue import select_probes
 from mechground.probes.sweep import cache_checkpoint
+from mechground.reading import read_json
 from mechground.runs import layout
 from mechground.runs.run import open_run
 from mechground.study.plan import Cell

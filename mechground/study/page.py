@@ -107,7 +107,7 @@ def write_study_report(
     if game and played:
         if unplayed:
             game.notes.append(f"{unplayed:,} of {len(game.cells):,} runs are not played yet.")
-        findings |= write_game_report(game, played, with_pictures=True)._findings
+        findings |= write_game_report(game, played, with_pictures=True).findings
     summary = plain(
         {
             "format": FORMAT,

@@ -17,9 +17,9 @@ from pydantic import (
 )
 
 from mechground.errors import MechgroundError, unknown
-from mechground.files import read_toml
 from mechground.game.sweep import Grid, make_grid
 from mechground.probes.catalogue import select_probes
+from mechground.reading import read_toml
 from mechground.stimuli.loading import BUILT_IN as BUILT_IN_STIMULI
 from mechground.training.recipe import DEFAULT, Recipe, built_in_recipes, load_recipe
 

@@ -11,9 +11,10 @@ from filelock import FileLock
 
 from mechground.corpus.dataset import MANIFEST as DATASET
 from mechground.errors import MechgroundError, first_line
-from mechground.files import StrPath, read_json, read_manifest, require_free_or_ours, write_json
+from mechground.files import StrPath, require_free_or_ours, write_json
 from mechground.game.sweep import Game, set_up
 from mechground.progress import log, progress
+from mechground.reading import read_json, read_manifest
 from mechground.report.rendering import Report
 from mechground.study import executors
 from mechground.study.costs import cost_table

@@ -9,7 +9,9 @@ from filelock import FileLock
 from mechground.corpus.dataset import MANIFEST
 from mechground.corpus.preparing import prepare
 from mechground.errors import MechgroundError, unknown
-from mechground.files import StrPath, digest, read_json, write_json
+from mechground.files import StrPath, write_json
+from mechground.hashing import digest
+from mechground.reading import read_json
 from mechground.study.plan import Corpus, Plan
 
 Located = dict[str, list[Path]]
@@ -26,9 +28,14 @@ def locate(plan: Plan, given: Mapping[str, StrPath | Sequence[StrPath]]) -> Loca
     return {name: [path.resolve() for path in paths] for name, paths in found.items()}
 
 
+def _is_dataset(paths: list[Path]) -> bool:
+    return len(paths) == 1 and (paths[0] / MANIFEST).is_file()
+
+
 def require_located(plan: Plan, located: Located, out: Path) -> None:
     """A corpus that is already prepared in `out` needs no source."""
     prepared = {name for name in plan.corpora if (out / "data" / name / MANIFEST).is_file()}
+    prepared |= {name for name, paths in located.items() if _is_dataset(paths)}
     needed = [c.annotations for c in plan.corpora.values()]
     needed += [
         n for name, c in plan.corpora.items() if name not in prepared for n in (name, c.images)
@@ -57,7 +64,7 @@ def _listing(root: Path) -> list[tuple[str, int, int]]:
 def dataset_for(name: str, corpus: Corpus, located: Located, out: Path, device: str) -> Path:
     """A source that is a dataset is used in place. Another is prepared again only if it changes."""
     sources, folder = located.get(name, []), out / "data" / name
-    if len(sources) == 1 and (sources[0] / MANIFEST).is_file():
+    if _is_dataset(sources):
         return sources[0]
     images, record = one_path(located, corpus.images), folder.with_suffix(".json")
     options = corpus.model_dump(include={"encoder", "grid", "env", "validation"})

@@ -6,11 +6,10 @@ import numpy as np
 import pandas as pd
 
 from mechground.report.analysis import ROLES, select
+from mechground.report.findings import ALPHA, EVIDENCE_BITS
 from mechground.stats.association import paired_permutation_p
 from mechground.stats.pooling import half_way, holm, interval
 from mechground.study.groups import Group, Member, find_baseline
-
-ALPHA = 0.05
 
 _CONDITIONS = ["lens", "role", "selection", "mode", "site", "direction", "region", "distance"]
 _LABELS = ["corpus", "arch", "recipe", "control", "variant", "seed"]
@@ -66,7 +65,7 @@ def head_tests(groups: Sequence[Group]) -> pd.DataFrame:
                 scores.max(axis=1) >= member.run.settings.threshold, "neither"
             )
             own = own.assign(p_holm=holm(own["p"]), role=role).reset_index()
-            own["needed"] = (own["p_holm"] < ALPHA) & (own["gain_lost"] > 0)
+            own["needed"] = (own["p_holm"] < ALPHA) & (own["gain_lost"] > EVIDENCE_BITS)
             rows.append(
                 pd.concat(
                     [

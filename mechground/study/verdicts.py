@@ -43,7 +43,8 @@ class Verdict(NamedTuple):
 
 
 def spelled(draws: Draws, unit: str = " bits", tests: int = 1) -> str:
-    return quantity(pd.Series(interval(draws, tests), ["mean", "low", "high"]), unit)
+    name = f"{100 - 5 / tests:.3g}% interval"
+    return quantity(pd.Series(interval(draws, tests), ["mean", "low", "high"]), unit, name)
 
 
 def _against(draws: Draws, bar: float) -> str:

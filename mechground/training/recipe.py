@@ -10,8 +10,9 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 
 from mechground.corpus.kinds import has_images
 from mechground.errors import MechgroundError, unknown
-from mechground.files import StrPath, read_toml
+from mechground.files import StrPath
 from mechground.models.shape import Architecture, Shape
+from mechground.reading import read_toml
 from mechground.runs.settings import ProbeSettings
 from mechground.stimuli.loading import BUILT_IN as BUILT_IN_STIMULI
 

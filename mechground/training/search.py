@@ -5,8 +5,9 @@ from pathlib import Path
 import torch
 
 from mechground.errors import MechgroundError
-from mechground.files import read_json, write_json
+from mechground.files import write_json
 from mechground.progress import log, progress
+from mechground.reading import read_json
 from mechground.training.recipe import Recipe
 from mechground.training.team import Team
 from mechground.training.trainer import Diverged, Trainer

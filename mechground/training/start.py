@@ -13,14 +13,8 @@ from mechground.corpus.dataset import Dataset, dataset_kind, open_dataset
 from mechground.corpus.kinds import has_images
 from mechground.corpus.tokens import picture_and_patch
 from mechground.errors import MechgroundError
-from mechground.files import (
-    PARTIAL_PREFIX,
-    StrPath,
-    atomic,
-    digest,
-    require_free_or_ours,
-    write_json,
-)
+from mechground.files import PARTIAL_PREFIX, StrPath, atomic, require_free_or_ours, write_json
+from mechground.hashing import digest
 from mechground.progress import listing, log
 from mechground.runs import layout
 from mechground.runs.run import Run, open_run
@@ -65,7 +59,6 @@ def _identity(manifest: dict[str, Any]) -> dict[str, Any]:
 
 def _require_same_run(run: Path, manifest: dict[str, Any]) -> None:
     stored, asked = _identity(layout.read_run_manifest(run)), _identity(manifest)
-    stored.setdefault("withhold", [])
     differences = [
         f"{key} ({stored[key]} there, {value} here)"
         if key not in ("checkpoints", "data", "stimuli")

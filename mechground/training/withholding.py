@@ -5,49 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from mechground.corpus.inflection import word_forms
 from mechground.corpus.tokens import word_token
 from mechground.errors import MechgroundError
 from mechground.progress import listing, log
 from mechground.training.anchored import Tokens
-
-_IRREGULAR = {
-    "child": "children",
-    "foot": "feet",
-    "goose": "geese",
-    "mouse": "mice",
-    "ox": "oxen",
-    "person": "people",
-    "tooth": "teeth",
-}
-
-
-def word_forms(word: str) -> set[str]:
-    """English plurals, possessives, -ed and -ing, and diminutives such as `doggie`.
-
-    It errs towards too many: a form that is no word never occurs, and one that is another word
-    only drops a few more windows.
-    """
-    roots = {word, word.removesuffix("s"), *(k for k, v in _IRREGULAR.items() if v == word)}
-    roots |= (
-        {word.removesuffix("es")} if word.endswith(("ses", "xes", "ches", "shes", "oes")) else set()
-    )
-    forms = set(roots)
-    for root in filter(None, roots):
-        stems = {root, root + root[-1], root.removesuffix("e")}
-        forms |= {stem + ending for stem in stems for ending in ("ed", "ing", "y", "ie", "ies")}
-        forms |= {root + "s", root + "es", _IRREGULAR.get(root, root)}
-        for old, new in (
-            ("y", "ies"),
-            ("y", "ied"),
-            ("y", "ie"),
-            ("ie", "y"),
-            ("f", "ves"),
-            ("fe", "ves"),
-            ("man", "men"),
-        ):
-            if root.endswith(old):
-                forms.add(root.removesuffix(old) + new)
-    return {form + mark for form in forms for mark in ("", "'s", "'")}
 
 
 def keeps_apart(

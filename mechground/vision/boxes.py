@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from mechground.errors import MechgroundError
-from mechground.files import read_text
+from mechground.reading import read_text
 from mechground.vision.pictures import Box, image_number
 
 _LIMIT_MB = 2048

@@ -1,7 +1,6 @@
 """A frozen encoder that turns a picture into one embedding, or a grid of patch embeddings."""
 
 import hashlib
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +20,7 @@ from transformers.utils import cached_file
 from mechground.devices import choose_device
 from mechground.errors import MechgroundError, first_line
 from mechground.quiet import quiet_transformers
+from mechground.reading import read_json
 from mechground.vision.pictures import Crop, centre_crop, open_upright
 
 PIXELS = "pixels"  # no network and no weights: a patch is its own pixels, at a quarter of the size
@@ -111,7 +111,7 @@ def load_encoder(name: str, device: str = "auto", *, patches: bool = True) -> En
     try:
         with quiet_transformers():
             model = _load_model(name, kinds)
-        settings = json.loads(Path(cached_file(name, "preprocessor_config.json")).read_text())
+        settings = read_json(Path(cached_file(name, "preprocessor_config.json")))
         edge, side = _edge_and_side(settings)
         mean, std = (torch.tensor(settings[k]).view(3, 1, 1) for k in ("image_mean", "image_std"))
     except Exception as error:  # transformers raises a dozen types

@@ -10,8 +10,10 @@ import numpy as np
 import torch
 
 from mechground.errors import MechgroundError
-from mechground.files import atomic, digest, read_json, write_json
+from mechground.files import atomic, write_json
+from mechground.hashing import digest
 from mechground.progress import log, progress
+from mechground.reading import read_json
 from mechground.vision.encoder import Encoder
 
 _BATCH = 16

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mechground.errors import MechgroundError
-from mechground.files import read_json, write_json
+from mechground.files import write_json
+from mechground.reading import read_json
 from mechground.vision.pictures import Box
 
 FOLDER = "scenes"

@@ -230,7 +230,7 @@ def test_saliency_is_laid_over_pictures_unless_they_are_left_out(seeing, shapes,
     assert "image/jpeg;base64" in report.page.read_text()
     assert (
         "image/jpeg;base64"
-        not in mechground.make_report(run, images=False, **options).page.read_text()
+        not in mechground.make_report(run, gallery=False, **options).page.read_text()
     )
 
 

@@ -7,10 +7,10 @@ import pytest
 import mechground
 from mechground import MechgroundError
 from mechground.corpus.dataset import open_dataset
+from mechground.corpus.inflection import word_forms
 from mechground.training.counting import count_gains
 from mechground.training.recipe import load_recipe
 from mechground.training.windows import Windows, count_words, make_windows
-from mechground.training.withholding import word_forms
 
 
 def windows_of(data, stimuli="playroom", kind="transcripts", **overrides):

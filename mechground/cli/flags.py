@@ -1,0 +1,69 @@
+"""The flags that commands share, and the Python values that their text stands for."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from mechground.errors import MechgroundError
+
+Sources = Annotated[
+    list[Path],
+    Argument(
+        metavar="SOURCE...", help="CHAT, JSONL, Visual Dialog or COCO files, folders or zips."
+    ),
+]
+Env = Annotated[
+    str | None,
+    Option(
+        metavar="NAMES",
+        help=(
+            "Where CHAT's ENV text comes from. Default: "
+            "act,sit,gpx,event,paralinguistic,comment,complex. Also: explanation."
+        ),
+    ),
+]
+Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.")]
+NoImages = Annotated[bool, Option("--no-images", help="Leave the pictures out of the page.")]
+Open = Annotated[bool, Option("--open", help="Open the report in a browser.")]
+
+
+def names(text: str | None) -> list[str] | None:
+    return (
+        None
+        if text is None
+        else [name.strip().lstrip("%").lower() for name in text.split(",") if name.strip()]
+    )
+
+
+def assignments(settings: list[str] | None) -> dict[str, str]:
+    for setting in settings or []:
+        if "=" not in setting:
+            raise MechgroundError(f"--set {setting}: write KEY=VALUE, as in --set steps=60.")
+    return dict(setting.split("=", 1) for setting in settings or [])
+
+
+def steps(text: str | None) -> list[int] | Literal["last"] | None:
+    if text is None or text.strip().lower() == "last":
+        return None if text is None else "last"
+    try:
+        return [int(step) for step in text.split(",")]
+    except ValueError:
+        raise MechgroundError(f"--steps {text}: write `last`, or numbers such as 0,500.") from None
+
+
+def numbers(flag: str, text: str | None) -> list[int] | None:
+    try:
+        return None if text is None else [int(name) for name in names(text) or []]
+    except ValueError:
+        raise MechgroundError(f"{flag} {text}: write whole numbers, such as 16,22.") from None
+
+
+def sources(given: list[str] | None) -> dict[str, list[str]]:
+    located: dict[str, list[str]] = {}
+    for source in given or []:
+        name, _, path = source.partition("=")
+        if not name or not path:
+            raise MechgroundError(f"--source {source}: write NAME=PATH, as in childes=corpora/.")
+        located.setdefault(name.strip().lower(), []).append(path)
+    return located

@@ -1,0 +1,36 @@
+"""The whole pipeline on a synthetic corpus."""
+
+import tempfile
+from pathlib import Path
+
+from mechground.corpus.playroom import write_playroom
+from mechground.corpus.preparing import prepare
+from mechground.corpus.shapes import write_shapes
+from mechground.files import StrPath, require_free_or_ours
+from mechground.pipeline.reporting import make_report
+from mechground.progress import log
+from mechground.report.rendering import Report
+from mechground.runs import layout
+from mechground.training.start import train
+
+
+def demo(out: StrPath | None = None, *, images: bool = False, device: str = "auto") -> Report:
+    """Generate a synthetic corpus, train a small GPT-2 on it, and report on it.
+
+    The corpus is playroom transcripts or, with `images`, drawn scenes with known boxes.
+    """
+    folder = Path(out or ("runs/demo-images" if images else "runs/demo"))
+    require_free_or_ours(folder, layout.MANIFEST, "a run folder")
+    with tempfile.TemporaryDirectory(prefix="mechground-", ignore_cleanup_errors=True) as scratch:
+        corpus, data = Path(scratch, "corpus"), Path(scratch, "data")
+        log.info("generating a synthetic corpus")
+        if images:
+            write_shapes(corpus)
+            prepare(corpus / "captions.json", data, images=corpus / "images", encoder="pixels")
+        else:
+            write_playroom(corpus)
+            prepare(corpus, data)
+        run = train(data, folder, recipe="demo", device=device)
+        return make_report(
+            run, annotations=corpus / "instances.json" if images else None, device=device
+        )

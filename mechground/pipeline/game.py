@@ -1,0 +1,45 @@
+"""Play the referential game, and report on it."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from mechground.files import StrPath
+from mechground.game.sweep import make_grid, set_up
+from mechground.progress import progress
+from mechground.report.game.page import write_game_report
+from mechground.report.rendering import Report
+
+
+def play_game(
+    images: StrPath | None = None,
+    out: StrPath | None = None,
+    *,
+    annotations: StrPath | None = None,
+    pairs: StrPath | None = None,
+    losses: Iterable[str] | str | None = None,
+    seeds: Iterable[int] | int | None = None,
+    encoders: Iterable[StrPath] | StrPath | None = None,
+    vocab_sizes: Iterable[int] | int | None = None,
+    lengths: Iterable[int] | int | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    gallery: bool = True,
+    device: str = "auto",
+) -> Report:
+    """Play the referential game once for each loss, seed, encoder, vocabulary size and length.
+
+    `images` has a folder for each category, unless `annotations` is a COCO instances file; with
+    none, the scenes are synthetic. Runs that are already in `out` are not played again.
+    `gallery=False` leaves the images out of the page.
+    """
+    grid = make_grid(images is None, losses, seeds, encoders, vocab_sizes, lengths, overrides)
+    folder = Path(out or ("runs/game-synthetic" if images is None else "runs/game"))
+    source, instances, fixed = (
+        None if p is None else Path(p) for p in (images, annotations, pairs)
+    )
+    game, played = set_up(grid, source, instances, fixed, folder, device), []
+    with progress("playing", len(game.cells), "run") as bar:
+        for cell in game.cells:
+            played.append((cell, cell.play(device)))
+            bar.update()
+    return write_game_report(game, played, gallery)

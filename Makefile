@@ -10,7 +10,7 @@ demo: install
 	$(BIN)/mechground demo
 
 test: .venv/.dev .venv/tl3/.installed browser
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

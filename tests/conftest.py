@@ -25,6 +25,12 @@ LEARNS = {
 }
 
 
+def pytest_collection_modifyitems(items):
+    """The longest files start first, so that the two workers end together."""
+    longest = ("test_cli", "test_running", "test_browser", "test_docs", "test_training")
+    items.sort(key=lambda item: item.path.stem not in longest)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("no CUDA device")
@@ -131,6 +137,13 @@ def seeing(once, shapes_data):
         return mechground.open_run(once(f"seeing_{arch}_{control}", make))
 
     return run
+
+
+@pytest.fixture
+def no_drawing(monkeypatch):
+    """Writing each figure's SVG and PDF is slow, and has tests of its own."""
+    for module in ("rendering", "page"):
+        monkeypatch.setattr(f"mechground.report.{module}.publish", lambda *_: None)
 
 
 @pytest.fixture

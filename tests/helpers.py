@@ -2,8 +2,11 @@
 
 import math
 import os
+import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -29,6 +32,17 @@ def python(*arguments, **options):
     done = subprocess.run(command, capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stderr[-3000:]
     return done.stdout
+
+
+def code_blocks(page, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"))
+
+
+@contextmanager
+def in_this_process(*_):
+    """A study's executor that spares a new worker's imports."""
+    with ThreadPoolExecutor(1) as pool:
+        yield lambda _, work: pool.submit(work, "cpu")
 
 
 def plain_model(folder, **options):

@@ -1,46 +1,109 @@
+"""The project's promises: its layering, its public surface, its versions and its wheel."""
+
 import ast
+import inspect
 import re
 import shutil
+import tomllib
+import zipfile
 
+import typer
 from helpers import ROOT, python
+from packaging.requirements import Requirement
+from packaging.version import Version
 
-LAYERS = [
-    "errors",
-    "lazy",
-    "memory",
-    "progress",
-    "hashing",
-    "reading",
-    "files",
-    "spreadsheets",
-    "devices",
-    "quiet",
-    "vision",
-    "stats",
-    "corpus",
-    "stimuli",
-    "models",
-]
-LAYERS += ["runs", "training", "probes", "game", "report", "pipeline", "study", "notebook", "cli"]
+import mechground
+from mechground.cli.commands import app
+from mechground.game.settings import GameSettings
+from mechground.training.recipe import Recipe
+
+
+def layers():
+    """The first column of the table in docs/architecture.md."""
+    table = (ROOT / "docs/architecture.md").read_text().split("##")[0]
+    return re.findall(r"`(\w+)/?`", " ".join(re.findall(r"(?m)^\|(.*?)\|", table)))
+
+
+def imported(file):
+    """Dotted names, so that `from mechground import cli` counts too."""
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, file
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
 def test_imports_point_one_way():
-    checked = 0
+    order, checked = layers(), 0
     for file in (ROOT / "mechground").rglob("*.py"):
         own = file.relative_to(ROOT / "mechground").with_suffix("").parts[0]
         if own == "__init__" or file.name == "__main__.py":
             continue
-        for node in ast.walk(ast.parse(file.read_text())):
-            package, _, rest = (getattr(node, "module", None) or "").partition(".")
+        for name in imported(file):
+            package, part, *_ = [*name.split("."), "cli"]  # the bare package can reach anything
             assert package != "transformer_lens" or own == "models", file
             if package == "mechground":
-                assert LAYERS.index(rest.split(".")[0]) <= LAYERS.index(own), (file, rest)
+                assert order.index(part) <= order.index(own), (file, name)
                 checked += 1
     assert checked > 100
 
 
-def test_the_api_pages_code_runs(trained, tmp_path):
-    shutil.copytree(trained().path, tmp_path / "runs/demo")
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/api.md").read_text(), re.DOTALL)
-    assert "grounded" in python("-c", "\n".join(blocks), cwd=tmp_path)
-    assert (tmp_path / "runs/demo/results/embedding_norms.parquet").is_file()
+def public_surface():
+    """Each public call's parameters, and each command's flags."""
+    surface = {}
+    for module in (mechground, mechground.probes):
+        for name in module.__all__:
+            if inspect.isfunction(value := getattr(module, name)):
+                surface[f"{module.__name__}.{name}"] = value
+    for owner, names in (
+        (mechground.Run, "subject stimuli counts"),
+        (mechground.Subject, "encode single_token encode_picture surprisal_bits read run"),
+    ):
+        surface |= {f"{owner.__name__}.{name}": getattr(owner, name) for name in names.split()}
+    spelled = {
+        name: [
+            f"{'*' * (p.kind is p.KEYWORD_ONLY)}{p.name}{'=' * (p.default is not p.empty)}"
+            for p in inspect.signature(function).parameters.values()
+        ]
+        for name, function in surface.items()
+    }
+    for name, command in typer.main.get_command(app).commands.items():
+        spelled[f"mechground {name}"] = [flag for p in command.params for flag in p.opts]
+    for model in (Recipe, mechground.ProbeSettings, GameSettings):
+        spelled[f"{model.__name__} keys"] = list(model.model_fields)
+    return spelled
+
+
+def test_nothing_that_was_released_is_removed_renamed_or_reordered():
+    """Add what is new to released.txt. `*` marks keyword-only parameters and `=` optional ones."""
+    now = public_surface()
+    lines = (ROOT / "tests/fixtures/released.txt").read_text().splitlines()
+    released = {name: rest.split() for name, _, rest in (line.partition(": ") for line in lines)}
+    assert released == now
+
+
+def test_the_pinned_versions_are_the_lowest_allowed():
+    """So the tests, which install the pins, vouch for every lower bound."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    pins = map(Requirement, (ROOT / "constraints.txt").read_text().splitlines()[1:])
+    pinned = {pin.name.lower(): Version(next(iter(pin.specifier)).version) for pin in pins}
+    for needed in map(
+        Requirement, project["dependencies"] + project["optional-dependencies"]["dev"]
+    ):
+        bounds = {bound.operator: Version(bound.version) for bound in needed.specifier}
+        assert bounds.get(">=", bounds.get("==")) == pinned[needed.name], needed
+
+
+def test_a_wheel_holds_every_file_of_the_package_and_nothing_else(tmp_path):
+    source = tmp_path / "source"
+    skipped = shutil.ignore_patterns("__pycache__")
+    for name in ("mechground", "benchmarks"):
+        shutil.copytree(ROOT / name, source / name, ignore=skipped)
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
+    files = {p.relative_to(source).as_posix() for p in source.glob("mechground/**/*.*")}
+    python("-c", "from setuptools.build_meta import build_wheel; build_wheel('dist')", cwd=source)
+    [wheel] = source.glob(f"dist/mechground-{mechground.__version__}-*.whl")
+    assert {n for n in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in n} == files
+    assert f"version: {mechground.__version__}\n" in (ROOT / "CITATION.cff").read_text()

@@ -64,6 +64,8 @@ def sources(given: list[str] | None) -> dict[str, list[str]]:
     for source in given or []:
         name, _, path = source.partition("=")
         if not name or not path:
-            raise MechgroundError(f"--source {source}: write NAME=PATH, as in childes=corpora/.")
+            raise MechgroundError(
+                f"--source {source}: write NAME=PATH, as in childes=data/childes."
+            )
         located.setdefault(name.strip().lower(), []).append(path)
     return located

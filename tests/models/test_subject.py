@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 import torch
-from helpers import ARCHITECTURES, ROOT, missing, plain_bits, plain_model, python
+from helpers import ARCHITECTURES, ROOT, code_blocks, missing, plain_bits, plain_model, python
 from safetensors.torch import load_file, save_file
 
 import mechground
@@ -117,16 +117,13 @@ def test_the_export_gives_the_same_logits_in_transformer_lens_3(trained, tmp_pat
     old_python = ROOT / ".venv/tl3/bin/python"
     if not old_python.exists():
         missing("`make test` sets up TransformerLens 3.9")
-    mechground.export(trained().path, tmp_path / "old")
-    script = f"""
-import json, torch
-from safetensors.torch import load_file
-from transformer_lens import HookedTransformer, HookedTransformerConfig
-config = HookedTransformerConfig(**json.load(open("old/config.json")), device="cpu")
-model = HookedTransformer(config)
-keys = model.load_state_dict(load_file("old/hooked_transformer.safetensors"), strict=False)
+    mechground.export(trained().path, tmp_path / "exported")
+    [documented] = code_blocks(ROOT / "docs/api.md", "py")
+    script = f"""{documented}
+import torch
+keys = model.load_state_dict(weights, strict=False)
 assert not keys.unexpected_keys and all(k.endswith(("mask", "IGNORE")) for k in keys.missing_keys)
-json.dump(model(torch.tensor([{PROMPTS[2]}])).tolist(), open("logits.json", "w"))
+json.dump(model.cpu()(torch.tensor([{PROMPTS[2]}])).tolist(), open("logits.json", "w"))
 """
     subprocess.run([old_python, "-c", script], cwd=tmp_path, check=True)
     old = torch.tensor(json.loads((tmp_path / "logits.json").read_text()))

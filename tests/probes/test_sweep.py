@@ -1,4 +1,5 @@
 import json
+import runpy
 import shutil
 from dataclasses import replace
 
@@ -137,13 +138,15 @@ def test_batches_never_outgrow_their_budget(trained, monkeypatch):
     assert 500 < max(sizes) <= 2 * 600
 
 
-def test_the_example_experiments_run(run_copy):
+def test_the_example_experiments_run(run_copy, monkeypatch, capsys, no_drawing):
     from nbclient import NotebookClient
     from nbformat import read
 
     examples = ROOT / "probes"
-    assert "Bits restored" in python(examples / "activation_patching.py", run_copy)
-    assert "step 240: mean rank" in python(examples / "custom_probe.py", run_copy)
+    monkeypatch.setattr("sys.argv", ["", str(run_copy)])
+    for name, printed in (("activation_patching", "Bits restored"), ("custom_probe", "mean rank")):
+        runpy.run_path(examples / f"{name}.py")
+        assert printed in capsys.readouterr().out
     assert json.loads((run_copy / "ranks/summary.json").read_text())["checkpoints"][0]["custom"]
     printed = python(
         examples / "nnsight_patching.py",

@@ -4,12 +4,11 @@ import json
 import shutil
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pandas as pd
 import psutil
 import pytest
+from helpers import in_this_process
 
 import mechground
 from mechground import MechgroundError
@@ -46,13 +45,6 @@ losses = "ce"
 seeds = [1, 2]
 set = { hidden = 16, epochs = 1, noise = 8, per_category = 10 }
 """
-
-
-@contextmanager
-def in_this_process(*_):
-    """Spares a new worker's imports."""
-    with ThreadPoolExecutor(1) as pool:
-        yield lambda _, work: pool.submit(work, "cpu")
 
 
 @pytest.fixture(scope="module")

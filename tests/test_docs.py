@@ -1,0 +1,156 @@
+"""Every block of code in the manual runs as written, on synthetic data and a shrunken recipe."""
+
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import zipfile
+from dataclasses import replace
+from unittest.mock import Mock
+
+import pytest
+import typer
+from helpers import ROOT, code_blocks, in_this_process
+
+import mechground
+from mechground.cli.commands import app
+from mechground.corpus.playroom import write_playroom
+from mechground.game import sweep
+from mechground.training import recipe, start
+from mechground.vision import encoder
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("reports/*/*.md"))]
+SMALL = {"layers": 1, "width": 8, "heads": 2, "head_size": 16, "window": 32, "vocab_size": 512}
+SMALL |= {"steps": 2, "batch": 2, "checkpoints": [], "min_count": 0, "validation_windows": 2}
+SMALL |= {
+    f"probes.{key}": 2 for key in ("prompts", "lens_prompts", "patching_prompts", "lens_steps")
+}
+SMALL |= {"probes.control_draws": 1, "probes.lens_tokens": 256}
+
+
+def commands(page):
+    for block in code_blocks(page, "sh"):
+        for line in block.replace("\\\n", " ").splitlines():
+            yield from filter(None, (shlex.split(part, True) for part in line.split("&&")))
+
+
+def dialogs(count):
+    rounds = [{"question": "is that a ball", "answer": "no it is a box"}]
+    captions = (f"a ball and a box number {n}" for n in range(count))
+    made = [{"image_id": n, "caption": text, "dialog": rounds} for n, text in enumerate(captions)]
+    return json.dumps({"info": {"synthetic": True}, "data": {"dialogs": made}})
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory, shapes, trained):
+    """A folder with everything that the manual tells its reader to download."""
+    folder = tmp_path_factory.mktemp("reader")
+    write_playroom(folder / "childes", transcripts=6, scenes=60)
+    with zipfile.ZipFile(folder / "visdial_1.0_train.zip", "w") as archive:
+        archive.writestr("visdial_1.0_train.json", dialogs(20))
+    (folder / "visdial_1.0_val.json").write_text(dialogs(20))
+    (folder / "val2017").symlink_to(shapes / "images")
+    for name in ("captions", "instances"):
+        shutil.copy(shapes / f"{name}.json", folder / f"{name}_val2017.json")
+    (folder / "coco").symlink_to(shapes)
+    for name in ("training", "probes"):
+        (folder / name).symlink_to(ROOT / name)
+    for name, arch in (("demo", "gpt2"), ("mamba2_s0", "mamba2"), ("lstm_s0", "lstm")):
+        shutil.copytree(trained(arch).path, folder / "runs" / name)
+    return folder
+
+
+@pytest.fixture
+def reader(home, monkeypatch, no_drawing):
+    def small_recipe(source, arch, overrides, kind):
+        return recipe.load_recipe(source, arch, overrides | SMALL, kind)
+
+    def pixels(name, device, patches=True, load=encoder.load_encoder):
+        return replace(load("pixels"), name=name, fingerprint=name)
+
+    def small_game(overrides, settings=sweep.game_settings):
+        return settings({"hidden": 8, "epochs": 1, "noise": 4, "per_category": 10} | overrides)
+
+    monkeypatch.chdir(home)
+    monkeypatch.setattr(start, "load_recipe", small_recipe)
+    monkeypatch.setattr(encoder, "load_encoder", pixels)
+    monkeypatch.setattr(sweep, "game_settings", small_game)
+    monkeypatch.setattr(sweep, "SEEDS", (16, 22))
+    monkeypatch.setattr("mechground.study.running._share", lambda _: slice(0, 1, 1))  # one cell
+    monkeypatch.setattr("mechground.study.executors.executor", in_this_process)
+    monkeypatch.setattr("webbrowser.open", Mock())
+
+
+def test_every_command_runs(reader, cli, monkeypatch):
+    mocked = {"demo": Mock(), "patch": Mock(side_effect=mechground.MechgroundError("parsed"))}
+    for name, mock in mocked.items():  # tests/cli and tests/probes run these at their full size
+        monkeypatch.setattr(mechground, name, mock, raising=False)
+    ran = set()
+    for words in dict.fromkeys(tuple(words) for page in PAGES for words in commands(page)):
+        line = shlex.join(words)
+        if words[0] == "make":
+            subprocess.run([*words, "--dry-run"], cwd=ROOT, check=True, capture_output=True)
+        elif not line.startswith(("source .venv/", "pip install ")):
+            launchers = r"^(python -m |accelerate launch .* -m )?mechground[ .]"
+            arguments = shlex.split(re.sub(launchers, "", line))
+            code, _, error = cli(*arguments)
+            assert code == 0 or (arguments[0], error) == ("patch", "error: parsed"), (line, error)
+            ran.add(arguments[0])
+    assert ran >= set(typer.main.get_command(app).commands) - {"show"}
+
+
+def test_the_python_runs(reader, home, capsys):
+    exec(
+        "\n".join(block for page in PAGES for block in code_blocks(page, "python")),
+        {"__name__": "manual"},
+    )
+    assert "grounded" in capsys.readouterr().out
+    assert (home / "runs/demo/results/embedding_norms.parquet").is_file()
+
+
+@pytest.mark.parametrize(
+    ("page", "language", "read", "expected"),
+    [
+        (
+            "data",
+            "json",
+            lambda file: list(mechground.show(file))[-1],
+            "<CHI> takes:<ENV> it:<ENV>",
+        ),
+        ("data", "csv", lambda file: mechground.load_stimuli(file).words, ["box", "cup"]),
+        ("training", "toml", lambda file: recipe.load_recipe(file, "lstm").probes.prompts, 300),
+        ("studies", "toml", lambda file: mechground.estimate_study(file).count("_seed"), 12),
+    ],
+)
+def test_the_example_files_are_read(tmp_path, page, language, read, expected):
+    [block] = code_blocks(ROOT / f"docs/{page}.md", language)
+    (file := tmp_path / f"example.{language.replace('json', 'jsonl')}").write_text(block)
+    assert read(file) == expected
+
+
+def test_the_flags_in_the_manual_are_those_of_the_commands():
+    real = typer.main.get_command(app).commands.values()
+    flags = {flag for command in real for p in command.params for flag in p.opts if flag[0] == "-"}
+    written = set(re.findall(r"(?<![\w-])--[a-z][\w-]+", " ".join(p.read_text() for p in PAGES)))
+    others = {
+        "--help",
+        "--run",
+        "--version",
+        "--multi_gpu",
+        "--num_processes",
+        "--disable-usage-stats",
+    }
+    assert written - others == flags
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    for target, _, anchor in (
+        link.partition("#") for link in re.findall(r"\]\((?!http)(.+?)\)", page.read_text())
+    ):
+        file = page.parent / target if target else page
+        assert file.exists(), target
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", file.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings], target

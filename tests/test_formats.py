@@ -1,0 +1,78 @@
+"""Folders that an earlier release stored open whole, and give the numbers that they gave then."""
+
+import json
+import shutil
+
+import pandas as pd
+import pytest
+from helpers import ROOT, in_this_process
+from safetensors.torch import load_file
+
+import mechground
+from mechground import MechgroundError
+from mechground.reading import read_toml
+
+STORED = ROOT / "tests/fixtures/format1"
+RUNS = sorted(path.name for path in STORED.glob("study/runs/*"))
+
+
+@pytest.fixture
+def copy(tmp_path, no_drawing):
+    return shutil.copytree(STORED, tmp_path / "format1")
+
+
+def assert_holds(new, old, where="summary"):
+    """Every stored key is still there with its value. New keys may join them."""
+    if isinstance(old, dict):
+        for key in old:
+            assert_holds(new[key], old[key], f"{where}.{key}")
+    elif isinstance(old, list):
+        for number, pair in enumerate(zip(new, old, strict=True)):
+            assert_holds(*pair, f"{where}[{number}]")
+    else:
+        assert new == (pytest.approx(old, abs=1e-3) if isinstance(old, float) else old), where
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_is_reported_on_as_it_was(copy, name):
+    run = copy / "study/runs" / name
+    shutil.rmtree(copy / "study/data")
+    before = json.loads((run / "report/summary.json").read_text(encoding="utf-8"))
+    tables = {file: pd.read_parquet(file) for file in run.glob("results/*.parquet")}
+    report = mechground.make_report(run, probes=None if len(tables) > 1 else ["gain"], device="cpu")
+    assert (before["synthetic"], len(RUNS), report.page.is_file()) == (True, 4, True)
+    assert_holds(report.summary, before)
+    for file, table in tables.items():
+        assert set(table) <= set(pd.read_parquet(file))
+
+
+def test_a_dataset_finishes_an_unfinished_run(copy, caplog):
+    caplog.set_level("INFO", "mechground")
+    overrides = read_toml(copy / "study.toml")["set"] | {"stimuli": copy / "words.csv"}
+    run = mechground.train(
+        copy / "study/data/room",
+        copy / "unfinished",
+        recipe="tiny",
+        overrides=overrides,
+        device="cpu",
+    )
+    whole = mechground.open_run(copy / "study/runs/room_gpt2_tiny_seed0")
+    ours, theirs = (load_file(r.checkpoint(40).path / "model.safetensors") for r in (run, whole))
+    assert "resuming from step 20" in caplog.text
+    assert max((ours[name] - theirs[name]).abs().max() for name in theirs) < 1e-2
+
+
+def test_a_study_and_its_game_continue_without_training_again(copy, monkeypatch):
+    monkeypatch.setattr("mechground.study.executors.executor", in_this_process)
+    for work in ("training.loop.run_training", "game.play.play"):
+        monkeypatch.setattr(f"mechground.{work}", lambda *_: pytest.fail("it was not reused"))
+    assert mechground.run_study(copy / "study.toml", copy / "study").summary["done"] == 5
+    for file in ("study/summary.json", "study/game/summary.json"):
+        assert_holds(*(json.loads((f / file).read_text(encoding="utf-8")) for f in (copy, STORED)))
+
+
+def test_a_newer_format_is_refused_by_name(copy):
+    manifest = copy / "unfinished/run.json"
+    manifest.write_text(manifest.read_text().replace('"format": 1', '"format": 999', 1))
+    with pytest.raises(MechgroundError, match="format 999 is newer"):
+        mechground.open_run(manifest.parent)

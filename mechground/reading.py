@@ -3,6 +3,7 @@
 import codecs
 import io
 import json
+import re
 import tomllib
 from pathlib import Path
 from typing import IO, Any
@@ -47,17 +48,35 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path, limit_mb=1).rstrip("\x1a")
     try:
-        return tomllib.loads(read_text(path, limit_mb=1).rstrip("\x1a"))
+        table = tomllib.loads(text)
+        if re.search(r"(?<!\\)\\u0000", json.dumps(table, default=str)):
+            raise ValueError("no name or path can hold the character \\u0000")
     except (ValueError, RecursionError) as error:
-        raise MechgroundError(f"{path}: not valid TOML: {error}.") from None
+        # In "C:\Users", the backslash starts an escape.
+        hint = " Put a path with backslashes in 'single quotes'." * ("\\" in text)
+        raise MechgroundError(f"{path}: not valid TOML: {error}.{hint}") from None
+    return table
+
+
+def checked(shape: Any, content: Any, path: Path) -> Any:
+    """What a file of ours holds, as the type `shape`. Someone may have edited it."""
+    from pydantic import TypeAdapter, ValidationError  # slow to import
+
+    try:
+        return TypeAdapter(shape).validate_json(json.dumps(content), strict=True)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        cause = ": ".join([*map(str, fault["loc"]), fault["msg"]])
+        raise MechgroundError(f"{path} is damaged ({cause}). Restore the file.") from None
 
 
 def read_manifest(path: Path, newest_format: int, keys: tuple[str, ...]) -> dict[str, Any]:
     """A JSON object of ours, with a format version that this release knows."""
     manifest = read_json(path)
     version = manifest.get("format")
-    if isinstance(version, int) and version > newest_format:
+    if "format" in manifest and checked(int, version, path) > newest_format:
         raise MechgroundError(
             f"{path}: format {version} is newer than this release reads ({newest_format}). "
             "Upgrade mechground."

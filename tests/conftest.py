@@ -1,8 +1,10 @@
 import shutil
+from contextlib import contextmanager
 
 import pytest
 import torch
 from filelock import FileLock
+from helpers import missing
 from hypothesis import settings
 
 import mechground
@@ -164,3 +166,36 @@ def cli(capsys, monkeypatch, caplog):
         return (1, out, code) if isinstance(code, str) else (code, out, err)
 
     return run
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import Error, sync_playwright
+
+    with sync_playwright() as playwright:
+        try:
+            yield playwright.chromium.launch(
+                executable_path=shutil.which("chromium") or shutil.which("google-chrome")
+            )
+        except Error as error:
+            missing(f"no Chromium: {error}")
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    """Open a copy of the page alone, far from its folder. Any request or console error fails."""
+
+    @contextmanager
+    def opened(file, width=1200):
+        url = shutil.copy(file, tmp_path / "moved.html").as_uri()
+        faults = []
+        with browser.new_context(offline=True, viewport={"width": width, "height": 900}) as context:
+            page = context.new_page()
+            page.on("request", lambda r: r.url != url and faults.append(r.url))
+            page.on("console", lambda m: m.type == "error" and faults.append(m.text))
+            page.on("pageerror", lambda error: faults.append(str(error)))
+            page.goto(url)
+            yield page
+        assert faults == []
+
+    return opened

@@ -65,3 +65,9 @@ def few(stimuli, words=4, contexts=2):
     """The first few contexts of the first few words."""
     kept = [[c for c in stimuli.contexts if c.word == w][:contexts] for w in stimuli.words[:words]]
     return type(stimuli)(stimuli.name, tuple(c for own in kept for c in own))
+
+
+def drawn(page):
+    page.wait_for_selector("body[data-charts=drawn]", timeout=60_000)
+    figures = page.locator("figure:visible")
+    assert figures.count() == page.locator("figure:visible svg.marks").count() > 0

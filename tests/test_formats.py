@@ -5,7 +5,7 @@ import shutil
 
 import pandas as pd
 import pytest
-from helpers import ROOT, in_this_process
+from helpers import ROOT, drawn, in_this_process
 from safetensors.torch import load_file
 
 import mechground
@@ -62,13 +62,22 @@ def test_a_dataset_finishes_an_unfinished_run(copy, caplog):
     assert max((ours[name] - theirs[name]).abs().max() for name in theirs) < 1e-2
 
 
-def test_a_study_and_its_game_continue_without_training_again(copy, monkeypatch):
+def test_a_study_and_its_game_continue_without_training_again(copy, monkeypatch, visit):
     monkeypatch.setattr("mechground.study.executors.executor", in_this_process)
     for work in ("training.loop.run_training", "game.play.play"):
         monkeypatch.setattr(f"mechground.{work}", lambda *_: pytest.fail("it was not reused"))
-    assert mechground.run_study(copy / "study.toml", copy / "study").summary["done"] == 5
+    report = mechground.run_study(copy / "study.toml", copy / "study")
+    assert report.summary["done"] == 5
     for file in ("study/summary.json", "study/game/summary.json"):
         assert_holds(*(json.loads((f / file).read_text(encoding="utf-8")) for f in (copy, STORED)))
+    with visit(report.page, width=375) as page:
+        drawn(page)
+        verdicts = [claim["verdict"] for claim in report.summary["verdicts"].values()]
+        assert page.locator(".verdict").all_text_contents() == verdicts
+        assert page.evaluate("document.documentElement.scrollWidth") <= 375
+        links = [link.get_attribute("href") for link in page.locator("#runs a").all()]
+    assert len(links) == 8
+    assert all((copy / "study" / link).is_file() for link in links)
 
 
 def test_a_newer_format_is_refused_by_name(copy):
@@ -76,3 +85,20 @@ def test_a_newer_format_is_refused_by_name(copy):
     manifest.write_text(manifest.read_text().replace('"format": 1', '"format": 999', 1))
     with pytest.raises(MechgroundError, match="format 999 is newer"):
         mechground.open_run(manifest.parent)
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [
+        ("run.json", '"format": 1', '"format": "one"'),
+        ("run.json", '"foils": 1', '"foils": "many"'),
+        ("run.json", '"kind": "image-captions"', '"kind": "pictures"'),
+        ("stimuli.json", '"word": "ball"', '"word": ["ball"]'),
+        ("scenes/scenes.json", '"side"', '"edge"'),
+    ],
+)
+def test_an_edited_file_is_named(tmp_path, file, old, new):
+    run = shutil.copytree(STORED / "study/runs/pictures_gpt2_tiny_seed0", tmp_path / "run")
+    (run / file).write_text((run / file).read_text().replace(old, new, 1))
+    with pytest.raises(MechgroundError, match=f"{file} is damaged"):
+        mechground.open_run(run).stimuli()

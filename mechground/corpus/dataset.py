@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mechground.corpus.images import FEATURES
+from mechground.corpus.kinds import Kind
 from mechground.corpus.tokens import stream_of
 from mechground.errors import MechgroundError
 from mechground.files import StrPath
 from mechground.hashing import digest
-from mechground.reading import read_json, read_manifest
+from mechground.reading import checked, read_json, read_manifest
 
 FORMAT = 1
 MANIFEST = "dataset.json"
@@ -48,7 +49,9 @@ def content_hash(folder: Path, features: str | None) -> str:
 def dataset_kind(path: StrPath) -> str:
     """Enough to resolve a recipe, and so to refuse a faulty one before any data is read."""
     file = Path(path, MANIFEST)
-    return read_manifest(file, FORMAT, ("kind",))["kind"] if file.is_file() else "transcripts"
+    if not file.is_file():
+        return "transcripts"
+    return checked(Kind, read_manifest(file, FORMAT, ("kind",))["kind"], file)
 
 
 def open_dataset(path: StrPath) -> Dataset:

@@ -2,11 +2,8 @@
 
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
-
-from mechground.reading import read_manifest
 
 FORMAT = 1
 
@@ -26,10 +23,6 @@ REPORT = "report"
 
 def checkpoint_folder(run: Path, step: int) -> Path:
     return run / CHECKPOINTS / f"step_{step:06}"
-
-
-def read_run_manifest(run: Path) -> dict[str, Any]:
-    return read_manifest(run / MANIFEST, FORMAT, ("recipe", "seed", "data", "stimuli_hash"))
 
 
 def library_versions() -> dict[str, str]:

@@ -19,6 +19,7 @@ from mechground.progress import listing, log
 from mechground.reading import read_json
 from mechground.runs import layout
 from mechground.runs.fitting import fit_stimuli
+from mechground.runs.manifest import read_run_manifest
 from mechground.runs.settings import ProbeSettings
 from mechground.stimuli import Stimuli, load_stimuli
 from mechground.vision.scenes import FOLDER as SCENES
@@ -101,10 +102,7 @@ class Run:
 
     def _own_stimuli(self) -> Stimuli:
         if file := self._file(layout.STIMULI):
-            try:
-                return Stimuli.from_json(read_json(file), self.kind)
-            except (KeyError, TypeError):
-                raise MechgroundError(f"{file} is damaged. Give --stimuli.") from None
+            return Stimuli.from_file(file, self.kind)
         return load_stimuli(
             self.manifest.get("recipe", {}).get("stimuli", "frames"), kind=self.kind
         )
@@ -204,4 +202,4 @@ def open_run(path: StrPath) -> Run:
             f"{path} holds no checkpoint: no {layout.MANIFEST}, config.json or checkpoint-N "
             "folder. Give the folder that `mechground train --out` wrote."
         )
-    return Run(path, tuple(checkpoints), folder, layout.read_run_manifest(folder) if folder else {})
+    return Run(path, tuple(checkpoints), folder, read_run_manifest(folder) if folder else {})

@@ -1,16 +1,18 @@
 """Target words in contexts, where the scene is text or a picture."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from mechground.corpus.kinds import SPEAKERS
 from mechground.corpus.tokens import speaker_token, word_token
 from mechground.hashing import digest
+from mechground.reading import checked, read_json
 from mechground.vision.pictures import Box
 
 IMAGE_TOKEN = "<IMG>"  # stands for a picture's patches wherever a prompt is shown
@@ -85,9 +87,10 @@ class Stimuli:
         }
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any], kind: str) -> "Stimuli":
-        contexts = [
-            Context(c["word"], tuple(c["environment"]), tuple(c["utterance"]), c["extra"], kind)
-            for c in stored["contexts"]
-        ]
-        return cls(stored["name"], tuple(contexts))
+    def from_file(cls, path: Path, kind: str) -> "Stimuli":
+        """What `to_json` gave."""
+        stored = read_json(path)
+        contexts = checked(
+            Annotated[list[Context], Field(min_length=1)], stored.get("contexts"), path
+        )
+        return cls(str(stored.get("name")), tuple(replace(c, kind=kind) for c in contexts))

@@ -1,6 +1,7 @@
 """A study file, and the cells that it asks for. Nothing here needs the data."""
 
 import itertools
+import os
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -234,7 +235,7 @@ def read_plan(path: Path) -> Plan:
         seen.add(cell.name)
     located = {
         name: [
-            folder / Path(str(p)).expanduser()
+            folder / os.path.expanduser(str(p))  # noqa: PTH111  (Path's raises on `~$file`)
             for p in (value if isinstance(value, list) else [value])
         ]
         for name, value in sources.items()

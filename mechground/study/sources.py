@@ -22,7 +22,7 @@ def locate(plan: Plan, given: Mapping[str, StrPath | Sequence[StrPath]]) -> Loca
     found = dict(plan.sources)
     for name, paths in given.items():
         several = [paths] if isinstance(paths, str | os.PathLike) else paths
-        found[name.strip().lower()] = [Path(path).expanduser() for path in several]
+        found[name.strip().lower()] = [Path(os.path.expanduser(path)) for path in several]  # noqa: PTH111
     for name in found.keys() - set(plan.source_names):
         raise unknown("source", name, plan.source_names)
     return {name: [path.resolve() for path in paths] for name, paths in found.items()}

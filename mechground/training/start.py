@@ -17,6 +17,7 @@ from mechground.files import PARTIAL_PREFIX, StrPath, atomic, require_free_or_ou
 from mechground.hashing import digest
 from mechground.progress import listing, log
 from mechground.runs import layout
+from mechground.runs.manifest import read_run_manifest
 from mechground.runs.run import Run, open_run
 from mechground.stimuli import Stimuli, load_stimuli
 from mechground.training.anchored import Tokens
@@ -58,7 +59,7 @@ def _identity(manifest: dict[str, Any]) -> dict[str, Any]:
 
 
 def _require_same_run(run: Path, manifest: dict[str, Any]) -> None:
-    stored, asked = _identity(layout.read_run_manifest(run)), _identity(manifest)
+    stored, asked = _identity(read_run_manifest(run)), _identity(manifest)
     differences = [
         f"{key} ({stored[key]} there, {value} here)"
         if key not in ("checkpoints", "data", "stimuli")

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from mechground.errors import MechgroundError
 from mechground.files import write_json
-from mechground.reading import read_json
+from mechground.reading import checked, read_json
 from mechground.vision.pictures import Box
 
 FOLDER = "scenes"
@@ -26,11 +26,22 @@ class Scene:
 
 
 @dataclass(frozen=True)
+class EncoderFacts:
+    """The keys of `Scenes.encoder`."""
+
+    name: str
+    fingerprint: str
+    grid: int
+    width: int
+    side: int
+
+
+@dataclass(frozen=True)
 class Scenes:
     folder: Path
     scenes: list[Scene]
     features: NDArray[np.float16]  # scene, patch, width
-    encoder: dict[str, Any]  # name, fingerprint, grid, width, side
+    encoder: dict[str, Any]
 
     def picture(self, index: int) -> Path:
         """Exactly the pixels that the encoder saw."""
@@ -45,11 +56,14 @@ class Scenes:
 
 
 def open_scenes(folder: Path) -> Scenes:
-    stored = read_json(folder / "scenes.json")
+    stored = read_json(file := folder / "scenes.json")
+    scenes = checked(list[Scene], stored.get("scenes"), file)
+    checked(EncoderFacts, stored.get("encoder"), file)
     try:
-        scenes = [Scene(**scene) for scene in stored["scenes"]]
-        return Scenes(folder, scenes, np.load(folder / "features.npy"), stored["encoder"])
-    except (KeyError, TypeError, ValueError, OSError, EOFError) as error:
+        if len(features := np.load(folder / "features.npy")) != len(scenes):
+            raise ValueError("its features are not those of its scenes")
+        return Scenes(folder, scenes, features, stored["encoder"])
+    except (ValueError, OSError, EOFError) as error:
         raise MechgroundError(
             f"{folder} is damaged ({error}). Copy it again from the dataset."
         ) from None

@@ -4,14 +4,13 @@ import dataclasses
 import io
 import json
 import shutil
-from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ARCHITECTURES, few, missing
+from helpers import ARCHITECTURES, drawn, few
 from PIL import Image
-from playwright.sync_api import Error, expect, sync_playwright
+from playwright.sync_api import expect
 
 import mechground
 from mechground.probes.catalogue import TABLES
@@ -20,43 +19,6 @@ from mechground.report.page import write_report
 from mechground.stimuli import Context, Stimuli
 
 HOSTILE = "</script><img src=x>"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        try:
-            yield playwright.chromium.launch(
-                executable_path=shutil.which("chromium") or shutil.which("google-chrome")
-            )
-        except Error as error:
-            missing(f"no Chromium: {error}")
-
-
-@pytest.fixture
-def visit(browser, tmp_path):
-    """Open a copy of the page alone, far from its folder. Any request or console error fails."""
-
-    @contextmanager
-    def opened(file, width=1200):
-        url = shutil.copy(file, tmp_path / "moved.html").as_uri()
-        faults = []
-        with browser.new_context(offline=True, viewport={"width": width, "height": 900}) as context:
-            page = context.new_page()
-            page.on("request", lambda r: r.url != url and faults.append(r.url))
-            page.on("console", lambda m: m.type == "error" and faults.append(m.text))
-            page.on("pageerror", lambda error: faults.append(str(error)))
-            page.goto(url)
-            yield page
-        assert faults == []
-
-    return opened
-
-
-def drawn(page):
-    page.wait_for_selector("body[data-charts=drawn]", timeout=60_000)
-    figures = page.locator("figure:visible")
-    assert figures.count() == page.locator("figure:visible svg.marks").count() > 0
 
 
 def canvas_colours(page):

@@ -1,5 +1,6 @@
 """However a file is mangled, its reader gives a result or one message, and never a traceback."""
 
+import json
 from contextlib import suppress
 
 import pytest
@@ -11,7 +12,7 @@ import mechground
 from mechground import MechgroundError
 from mechground.study.plan import read_plan
 from mechground.training.recipe import load_recipe
-from mechground.vision.boxes import read_supercategories
+from mechground.vision.boxes import read_boxes, read_supercategories
 
 FIXTURES = ROOT / "tests/fixtures/format1"
 CHAT = "@Begin\n*MOT:\t<the> [/] the ball &=laughs .\n%act:\t<aft> holds\n\tball\n@End\n"
@@ -57,3 +58,23 @@ def test_escapes_in_a_path_are_explained(tmp_path, line, message):
     (tmp_path / "study.toml").write_text(f'corpus = "a"\n{line}')
     with pytest.raises(MechgroundError, match=message):
         read_plan(tmp_path / "study.toml")
+
+
+def test_names_are_read_in_any_case():
+    loud = load_recipe("TINY", "LSTM", {"Control": "Shuffle-Env", "stimuli": "Playroom"})
+    assert (loud.width, loud.arch, loud.control) == (32, "lstm", "shuffle-env")
+    assert mechground.load_stimuli(loud.stimuli).name == "playroom"
+
+
+def test_a_box_may_be_written_as_text_but_must_be_a_number(tmp_path):
+    content = json.loads((FIXTURES / "scenes/instances.json").read_text())
+    first, file = content["images"][0]["file_name"], tmp_path / "instances.json"
+
+    def read(box):
+        content["annotations"][0]["bbox"] = box
+        file.write_text(json.dumps(content))
+        return read_boxes(file, {first})
+
+    assert read(["1", "2", "3.0", "4"]) == read([1, 2, 3, 4])
+    with pytest.raises(MechgroundError, match="holds nan"):
+        read([float("nan"), 2, 3, 4])

@@ -116,6 +116,8 @@ def load_stimuli(source: StrPath = "frames", *, kind: str = "transcripts") -> St
     """
     if kind not in SPEAKERS:
         raise unknown("kind of corpus", kind, SPEAKERS)
+    if isinstance(source, str) and source.lower() in BUILT_IN:
+        source = source.lower()
     if source == "frames":
         nouns = dict.fromkeys(visual_nouns(), "") if has_images(kind) else paper_nouns()
         return Stimuli("frames", _crossed(nouns, _frames(kind), kind))

@@ -168,14 +168,15 @@ def _cells(grid: _Grid, corpora: dict[str, Corpus], folder: Path) -> list[Cell]:
     overrides = dict(grid.set)
     if own := sorted(overrides.keys() & {"arch", "control"}):
         raise MechgroundError(f"Give {own[0]} as a key of the grid, not under `set`.")
-    if overrides.get("stimuli", "frames") not in BUILT_IN_STIMULI:
+    if str(overrides.get("stimuli", "frames")).lower() not in BUILT_IN_STIMULI:
         overrides["stimuli"] = str((folder / str(overrides["stimuli"])).resolve())
     select_probes(grid.probes, [])
     archs: list[str | None] = list(dict.fromkeys(grid.arch or [None]))  # type: ignore[list-item]
     axes = [list(dict.fromkeys(axis)) for axis in (grid.corpus, grid.recipe, grid.control)]
     seeds, cells = list(dict.fromkeys(grid.seeds)), list[Cell]()
     for (corpus, recipe, control), arch in itertools.product(itertools.product(*axes), archs):
-        source = recipe if recipe in built_in_recipes() else str((folder / recipe).resolve())
+        built_in = recipe.lower() in built_in_recipes()
+        source = recipe.lower() if built_in else str((folder / recipe).resolve())
         changes = overrides | ({"control": control} if "control" in grid.model_fields_set else {})
         resolved = load_recipe(source, arch, changes, corpora[corpus].recipe_kind)
         cells += [

@@ -107,7 +107,8 @@ def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 def _files(source: StrPath, folder: Path, depth: int = 0) -> list[tuple[Path, dict[str, Any]]]:
     """A recipe file after those that it builds on, with keys such as `mamba2.lr`."""
-    path = _FOLDER / f"{source}.toml" if source in built_in_recipes() else folder / source
+    name = str(source).lower()
+    path = _FOLDER / f"{name}.toml" if name in built_in_recipes() else folder / source
     if not path.is_file():
         raise unknown("recipe (no such file or built-in name)", str(source), built_in_recipes())
     if depth > _MAX_BASES:
@@ -123,7 +124,7 @@ def _files(source: StrPath, folder: Path, depth: int = 0) -> list[tuple[Path, di
             f"{path} sets nothing. Add a key such as steps = 500, or leave it out."
         )
     for key, value in table.items():
-        if key.split(".")[-1] == "stimuli" and value not in BUILT_IN_STIMULI:
+        if key.split(".")[-1] == "stimuli" and str(value).lower() not in BUILT_IN_STIMULI:
             table[key] = str(path.parent / str(value))
         elif key != "base":
             table[key] = _typed(key, value)
@@ -162,7 +163,7 @@ def _typed(key: str, value: Any) -> Any:
         listed = key in _LISTS and not value.startswith("[")
         return tomllib.loads(f"v = [{value}]" if listed else f"v = {value}")["v"]
     except (ValueError, RecursionError):
-        return value.strip()
+        return value.strip().lower()
 
 
 def _validated(values: dict[str, Any], origins: Mapping[str, str]) -> Recipe:

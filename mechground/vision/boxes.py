@@ -1,8 +1,9 @@
 """Objects' boxes: reading COCO's, following a crop, and blanking them beside a control."""
 
 import json
+import math
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,6 +34,13 @@ def _without_outline(fields: dict[str, Any]) -> dict[str, Any]:
     return fields
 
 
+def _number(value: Any) -> float:
+    with suppress(TypeError, ValueError):
+        if math.isfinite(number := float(value)):
+            return number
+    raise ValueError(f"a size or a box holds {value!r}, which is no number")
+
+
 @contextmanager
 def _instances(path: Path) -> Iterator[dict[str, Any]]:
     """The file's content. Whatever is wrong with it while it is used gets one message."""
@@ -51,11 +59,13 @@ def read_boxes(path: Path, wanted: Collection[int | str]) -> dict[int | str, Ann
     with _instances(path) as content:
         names = {c["id"]: c["name"].strip().lower() for c in content["categories"]}
         images = {i["id"]: i for i in content["images"] if picture_key(i["file_name"]) in wanted}
-        found = {n: Annotated(i["width"] / i["height"], {}) for n, i in images.items()}
+        found = {
+            n: Annotated(_number(i["width"]) / _number(i["height"]), {}) for n, i in images.items()
+        }
         for annotation in content["annotations"]:
             if image := images.get(annotation["image_id"]):
-                x, y, w, h = annotation["bbox"]
-                width, height = image["width"], image["height"]
+                x, y, w, h = map(_number, annotation["bbox"])
+                width, height = _number(image["width"]), _number(image["height"])
                 box = (x / width, y / height, (x + w) / width, (y + h) / height)
                 found[image["id"]].boxes.setdefault(names[annotation["category_id"]], []).append(
                     box

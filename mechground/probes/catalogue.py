@@ -1,20 +1,17 @@
 """The probes that a sweep can run. Naming one does not import it, or torch."""
 
 import functools
-import hashlib
 import inspect
-import pickle
 import re
-import uuid
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from importlib import import_module
-from types import CodeType, FunctionType, ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from mechground.errors import MechgroundError, unknown
+from mechground.probes.fingerprint import fingerprint
 from mechground.runs.settings import ProbeSettings
 from mechground.stimuli import Stimuli
 
@@ -76,39 +73,6 @@ GROUPS = {
 TABLES = [probe.name for group in GROUPS.values() for probe in group]
 
 
-def _names_in(code: CodeType) -> set[str]:
-    inner = (_names_in(c) for c in code.co_consts if isinstance(c, CodeType))
-    return set(code.co_names).union(*inner)
-
-
-def _describe(value: Any, module: str, seen: set[int]) -> Any:
-    """What a user's probe depends on: its code, and the values and helpers that it refers to."""
-    if isinstance(value, functools.partial):
-        return [_describe(v, module, seen) for v in (value.func, value.args, value.keywords)]
-    if isinstance(value, CodeType):
-        return [
-            value.co_code,
-            value.co_names,
-            [_describe(c, module, seen) for c in value.co_consts],
-        ]
-    if isinstance(value, FunctionType) and value.__module__ == module and id(value) not in seen:
-        seen.add(id(value))
-        used = [
-            value.__globals__[n]
-            for n in sorted(_names_in(value.__code__))
-            if n in value.__globals__
-        ]
-        cells = [cell.cell_contents for cell in value.__closure__ or ()]
-        parts = (value.__code__, value.__defaults__, value.__kwdefaults__, *used, *cells)
-        return [_describe(part, module, seen) for part in parts]
-    if isinstance(value, ModuleType | FunctionType):
-        return value.__name__
-    try:
-        return hashlib.sha256(pickle.dumps(value)).hexdigest()  # hashed only, never loaded
-    except Exception:
-        return uuid.uuid4().hex  # it cannot be compared, so the probe is run every time
-
-
 def _custom(function: CustomProbe) -> Probe:
     inner = function.func if isinstance(function, functools.partial) else function
     name = getattr(inner, "__name__", "")
@@ -127,15 +91,8 @@ def _custom(function: CustomProbe) -> Probe:
         indexed = any(level is not None for level in table.index.names)
         return table.reset_index(drop=not indexed).rename(columns=str)
 
-    description = repr(_describe(function, inner.__module__, set()))
-    return Probe(
-        name,
-        run,
-        (),
-        hashlib.sha256(description.encode()).hexdigest(),
-        custom=True,
-        reads_boxes=True,
-    )
+    version = fingerprint(function, inner.__module__)
+    return Probe(name, run, (), version, custom=True, reads_boxes=True)
 
 
 def select_probes(

@@ -1,24 +1,56 @@
-"""The gain of two predictors that only count which tokens share a training window.
-
-For the ground u:<ENV> and the target v:<LAN>, with n the number of windows that hold its arguments:
-
-    direct   P(v | u) = (n(u, v) + P(v)) / (n(u) + 1)
-    topic    P(v | u) = the mean of the direct P(v | c) over every other token c, weighted by the
-                        positive pointwise mutual information between u and c
-
-The second never looks at u and v together, so it shows what shared company alone can give.
-"""
+"""Counts of the tokens that share a training window, and the gain that they alone would give."""
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mechground.corpus.tokens import word_token
+from mechground.corpus.tokens import stream_of, word_token
 from mechground.training.windows import Windows
 
 
+def count_words(windows: Windows) -> pd.DataFrame:
+    """For each word with its tokens in the vocabulary: their counts, and the windows with both.
+
+    A picture counts as the ENV token of every word in its captions.
+    """
+    ids = {token: i for i, token in enumerate(windows.vocabulary)}
+    words = [token.removesuffix(":<LAN>") for token in ids if stream_of(token) == "LAN"]
+    words = [word for word in words if windows.captions or word_token(word, "ENV") in ids]
+    number = {word: i for i, word in enumerate(words)}
+    counts, present = {}, []
+    for stream in ("ENV", "LAN"):
+        if stream == "ENV" and windows.captions:
+            named = (
+                row * len(words) + number[w]
+                for row, own in enumerate(windows.captions)
+                for w in own
+                if w in number
+            )
+            cells = np.fromiter(named, np.int64)
+        else:
+            word_of = np.full(len(ids), -1, dtype=np.int32)
+            word_of[[ids[word_token(word, stream)] for word in words]] = np.arange(len(words))
+            rows, columns = np.nonzero((word_of >= 0)[windows.train.clip(min=0)])
+            cells = rows * len(words) + word_of[windows.train[rows, columns]]
+        counts[f"{stream.lower()}_count"] = np.bincount(cells % len(words), minlength=len(words))
+        present.append(cells)
+    both = np.intersect1d(present[0], present[1]) % len(words)
+    return pd.DataFrame(
+        {"word": words, **counts, "cooccurrence": np.bincount(both, minlength=len(words))}
+    )
+
+
 def count_gains(windows: Windows, words: list[str]) -> pd.DataFrame:
-    """`direct` and `topic` gain in bits, for the words that training shows in both streams."""
+    """`direct` and `topic` gain in bits, for the words that training shows in both streams.
+
+    For the ground u:<ENV> and the target v:<LAN>, with n the number of windows that hold them:
+
+        direct   P(v | u) = (n(u, v) + P(v)) / (n(u) + 1)
+        topic    P(v | u) = the mean of the direct P(v | c) over every other token c, weighted by
+                            the positive pointwise mutual information between u and c
+
+    The second never looks at u and v together, so it shows what shared company alone can give.
+    """
     ids, (count, length) = {t: i for i, t in enumerate(windows.vocabulary)}, windows.train.shape
     cells = np.repeat(np.arange(count, dtype=np.int32), length), windows.train.clip(min=0).ravel()
     holds = sparse.csc_array((np.ones(count * length, bool), cells), (count, len(ids))).astype(

@@ -21,10 +21,10 @@ from mechground.runs.manifest import read_run_manifest
 from mechground.runs.run import Run, open_run
 from mechground.stimuli import Stimuli, load_stimuli
 from mechground.training.anchored import Tokens
-from mechground.training.counting import count_gains
+from mechground.training.counting import count_gains, count_words
 from mechground.training.recipe import DEFAULT, Recipe, load_recipe
 from mechground.training.team import joined_team
-from mechground.training.windows import Windows, count_words, make_windows
+from mechground.training.windows import Windows, make_windows
 from mechground.vision import scenes
 
 _HELD_OUT_TOKENS = 2**18  # kept in the run folder for the tuned lens

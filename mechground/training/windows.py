@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from mechground.corpus.dataset import Dataset, stream_mask
@@ -16,7 +15,6 @@ from mechground.corpus.tokens import (
     UNK,
     Stream,
     speaker_token,
-    stream_of,
     word_token,
 )
 from mechground.errors import MechgroundError
@@ -156,38 +154,6 @@ def make_windows(dataset: Dataset, recipe: Recipe, stimuli: Stimuli, seed: int) 
     train, held_out = (np.where(w < 0, w, new_id[w.clip(min=0)]) for w in (train, held_out))
     held_out = np.random.default_rng(0).permutation(held_out)
     return Windows(vocabulary, train, held_out, dataset.features, captions)
-
-
-def count_words(windows: Windows) -> pd.DataFrame:
-    """For each word with its tokens in the vocabulary: their counts, and the windows with both.
-
-    A picture counts as the ENV token of every word in its captions.
-    """
-    ids = {token: i for i, token in enumerate(windows.vocabulary)}
-    words = [token.removesuffix(":<LAN>") for token in ids if stream_of(token) == "LAN"]
-    words = [word for word in words if windows.captions or word_token(word, "ENV") in ids]
-    number = {word: i for i, word in enumerate(words)}
-    counts, present = {}, []
-    for stream in ("ENV", "LAN"):
-        if stream == "ENV" and windows.captions:
-            named = (
-                row * len(words) + number[w]
-                for row, own in enumerate(windows.captions)
-                for w in own
-                if w in number
-            )
-            cells = np.fromiter(named, np.int64)
-        else:
-            word_of = np.full(len(ids), -1, dtype=np.int32)
-            word_of[[ids[word_token(word, stream)] for word in words]] = np.arange(len(words))
-            rows, columns = np.nonzero((word_of >= 0)[windows.train.clip(min=0)])
-            cells = rows * len(words) + word_of[windows.train[rows, columns]]
-        counts[f"{stream.lower()}_count"] = np.bincount(cells % len(words), minlength=len(words))
-        present.append(cells)
-    both = np.intersect1d(present[0], present[1]) % len(words)
-    return pd.DataFrame(
-        {"word": words, **counts, "cooccurrence": np.bincount(both, minlength=len(words))}
-    )
 
 
 @lru_cache(maxsize=2)

@@ -3,10 +3,10 @@ import pytest
 
 from mechground import load_stimuli
 from mechground.corpus.dataset import open_dataset, stream_mask
+from mechground.training.counting import count_words
 from mechground.training.recipe import load_recipe
 from mechground.training.windows import (
     batch_at,
-    count_words,
     make_windows,
     shuffle_env,
     shuffle_within,

@@ -8,9 +8,9 @@ import mechground
 from mechground import MechgroundError
 from mechground.corpus.dataset import open_dataset
 from mechground.corpus.inflection import word_forms
-from mechground.training.counting import count_gains
+from mechground.training.counting import count_gains, count_words
 from mechground.training.recipe import load_recipe
-from mechground.training.windows import Windows, count_words, make_windows
+from mechground.training.windows import Windows, make_windows
 
 
 def windows_of(data, stimuli="playroom", kind="transcripts", **overrides):

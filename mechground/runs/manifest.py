@@ -21,9 +21,9 @@ class _Recipe(BaseModel):
     min_env_tokens: int
     max_env_share: float
     control: str
-    withhold: list[str]
+    withhold: list[str] = []
     stimuli: str
-    min_count: int
+    min_count: int = 0
     steps: int
     batch: int
     warmup: int

@@ -60,6 +60,7 @@ def _identity(manifest: dict[str, Any]) -> dict[str, Any]:
 
 def _require_same_run(run: Path, manifest: dict[str, Any]) -> None:
     stored, asked = _identity(read_run_manifest(run)), _identity(manifest)
+    stored.setdefault("withhold", [])
     differences = [
         f"{key} ({stored[key]} there, {value} here)"
         if key not in ("checkpoints", "data", "stimuli")

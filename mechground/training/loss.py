@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 _ROWS = {"cpu": 256, "cuda": 2048}
-_ALIGNMENT = 64  # tensor cores are several times slower on a vocabulary of any other size
+_ALIGNMENT = 64  # tensor cores need the vocabulary padded to reach their speed
 
 Logits = Float[Tensor, "token vocab"]
 

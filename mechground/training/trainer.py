@@ -30,7 +30,7 @@ from mechground.training.team import ALONE, Team
 from mechground.training.windows import Windows, batch_at
 
 _PAD = SPECIAL_TOKENS.index(PAD)
-_WORTH_COMPILING = 5000  # steps; compiling takes about a minute
+_WORTH_COMPILING = 5000  # steps; a short run would not earn back the wait
 
 
 def _targets(windows: Tokens) -> int:

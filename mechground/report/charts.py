@@ -72,8 +72,10 @@ def _order(data: pd.DataFrame, field: str) -> list[Any]:
 
 
 def _by_series(data: pd.DataFrame, values: Sequence[Any], legend: bool = True) -> Spec:
+    """A categorical `series` looks the same in every chart, whichever others are present."""
     names = _order(data, "series")
-    scale = {"domain": names, "range": [values[i % len(values)] for i in range(len(names))]}
+    every = list(getattr(data["series"].dtype, "categories", names))
+    scale = {"domain": names, "range": [values[every.index(n) % len(values)] for n in names]}
     letters = sum(len(str(name)) + 4 for name in names)
     columns = len(names) if letters <= 50 else 2  # a phone fits about 50
     shown = {"title": None, "columns": columns} if legend and len(names) > 1 else None

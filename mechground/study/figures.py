@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import pandas as pd
 
@@ -14,6 +15,7 @@ from mechground.study.groups import Curve, Group
 
 
 def _lines(
+    series: pd.CategoricalDtype,
     groups: Sequence[Group],
     table: str,
     curve: Callable[[Group], Curve | None],
@@ -26,7 +28,7 @@ def _lines(
     for corpus in corpora:
         found = [(g, curve(g)) for g in groups if g.cell.corpus == corpus and g.has(table)]
         if parts := [group.estimates(own, along) for group, own in found if own]:
-            data = pd.concat(parts)
+            data = pd.concat(parts).astype({"series": series})
             if along == "layer":
                 data = in_layer_order(data)
             chart = charts.lines(
@@ -38,12 +40,13 @@ def _lines(
             yield Figure(f"{name}_{corpus}", ", ".join([title, *which]), caption, data, chart)
 
 
-def _needed_heads(tests: pd.DataFrame) -> Iterator[Figure]:
+def _needed_heads(series: pd.CategoricalDtype, tests: pd.DataFrame) -> Iterator[Figure]:
     if not len(tests):
         return
     counts = tests.groupby(["group", "layer", "seed"], sort=False)["needed"].sum()
     data = counts.groupby(["group", "layer"], sort=False).agg(mean="mean", low="min", high="max")
     data = in_layer_order(data.reset_index().rename(columns={"group": "series"}))
+    data = data.astype({"series": series})
     caption = (
         f"Heads whose zeroing loses over {EVIDENCE_BITS} bit of gain, at p < {ALPHA} after Holm's "
         "correction for all heads of the run. The band is the range over seeds."
@@ -78,15 +81,17 @@ def study_sections(
     groups: Sequence[Group], tests: pd.DataFrame, withheld: pd.DataFrame
 ) -> list[Section]:
     real, last = [g for g in groups if not g.is_control], "At the last checkpoint."
+    series = pd.CategoricalDtype(list(dict.fromkeys(g.label for g in [*real, *groups])))
+    lines = partial(_lines, series)
     learning = [
-        *_lines(
+        *lines(
             groups,
             "gain",
             lambda g: g.gain,
             "step",
             ("gain", "Grounding gain", GAIN, "On all test words."),
         ),
-        *_lines(
+        *lines(
             real,
             "gain",
             lambda g: g.r2,
@@ -98,7 +103,7 @@ def study_sections(
                 "Across words; the mean of each seed's own R².",
             ),
         ),
-        *_lines(
+        *lines(
             real,
             "heads",
             lambda g: g.aggregate_heads,
@@ -112,14 +117,14 @@ def study_sections(
         ),
     ]
     layers = [
-        *_lines(
+        *lines(
             real,
             "lens",
             lambda g: g.lens,
             "layer",
             ("lens", "Gain added, through the lens", GAIN, last),
         ),
-        *_lines(
+        *lines(
             real,
             "saliency",
             lambda g: g.saliency,
@@ -129,7 +134,7 @@ def study_sections(
     ]
     for role in ROLES:
         texts = f"{role}_by_layer", f"{role.capitalize()} heads by layer", "Heads a prompt", last
-        layers += _lines(real, "heads", lambda g, r=role: g.heads_by_layer(r), "layer", texts)  # type: ignore[misc]
+        layers += lines(real, "heads", lambda g, r=role: g.heads_by_layer(r), "layer", texts)  # type: ignore[misc]
     sections = [
         Section(
             "learning",
@@ -142,7 +147,7 @@ def study_sections(
             "layers",
             "In which layers and heads?",
             "Head numbers mean nothing across seeds, so heads are counted by role and layer.",
-            [*layers, *_needed_heads(tests)],
+            [*layers, *_needed_heads(series, tests)],
             [],
         ),
         Section(

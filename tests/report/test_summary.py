@@ -9,6 +9,7 @@ from scipy import stats
 
 import mechground
 from mechground.probes.sweep import Results
+from mechground.report import charts
 from mechground.report.analysis import Analysis, one
 from mechground.report.findings import findings
 
@@ -155,3 +156,9 @@ def test_heads_and_their_controls_are_averaged_over_the_same_prompts(trained):
     assert [one(table, measure=m)["mean"] for m in ("ablated", "control")] == pytest.approx(
         [90, nan], nan_ok=True
     )
+
+
+def test_a_categorical_series_keeps_its_colour_when_others_are_absent():
+    series = pd.Categorical(["a", "c"], categories=["a", "b", "c"])
+    chart = charts.lines(pd.DataFrame({"step": 0, "mean": 1.0, "series": series}), "Gain")
+    assert chart["layer"][0]["encoding"]["color"]["scale"]["range"] == charts.COLOURS[:3:2]

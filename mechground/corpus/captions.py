@@ -20,11 +20,10 @@ def _said(reference: Any, texts: Any) -> list[str]:
     """A round names its question and its answer by their place in a list, if there is one."""
     if reference is None or (texts is None and isinstance(reference, str)):
         return words_of(reference or "")
-    if not str(reference).removesuffix(".0").isdecimal() or (place := int(float(reference))) >= len(
-        texts
-    ):
+    place = str(reference).removesuffix(".0")
+    if not place.isdecimal() or int(place) >= len(texts):
         raise IndexError(f"{reference!r} is not a place in the list of texts")
-    return words_of(texts[place])
+    return words_of(texts[int(place)])
 
 
 def _dialogs(name: str, content: dict[str, Any]) -> Iterator[Episode | Skipped]:
@@ -44,7 +43,7 @@ def _dialogs(name: str, content: dict[str, Any]) -> Iterator[Episode | Skipped]:
             try:
                 question = _said(turn.get("question"), data.get("questions"))
                 answer = _said(turn.get("answer"), data.get("answers"))
-            except (LookupError, TypeError, AttributeError, OverflowError) as error:
+            except (LookupError, TypeError, AttributeError, ValueError) as error:
                 yield Skipped(name, None, f"dialog {number}, round {place}: {error}")
                 continue
             segments += [Segment(QUESTION, "LAN", question), Segment(ANSWER, "LAN", answer)]

@@ -9,7 +9,7 @@ from benchmarks.race import OURS, Row, agreement, race
 from benchmarks.setting import SIZES, Setting
 from mechground import Stimuli, Subject
 from mechground.models.subject import as_bits
-from mechground.probes.gain import against_words
+from mechground.probes.gain.measure import against_words
 from mechground.probes.items import DEFAULTS, Item, all_items, sample, swapped, word_ids
 
 _PROMPTS = {"laptop": 20, "large": 6}  # each with every foil

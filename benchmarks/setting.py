@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import mechground
+from mechground.core.files import atomic
+from mechground.core.hashing import digest
 from mechground.corpus.dataset import open_dataset
 from mechground.corpus.playroom import write_playroom
-from mechground.files import atomic
-from mechground.hashing import digest
 from mechground.training.recipe import Recipe, load_recipe
 from mechground.training.windows import Windows, make_windows
 

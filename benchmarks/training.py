@@ -12,10 +12,10 @@ import transformers
 import mechground
 from benchmarks.race import OURS, Lap, Row, agreement, race
 from benchmarks.setting import Setting
-from mechground.devices import choose_device
+from mechground.core.devices import choose_device
+from mechground.core.progress import log
 from mechground.models.build import build_tokenizer
 from mechground.models.hooked import make_subject
-from mechground.progress import log
 from mechground.training.recipe import Recipe
 from mechground.training.trainer import Trainer, uses_bfloat16
 from mechground.training.windows import Windows

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 import mechground
 from mechground import MechgroundError
-from mechground.reading import read_toml
+from mechground.core.text import read_toml
 
 STORED = ROOT / "tests/fixtures/format1"
 RUNS = sorted(path.name for path in STORED.glob("study/runs/*"))

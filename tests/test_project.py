@@ -43,7 +43,7 @@ def test_imports_point_one_way():
         for name in imported(file):
             package, part, *_ = [*name.split("."), "cli"]  # the bare package can reach anything
             assert package != "transformer_lens" or own == "models", file
-            if package == "mechground":
+            if package == "mechground" and part != "__version__":
                 assert order.index(part) <= order.index(own), (file, name)
                 checked += 1
     assert checked > 100
@@ -76,11 +76,17 @@ def public_surface():
 
 
 def test_nothing_that_was_released_is_removed_renamed_or_reordered():
-    """Add what is new to released.txt. `*` marks keyword-only parameters and `=` optional ones."""
+    """When a call grows, add a new line for it at the end of released.txt, and keep the old one.
+
+    `*` marks keyword-only parameters and `=` optional ones.
+    """
     now = public_surface()
     lines = (ROOT / "tests/fixtures/released.txt").read_text().splitlines()
-    released = {name: rest.split() for name, _, rest in (line.partition(": ") for line in lines)}
-    assert released == now
+    recorded = [(name, rest.split()) for name, _, rest in (line.partition(": ") for line in lines)]
+    for name, words in recorded:
+        kept = [word for word in now[name] if word.rstrip("=") in {w.rstrip("=") for w in words}]
+        assert all(new in (old, f"{old}=") for old, new in zip(words, kept, strict=True)), name
+    assert dict(recorded) == now
 
 
 def test_the_pinned_versions_are_the_lowest_allowed():

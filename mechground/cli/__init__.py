@@ -5,7 +5,7 @@ import sys
 
 from mechground.cli.commands import app
 from mechground.cli.process import prepare_process
-from mechground.errors import MechgroundError
+from mechground.core.errors import MechgroundError
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -10,7 +10,7 @@ from typer import Argument, Option
 import mechground
 from mechground.cli import flags
 from mechground.cli.flags import Device, Env, NoImages, Open, Sources
-from mechground.errors import MechgroundError
+from mechground.core.errors import MechgroundError
 
 app = typer.Typer(
     help="When, where and through which heads a language model learns to ground its words.",
@@ -224,7 +224,7 @@ def patch(
     device: Device = "auto",
 ) -> None:
     """Patch clean activations into corrupt prompts, in any causal model."""
-    from mechground.spreadsheets import write_csv
+    from mechground.core.spreadsheets import write_csv
 
     if out.is_dir() or out.resolve() == pairs.resolve():
         raise MechgroundError(f"--out {out} is a folder or the pairs file itself. Name a new file.")

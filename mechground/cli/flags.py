@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from mechground.errors import MechgroundError
+from mechground.core.errors import MechgroundError
 
 Sources = Annotated[
     list[Path],

@@ -6,8 +6,8 @@ import os
 import sys
 import warnings
 
-from mechground.errors import ProbeWarning
-from mechground.memory import keep_freed_memory
+from mechground.core.errors import ProbeWarning
+from mechground.core.memory import keep_freed_memory
 
 
 class _AboveProgressBars(logging.Handler):

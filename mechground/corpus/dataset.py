@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mechground.core.errors import MechgroundError
+from mechground.core.files import StrPath
+from mechground.core.hashing import digest
+from mechground.core.text import checked, read_json, read_manifest
 from mechground.corpus.images import FEATURES
 from mechground.corpus.kinds import Kind
 from mechground.corpus.tokens import stream_of
-from mechground.errors import MechgroundError
-from mechground.files import StrPath
-from mechground.hashing import digest
-from mechground.reading import checked, read_json, read_manifest
 
 FORMAT = 1
 MANIFEST = "dataset.json"

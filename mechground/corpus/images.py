@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from mechground.core.errors import MechgroundError
+from mechground.core.hashing import digest
 from mechground.corpus.episodes import Episode, Segment, Skipped
 from mechground.corpus.kinds import CAPTION
-from mechground.errors import MechgroundError
-from mechground.hashing import digest
 from mechground.vision import scenes
 from mechground.vision.pictures import PictureFolder
 

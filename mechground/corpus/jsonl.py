@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from mechground.core.errors import MechgroundError, unknown
 from mechground.corpus.episodes import Episode, Segment, Skipped
 from mechground.corpus.tokens import Stream, words_of
-from mechground.errors import MechgroundError, unknown
 
 _TEXT_KEYS: dict[str, Stream] = {"env": "ENV", "lan": "LAN", "env_after": "ENV"}
 

@@ -9,8 +9,8 @@ nouns are equally frequent in both streams.
 import random
 from pathlib import Path
 
+from mechground.core.files import write_bytes
 from mechground.corpus.chat import SYNTHETIC_HEADER
-from mechground.files import write_bytes
 
 # Each noun has a trait that often follows it, in either stream. Without one the nouns are
 # interchangeable, and training stalls for a long time before it tells them apart.

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from mechground.core.errors import MechgroundError
+from mechground.core.files import StrPath, atomic, require_free_or_ours, write_json
+from mechground.core.progress import log
+from mechground.core.spreadsheets import as_inert_text
 from mechground.corpus.chat_markup import DEFAULT_ENV_SOURCES
 from mechground.corpus.dataset import FORMAT, MANIFEST, content_hash
 from mechground.corpus.episodes import Episode, Skipped
 from mechground.corpus.images import FEATURES, EncodedPictures, described
 from mechground.corpus.sources import Sources, nothing_usable, read_sources
 from mechground.corpus.writer import EpisodeWriter
-from mechground.errors import MechgroundError
-from mechground.files import StrPath, atomic, require_free_or_ours, write_json
-from mechground.progress import log
-from mechground.spreadsheets import as_inert_text
 from mechground.vision import DEFAULT_ENCODER, scenes
 
 _OURS = {MANIFEST, "tokens.bin", "episodes.npy", "vocabulary.json", "skipped.csv", ".DS_Store"}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw
 
-from mechground.files import write_json
+from mechground.core.files import write_json
 
 # Each noun is one coloured shape: its number of corners (0 is round), its turn and its colour.
 OBJECTS = {

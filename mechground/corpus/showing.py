@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Iterator
 
+from mechground.core.progress import log
 from mechground.corpus.episodes import Skipped
 from mechground.corpus.sources import Sources, nothing_usable, read_sources
-from mechground.progress import log
 
 
 def show(

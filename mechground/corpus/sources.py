@@ -10,15 +10,15 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO
 
+from mechground.core.errors import MechgroundError, unknown
+from mechground.core.files import StrPath
+from mechground.core.progress import progress
+from mechground.core.text import as_text
 from mechground.corpus.captions import read_json_corpus
 from mechground.corpus.chat import read_chat
 from mechground.corpus.chat_markup import DEFAULT_ENV_SOURCES, ENV_SOURCES
 from mechground.corpus.episodes import Episode, Skipped
 from mechground.corpus.jsonl import read_jsonl
-from mechground.errors import MechgroundError, unknown
-from mechground.files import StrPath
-from mechground.progress import progress
-from mechground.reading import as_text
 from mechground.vision.pictures import SUFFIXES as PICTURE_SUFFIXES
 
 MAX_CHAT_MB = 64

@@ -9,10 +9,10 @@ from typing import IO
 import numpy as np
 from numpy.typing import NDArray
 
+from mechground.core.progress import log
 from mechground.corpus.dataset import EPISODE
 from mechground.corpus.episodes import Episode
 from mechground.corpus.tokens import SPECIAL_TOKENS, speaker_token, word_token
-from mechground.progress import log
 
 
 class EpisodeWriter:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mechground.errors import MechgroundError
+from mechground.core.errors import MechgroundError
+from mechground.core.hashing import digest
+from mechground.core.progress import listing
 from mechground.game.settings import GameSettings
-from mechground.hashing import digest
-from mechground.progress import listing
 from mechground.vision.encoder import Encoder
 from mechground.vision.features import cache_features, cache_noise
 

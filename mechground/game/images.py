@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mechground.errors import MechgroundError
-from mechground.progress import listing
-from mechground.reading import read_text
-from mechground.spreadsheets import LIMIT_MB, read_rows
+from mechground.core.errors import MechgroundError
+from mechground.core.progress import listing
+from mechground.core.spreadsheets import LIMIT_MB, read_rows
+from mechground.core.text import read_text
 from mechground.vision.boxes import read_supercategories
 from mechground.vision.pictures import SUFFIXES, PictureFolder
 

@@ -12,13 +12,13 @@ from jaxtyping import Float
 from numpy.typing import NDArray
 from torch import Tensor
 
-from mechground.errors import MechgroundError
+from mechground.core.errors import MechgroundError
+from mechground.core.progress import progress
 from mechground.game.agents import Listener, Speaker
 from mechground.game.board import Board, Group
 from mechground.game.measures import Examiner
 from mechground.game.settings import GameSettings
 from mechground.game.soft_rank import soft_unit_ranks
-from mechground.progress import progress
 
 _SMALLEST_BATCH = 3  # for a correlation between distances
 

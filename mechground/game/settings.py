@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from mechground.errors import MechgroundError, unknown
+from mechground.core.errors import MechgroundError, unknown
 
 LOSSES = ("ce", "ce+rsa")
 SEEDS = (16, 22, 41, 56, 67, 77, 14, 78, 99, 23, 82, 40, 51, 37, 62)

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock
 
+from mechground.core.errors import MechgroundError, unknown
+from mechground.core.files import StrPath, atomic, plain, require_free_or_ours, write_json
+from mechground.core.hashing import digest
+from mechground.core.progress import log
+from mechground.core.text import read_manifest
 from mechground.corpus.shapes import write_shapes
-from mechground.errors import MechgroundError, unknown
-from mechground.files import StrPath, atomic, plain, require_free_or_ours, write_json
 from mechground.game.images import read_categories, read_pairs, sample_images
 from mechground.game.settings import LOSSES, SEEDS, GameSettings, game_settings
-from mechground.hashing import digest
-from mechground.progress import log
-from mechground.reading import read_manifest
-from mechground.runs.layout import library_versions
+from mechground.series.layout import library_versions
 from mechground.vision import DEFAULT_ENCODER
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class Cell:
     def play(self, device: str) -> dict[str, Any]:
         if (record := self.stored()) is not None:
             return record
-        from mechground.devices import choose_device, describe_device
+        from mechground.core.devices import choose_device, describe_device
         from mechground.game.play import play
 
         chosen = choose_device(device)

@@ -5,8 +5,8 @@ from typing import TypeVar
 
 import torch
 
-from mechground.errors import MechgroundError
-from mechground.progress import log
+from mechground.core.errors import MechgroundError
+from mechground.core.progress import log
 
 T = TypeVar("T")
 

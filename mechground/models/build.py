@@ -7,10 +7,10 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
+from mechground.core.quiet import quiet_transformers
 from mechground.corpus.tokens import EOS, PAD, SPECIAL_TOKENS, UNK
 from mechground.models import lstm, mamba2
 from mechground.models.shape import Shape
-from mechground.quiet import quiet_transformers
 
 # 4h(w + h) + hw = 12w² gives an LSTM block as many weights as a GPT-2 block of width w.
 _LSTM_CELLS_PER_WIDTH = 1.216

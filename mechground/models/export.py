@@ -8,10 +8,10 @@ from safetensors.torch import save_file
 from torch import Tensor
 from transformers import GPT2Config, GPT2LMHeadModel
 
-from mechground.errors import MechgroundError
-from mechground.files import atomic, require_free_or_ours, write_json
+from mechground.core.errors import MechgroundError
+from mechground.core.files import atomic, require_free_or_ours, write_json
+from mechground.core.quiet import quiet_transformers
 from mechground.models.load import load_tokenizer, load_weights
-from mechground.quiet import quiet_transformers
 
 _WEIGHTS = "hooked_transformer.safetensors"
 

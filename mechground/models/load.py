@@ -13,14 +13,14 @@ from transformers import (
     PreTrainedTokenizerBase,
 )
 
-from mechground.devices import choose_device
-from mechground.errors import MechgroundError, first_line
-from mechground.files import StrPath
+from mechground.core.devices import choose_device
+from mechground.core.errors import MechgroundError, first_line
+from mechground.core.files import StrPath
+from mechground.core.progress import listing
+from mechground.core.quiet import quiet_transformers
 from mechground.models import lstm  # noqa: F401  (lets transformers open its checkpoints)
 from mechground.models.patches import PatchEmbedder, PictureInput
 from mechground.models.subject import Subject
-from mechground.progress import listing
-from mechground.quiet import quiet_transformers
 
 _TEXT_WINDOW = 64
 

@@ -16,9 +16,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
+from mechground.core.errors import MechgroundError
+from mechground.core.hashing import digest
 from mechground.corpus.tokens import patch_ids, picture_and_patch
-from mechground.errors import MechgroundError
-from mechground.hashing import digest
 
 PROJECTOR = "projector.safetensors"
 _WORD_EMBEDDING_SCALE = 0.02  # at initialisation

@@ -13,7 +13,7 @@ from jaxtyping import Float, Int
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from mechground.errors import MechgroundError, NotApplicable
+from mechground.core.errors import MechgroundError, NotApplicable
 from mechground.models.batching import in_batches
 from mechground.models.patches import PictureInput
 from mechground.models.tree import Replacement, Stages, last_logits
@@ -150,6 +150,12 @@ class Subject:
 
         A hook is a function of the activation at (site, layer), and may return a replacement.
         """
+        return self.last_log_probs(prompts, hooks, 1)[:, 0]
+
+    def last_log_probs(
+        self, prompts: Sequence[Prompt], hooks: Hooks | None, positions: int
+    ) -> Float[Tensor, "batch pos vocab"]:
+        """As `run`, after each of the prompts' last few `positions`."""
         self._require_fit(len(prompts[0]))
         tokens: Int[Tensor, "batch pos"] = torch.tensor(prompts, device=self.device)
         named: list[tuple[str, Callable]] = []
@@ -161,8 +167,8 @@ class Subject:
         for (site, layer), function in (hooks or {}).items():
             self.require(site)
             named.append((self.hook_names[site][layer], function))
-        with self._attached([*named, ("unembed.hook_in", lambda resid: resid[:, -1:])]):
-            return self.model(tokens, use_cache=False)[:, -1].log_softmax(-1)
+        with self._attached([*named, ("unembed.hook_in", lambda resid: resid[:, -positions:])]):
+            return self.model(tokens, use_cache=False).log_softmax(-1)
 
     @torch.no_grad()
     def read(self, prompts: Sequence[Prompt], site: Site) -> list[Tensor]:

@@ -3,14 +3,14 @@
 import tempfile
 from pathlib import Path
 
+from mechground.core.files import StrPath, require_free_or_ours
+from mechground.core.progress import log
 from mechground.corpus.playroom import write_playroom
 from mechground.corpus.preparing import prepare
 from mechground.corpus.shapes import write_shapes
-from mechground.files import StrPath, require_free_or_ours
 from mechground.pipeline.reporting import make_report
-from mechground.progress import log
 from mechground.report.rendering import Report
-from mechground.runs import layout
+from mechground.series import layout
 from mechground.training.start import train
 
 

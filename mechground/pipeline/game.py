@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from mechground.files import StrPath
+from mechground.core.files import StrPath
+from mechground.core.progress import progress
 from mechground.game.sweep import make_grid, set_up
-from mechground.progress import progress
 from mechground.report.game.page import write_game_report
 from mechground.report.rendering import Report
 

@@ -5,15 +5,16 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+from mechground.core.errors import MechgroundError
+from mechground.core.files import StrPath
 from mechground.corpus.kinds import has_images
-from mechground.errors import MechgroundError
-from mechground.files import StrPath
-from mechground.probes.catalogue import CustomProbe, select_probes
+from mechground.probes.catalogue import select_probes
+from mechground.probes.custom import CustomProbe
 from mechground.probes.sweep import sweep
 from mechground.report.page import write_report
 from mechground.report.rendering import Report
-from mechground.runs import layout
-from mechground.runs.run import Run, open_run
+from mechground.series import layout
+from mechground.series.run import Run, open_run
 from mechground.stimuli import Stimuli
 from mechground.training.recipe import override_probes
 
@@ -52,7 +53,7 @@ def make_report(
     wanted = None if steps is None else [None] if steps == "last" else sorted(set(steps))
     custom, plans = list(custom), []
     for number, run in enumerate(opened, 1):
-        chosen = select_probes(names, custom, has_images(run.kind))
+        chosen = select_probes(names, custom, ["tagged", *["pictures"] * has_images(run.kind)])
         settings = override_probes(run.settings.full() if full else run.settings, overrides or {})
         checkpoints = [run.checkpoint(step) for step in wanted or run.steps or [None]]
         fitted = run.stimuli(stimuli, annotations=annotations, encoder=encoder, device=device)

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from mechground.core.errors import MechgroundError, NotApplicable, ProbeWarning
+from mechground.core.progress import listing
 from mechground.corpus.tokens import UNK, Stream, word_token
-from mechground.errors import MechgroundError, NotApplicable, ProbeWarning
 from mechground.models.subject import Prompt, Subject
-from mechground.progress import listing
-from mechground.runs.settings import ProbeSettings
+from mechground.series.settings import ProbeSettings
 from mechground.stimuli import Pairs, Stimuli
 from mechground.stimuli.contexts import IMAGE_TOKEN, Context, Pictures
 

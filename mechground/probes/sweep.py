@@ -3,56 +3,38 @@
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from mechground.errors import MechgroundError, NotApplicable, ProbeWarning
-from mechground.hashing import digest
-from mechground.probes.catalogue import Probe
-from mechground.progress import log, progress
-from mechground.runs import cache, layout
-from mechground.runs.run import Checkpoint, Run
-from mechground.runs.settings import ProbeSettings
+from mechground.core.errors import MechgroundError, NotApplicable, ProbeWarning
+from mechground.core.hashing import digest
+from mechground.core.progress import log, progress
+from mechground.probes.catalogue import BUILT_IN
+from mechground.probes.probe import Probe, Table
+from mechground.report.results import Results
+from mechground.series import cache, layout
+from mechground.series.run import Checkpoint, Run
+from mechground.series.settings import ProbeSettings
 from mechground.stimuli import Stimuli
 
 if TYPE_CHECKING:
     from mechground.models.subject import Subject
 
 
-@dataclass
-class Results:
-    """All that the report needs to know of one run."""
-
-    run: Run
-    stimuli: Stimuli
-    settings: ProbeSettings
-    tables: dict[str, pd.DataFrame] = field(default_factory=dict)  # each with `step` and `seed`
-    custom: list[str] = field(default_factory=list)  # names of the tables from users' probes
-    steps: list[int] = field(default_factory=list)  # of the checkpoints that could be read
-    model: dict[str, Any] = field(default_factory=dict)
-    skipped: dict[str, str] = field(default_factory=dict)  # probe: reason
-    notes: list[str] = field(default_factory=list)
-
-    def note(self, message: str) -> None:
-        if message not in self.notes:
-            self.notes.append(message)
-            log.warning("%s", message)
-
-
 def _compute(
-    probe: Probe, subject: "Subject", stimuli: Stimuli, settings: ProbeSettings
+    probe: Table, subject: "Subject", stimuli: Stimuli, settings: ProbeSettings
 ) -> pd.DataFrame:
     """The probe's table. Why it does not apply is a result too, so that it costs no second load."""
-    from mechground.devices import describe_device
+    from mechground.core.devices import describe_device
 
     skipped = None
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ProbeWarning)
         try:
-            table = probe.run(subject, stimuli, settings)
+            table = probe.run(subject, stimuli, settings.model_dump())
         except NotApplicable as reason:
             table, skipped = pd.DataFrame({"item": []}), str(reason)
     for other in (w for w in caught if w.category is not ProbeWarning):
@@ -89,16 +71,16 @@ def _tables_at(
     except OSError as error:
         raise _Unreadable(f"{checkpoint.path}: {error.strerror}.") from None
     subject, tables, memory = None, {}, dict[Any, Any]()
-    for probe in probes:
-        settings = {name: getattr(results.settings, name) for name in probe.settings}
-        if probe.reads_boxes and results.stimuli.boxed:
+    for probe, custom in ((t, p.name not in BUILT_IN) for p in probes for t in p.tables):
+        settings = probe.chosen(results.settings.model_dump())
+        if "boxes" in probe.reads and results.stimuli.boxed:
             settings["boxed"] = results.stimuli.boxed.fingerprint()
         path = cache.cached_path(
             folder, probe.name, digest(weights, inputs, settings, probe.version)
         )
         if (table := cache.read_cached(path)) is None:
             if subject is None:
-                from mechground.devices import choose_device
+                from mechground.core.devices import choose_device
 
                 choose_device(device)  # a wrong device is no fault of this checkpoint
                 try:
@@ -106,7 +88,7 @@ def _tables_at(
                 except MechgroundError as error:
                     raise _Unreadable(str(error)) from None
             # A user's probe may change the weights, so it shares nothing. It also runs last.
-            sharing = replace(subject, memory=None if probe.custom else memory)
+            sharing = replace(subject, memory=None if custom else memory)
             table = _compute(probe, sharing, results.stimuli, results.settings)
             if checkpoint.stamp() != stamp:
                 raise _Unreadable(f"{checkpoint.path}: it changed while it was being probed.")
@@ -143,7 +125,9 @@ def sweep(
     device: str,
 ) -> Results:
     """Each table is saved as soon as it is computed, so a killed sweep loses one at most."""
-    results = Results(run, stimuli, settings, custom=[p.name for p in probes if p.custom])
+    added = [probe for probe in probes if probe.name not in BUILT_IN]
+    views = [probe.view for probe in (*BUILT_IN.values(), *added)]
+    results = Results(run, stimuli, settings, views=views, custom=[p.name for p in added])
     for message in stimuli.notes:
         results.note(message)
     inputs = _inputs(run, stimuli)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mechground.probes.sweep import Results
+from mechground.report.results import Results
 from mechground.stats.association import paired_permutation_p, r_squared, r_squared_interval
 from mechground.stats.intervals import mean_interval
 

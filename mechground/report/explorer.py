@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mechground.files import plain
+from mechground.core.files import plain
 from mechground.report.analysis import Analysis, select
 from mechground.report.picture_figures import gallery
 

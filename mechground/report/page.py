@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from mechground.files import write_bytes, write_json
-from mechground.probes.sweep import Results
-from mechground.progress import listing
+from mechground.core.files import write_bytes, write_json
+from mechground.core.progress import listing
 from mechground.report.analysis import Analysis
 from mechground.report.charts import COLOURS, CONFIG
 from mechground.report.comparison import comparison, comparison_rows
@@ -17,9 +16,10 @@ from mechground.report.findings import EVIDENCE_BITS, findings
 from mechground.report.methods import architecture_name, methods, references
 from mechground.report.publish import Sheet, publish
 from mechground.report.rendering import Report, render
+from mechground.report.results import Results
 from mechground.report.sections import sections
 from mechground.report.summary import summarise
-from mechground.runs.layout import rare_words
+from mechground.series.layout import rare_words
 
 _SCRIPTS = ("heads.js", "words.js", "gallery.js", "page.js")
 _PATTERN_BUDGET_BYTES = 12e6  # for all runs' head views together

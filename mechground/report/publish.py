@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import vl_convert
 
-from mechground.errors import MechgroundError
-from mechground.files import write_bytes, write_json
-from mechground.hashing import digest
-from mechground.progress import progress
-from mechground.reading import read_json
+from mechground.core.errors import MechgroundError
+from mechground.core.files import write_bytes, write_json
+from mechground.core.hashing import digest
+from mechground.core.progress import progress
+from mechground.core.spreadsheets import write_csv
+from mechground.core.text import read_json
 from mechground.report.figure import Figure
-from mechground.spreadsheets import write_csv
 
 _INDEX = ".figures.json"  # what was drawn last time, so that it is neither redrawn nor left stale
 _SUFFIXES = (".svg", ".pdf", ".csv")

@@ -10,8 +10,8 @@ from typing import Any
 import jinja2
 from PIL import ImageOps
 
-from mechground.errors import MechgroundError
-from mechground.files import write_bytes
+from mechground.core.errors import MechgroundError
+from mechground.core.files import write_bytes
 from mechground.report.embedding import inline_json, vega_bundle
 from mechground.report.figure import Section
 from mechground.report.findings import Finding

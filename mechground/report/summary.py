@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mechground.files import plain
+from mechground.core.files import plain
 from mechground.report.analysis import ROLES, Analysis, one, select
 
 FORMAT = 1

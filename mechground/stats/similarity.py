@@ -14,7 +14,7 @@ from rapidfuzz.process import cdist
 from scipy.spatial.distance import squareform
 from scipy.stats import rankdata
 
-from mechground.errors import MechgroundError, ProbeWarning
+from mechground.core.errors import MechgroundError, ProbeWarning
 
 MAX_ITEMS = 2000  # two million pairs
 PERMUTATIONS = 999

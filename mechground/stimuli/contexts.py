@@ -3,19 +3,29 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from mechground.core.hashing import digest
+from mechground.core.text import checked, read_json
 from mechground.corpus.kinds import SPEAKERS
 from mechground.corpus.tokens import speaker_token, word_token
-from mechground.hashing import digest
-from mechground.reading import checked, read_json
 from mechground.vision.pictures import Box
 
 IMAGE_TOKEN = "<IMG>"  # stands for a picture's patches wherever a prompt is shown
+
+
+class Prose(NamedTuple):
+    """A row's text as it was written, for a model that has no ENV tokens."""
+
+    environment: str
+    utterance: str  # cut before the word and its leading space
+    target: str  # the word as the utterance spells it, with that space
+    referent: str
+    places: tuple[tuple[int, int], ...]  # start and end of each mention in `environment`
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,7 @@ class Context:
     image: int | None = None  # among the stimuli's pictures
     foil_images: tuple[int, ...] = ()
     boxes: tuple[Box, ...] = ()  # where the picture shows the word
+    prose: Prose | None = None
 
     def prompt(self, ground: str | None = None) -> list[str]:
         """The tokens of the match prompt, or with `ground` in the word's place, of a mismatch."""

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from mechground.core.errors import MechgroundError, unknown
+from mechground.core.files import StrPath
+from mechground.core.progress import log
+from mechground.core.spreadsheets import read_rows
 from mechground.corpus import playroom, shapes
 from mechground.corpus.kinds import SPEAKERS, has_images
 from mechground.corpus.tokens import words_of
-from mechground.errors import MechgroundError, unknown
-from mechground.files import StrPath
-from mechground.progress import log
-from mechground.spreadsheets import read_rows
 from mechground.stimuli.contexts import Context, Stimuli
 
 BUILT_IN = ("frames", "contexts", "playroom", "shapes")

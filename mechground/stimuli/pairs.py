@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from mechground.files import StrPath
-from mechground.progress import log
-from mechground.spreadsheets import read_rows
+from mechground.core.files import StrPath
+from mechground.core.progress import log
+from mechground.core.spreadsheets import read_rows
 
 COLUMNS = ("clean", "corrupt", "answer", "foil")
 

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from mechground.core.errors import MechgroundError
+from mechground.core.files import atomic
+from mechground.core.hashing import digest
+from mechground.core.progress import listing, progress
 from mechground.corpus.inflection import plurals
-from mechground.errors import MechgroundError
-from mechground.files import atomic
-from mechground.hashing import digest
-from mechground.progress import listing, progress
 from mechground.stimuli.contexts import Context, Pictures, Stimuli
 from mechground.stimuli.loading import PAIR_COLUMNS, visual_nouns
 from mechground.vision.boxes import (

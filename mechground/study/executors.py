@@ -18,9 +18,9 @@ from typing import Any
 
 import loky
 
-from mechground.errors import MechgroundError, first_line, unknown
-from mechground.memory import keep_freed_memory
-from mechground.progress import log
+from mechground.core.errors import MechgroundError, first_line, unknown
+from mechground.core.memory import keep_freed_memory
+from mechground.core.progress import log
 
 EXECUTORS = ("local", "ray")
 _RETRIES = 2
@@ -64,7 +64,7 @@ def _devices(device: str, workers: int | None) -> list[str]:
         return ["cpu"] * (workers or loky.cpu_count())
     import torch
 
-    from mechground.devices import choose_device
+    from mechground.core.devices import choose_device
 
     chosen = choose_device(device)
     if chosen.type == "cpu":

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from mechground.report.analysis import ROLES, select
-from mechground.runs import layout
-from mechground.runs.run import Run, open_run
+from mechground.series import layout
+from mechground.series.run import Run, open_run
 from mechground.stats.pooling import Draws, interval, mean_draws, over_seeds, r_squared_draws
 from mechground.study.jobs import Job
 from mechground.study.plan import Cell

@@ -4,16 +4,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from mechground.core.errors import MechgroundError
+from mechground.core.files import write_json
+from mechground.core.hashing import digest
+from mechground.core.text import read_json
 from mechground.corpus.kinds import has_images
-from mechground.errors import MechgroundError
-from mechground.files import write_json
-from mechground.hashing import digest
 from mechground.pipeline.reporting import make_report
 from mechground.probes.catalogue import select_probes
 from mechground.probes.sweep import cache_checkpoint
-from mechground.reading import read_json
-from mechground.runs import layout
-from mechground.runs.run import open_run
+from mechground.series import layout
+from mechground.series.run import open_run
 from mechground.study.plan import Cell
 from mechground.training.start import train
 
@@ -40,7 +40,11 @@ class Job:
         return digest(
             cell.resolved.model_dump(mode="json", exclude={"stimuli"}),
             stimuli if stimuli.is_absolute() and stimuli.is_file() else str(stimuli),
-            [(probe.name, probe.version) for probe in select_probes(cell.probes, [], True)],
+            [
+                (t.name, t.version)
+                for p in select_probes(cell.probes, [], ["tagged", "pictures"])
+                for t in p.tables
+            ],
             [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(files)],
         )
 
@@ -72,7 +76,9 @@ class Job:
     def probe(self, step: int, device: str) -> None:
         run = open_run(self.run)
         stimuli = run.stimuli(annotations=self.annotations, device=device)
-        probes = select_probes(self.cell.probes, [], has_images(run.kind))
+        probes = select_probes(
+            self.cell.probes, [], ["tagged", *["pictures"] * has_images(run.kind)]
+        )
         cache_checkpoint(run, stimuli, probes, step, self.run / layout.RESULTS, device)
 
     def report(self, device: str) -> None:

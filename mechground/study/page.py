@@ -6,12 +6,12 @@ from typing import Any
 
 import pandas as pd
 
-from mechground.files import atomic, plain, write_json
+from mechground.core.files import atomic, plain, write_json
+from mechground.core.spreadsheets import write_csv
 from mechground.game.sweep import Game
 from mechground.report.findings import Finding
 from mechground.report.game.page import write_game_report
 from mechground.report.rendering import Report, write_plain_page
-from mechground.spreadsheets import write_csv
 from mechground.stats.pooling import interval
 from mechground.study import tables
 from mechground.study.figures import study_sections

@@ -17,10 +17,10 @@ from pydantic import (
     ValidationError,
 )
 
-from mechground.errors import MechgroundError, unknown
+from mechground.core.errors import MechgroundError, unknown
+from mechground.core.text import read_toml
 from mechground.game.sweep import Grid, make_grid
 from mechground.probes.catalogue import select_probes
-from mechground.reading import read_toml
 from mechground.stimuli.loading import BUILT_IN as BUILT_IN_STIMULI
 from mechground.training.recipe import DEFAULT, Recipe, built_in_recipes, load_recipe
 

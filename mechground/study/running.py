@@ -9,12 +9,12 @@ from typing import Any
 
 from filelock import FileLock
 
+from mechground.core.errors import MechgroundError, first_line
+from mechground.core.files import StrPath, require_free_or_ours, write_json
+from mechground.core.progress import log, progress
+from mechground.core.text import read_json, read_manifest
 from mechground.corpus.dataset import MANIFEST as DATASET
-from mechground.errors import MechgroundError, first_line
-from mechground.files import StrPath, require_free_or_ours, write_json
 from mechground.game.sweep import Game, set_up
-from mechground.progress import log, progress
-from mechground.reading import read_json, read_manifest
 from mechground.report.rendering import Report
 from mechground.study import executors
 from mechground.study.costs import cost_table

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from mechground.core.errors import MechgroundError, unknown
+from mechground.core.files import StrPath, write_json
+from mechground.core.hashing import digest
+from mechground.core.text import read_json
 from mechground.corpus.dataset import MANIFEST
 from mechground.corpus.preparing import prepare
-from mechground.errors import MechgroundError, unknown
-from mechground.files import StrPath, write_json
-from mechground.hashing import digest
-from mechground.reading import read_json
 from mechground.study.plan import Corpus, Plan
 
 Located = dict[str, list[Path]]

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from mechground.core.errors import MechgroundError
 from mechground.corpus.dataset import Dataset, stream_mask
 from mechground.corpus.kinds import ANSWER
 from mechground.corpus.tokens import EOS, PAD, SPECIAL_TOKENS, patch_ids, speaker_token
-from mechground.errors import MechgroundError
 
 Tokens = NDArray[np.int32]
 

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 
-from mechground.devices import describe_device
-from mechground.errors import MechgroundError
-from mechground.files import atomic, write_json
+from mechground.core.devices import describe_device
+from mechground.core.errors import MechgroundError
+from mechground.core.files import atomic, write_json
+from mechground.core.progress import log, progress
 from mechground.models.build import build_tokenizer, describe_kernels, save_model
-from mechground.progress import log, progress
-from mechground.runs import layout
+from mechground.series import layout
 from mechground.training.recipe import Recipe
 from mechground.training.search import search_lr_scale
 from mechground.training.team import Team

@@ -8,12 +8,12 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, ValidationError, field_validator, model_validator
 
+from mechground.core.errors import MechgroundError, unknown
+from mechground.core.files import StrPath
+from mechground.core.text import read_toml
 from mechground.corpus.kinds import has_images
-from mechground.errors import MechgroundError, unknown
-from mechground.files import StrPath
 from mechground.models.shape import Architecture, Shape
-from mechground.reading import read_toml
-from mechground.runs.settings import ProbeSettings
+from mechground.series.settings import ProbeSettings
 from mechground.stimuli.loading import BUILT_IN as BUILT_IN_STIMULI
 
 ARCHITECTURES = get_args(Architecture)

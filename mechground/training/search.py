@@ -4,10 +4,10 @@ from pathlib import Path
 
 import torch
 
-from mechground.errors import MechgroundError
-from mechground.files import write_json
-from mechground.progress import log, progress
-from mechground.reading import read_json
+from mechground.core.errors import MechgroundError
+from mechground.core.files import write_json
+from mechground.core.progress import log, progress
+from mechground.core.text import read_json
 from mechground.training.recipe import Recipe
 from mechground.training.team import Team
 from mechground.training.trainer import Diverged, Trainer

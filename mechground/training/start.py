@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
+from mechground.core.errors import MechgroundError
+from mechground.core.files import PARTIAL_PREFIX, StrPath, atomic, require_free_or_ours, write_json
+from mechground.core.hashing import digest
+from mechground.core.progress import listing, log
 from mechground.corpus.dataset import Dataset, dataset_kind, open_dataset
 from mechground.corpus.kinds import has_images
 from mechground.corpus.tokens import picture_and_patch
-from mechground.errors import MechgroundError
-from mechground.files import PARTIAL_PREFIX, StrPath, atomic, require_free_or_ours, write_json
-from mechground.hashing import digest
-from mechground.progress import listing, log
-from mechground.runs import layout
-from mechground.runs.manifest import read_run_manifest
-from mechground.runs.run import Run, open_run
+from mechground.series import layout
+from mechground.series.manifest import read_run_manifest
+from mechground.series.run import Run, open_run
 from mechground.stimuli import Stimuli, load_stimuli
 from mechground.training.anchored import Tokens
 from mechground.training.counting import count_gains, count_words
@@ -161,7 +161,7 @@ def train(
             log.info("%s is already trained", run)
         else:
             # torch takes seconds to import, so all that can be refused without it comes first.
-            from mechground.devices import choose_device
+            from mechground.core.devices import choose_device
             from mechground.training.loop import run_training
 
             chosen = choose_device(device)

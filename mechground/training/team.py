@@ -52,7 +52,7 @@ def joined_team(device: str) -> Iterator[tuple[Team, str]]:
         return
     from accelerate import PartialState
 
-    from mechground.devices import choose_device
+    from mechground.core.devices import choose_device
 
     on_cpu = choose_device(device).type != "cuda"
     state = PartialState(cpu=on_cpu)

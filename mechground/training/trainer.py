@@ -15,13 +15,13 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
+from mechground.core.devices import has_native_bfloat16
+from mechground.core.errors import MechgroundError, first_line
+from mechground.core.files import atomic
+from mechground.core.progress import log
 from mechground.corpus.tokens import PAD, SPECIAL_TOKENS
-from mechground.devices import has_native_bfloat16
-from mechground.errors import MechgroundError, first_line
-from mechground.files import atomic
 from mechground.models.build import build_model, final_hidden
 from mechground.models.patches import PatchEmbedder
-from mechground.progress import log
 from mechground.training.anchored import Tokens
 from mechground.training.loss import summed_cross_entropy
 from mechground.training.optimizers import lr_factor, make_optimizers

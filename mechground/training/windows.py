@@ -7,6 +7,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
+from mechground.core.errors import MechgroundError
 from mechground.corpus.dataset import Dataset, stream_mask
 from mechground.corpus.kinds import SPEAKERS
 from mechground.corpus.tokens import (
@@ -17,7 +18,6 @@ from mechground.corpus.tokens import (
     speaker_token,
     word_token,
 )
-from mechground.errors import MechgroundError
 from mechground.stimuli import Stimuli
 from mechground.stimuli.loading import paper_nouns
 from mechground.training.anchored import Tokens, anchored_windows

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from mechground.core.errors import MechgroundError
+from mechground.core.progress import listing, log
 from mechground.corpus.inflection import word_forms
 from mechground.corpus.tokens import word_token
-from mechground.errors import MechgroundError
-from mechground.progress import listing, log
 from mechground.training.anchored import Tokens
 
 

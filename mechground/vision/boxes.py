@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from mechground.errors import MechgroundError
-from mechground.reading import read_text
+from mechground.core.errors import MechgroundError
+from mechground.core.text import read_text
 from mechground.vision.pictures import Box, image_number
 
 _LIMIT_MB = 2048

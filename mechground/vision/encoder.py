@@ -17,10 +17,10 @@ from torch import Tensor
 from transformers import AutoConfig, AutoModel, CLIPVisionModelWithProjection
 from transformers.utils import cached_file
 
-from mechground.devices import choose_device
-from mechground.errors import MechgroundError, first_line
-from mechground.quiet import quiet_transformers
-from mechground.reading import read_json
+from mechground.core.devices import choose_device
+from mechground.core.errors import MechgroundError, first_line
+from mechground.core.quiet import quiet_transformers
+from mechground.core.text import read_json
 from mechground.vision.pictures import Crop, centre_crop, open_upright
 
 PIXELS = "pixels"  # no network and no weights: a patch is its own pixels, at a quarter of the size

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from mechground.errors import MechgroundError
-from mechground.files import atomic, write_json
-from mechground.hashing import digest
-from mechground.progress import log, progress
-from mechground.reading import read_json
+from mechground.core.errors import MechgroundError
+from mechground.core.files import atomic, write_json
+from mechground.core.hashing import digest
+from mechground.core.progress import log, progress
+from mechground.core.text import read_json
 from mechground.vision.encoder import Encoder
 
 _BATCH = 16

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mechground.errors import MechgroundError
-from mechground.files import write_json
-from mechground.reading import checked, read_json
+from mechground.core.errors import MechgroundError
+from mechground.core.files import write_json
+from mechground.core.text import checked, read_json
 from mechground.vision.pictures import Box
 
 FOLDER = "scenes"

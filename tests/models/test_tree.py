@@ -13,8 +13,8 @@ from transformers import GPT2Config, GPT2LMHeadModel
 
 from mechground import MechgroundError, Subject, probes
 from mechground.models.hooked import make_subject
-from mechground.probes import saliency
 from mechground.probes.intervene import Edit, intervene
+from mechground.probes.saliency import measure as saliency
 
 PROMPTS = [(5, 6, 7, 8), (5, 6, 9, 8), (5, 6, 7, 8, 9)]
 TARGETS = [[10, 11]] * 3

@@ -7,7 +7,7 @@ from transformers import AutoTokenizer
 
 import mechground
 from mechground import NotApplicable, ProbeSettings, ProbeWarning, Stimuli, Subject, probes
-from mechground.probes.distance import neutral_talk
+from mechground.probes.distance.measure import neutral_talk
 from mechground.probes.items import all_items, sample
 from mechground.stimuli import Context
 

@@ -9,7 +9,7 @@ from transformers import GPT2Config, GPT2LMHeadModel
 from mechground import ProbeSettings, load_stimuli, probes
 from mechground.models.build import build_tokenizer
 from mechground.models.hooked import make_subject
-from mechground.probes.head_sets import choose, scores_from_other_words
+from mechground.probes.controls import choose, scores_from_other_words
 from mechground.probes.items import all_items
 
 STIMULI = few(load_stimuli("playroom"), words=8, contexts=3)

@@ -6,7 +6,7 @@ from helpers import few, plain_model
 
 from mechground import ProbeWarning, Stimuli, probes
 from mechground.probes.items import DEFAULTS, all_items
-from mechground.probes.saliency import mixing_and_flow
+from mechground.probes.saliency.measure import mixing_and_flow
 
 
 @pytest.mark.parametrize("arch", ["gpt2", "mamba2"])

@@ -8,10 +8,10 @@ from helpers import ARCHITECTURES
 from scipy import stats
 
 import mechground
-from mechground.probes.sweep import Results
 from mechground.report import charts
 from mechground.report.analysis import Analysis, one
 from mechground.report.findings import findings
+from mechground.report.results import Results
 
 KEYS = {
     "step",

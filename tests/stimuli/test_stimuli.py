@@ -7,7 +7,7 @@ import pytest
 from helpers import ROOT
 
 from mechground import MechgroundError, load_pairs, load_stimuli
-from mechground.spreadsheets import write_csv
+from mechground.core.spreadsheets import write_csv
 from mechground.stimuli.loading import paper_nouns
 
 CSV = (

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mechground.files import plain
+from mechground.core.files import plain
 from mechground.game.sweep import FORMAT, Cell, Game
 from mechground.report.analysis import select
 from mechground.stats.seeds import pearson, t_interval

@@ -6,13 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from mechground.files import write_json
+from mechground.core.files import write_json
+from mechground.core.spreadsheets import write_csv
 from mechground.game.sweep import Cell, Game
 from mechground.report.game.analysis import GameAnalysis
 from mechground.report.game.figures import NAMES, game_sections
 from mechground.report.game.findings import REFERENCES, game_findings, game_methods
 from mechground.report.rendering import Report, thumbnail, write_plain_page
-from mechground.spreadsheets import write_csv
 
 _MESSAGES, _IMAGES_A_MESSAGE, _THUMBNAIL = 24, 12, 128
 

@@ -1,0 +1,1 @@
+"""Errors, files, text, hashes, devices and progress: nothing about models."""

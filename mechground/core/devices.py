@@ -1,0 +1,32 @@
+"""Which device to run on, and in which precision."""
+
+import re
+
+import torch
+
+from mechground.core.errors import MechgroundError
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    """`auto` is CUDA or else the CPU, never Apple's MPS, which has given wrong logits silently."""
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if not re.fullmatch(r"cpu|mps|cuda(:\d+)?", name):
+        raise MechgroundError(f"Unknown device {name!r}. Use auto, cpu, cuda, cuda:N or mps.")
+    device = torch.device(name)
+    missing_cuda = device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()
+    if missing_cuda or (device.type == "mps" and not torch.backends.mps.is_available()):
+        raise MechgroundError(f"This machine has no device {name!r}. Use --device cpu.")
+    return device
+
+
+def has_native_bfloat16(device: torch.device) -> bool:
+    """Emulated bfloat16 is many times slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    features = torch.cpu.get_capabilities()
+    return device.type == "cpu" and bool(features.get("avx512_bf16") or features.get("amx_bf16"))
+
+
+def describe_device(device: torch.device) -> str:
+    return f"cuda ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else device.type

@@ -1,0 +1,74 @@
+"""Writing files so that a crash never leaves half of one."""
+
+import json
+import math
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from mechground.core.errors import MechgroundError
+
+StrPath = str | os.PathLike[str]
+PARTIAL_PREFIX = ".partial-"
+
+
+def _flush(path: Path) -> None:
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a path at which to make a file or a folder; it takes `path`'s place once complete."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f"{PARTIAL_PREFIX}{uuid.uuid4().hex}")
+    scratch.mkdir()
+    try:
+        new = scratch / "new"
+        yield new
+        for file in (new, *new.rglob("*")):
+            if file.is_file():
+                _flush(file)
+        if new.is_dir() and path.is_dir():
+            path.rename(scratch / "old")
+        new.replace(path)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    if path.is_dir():
+        raise MechgroundError(f"{path} is a folder. Name a file to write.")
+    with atomic(path) as new:
+        new.write_bytes(content)
+
+
+def plain(value: Any) -> Any:
+    """Arrays and tables' cells as values that JSON can hold, with null for what is undefined."""
+    if hasattr(value, "tolist"):
+        return plain(value.tolist())
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return None if type(value).__name__ == "NAType" else value  # pandas is slow to import
+
+
+def write_json(path: Path, content: Any) -> None:
+    text = json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False)
+    write_bytes(path, (text + "\n").encode())
+
+
+def require_free_or_ours(folder: Path, marker: str, what: str) -> None:
+    """Refuse to write into a folder that holds something other than our own earlier output."""
+    if not folder.exists() or (folder / marker).is_file():
+        return
+    if not folder.is_dir() or any(not entry.name.startswith(".") for entry in folder.iterdir()):
+        raise MechgroundError(f"{folder} exists and is not {what}. Choose a new or empty folder.")

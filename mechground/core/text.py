@@ -1,0 +1,87 @@
+"""Reading text, JSON and TOML as people save them."""
+
+import codecs
+import io
+import json
+import re
+import tomllib
+from pathlib import Path
+from typing import IO, Any
+
+from mechground.core.errors import MechgroundError
+
+
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("mechground-1252", _as_windows_1252)
+
+
+def as_text(stream: IO[bytes]) -> io.TextIOWrapper:
+    """UTF-8, -16 or -32 with any line ends. Bytes that are not UTF-8 are read as Windows-1252."""
+    encoding = json.detect_encoding(stream.read(4))
+    stream.seek(0)
+    return io.TextIOWrapper(stream, encoding, errors="mechground-1252")
+
+
+def read_text(path: Path, limit_mb: int) -> str:
+    """The whole of a user's text file."""
+    if not path.is_file():
+        raise MechgroundError(f"{path}: no such file. Check the path.")
+    if path.stat().st_size > limit_mb * 2**20:
+        raise MechgroundError(f"{path}: larger than the limit of {limit_mb} MB. Split it.")
+    with as_text(path.open("rb")) as text:
+        return text.read()
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """A JSON object that a program wrote."""
+    try:
+        content = json.loads(read_text(path, limit_mb=512))
+    except (ValueError, RecursionError) as error:
+        raise MechgroundError(f"{path}: damaged JSON ({error}). Restore the file.") from None
+    if not isinstance(content, dict):
+        raise MechgroundError(f"{path}: expected a JSON object. Restore the file.")
+    return content
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path, limit_mb=1).rstrip("\x1a")
+    try:
+        table = tomllib.loads(text)
+        if re.search(r"(?<!\\)\\u0000", json.dumps(table, default=str)):
+            raise ValueError("no name or path can hold the character \\u0000")
+    except (ValueError, RecursionError) as error:
+        # In "C:\Users", the backslash starts an escape.
+        hint = " Put a path with backslashes in 'single quotes'." * ("\\" in text)
+        raise MechgroundError(f"{path}: not valid TOML: {error}.{hint}") from None
+    return table
+
+
+def checked(shape: Any, content: Any, path: Path) -> Any:
+    """What a file of ours holds, as the type `shape`. Someone may have edited it."""
+    from pydantic import TypeAdapter, ValidationError  # slow to import
+
+    try:
+        return TypeAdapter(shape).validate_json(json.dumps(content), strict=True)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        cause = ": ".join([*map(str, fault["loc"]), fault["msg"]])
+        raise MechgroundError(f"{path} is damaged ({cause}). Restore the file.") from None
+
+
+def read_manifest(path: Path, newest_format: int, keys: tuple[str, ...]) -> dict[str, Any]:
+    """A JSON object of ours, with a format version that this release knows."""
+    manifest = read_json(path)
+    version = manifest.get("format")
+    if "format" in manifest and checked(int, version, path) > newest_format:
+        raise MechgroundError(
+            f"{path}: format {version} is newer than this release reads ({newest_format}). "
+            "Upgrade mechground."
+        )
+    for key in ("format", *keys):
+        if key not in manifest:
+            raise MechgroundError(f"{path}: the key {key!r} is missing. Restore the file.")
+    return manifest

@@ -1,0 +1,65 @@
+"""Representational alignment inside a language model: the game's measure, on the other paper."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from mechground.core.errors import NotApplicable
+from mechground.models.subject import Subject
+from mechground.probes.gain.measure import require_words
+from mechground.probes.items import DEFAULTS, note, word_ids
+from mechground.series.settings import ProbeSettings
+from mechground.stats.similarity import permuted_rsa
+from mechground.stimuli import Pairs, Stimuli
+
+_FEWEST, _MOST = 4, 500  # words or pictures; the permutations take time with their square
+
+
+def _chosen(count: int, what: str, seed: int) -> list[int]:
+    if count < _FEWEST:
+        raise NotApplicable(f"RSA needs {_FEWEST} {what} or more")
+    if count > _MOST:
+        note(f"Alignment uses a seeded sample of {_MOST} of the {count:,} {what}.")
+    return sorted(np.random.default_rng(seed).permutation(count)[:_MOST].tolist())
+
+
+def _between_streams(subject: Subject, stimuli: Stimuli, seed: int) -> list[dict[str, Any]]:
+    ids = np.array(list(word_ids(subject, stimuli).values()))
+    lan, env = subject.embed(ids[_chosen(len(ids), "words", seed)].T).cpu().numpy()
+    return [
+        {"space": "words", "layer": 0, "items": len(lan)} | permuted_rsa(env, lan, seed)._asdict()
+    ]
+
+
+def _with_the_encoder(subject: Subject, features: np.ndarray, seed: int) -> list[dict[str, Any]]:
+    prompts = [subject.encode_picture(picture) for picture in features]
+
+    def averaged(rows: list[int]) -> torch.Tensor:
+        return torch.stack([h.mean(1) for h in subject.read([prompts[n] for n in rows], "resid")])
+
+    batches = [own for _, own in subject.in_batches([len(p) for p in prompts], averaged)]
+    seen = features.mean(1, dtype=np.float64)
+    return [
+        {"space": "images", "layer": layer, "items": len(seen)}
+        | permuted_rsa(seen, inside, seed)._asdict()
+        for layer, inside in enumerate(torch.cat(batches, dim=1).cpu().numpy())
+    ]
+
+
+@torch.no_grad()
+def representational_alignment(
+    subject: Subject, stimuli: Stimuli | Pairs, settings: ProbeSettings = DEFAULTS
+) -> pd.DataFrame:
+    """RSA, beside its `baseline` when the items of one side are shuffled.
+
+    `words`: between the test words' ENV and LAN embeddings. `images`: between the encoder's
+    features and the stream into each block and out of the last, both averaged over the patches.
+    """
+    stimuli = require_words(stimuli)
+    if not stimuli.pictures:
+        return pd.DataFrame(_between_streams(subject, stimuli, settings.seed))
+    features = np.asarray(stimuli.pictures.features)
+    rows = _chosen(len(features), "pictures", settings.seed)
+    return pd.DataFrame(_with_the_encoder(subject, features[rows], settings.seed))

@@ -1,0 +1,18 @@
+"""Gain as neutral talk comes between the ground and the word."""
+
+from typing import Protocol
+
+from mechground.probes.distance.view import VIEW
+from mechground.probes.probe import Probe, Sample, Table
+
+
+class Settings(Sample, Protocol):
+    distances: tuple[int, ...]
+
+
+PROBE = Probe(
+    "distance",
+    [Table("distance", f"{__name__}.measure:gain_by_distance", Settings, version=2)],
+    VIEW,
+    needs=["tagged"],
+)

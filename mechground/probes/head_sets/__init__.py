@@ -1,0 +1,12 @@
+"""The few heads with most flow from the ground: are they needed, and are they enough?"""
+
+from mechground.probes.head_sets.pooled import POOLED
+from mechground.probes.head_sets.view import VIEW
+from mechground.probes.probe import Controls, Probe, Table
+
+PROBE = Probe(
+    "head_sets",
+    [Table("head_sets", f"{__name__}.measure:top_head_sets", Controls, sites=["head"])],
+    VIEW,
+    POOLED,
+)

@@ -1,0 +1,15 @@
+"""Each head's gather and aggregate score, and its pattern on a few prompts."""
+
+from mechground.probes.heads.pooled import POOLED
+from mechground.probes.heads.view import VIEW
+from mechground.probes.probe import Foils, Probe, Sample, Table
+
+PROBE = Probe(
+    "heads",
+    [
+        Table("heads", f"{__name__}.measure:head_roles", Sample, sites=["mixing"]),
+        Table("patterns", f"{__name__}.patterns:example_patterns", Foils, sites=["mixing"]),
+    ],
+    VIEW,
+    POOLED,
+)

@@ -1,0 +1,1 @@
+from mechground.probes.saliency.measure import head_roles as head_roles

@@ -1,0 +1,76 @@
+"""How a probe declares itself. A declaration imports no torch, so a cached report stays quick."""
+
+import inspect
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+from typing import Any, Literal, Protocol, get_type_hints
+
+import pandas as pd
+
+from mechground.report.pooled import Pooled
+from mechground.report.view import View
+
+Input = Literal["tagged", "pictures", "boxes"]
+
+
+class Seeded(Protocol):
+    seed: int
+
+
+class Foils(Seeded, Protocol):
+    foils: int
+
+
+class Sample(Foils, Protocol):
+    prompts: int
+
+
+class Controls(Sample, Protocol):
+    control_draws: int
+
+
+@dataclass(frozen=True)
+class Table:
+    """One calculation: `measure(subject, stimuli, settings)` gives a DataFrame.
+
+    `settings` is a class that annotates every setting that the calculation reads, and gives a
+    default to any that ProbeSettings lacks. A sweep hands over those alone and keys its cache by
+    them, so a setting cannot be read and forgotten.
+    """
+
+    name: str
+    measure: Callable[..., pd.DataFrame] | str  # "module:function" is imported when first run
+    settings: type = Foils
+    version: int | str = 1  # change it whenever the numbers change
+    sites: Sequence[str] = ()  # the table does not apply to a model without them
+    reads: Sequence[Input] = ()  # inputs beyond the prompts on which its numbers depend
+
+    def setting_types(self) -> dict[str, Any]:
+        return get_type_hints(self.settings, include_extras=True)
+
+    def chosen(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            key: values[key] if key in values else inspect.getattr_static(self.settings, key)
+            for key in self.setting_types()
+        }
+
+    def run(self, subject: Any, stimuli: Any, values: Mapping[str, Any]) -> pd.DataFrame:
+        for site in self.sites:
+            subject.require(site)
+        measure = (
+            pkgutil.resolve_name(self.measure) if isinstance(self.measure, str) else self.measure
+        )
+        return measure(subject, stimuli, SimpleNamespace(**self.chosen(values)))
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What `--probes` names: some tables, and what reports and studies make of them."""
+
+    name: str
+    tables: Sequence[Table]
+    view: View = field(default_factory=View)
+    pooled: Pooled = field(default_factory=Pooled)
+    needs: Sequence[Input] = ()  # it is run unasked only where the stimuli have these

@@ -1,0 +1,12 @@
+"""Saliency flow from the ground to the last position, by layer."""
+
+from mechground.probes.probe import Probe, Sample, Table
+from mechground.probes.saliency.pooled import POOLED
+from mechground.probes.saliency.view import VIEW
+
+PROBE = Probe(
+    "saliency",
+    [Table("saliency", f"{__name__}.measure:saliency_flow", Sample, sites=["mixing"])],
+    VIEW,
+    POOLED,
+)

@@ -1,1 +1,0 @@
-"""The run folder: its layout, its checkpoints and its cache of results."""

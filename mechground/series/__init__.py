@@ -1,0 +1,1 @@
+"""Where checkpoints come from: a run folder, other folders, or the hub."""

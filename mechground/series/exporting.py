@@ -1,0 +1,20 @@
+"""Hand a checkpoint to tools that cannot open a Hugging Face folder."""
+
+from pathlib import Path
+
+from mechground.core.errors import unknown
+from mechground.core.files import StrPath
+from mechground.series.run import open_run
+
+FORMATS = ("hooked-transformer",)
+
+
+def export(checkpoint: StrPath, out: StrPath, *, format: str = FORMATS[0]) -> Path:
+    """Write a GPT-2 checkpoint, or a run's last, as `HookedTransformer` config and weights."""
+    if format not in FORMATS:
+        raise unknown("format", format, FORMATS)
+    chosen = open_run(checkpoint).checkpoint()
+    from mechground.models.export import write_hooked_transformer
+
+    write_hooked_transformer(chosen.path, chosen.tokenizer_folder(), Path(out))
+    return Path(out)

@@ -1,0 +1,69 @@
+"""Fit stimuli to a run: its speakers, the words that it saw often enough, and its pictures."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mechground.core.errors import MechgroundError
+from mechground.core.progress import listing
+from mechground.corpus.kinds import has_images
+from mechground.series import layout
+from mechground.stimuli import Stimuli
+from mechground.stimuli.pictured import (
+    Reencoder,
+    boxed_stimuli,
+    with_held_out_pictures,
+    with_own_pictures,
+)
+
+if TYPE_CHECKING:
+    from mechground.series.run import Run
+
+
+def _without_rare_words(run: "Run", stimuli: Stimuli) -> Stimuli:
+    least, counts = run.manifest.get("recipe", {}).get("min_count", 0), run.counts()
+    if not least or counts is None:
+        return stimuli
+    rare = layout.rare_words(counts, stimuli.words, least)
+    if len(stimuli.words) - len(rare) < (1 if has_images(run.kind) else 2):
+        raise MechgroundError(
+            f"Too few of the stimuli's words occur {least} times in both streams of {run.path}'s "
+            "training text. Give other --stimuli, or train with --set min_count=0."
+        )
+    note = (
+        f"Left out {len(rare)} words seen fewer than {least} times in a stream: "
+        f"{listing(rare, 200)}."
+    )
+    contexts = tuple(context for context in stimuli.contexts if context.word not in rare)
+    return replace(stimuli, contexts=contexts, notes=(*stimuli.notes, note)) if rare else stimuli
+
+
+def fit_stimuli(
+    run: "Run",
+    stimuli: Stimuli,
+    annotations: Path | None,
+    encoder: str | None,
+    device: str,
+    results: Path,
+) -> Stimuli:
+    if stimuli.pictures is not None:
+        return stimuli
+    scenes = run.scenes()
+    if scenes is None and annotations is not None:
+        raise MechgroundError(f"{run.path} was not trained on images. Leave out --annotations.")
+    contexts = [
+        replace(c, kind=run.kind, environment=() if scenes else c.environment)
+        for c in stimuli.contexts
+    ]
+    stimuli = _without_rare_words(run, replace(stimuli, contexts=tuple(contexts)))
+    if scenes is None:
+        return stimuli
+    reencoder = Reencoder(scenes, results / "cache", encoder, device)
+    own = stimuli.names_own_pictures
+    pictured = (
+        with_own_pictures(stimuli, reencoder) if own else with_held_out_pictures(stimuli, scenes)
+    )
+    if annotations is None:
+        return pictured
+    boxed = boxed_stimuli(stimuli, annotations, reencoder)
+    return replace(pictured, boxed=boxed, notes=(*pictured.notes, *boxed.notes))

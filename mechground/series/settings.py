@@ -1,0 +1,39 @@
+"""How much work each probe does, and its thresholds. A recipe holds them under `[probes]`."""
+
+from typing import Annotated, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+_UNLIMITED = 1_000_000
+_FULL_CONTROL_DRAWS = 100
+
+
+class ProbeSettings(BaseModel):
+    """Samples are drawn from `seed` alone, so they are the same at every checkpoint."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    prompts: int = Field(default=100, ge=1)  # for every sampled probe but the next two
+    lens_prompts: int = Field(default=1000, ge=1)
+    patching_prompts: int = Field(default=50, ge=1)
+    foils: int = Field(default=2, ge=1)  # for each prompt
+    control_draws: int = Field(default=5, ge=1, le=10_000)
+    lens_steps: int = Field(default=40, ge=1)
+    lens_tokens: int = Field(
+        default=16_384, ge=64
+    )  # of held-out text; a quarter of them test the lens
+    threshold: float = Field(
+        default=0.3, gt=0, le=1
+    )  # the score that makes a gather or aggregate head
+    distances: tuple[Annotated[int, Field(ge=0, le=10_000)], ...] = (0, 5, 10, 20, 40)  # tokens
+    seed: int = Field(default=0, ge=0)
+    # These two can only lower a budget. A large model's defaults use them.
+    role_prompts: int = Field(default=_UNLIMITED, ge=1)  # for heads chosen on the prompt itself
+    head_prompts: int = Field(default=_UNLIMITED, ge=1)  # for ablating each head alone
+
+    def full(self) -> Self:
+        """Every prompt, every foil and all the held-out text."""
+        budgets = ["prompts", "lens_prompts", "patching_prompts", "foils", "lens_tokens"]
+        lifted = dict.fromkeys([*budgets, "role_prompts", "head_prompts"], _UNLIMITED)
+        lifted["control_draws"] = max(self.control_draws, _FULL_CONTROL_DRAWS)
+        return self.model_copy(update=lifted)

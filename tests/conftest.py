@@ -1,5 +1,7 @@
+import os
 import shutil
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 import torch
@@ -27,10 +29,14 @@ LEARNS = {
 }
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """The longest files start first, so that the two workers end together."""
     longest = ("test_cli", "test_running", "test_browser", "test_docs", "test_training")
     items.sort(key=lambda item: item.path.stem not in longest)
+    for item in items:
+        if {"trained", "seeing", "browser"} & set(item.fixturenames):
+            item.add_marker("slow")
 
 
 def pytest_runtest_setup(item):
@@ -43,6 +49,8 @@ def once(tmp_path_factory, worker_id):
     """Build something once for all workers. Tests must not change it."""
     base = tmp_path_factory.getbasetemp()
     base = base if worker_id == "master" else base.parent
+    base = Path(os.environ.get("MECHGROUND_TEST_CACHE", base))  # kept from one call to the next
+    base.mkdir(exist_ok=True)
 
     def build(name, make):
         with FileLock(base / f"{name}.lock"):

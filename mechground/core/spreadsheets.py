@@ -2,7 +2,9 @@
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,73 +16,94 @@ if TYPE_CHECKING:
     import pandas as pd
 
 LIMIT_MB = 32
+MAX_ROWS = 1_000_000
 _HEADER_WITHIN_ROWS = 30
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+# Text that a spreadsheet would run, after any apostrophes that stop it.
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
-def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Each record with the line on which it starts."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True)
-    line = 1
-    while True:
-        try:
-            yield line, next(reader)
-        except StopIteration:
-            return
-        except csv.Error as error:
-            raise ValueError(f"line {line}: broken quoting ({error})") from None
-        line = reader.line_num + 1
+def _records(
+    path: Path, text: str, skipped: int, delimiter: str
+) -> Iterator[tuple[int, list[str]]]:
+    """Each record after the first `skipped` lines, with the line on which it starts."""
+    body = text.split("\n", skipped)[skipped]
+    reader = csv.reader(io.StringIO(body), delimiter=delimiter, strict=True)
+    line = skipped + 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = skipped + reader.line_num + 1
+    except csv.Error as error:
+        fault = f'broken quoting ({error}). Write a quote inside quotes as ""'
+        if "field limit" in str(error):
+            fault = f"a cell is longer than the limit of {csv.field_size_limit():,} characters. "
+            runs_on = skipped + reader.line_num > line
+            fault += "Shorten it" + ", or close the quote that opens it" * runs_on
+        raise MechgroundError(f"{path}, line {line}: {fault}.") from None
 
 
-def _find_header(text: str, columns: Sequence[str]) -> tuple[int, str] | None:
+def _names(cells: Iterable[str], aliases: Mapping[str, str] | None) -> list[str]:
+    names = [_as_written(cell).strip().strip('"').strip().lower() for cell in cells]
+    renamed = {alias: name for alias, name in (aliases or {}).items() if name not in names}
+    return [renamed.get(name, name) for name in names]
+
+
+def _find_header(
+    text: str, columns: Sequence[str], aliases: Mapping[str, str] | None
+) -> tuple[int, str] | None:
     """The line index and the delimiter with which `columns` appear."""
     for index, line in enumerate(text.split("\n", _HEADER_WITHIN_ROWS)[:_HEADER_WITHIN_ROWS]):
         for delimiter in ",;\t|":
-            if set(columns) <= {
-                cell.strip().strip('"').strip().lower() for cell in line.split(delimiter)
-            }:
+            if set(columns) <= set(_names(line.split(delimiter), aliases)):
                 return index, delimiter
     return None
 
 
+def has_columns(
+    path: Path, columns: Sequence[str], aliases: Mapping[str, str] | None = None
+) -> bool:
+    return _find_header(read_text(path, LIMIT_MB), columns, aliases) is not None
+
+
 def read_rows(
-    path: Path, columns: Sequence[str], filled: Sequence[str] | None = None
+    path: Path,
+    columns: Sequence[str],
+    filled: Sequence[str] | None = None,
+    *,
+    aliases: Mapping[str, str] | None = None,
+    most_rows: int = MAX_ROWS,
 ) -> list[tuple[int, dict[str, str]]]:
     """The line number and cells of each row under the header that holds `columns`.
 
-    Column names are lower-cased. Cells are returned verbatim, and those of the columns `filled`,
-    by default all of `columns`, may not be empty.
+    Column names are lower-cased, and `aliases` maps other names to ours. Cells are returned
+    verbatim, but for the apostrophe that `write_csv` puts before a formula. Those of the columns
+    `filled`, by default all of `columns`, may not be empty.
     """
     text = read_text(path, LIMIT_MB)
-    found = _find_header(text, columns)
+    found = _find_header(text, columns, aliases)
     if found is None:
         raise MechgroundError(
             f"{path}: no header with the columns {','.join(columns)} in its first "
             f"{_HEADER_WITHIN_ROWS} lines. Save it as CSV with that header."
         )
     index, delimiter = found
-    try:
-        records = list(_records("\n" * index + text.split("\n", index)[index], delimiter))[index:]
-    except ValueError as error:
-        raise MechgroundError(f'{path}, {error}. Write a quote inside quotes as "".') from None
-
-    def as_names(cells: list[str]) -> list[str]:
-        return [cell.strip().strip('"').strip().lower() for cell in cells]
-
-    header = as_names(records[0][1])
-    if repeated := [name for name in header if name and header.count(name) > 1]:
+    records = _records(path, text, index, delimiter)
+    header = _names(next(records)[1], aliases)
+    if repeated := [name for name, times in Counter(header).items() if name and times > 1]:
         raise MechgroundError(f"{path}, line {index + 1}: two columns are named {repeated[0]!r}.")
-    rows = []
-    for line, cells in records[1:]:
-        if not any(cell.strip() for cell in cells) or as_names(cells) == header:
+    rows: list[tuple[int, dict[str, str]]] = []
+    for line, cells in records:
+        if not "".join(cells).strip() or _names(cells, aliases) == header:
             continue
+        if len(rows) == most_rows:
+            raise MechgroundError(f"{path}: more than the limit of {most_rows:,} rows. Split it.")
         if any(cell.strip() for cell in cells[len(header) :]):
             raise MechgroundError(
                 f"{path}, line {line}: more cells than the header has. "
                 f"Put quotes around text that holds {delimiter!r}."
             )
         cells += [""] * (len(header) - len(cells))
-        row = {name: cell for name, cell in zip(header, cells, strict=False) if name}
+        row = {name: _as_written(cell) for name, cell in zip(header, cells, strict=False) if name}
         if empty := [name for name in filled or columns if not row.get(name, "").strip()]:
             raise MechgroundError(
                 f"{path}, line {line}: {empty[0]!r} is empty. Fill it in or remove the row."
@@ -93,7 +116,12 @@ def read_rows(
 
 def as_inert_text(cell: Any) -> Any:
     """A leading apostrophe stops a spreadsheet from running text such as `=1+1`."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def _as_written(cell: str) -> str:
+    """The inverse of `as_inert_text`."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
 def write_csv(path: Path, table: "pd.DataFrame") -> None:

@@ -1,4 +1,6 @@
-"""The forms of an English noun. A form that is no word never occurs, so too many do no harm."""
+"""The forms of an English noun. A form that is no word never occurs, so it does no harm."""
+
+from functools import lru_cache
 
 _IRREGULAR = {
     "child": "children",
@@ -18,6 +20,15 @@ def _with_endings(word: str, *changes: tuple[str, str]) -> set[str]:
 def plurals(word: str) -> set[str]:
     changed = _with_endings(word, ("y", "ies"), ("f", "ves"), ("fe", "ves"), ("man", "men"))
     return {f"{word}s", f"{word}es", _IRREGULAR.get(word, f"{word}s"), *changed}
+
+
+@lru_cache(maxsize=2**14)
+def noun_forms(word: str) -> frozenset[str]:
+    """The noun, its plurals and their possessives, and no other word: `cares` is not `car`."""
+    forms = {word, *plurals(word), *_with_endings(word, ("au", "aux"), ("eu", "eux"))}
+    if not word.endswith(("s", "x", "z", "ch", "sh", "o")):
+        forms.remove(f"{word}es")
+    return frozenset(form + mark for form in forms for mark in ("", "'s"))
 
 
 def word_forms(word: str) -> set[str]:

@@ -12,6 +12,7 @@ SPEAKERS: dict[str, tuple[str, str]] = {
     "captions": (CAPTION, QUESTION),
     "image-dialogs": (CAPTION, QUESTION),
     "image-captions": (CAPTION, CAPTION),
+    "prose": ("CHI", "CHI"),  # for a model with no ENV tokens; never a dataset's kind
 }
 
 

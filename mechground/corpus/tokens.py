@@ -12,14 +12,36 @@ Stream = Literal["ENV", "LAN"]
 PAD, UNK, EOS = "<pad>", "<unk>", "<eos>"
 SPECIAL_TOKENS = (PAD, UNK, EOS)
 
-_LETTERS = r"[\p{L}\p{Nd}][\p{L}\p{M}\p{Nd}]*"
-_WORD = regex.compile(rf"{_LETTERS}(?:['-]{_LETTERS})*")
-_TYPOGRAPHY = str.maketrans("’‘ʼ´`‐‑", "'''''--", "\u00ad\u200b\ufeff")
+# Soft hyphens, zero-width spaces and joiners, and marks of direction are no part of a spelling.
+_INVISIBLE = "\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\ufeff"
+_TYPOGRAPHY = str.maketrans("’‘ʼ´`׳‐‑־", "''''''---")
+_SPELLING = _TYPOGRAPHY | str.maketrans("İ", "i", _INVISIBLE)
+
+_LETTERS = rf"[\p{{L}}\p{{Nd}}][\p{{L}}\p{{M}}\p{{Nd}}{_INVISIBLE}]*"
+_JOINER = r"['-]|(?<=l)·(?=l)"  # Catalan writes pel·lícula
+# French, Italian and Catalan, before a vowel or h. So `c'mon` and `d'you` are no elisions.
+_ELISION = (
+    r"(?:[cdjlmnst]|(?:jus|lors|puis|quoi)?qu|un|quest|(?:a|da|de|ne|que|su)ll)'"
+    r"(?=[aeiouhàáâèéêëìíîïòóôùúûæœ]|y\b|yeux|[^\p{L}\p{Nd}]|$)"
+)
+_WORD = regex.compile(rf"{_ELISION}|{_LETTERS}(?:(?:{_JOINER}){_LETTERS})*")
+_WORD_IN_ANY_CASE = regex.compile(_WORD.pattern, regex.IGNORECASE)
+
+
+def _spelled(text: str) -> str:
+    lower = text.translate(_SPELLING).lower().replace("i\u0307", "i")
+    return unicodedata.normalize("NFC", lower)
 
 
 def words_of(text: str) -> list[str]:
-    """Lower-case words without punctuation. `don't` and `uh-oh` stay whole."""
-    return _WORD.findall(unicodedata.normalize("NFC", text.translate(_TYPOGRAPHY).lower()))
+    """Lower-case words without punctuation. `don't` and `uh-oh` stay whole; `l'eau` is two."""
+    return _WORD.findall(_spelled(text))
+
+
+def word_spans(text: str) -> list[tuple[str, int, int]]:
+    """Each of `words_of(text)`, with its start and end in `text`."""
+    matches = _WORD_IN_ANY_CASE.finditer(text.translate(_TYPOGRAPHY))
+    return [(_spelled(match[0]), *match.span()) for match in matches]
 
 
 def word_token(word: str, stream: Stream) -> str:

@@ -2,6 +2,6 @@
 
 from mechground.stimuli.contexts import Context, Stimuli
 from mechground.stimuli.loading import load_stimuli
-from mechground.stimuli.pairs import Pair, Pairs, load_pairs
+from mechground.stimuli.pairs import Pair, Pairs, is_pairs_file, load_pairs
 
-__all__ = ["Context", "Pair", "Pairs", "Stimuli", "load_pairs", "load_stimuli"]
+__all__ = ["Context", "Pair", "Pairs", "Stimuli", "is_pairs_file", "load_pairs", "load_stimuli"]

@@ -11,6 +11,7 @@ from pydantic import Field
 
 from mechground.core.hashing import digest
 from mechground.core.text import checked, read_json
+from mechground.corpus.inflection import noun_forms
 from mechground.corpus.kinds import SPEAKERS
 from mechground.corpus.tokens import speaker_token, word_token
 from mechground.vision.pictures import Box
@@ -33,27 +34,38 @@ class Context:
     """One word in one context. The model must predict `word:<LAN>` after `prompt()`."""
 
     word: str
-    environment: tuple[str, ...]  # holds the word; empty if the scene is a picture
+    environment: tuple[str, ...]  # holds the word or its referent; empty if the scene is a picture
     utterance: tuple[str, ...]  # cut before the word
     extra: Mapping[str, str] = field(default_factory=dict)  # further columns, such as category
     kind: str = "transcripts"  # of the corpus whose speakers it uses
     image: int | None = None  # among the stimuli's pictures
     foil_images: tuple[int, ...] = ()
     boxes: tuple[Box, ...] = ()  # where the picture shows the word
-    prose: Prose | None = None
+    prose: Prose | None = field(default=None, compare=False)  # a run stores only the words
+    speakers: tuple[str, str] | None = None  # the scene's and the utterance's; None: the kind's
 
     def prompt(self, ground: str | None = None) -> list[str]:
-        """The tokens of the match prompt, or with `ground` in the word's place, of a mismatch."""
+        """The tokens of the match prompt, or with `ground` in the word's place, of a mismatch.
+
+        `ground` also takes the place of the word's plurals and possessives.
+        """
         if not self.environment:
             return [IMAGE_TOKEN, *self.speech()]
-        shown = [(ground or word) if word == self.word else word for word in self.environment]
-        speaker = speaker_token(SPEAKERS[self.kind][0])
+        forms = () if ground in (None, self.word) else noun_forms(self.word)
+        shown = [ground if ground and word in forms else word for word in self.environment]
+        speaker = speaker_token((self.speakers or SPEAKERS[self.kind])[0])
         return [speaker, *(word_token(word, "ENV") for word in shown), *self.speech()]
 
     def speech(self) -> list[str]:
         """The prompt without its scene."""
-        speaker = speaker_token(SPEAKERS[self.kind][1])
+        speaker = speaker_token((self.speakers or SPEAKERS[self.kind])[1])
         return [speaker, *(word_token(word, "LAN") for word in self.utterance)]
+
+    def _identity(self) -> dict[str, Any]:
+        """Its fields. Those that stored results were hashed without count only when set."""
+        forms = sorted(noun_forms(self.word).intersection(self.environment) - {self.word})
+        optional = {"prose": self.prose, "speakers": self.speakers, "forms": forms}
+        return {k: v for k, v in (vars(self) | optional).items() if v or k not in optional}
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +99,7 @@ class Stimuli:
     def fingerprint(self) -> str:
         """A hash of everything here that a result can depend on, `boxed` aside."""
         features = [self.pictures.features] if self.pictures else []
-        return digest([vars(context) for context in self.contexts], *features)
+        return digest([context._identity() for context in self.contexts], *features)
 
     def to_json(self) -> dict[str, Any]:
         """The words and their text. Pictures are chosen anew each time."""

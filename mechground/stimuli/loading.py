@@ -5,61 +5,24 @@ from pathlib import Path
 
 from mechground.core.errors import MechgroundError, unknown
 from mechground.core.files import StrPath
-from mechground.core.progress import log
+from mechground.core.progress import listing, log
 from mechground.core.spreadsheets import read_rows
 from mechground.corpus import playroom, shapes
 from mechground.corpus.kinds import SPEAKERS, has_images
 from mechground.corpus.tokens import words_of
 from mechground.stimuli.contexts import Context, Stimuli
+from mechground.stimuli.rows import COLUMNS, AmbiguousTarget, context_of, leaked_form
 
-BUILT_IN = ("frames", "contexts", "playroom", "shapes")
-COLUMNS = ("word", "environment", "utterance")
+BUILT_IN = ("frames", "contexts", "playroom", "shapes", "described", "named")
 PAIR_COLUMNS = ("match", "mismatch")  # a user's own pictures
 MAX_CONTEXTS = 100_000
 
 _HERE = Path(__file__).parent
 
 
-def _context(row: Mapping[str, str], kind: str) -> Context:
-    target = words_of(row["word"])
-    if len(target) != 1:
-        raise ValueError(f"the word {row['word']!r} must be one word. Use its last word alone")
-    word = target[0]
-    texts = {column: words_of(row[column]) for column in _columns(kind)[1:]}
-    for column, words in texts.items():
-        if word not in words:
-            raise ValueError(f"the {column} does not hold {word!r}. Use that exact form in it")
-    environment, utterance = texts.get("environment", []), texts["utterance"]
-    if environment[:2] == ["the", "child"] and word in environment[2:]:
-        environment = environment[2:]
-    extra = {name: cell.strip() for name, cell in row.items() if name not in COLUMNS}
-    return Context(word, tuple(environment), tuple(utterance[: utterance.index(word)]), extra, kind)
-
-
-def _columns(kind: str) -> tuple[str, ...]:
-    return ("word", "utterance") if has_images(kind) else COLUMNS
-
-
-def _crossed(
-    nouns: Mapping[str, str], frames: Iterable[tuple[str, str]], kind: str
-) -> tuple[Context, ...]:
-    frames = list(frames)
-    rows = [
-        (word, environment.format(word=word), utterance.format(word=word), category)
-        for word, category in nouns.items()
-        for environment, utterance in frames
-    ]
-    return tuple(
-        _context(dict(zip((*COLUMNS, "category"), row, strict=True)), kind) for row in rows
-    )
-
-
-def paper_nouns() -> dict[str, str]:
-    """The paper's 100 nouns, each with a model-labelled category."""
-    return {
-        row["word"]: row["category"]
-        for _, row in read_rows(_HERE / "nouns.csv", ["word", "category"])
-    }
+def paper_nouns(column: str = "category") -> dict[str, str]:
+    """The paper's 100 nouns, each with a model-labelled category or a model-written description."""
+    return {row["word"]: row[column] for _, row in read_rows(_HERE / "nouns.csv", ["word", column])}
 
 
 def visual_nouns() -> dict[str, str]:
@@ -73,75 +36,117 @@ def _frames(kind: str) -> list[tuple[str, str]]:
     return [(row["environment"], row["utterance"]) for _, row in rows if row["kind"] == kind]
 
 
-def _read_csv(path: Path, kind: str) -> tuple[Context, ...]:
-    rows = read_rows(path, _columns(kind))
-    if len(rows) > MAX_CONTEXTS:
-        raise MechgroundError(f"{path}: more than the limit of {MAX_CONTEXTS:,} rows. Split it.")
-    pictures = PAIR_COLUMNS if has_images(kind) and set(PAIR_COLUMNS) & set(rows[0][1]) else ()
-    contexts = []
-    first_lines: dict[tuple[str, ...], int] = {}
+def _nouns_and_frames(name: str, kind: str) -> tuple[Mapping[str, str], list[tuple[str, str]]]:
+    """A built-in set's words with their categories, and the frames that they all share."""
+    if name == "shapes":
+        frames = [("{word}", f"{opening} {{word}}") for opening in shapes.OPENINGS]
+        return dict.fromkeys(shapes.OBJECTS, ""), frames
+    if name == "playroom":
+        grounded = dict.fromkeys(playroom.GROUNDED, "grounded")
+        frames = list(zip(playroom.ACTIONS, playroom.REMARKS, strict=True))
+        return grounded | dict.fromkeys(playroom.DECOYS, "decoy"), frames
+    if name == "frames":
+        nouns = dict.fromkeys(visual_nouns(), "") if has_images(kind) else paper_nouns()
+        return nouns, _frames("transcripts" if kind == "prose" else kind)
+    return paper_nouns(), _frames("prose")
+
+
+def _crossed(name: str, kind: str) -> Iterable[Context]:
+    nouns, frames = _nouns_and_frames(name, kind)
+    descriptions = paper_nouns("description") if name == "described" else {}
+    for word, category in nouns.items():
+        row = {"word": word, "referent": descriptions.get(word, word), "category": category}
+        for environment, utterance in frames:
+            texts = {"environment": environment.format(**row), "utterance": utterance.format(**row)}
+            yield context_of(row | texts, kind)
+
+
+def _unify_categories(path: Path, rows: list[tuple[int, dict[str, str]]]) -> None:
+    """`Toy.` becomes `toy` if that came first. A word may have only one category."""
     spellings: dict[str, str] = {}
+    firsts: dict[str, tuple[int, str]] = {}
     for line, row in rows:
-        if category := " ".join(words_of(row.get("category", ""))):
-            row["category"] = spellings.setdefault(category, row["category"])  # `Toy.` is `toy`
+        if cell := row.get("category", "").strip():
+            row["category"] = spellings.setdefault(" ".join(words_of(cell)) or cell, cell)
+            word = " ".join(words_of(row["word"]))
+            first, category = firsts.setdefault(word, (line, row["category"]))
+            if category != row["category"]:
+                raise MechgroundError(
+                    f"{path}: {word!r} has the category {category!r} on line {first} and {cell!r} "
+                    f"on line {line}. Give each word one category."
+                )
+
+
+def _picture(folder: Path, column: str, cell: str) -> str:
+    file = folder / cell.strip().replace("\\", "/")
+    if not file.is_file():
+        raise ValueError(f"no {column} picture at {file}. Give its path from this file's folder")
+    return str(file.resolve())
+
+
+def _read_contexts(path: Path, kind: str) -> dict[int, Context]:
+    """By their line."""
+    columns = ("word", "utterance") if has_images(kind) else COLUMNS
+    rows = read_rows(path, columns, most_rows=MAX_CONTEXTS)
+    _unify_categories(path, rows)
+    pictures = PAIR_COLUMNS if has_images(kind) and set(PAIR_COLUMNS) & set(rows[0][1]) else ()
+    contexts, ambiguous = {}, {}
+    for line, row in rows:
         try:
-            for column in pictures:
-                file = path.parent / row.get(column, "").strip().replace("\\", "/")
-                if not file.is_file():
-                    raise ValueError(
-                        f"no {column} picture at {file}. Give its path from this file's folder"
-                    )
-                row[column] = str(file.resolve())
-            context = _context(row, kind)
+            row |= {name: _picture(path.parent, name, row.get(name, "")) for name in pictures}
+            contexts[line] = context_of(row, kind)
+        except AmbiguousTarget:
+            ambiguous[str(line)] = row["word"].strip()
         except ValueError as error:
             raise MechgroundError(f"{path}, line {line}: {error}.") from None
-        first = first_lines.setdefault(
-            (context.word, *context.prompt(), *(row[c] for c in pictures)), line
+    if ambiguous:
+        raise MechgroundError(
+            f"{path}, line{'s' * (len(ambiguous) > 1)} {listing(list(ambiguous))}: the utterance "
+            "holds its word more than once. Put square brackets around the one to predict, as in "
+            f"[{next(iter(ambiguous.values()))}]."
         )
-        if first != line:
+    return contexts
+
+
+def _read_csv(path: Path, kind: str) -> Stimuli:
+    contexts = _read_contexts(path, kind)
+    if len({context.word for context in contexts.values()}) < 2 and not has_images(kind):
+        raise MechgroundError(f"{path}: one word has no foil. Give at least two different words.")
+    first_lines: dict[tuple[object, ...], int] = {}
+    for line, context in contexts.items():
+        prompt = context.prose if kind == "prose" else tuple(context.prompt())
+        pictures = map(context.extra.get, PAIR_COLUMNS if has_images(kind) else ())
+        if (first := first_lines.setdefault((context.word, prompt, *pictures), line)) != line:
             log.warning(
                 "%s, line %d: the same prompt as line %d; it counts twice", path, line, first
             )
-        contexts.append(context)
-    if len({context.word for context in contexts}) < 2 and not has_images(kind):
-        raise MechgroundError(f"{path}: one word has no foil. Give at least two different words.")
-    return tuple(contexts)
+    leaks = [f"{form!r} on line {n}" for n, c in contexts.items() if (form := leaked_form(c))]
+    notes = []
+    if leaks:
+        notes.append(
+            f"In {path.name}, what may be a form of the word stays in the scene of its mismatches, "
+            f"which can lower the gain: {listing(leaks)}."
+        )
+        log.warning("%s", notes[0])
+    return Stimuli(path.name, tuple(contexts.values()), notes=tuple(notes))
 
 
 def load_stimuli(source: StrPath = "frames", *, kind: str = "transcripts") -> Stimuli:
-    """A built-in set, or a CSV with the columns word, environment and utterance.
+    """A built-in set, or a CSV with the columns word, environment, utterance and perhaps referent.
 
     `kind` is the kind of corpus, which decides the speakers, and for `frames` the frames and nouns.
-    `Run.stimuli` passes its own, and for images also chooses the pictures.
+    `Run.stimuli` passes its own, and for images also chooses the pictures. With `prose`, which is
+    for pretrained models, a word may be several words.
     """
     if kind not in SPEAKERS:
         raise unknown("kind of corpus", kind, SPEAKERS)
-    if isinstance(source, str) and source.lower() in BUILT_IN:
-        source = source.lower()
-    if source == "frames":
-        nouns = dict.fromkeys(visual_nouns(), "") if has_images(kind) else paper_nouns()
-        return Stimuli("frames", _crossed(nouns, _frames(kind), kind))
-    if source == "shapes":
-        return Stimuli(
-            "shapes",
-            _crossed(
-                dict.fromkeys(shapes.OBJECTS, ""),
-                [("{word}", f"{o} {{word}}") for o in shapes.OPENINGS],
-                kind,
-            ),
-        )
-    if source == "playroom":
-        nouns = dict.fromkeys(playroom.GROUNDED, "grounded") | dict.fromkeys(
-            playroom.DECOYS, "decoy"
-        )
-        return Stimuli(
-            "playroom", _crossed(nouns, zip(playroom.ACTIONS, playroom.REMARKS, strict=True), kind)
-        )
-    if source == "contexts":
-        return Stimuli("contexts", _read_csv(_HERE / "contexts.csv", kind))
+    if isinstance(source, str) and (name := source.lower()) in BUILT_IN:
+        if name == "contexts":
+            return Stimuli(name, tuple(_read_contexts(_HERE / "contexts.csv", kind).values()))
+        return Stimuli(name, tuple(_crossed(name, kind)))
     path = Path(source)
     if not path.is_file():
         raise MechgroundError(
             f"{path}: no such stimuli. Give a CSV file or one of: {', '.join(BUILT_IN)}."
         )
-    return Stimuli(path.name, _read_csv(path, kind))
+    return _read_csv(path, kind)

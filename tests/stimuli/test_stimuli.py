@@ -1,13 +1,20 @@
 import csv
 import re
 from collections import Counter
+from dataclasses import replace
 
 import pandas as pd
 import pytest
 from helpers import ROOT
+from hypothesis import given
+from hypothesis import strategies as st
 
 from mechground import MechgroundError, load_pairs, load_stimuli
-from mechground.core.spreadsheets import write_csv
+from mechground.core.spreadsheets import read_rows, write_csv
+from mechground.corpus.inflection import noun_forms, word_forms
+from mechground.corpus.tokens import words_of
+from mechground.stimuli import Stimuli, is_pairs_file
+from mechground.stimuli.contexts import Prose
 from mechground.stimuli.loading import paper_nouns
 
 CSV = (
@@ -55,7 +62,13 @@ def test_a_spreadsheets_file_reads_like_a_clean_one(tmp_path, saved):
         ('"Oh, my cup is red"', "Oh, my cup", "line 3: more cells"),
         ('red"', "red", "line 3: broken quoting"),
         ("\nbox,", "\n,", "line 2: 'word' is empty"),
-        ("cup", "box", "at least two"),
+        ('cup,The child has a cup.,"Oh, my cup is red",food', "box,box,box,toy", "at least two"),
+        ("cup", "box", "'box' has the category 'toy' on line 2 and 'food' on line 3"),
+        ("I found", "BOX! I found", r"line 2: .* more than once.*\[box\]"),
+        ("a cool box", "a [box] [box]", "line 2: .* more than once"),
+        pytest.param(
+            "jumped", "a" * 200_000, "line 2: a cell is longer .* Shorten it.$", id="long"
+        ),
     ],
 )
 def test_a_faulty_row_is_named(tmp_path, old, new, message):
@@ -114,3 +127,149 @@ def test_built_in_prompts_are_distinct_and_clear_of_a_convolution(name, template
     assert len({tuple(c.prompt()) for c in contexts}) == len(contexts)
     assert templates in (None, len({tuple(c.prompt("x")) for c in contexts}))
     assert min(len(c.prompt()) - 2 - c.prompt().index(f"{c.word}:<ENV>") for c in contexts) > 3
+
+
+def first_context(tmp_path, row, kind="prose"):
+    file = tmp_path / "s.csv"
+    file.write_text(f"word,environment,utterance,referent\n{row}\ncup,a cup,my cup\n", "utf-8")
+    stimuli = load_stimuli(file, kind=kind)
+    return stimuli.contexts[0], stimuli.notes
+
+
+@pytest.mark.parametrize(
+    ("row", "prose"),
+    [
+        (
+            "dog,See the pet that barks.,She says: I see the dog!,pet that barks",
+            (
+                "See the pet that barks.",
+                "She says: I see the",
+                " dog",
+                "pet that barks",
+                ((8, 22),),
+            ),
+        ),
+        ("dog,A DOG; no hotdog,Dog!", ("A DOG; no hotdog", "", " Dog", "DOG", ((2, 5),))),
+        ("eau,montre l’eau,de l'eau", ("montre l’eau", "de l'", "eau", "eau", ((9, 12),))),
+        ("ball,a ball,BALL! My [ball].", ("a ball", "BALL! My", " ball", "ball", ((2, 6),))),
+        ("dog,a 🐶,my dog,🐶", ("a 🐶", "my", " dog", "🐶", ((2, 3),))),
+        (
+            "ice cream,ice creams or ice cream,an Ice Cream",
+            ("ice creams or ice cream", "an", " Ice Cream", "ice cream", ((0, 10), (14, 23))),
+        ),
+    ],
+)
+def test_prose_is_the_row_as_written(tmp_path, row, prose):
+    context, notes = first_context(tmp_path, row)
+    assert (context.prose, context.extra, notes) == (Prose(*prose), {}, ())
+
+
+def test_a_noun_is_found_after_an_elided_article(tmp_path):
+    context, _ = first_context(tmp_path, "eau,montre l'eau,tu veux de l'eau", "transcripts")
+    assert (context.environment, context.utterance[-1]) == (("montre", "l'", "eau"), "l'")
+
+
+def test_every_ambiguous_row_is_named_and_a_mark_settles_it(tmp_path):
+    with pytest.raises(MechgroundError, match="lines 2, 3: "):
+        first_context(tmp_path, "ball,a ball,BALL! The ball.\ncar,a car,CAR! The car.")
+    assert first_context(tmp_path, "ball,a ball,BALL! The [ball].")[0].utterance == ("ball", "the")
+    assert first_context(tmp_path, "ball,a ball,[BALL]! The ball.")[0].utterance == ()
+
+
+def test_a_referent_must_be_in_the_scene(tmp_path):
+    with pytest.raises(MechgroundError, match=r"line 2: .* the referent 'pet'"):
+        first_context(tmp_path, "dog,a carpet,my dog,pet")
+
+
+def test_a_mismatch_keeps_no_plural_or_possessive_of_the_word(tmp_path):
+    context, notes = first_context(tmp_path, "car,cares for cars and the car's car,my car")
+    scene = " ".join(context.prompt("cup")[1:-2]).replace(":<ENV>", "")
+    assert scene == "cares for cup and the cup cup"
+    assert "cars:<ENV>" in context.prompt()
+    assert "'cares' on line 2" in notes[0]
+
+
+def test_the_word_outside_its_referent_is_noted(tmp_path):
+    _, (note,) = first_context(tmp_path, "dog,Dogs chase the pet,my dog,pet")
+    assert "'Dogs' on line 2" in note
+
+
+def test_a_context_may_name_its_speakers():
+    context = load_stimuli("playroom").contexts[0]
+    other = replace(context, speakers=("ANN", "BOB"))
+    assert [token for token in other.prompt() if ":" not in token] == ["<ANN>", "<BOB>"]
+    assert Stimuli("a", (context,)).fingerprint() != Stimuli("a", (other,)).fingerprint()
+
+
+def test_no_described_scene_gives_a_noun_away():
+    described, named = load_stimuli("described"), load_stimuli("named", kind="prose")
+    nouns, descriptions = paper_nouns(), paper_nouns("description")
+    # A description also serves in other words' mismatches, so it may hold none of the nouns.
+    forms = set().union(*map(noun_forms, nouns))
+    assert len(set(descriptions.values())) == 100
+    assert all(3 <= len(description.split()) <= 6 for description in descriptions.values())
+    assert Counter(c.word for c in described.contexts) == dict.fromkeys(nouns, 10)
+    for context, twin in zip(described.contexts, named.contexts, strict=True):
+        scene, utterance, target, referent, ((start, end),) = context.prose
+        assert context.word not in f"{scene} {utterance}".lower()
+        assert not word_forms(context.word).intersection(words_of(scene))
+        assert not forms.intersection(words_of(f"{scene} {utterance}"))
+        assert scene[start - 4 : end] == f"the {descriptions[context.word]}"
+        assert len(words_of(scene[end:] + utterance)) >= 4
+        assert twin.prose[:4] == (scene.replace(referent, twin.word), utterance, target, twin.word)
+        assert context.extra == twin.extra == {"category": nouns[context.word]}
+
+
+def pairs_from(tmp_path, text):
+    (tmp_path / "p.csv").write_text(text)
+    return load_pairs(tmp_path / "p.csv")
+
+
+@pytest.mark.parametrize(
+    "header", ["clean,corrupt,answer_id,foil_id", "clean,corrupted,correct_idx,incorrect_idx"]
+)
+def test_pairs_take_token_ids_a_ground_and_labels(tmp_path, header):
+    pairs = pairs_from(tmp_path, f",{header},Ground,type\n0,a b,a c,673,339.0,b,x\n")
+    (pair,) = pairs.pairs
+    assert (pair.answer, pair.foil, pair.ground, pair.extra) == (673, 339, "b", {"type": "x"})
+    assert (pairs.words, pairs.notes) == (["673"], ())
+    assert is_pairs_file(tmp_path / "p.csv")
+    assert not any(map(is_pairs_file, ["described", ROOT / "mechground/stimuli/contexts.csv"]))
+
+
+def test_numerals_that_look_like_token_ids_get_a_warning(tmp_path, caplog):
+    as_text = pairs_from(tmp_path, "clean,corrupt,answer,foil\nThe queen,The king,673,339\n")
+    assert "answer_id and foil_id" in caplog.text and as_text.notes[0] in caplog.text
+    as_ids = pairs_from(tmp_path, "clean,corrupt,answer_id,foil_id\nThe queen,The king,673,339\n")
+    fingerprints = {p.fingerprint() for p in (as_text, as_ids, replace(as_ids, bos=True))}
+    assert len(fingerprints) == 3
+    assert not pairs_from(tmp_path, "clean,corrupt,answer,foil\n1352 to 13,1301 to 13,53,12").notes
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("clean,corrupted,label\na,b,52", "no column answer"),
+        ("clean,corrupt,answer_id,foil_id\na,b,-1,2", "line 2: '-1' is no token id"),
+        ("clean,corrupt,answer,foil\na,b,c,", "line 2: 'foil' is empty"),
+        ("clean,corrupt,answer,foil,ground\na,b,c,d,b", "line 2: .* the ground 'b'"),
+    ],
+)
+def test_a_faulty_pair_is_named(tmp_path, text, message):
+    with pytest.raises(MechgroundError, match=message):
+        pairs_from(tmp_path, text)
+
+
+def test_the_limit_on_rows_stops_the_reading(tmp_path):
+    (tmp_path / "t.csv").write_text('word\na\n\nb\nc\n"never reached')
+    with pytest.raises(MechgroundError, match="more than the limit of 2 rows"):
+        read_rows(tmp_path / "t.csv", ["word"], most_rows=2)
+
+
+@given(st.text("'+-=@1a,\"", min_size=1, max_size=5))
+def test_text_comes_back_from_our_own_csv(tmp_path_factory, word):
+    file = tmp_path_factory.getbasetemp() / "words.csv"
+    write_csv(file, pd.DataFrame({"word": ["+1", word]}))
+    assert [row["word"] for _, row in read_rows(file, ["word"])] == ["+1", word]
+    with file.open() as written:
+        assert not any(cell.startswith(tuple("=+-@")) for (cell,) in csv.reader(written))

@@ -1,0 +1,93 @@
+"""One row of stimuli as a context: where its word stands, and where its referent does."""
+
+import re
+from collections.abc import Collection, Mapping
+
+from mechground.corpus.inflection import noun_forms, word_forms
+from mechground.corpus.kinds import has_images
+from mechground.corpus.tokens import word_spans, words_of
+from mechground.stimuli.contexts import Context, Prose
+
+COLUMNS = ("word", "environment", "utterance")
+
+Span = tuple[int, int]
+
+
+class AmbiguousTarget(ValueError):
+    """The utterance holds its word more than once, and does not say which is meant."""
+
+
+def _mentions(text: str, words: list[str], last_forms: Collection[str] = ()) -> list[Span]:
+    """Where `text` has `words` in a row. The last of them may also be one of `last_forms`."""
+    spans, found = word_spans(text), list[Span]()
+    for first, (word, _, end) in enumerate(spans[len(words) - 1 :] if words else []):
+        if word == words[-1] or word in last_forms:
+            before, start = spans[first : first + len(words) - 1], spans[first][1]
+            if [w for w, _, _ in before] == words[:-1] and not (found and start < found[-1][1]):
+                found.append((start, end))
+    return found
+
+
+def _held(column: str, text: str, words: list[str]) -> list[Span]:
+    if mentions := _mentions(text, words):
+        return mentions
+    raise ValueError(f"the {column} does not hold {' '.join(words)!r}. Use that exact form in it")
+
+
+def _cut(utterance: str, words: list[str]) -> tuple[str, str]:
+    """The utterance before its word, and the word with its space. `[ball]` marks the one meant."""
+    mentions = _held("utterance", utterance, words)
+    marked = [(a, b) for a, b in mentions if utterance[a - 1 : a] + utterance[b : b + 1] == "[]"]
+    if len(marked or mentions) > 1:
+        raise AmbiguousTarget
+    ((start, end),) = marked or mentions
+    before, word = utterance[: start - len(marked)], utterance[start:end]
+    if not before or before.endswith((" ", "\u00a0")):
+        return before[:-1], (before[-1:] or " ") + word
+    return before, word
+
+
+def _ground(environment: str, words: list[str], referent: str) -> tuple[str, list[Span]]:
+    """The referent, and its mentions."""
+    if not referent or words_of(referent) == words:
+        start, end = _held("environment", environment, words)[-1]
+        places = _mentions(environment, words, noun_forms(words[-1]))
+        return referent or environment[start:end], places
+    literal = re.finditer(rf"(?<!\w){re.escape(referent)}(?!\w)", environment, re.IGNORECASE)
+    places = [match.span() for match in literal] or _mentions(environment, words_of(referent))
+    if not places:
+        raise ValueError(
+            f"the environment does not hold the referent {referent!r}. Use those words in it"
+        )
+    return referent, places
+
+
+def context_of(row: Mapping[str, str], kind: str) -> Context:
+    """Raises a ValueError that says what is wrong with the row."""
+    words = words_of(row["word"])
+    if not words or (len(words) > 1 and kind != "prose"):
+        raise ValueError(f"the word {row['word']!r} must be one word. Use its last word alone")
+    word = " ".join(words)
+    extra = {k: cell.strip() for k, cell in row.items() if k not in (*COLUMNS, "referent")}
+    utterance, target = _cut(row["utterance"].strip(), words)
+    spoken = tuple(words_of(utterance))
+    if has_images(kind):
+        return Context(word, (), spoken, extra, kind)
+    scene = row["environment"].strip()
+    referent, places = _ground(scene, words, row.get("referent", "").strip())
+    environment = words_of(scene)
+    if environment[:2] == ["the", "child"] and word in environment[2:]:
+        environment = environment[2:]  # the speaker's token says who acts
+    prose = Prose(scene, utterance, target, referent, tuple(places))
+    return Context(word, tuple(environment), spoken, extra, kind, prose=prose)
+
+
+def leaked_form(context: Context) -> str | None:
+    """The word, or what may be a form of it, where a mismatch would leave it in the scene."""
+    if context.prose is None:
+        return None
+    scene, words = context.prose.environment, context.word.split()
+    for start, end in _mentions(scene, words, word_forms(words[-1])):
+        if not any(a <= start and end <= b for a, b in context.prose.places):
+            return scene[start:end]
+    return None

@@ -1,18 +1,16 @@
 """Which device to run on, and in which precision."""
 
-import re
-
 import torch
 
 from mechground.core.errors import MechgroundError
+from mechground.core.validation import check_device
 
 
 def choose_device(name: str = "auto") -> torch.device:
     """`auto` is CUDA or else the CPU, never Apple's MPS, which has given wrong logits silently."""
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    if not re.fullmatch(r"cpu|mps|cuda(:\d+)?", name):
-        raise MechgroundError(f"Unknown device {name!r}. Use auto, cpu, cuda, cuda:N or mps.")
+    check_device(name)
     device = torch.device(name)
     missing_cuda = device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()
     if missing_cuda or (device.type == "mps" and not torch.backends.mps.is_available()):

@@ -25,5 +25,15 @@ def unknown(what: str, name: str, choices: Iterable[str]) -> MechgroundError:
     return MechgroundError(f"Unknown {what} {name!r}. {hint}")
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """For Python, NumPy and torch on any device. On the CPU, torch raises a bare RuntimeError."""
+    causes = r"(can't|cannot) allocate memory|not enough memory|out of memory|bad.alloc"
+    return (
+        isinstance(error, MemoryError)
+        or type(error).__name__ == "OutOfMemoryError"
+        or (isinstance(error, RuntimeError | OSError) and bool(re.search(causes, str(error), re.I)))
+    )
+
+
 def first_line(error: BaseException) -> str:
     return re.sub(r"\s+", " ", str(error).strip().split("\n")[0])[:300] or type(error).__name__

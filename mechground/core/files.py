@@ -4,9 +4,10 @@ import json
 import math
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,10 @@ from mechground.core.errors import MechgroundError
 
 StrPath = str | os.PathLike[str]
 PARTIAL_PREFIX = ".partial-"
+_ABANDONED_SECONDS = 3600
 
 
-def _flush(path: Path) -> None:
+def flush(path: Path) -> None:
     with path.open("r+b") as file:
         os.fsync(file.fileno())
 
@@ -33,12 +35,20 @@ def atomic(path: Path) -> Iterator[Path]:
         yield new
         for file in (new, *new.rglob("*")):
             if file.is_file():
-                _flush(file)
+                flush(file)
         if new.is_dir() and path.is_dir():
             path.rename(scratch / "old")
         new.replace(path)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def clear_partials(folder: Path, others_write: bool = False) -> None:
+    """Remove what killed writers left. Where `others_write`, a recent one may still be in use."""
+    for partial in folder.glob(f"{PARTIAL_PREFIX}*"):
+        with suppress(OSError):
+            if not others_write or time.time() - partial.stat().st_mtime > _ABANDONED_SECONDS:
+                shutil.rmtree(partial) if partial.is_dir() else partial.unlink()
 
 
 def write_bytes(path: Path, content: bytes) -> None:

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from mechground.core.errors import MechgroundError, unknown
+from mechground.core.validation import explained
 
 LOSSES = ("ce", "ce+rsa")
 SEEDS = (16, 22, 41, 56, 67, 77, 14, 78, 99, 23, 82, 40, 51, 37, 62)
@@ -47,10 +48,5 @@ def game_settings(overrides: Mapping[str, Any]) -> GameSettings:
             raise unknown("game setting", key, GameSettings.model_fields)
         if isinstance(value, bool):  # pydantic would read it as 0 or 1
             raise MechgroundError(f"The game's {key} cannot be true or false.")
-    try:
+    with explained("The game's settings"):
         return GameSettings(**values)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise MechgroundError(
-            f"The game's {fault['loc'][0]} = {fault['input']!r}. {fault['msg']}."
-        ) from None

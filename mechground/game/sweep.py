@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any
 from filelock import FileLock
 
 from mechground.core.errors import MechgroundError, unknown
-from mechground.core.files import StrPath, atomic, plain, require_free_or_ours, write_json
+from mechground.core.files import StrPath, atomic, plain, write_json
 from mechground.core.hashing import digest
+from mechground.core.outputs import require_ours
 from mechground.core.progress import log
 from mechground.core.text import read_manifest
+from mechground.core.validation import check_device
 from mechground.corpus.shapes import write_shapes
 from mechground.game.images import read_categories, read_pairs, sample_images
 from mechground.game.settings import LOSSES, SEEDS, GameSettings, game_settings
@@ -156,7 +158,8 @@ def set_up(
     """Sample the images and encode them, or find their features in `folder`."""
     if annotations and not images:
         raise MechgroundError("--annotations needs the folder of its images. Give --images too.")
-    require_free_or_ours(folder, MANIFEST, "a game's folder")
+    check_device(device)
+    require_ours(folder, "game", [images, annotations, pairs])
     if (folder / MANIFEST).is_file():
         read_manifest(folder / MANIFEST, FORMAT, ())
     if images is None:

@@ -9,7 +9,8 @@ from torch import Tensor
 from transformers import GPT2Config, GPT2LMHeadModel
 
 from mechground.core.errors import MechgroundError
-from mechground.core.files import atomic, require_free_or_ours, write_json
+from mechground.core.files import write_json
+from mechground.core.outputs import replacing
 from mechground.core.quiet import quiet_transformers
 from mechground.models.load import load_tokenizer, load_weights
 
@@ -68,15 +69,13 @@ def _weights(model: GPT2LMHeadModel) -> dict[str, Tensor]:
 
 
 def write_hooked_transformer(source: Path, tokenizer_source: Path, out: Path) -> None:
-    require_free_or_ours(out, _WEIGHTS, "an earlier export")
     model, tokenizer = load_weights(source), load_tokenizer(tokenizer_source)
     if not isinstance(model, GPT2LMHeadModel):
         raise MechgroundError(
             f"{source} is a {model.config.model_type} model; only GPT-2 has a HookedTransformer "
             "form. Use it through `open_run(...).subject().model`."
         )
-    with atomic(out / _WEIGHTS) as new:
-        save_file(_weights(model), new)
-    write_json(out / "config.json", _config(model.config))
-    with atomic(out / "tokenizer") as new, quiet_transformers():
-        tokenizer.save_pretrained(new)
+    with replacing(out, "export") as new, quiet_transformers():
+        save_file(_weights(model), new / _WEIGHTS)
+        write_json(new / "config.json", _config(model.config))
+        tokenizer.save_pretrained(new / "tokenizer")

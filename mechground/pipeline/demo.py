@@ -3,8 +3,10 @@
 import tempfile
 from pathlib import Path
 
-from mechground.core.files import StrPath, require_free_or_ours
+from mechground.core.files import StrPath
+from mechground.core.outputs import require_ours
 from mechground.core.progress import log
+from mechground.core.validation import check_device
 from mechground.corpus.playroom import write_playroom
 from mechground.corpus.preparing import prepare
 from mechground.corpus.shapes import write_shapes
@@ -20,7 +22,9 @@ def demo(out: StrPath | None = None, *, images: bool = False, device: str = "aut
     The corpus is playroom transcripts or, with `images`, drawn scenes with known boxes.
     """
     folder = Path(out or ("runs/demo-images" if images else "runs/demo"))
-    require_free_or_ours(folder, layout.MANIFEST, "a run folder")
+    check_device(device)
+    require_ours(folder, "run")
+    require_ours(folder / layout.REPORT, "report")
     with tempfile.TemporaryDirectory(prefix="mechground-", ignore_cleanup_errors=True) as scratch:
         corpus, data = Path(scratch, "corpus"), Path(scratch, "data")
         log.info("generating a synthetic corpus")

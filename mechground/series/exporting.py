@@ -4,6 +4,7 @@ from pathlib import Path
 
 from mechground.core.errors import unknown
 from mechground.core.files import StrPath
+from mechground.core.outputs import require_ours
 from mechground.series.run import open_run
 
 FORMATS = ("hooked-transformer",)
@@ -14,6 +15,7 @@ def export(checkpoint: StrPath, out: StrPath, *, format: str = FORMATS[0]) -> Pa
     if format not in FORMATS:
         raise unknown("format", format, FORMATS)
     chosen = open_run(checkpoint).checkpoint()
+    require_ours(out, "export", [checkpoint, chosen.path, chosen.tokenizer_folder()])
     from mechground.models.export import write_hooked_transformer
 
     write_hooked_transformer(chosen.path, chosen.tokenizer_folder(), Path(out))

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, ValidationError, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from mechground.core.errors import MechgroundError, unknown
 from mechground.core.files import StrPath
 from mechground.core.text import read_toml
+from mechground.core.validation import built_in_name, explained
 from mechground.corpus.kinds import has_images
 from mechground.models.shape import Architecture, Shape
 from mechground.series.settings import ProbeSettings
@@ -107,8 +108,8 @@ def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 def _files(source: StrPath, folder: Path, depth: int = 0) -> list[tuple[Path, dict[str, Any]]]:
     """A recipe file after those that it builds on, with keys such as `mamba2.lr`."""
-    name = str(source).lower()
-    path = _FOLDER / f"{name}.toml" if name in built_in_recipes() else folder / source
+    name = built_in_name(source, built_in_recipes())
+    path = _FOLDER / f"{name}.toml" if name else folder / source
     if not path.is_file():
         raise unknown("recipe (no such file or built-in name)", str(source), built_in_recipes())
     if depth > _MAX_BASES:
@@ -124,7 +125,7 @@ def _files(source: StrPath, folder: Path, depth: int = 0) -> list[tuple[Path, di
             f"{path} sets nothing. Add a key such as steps = 500, or leave it out."
         )
     for key, value in table.items():
-        if key.split(".")[-1] == "stimuli" and str(value).lower() not in BUILT_IN_STIMULI:
+        if key.split(".")[-1] == "stimuli" and not built_in_name(value, BUILT_IN_STIMULI):
             table[key] = str(path.parent / str(value))
         elif key != "base":
             table[key] = _typed(key, value)
@@ -172,15 +173,8 @@ def _validated(values: dict[str, Any], origins: Mapping[str, str]) -> Recipe:
             raise MechgroundError(f"{origins[key]}: {key} cannot be true or false.")
     probes = {k.removeprefix("probes."): v for k, v in values.items() if k.startswith("probes.")}
     rest = {key: value for key, value in values.items() if "." not in key}
-    try:
+    with explained(lambda key: origins.get(key, "The recipe contradicts itself")):
         return Recipe(**rest, probes=probes)  # type: ignore[arg-type]
-    except ValidationError as error:
-        fault = error.errors()[0]
-        key = ".".join(map(str, fault["loc"][: 2 if fault["loc"][:1] == ("probes",) else 1]))
-        cause = fault["msg"].removeprefix("Value error, ")
-        if not key:
-            raise MechgroundError(f"The recipe contradicts itself: {cause}.") from None
-        raise MechgroundError(f"{origins[key]}: {key} = {values[key]!r}. {cause}.") from None
 
 
 def load_recipe(
@@ -195,6 +189,10 @@ def load_recipe(
     """
     files = _files(source, Path())
     changes = {key: _typed(key, value) for key, value in _flatten(overrides or {})}
+    if arch and str(changes.get("arch", arch)).lower() != arch.lower():
+        raise MechgroundError(
+            f"--arch {arch} and --set arch={changes['arch']} contradict each other. Give one."
+        )
     named = [table["arch"] for table in (*(t for _, t in files), changes) if "arch" in table]
     arch = str(arch or named[-1]).lower()
     if arch not in ARCHITECTURES:

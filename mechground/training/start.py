@@ -10,9 +10,11 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from mechground.core.errors import MechgroundError
-from mechground.core.files import PARTIAL_PREFIX, StrPath, atomic, require_free_or_ours, write_json
+from mechground.core.files import StrPath, atomic, clear_partials, write_json
 from mechground.core.hashing import digest
+from mechground.core.outputs import require_ours
 from mechground.core.progress import listing, log
+from mechground.core.validation import check_device
 from mechground.corpus.dataset import Dataset, dataset_kind, open_dataset
 from mechground.corpus.kinds import has_images
 from mechground.corpus.tokens import picture_and_patch
@@ -43,8 +45,7 @@ def _sole_writer(run: Path) -> Iterator[None]:
         ) from None
     try:
         for folder in (run, run / layout.CHECKPOINTS):
-            for leftover in folder.glob(f"{PARTIAL_PREFIX}*"):
-                shutil.rmtree(leftover, ignore_errors=True)
+            clear_partials(folder)
         yield
     finally:
         lock.release()
@@ -127,13 +128,14 @@ def train(
 
     `recipe` is a built-in name or a TOML file, and `overrides` changes its keys as `--set` does.
     """
+    check_device(device)
     kind = dataset_kind(data)
     resolved = load_recipe(recipe or DEFAULT, arch, overrides, kind)
     if not 0 <= seed < 2**32:
         raise MechgroundError(f"The seed is {seed}; give one from 0 to {2**32 - 1}.")
     stimuli = load_stimuli(resolved.stimuli, kind=kind)
     dataset, run = open_dataset(data), Path(out)
-    require_free_or_ours(run, layout.MANIFEST, "a run folder")
+    require_ours(run, "run", [data])
     windows = make_windows(dataset, resolved, stimuli, seed)
     if untested := [word for word in resolved.withhold if word not in stimuli.words]:
         log.warning("these are withheld but are no test words: %s", listing(untested))

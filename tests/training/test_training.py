@@ -14,9 +14,9 @@ from safetensors.torch import load_file
 
 import mechground
 from mechground import MechgroundError
+from mechground.core.muon import Muon
 from mechground.training import loop
 from mechground.training.loss import summed_cross_entropy
-from mechground.training.optimizers import Muon
 from mechground.training.trainer import Trainer
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from mechground.core.files import write_json
+from mechground.core.outputs import replacing
 from mechground.core.spreadsheets import write_csv
 from mechground.game.sweep import Cell, Game
 from mechground.report.game.analysis import GameAnalysis
@@ -63,9 +64,6 @@ def write_game_report(
 ) -> Report:
     a = GameAnalysis(game, played)
     summary, findings, name = a.summary(), game_findings(a), game.folder.resolve().name
-    write_json(game.folder / "summary.json", summary)
-    for file, table in (("epochs.csv", a.epochs), ("final.csv", a.final)):
-        write_csv(game.folder / file, table.assign(data="synthetic") if game.synthetic else table)
     notes = list(game.notes)
     if silent := sum(run["topsim_undefined"] is not None for run in summary["runs"]):
         reasons = sorted({run["topsim_undefined"] for run in summary["runs"]} - {None})
@@ -74,20 +72,26 @@ def write_game_report(
         f"{a.encoders[a.board.encoder]} · vocabulary {a.settings.vocab_size} · length "
         f"{a.settings.length} · seeds: {a.final['seed'].nunique()}"
     )
-    page = write_plain_page(
-        "game.html",
-        game.folder,
-        game_sections(a),
-        game.synthetic,
-        name=name,
-        facts=facts,
-        findings=findings,
-        notes=notes,
-        correlations=_correlation_rows(a),
-        galleries=_gallery(a, with_pictures),
-        methods=game_methods(a),
-        references=REFERENCES,
-    )
+    with replacing(game.folder, "game") as new:
+        write_json(new / "summary.json", summary)
+        for file, table in (("epochs.csv", a.epochs), ("final.csv", a.final)):
+            write_csv(new / file, table.assign(data="synthetic") if game.synthetic else table)
+        page = write_plain_page(
+            "game.html",
+            new,
+            game_sections(a),
+            game.synthetic,
+            name=name,
+            facts=facts,
+            findings=findings,
+            notes=notes,
+            correlations=_correlation_rows(a),
+            galleries=_gallery(a, with_pictures),
+            methods=game_methods(a),
+            references=REFERENCES,
+        )
     return Report(
-        page, summary, {f"{name}{' (synthetic data)' * game.synthetic}: {facts}": findings}
+        game.folder / page.name,
+        summary,
+        {f"{name}{' (synthetic data)' * game.synthetic}: {facts}": findings},
     )

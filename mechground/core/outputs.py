@@ -1,0 +1,289 @@
+"""Every `--out`: a command changes only what it can show that it wrote.
+
+The proof is a ledger in the folder, which lists the files that were written and their hashes.
+A folder with no ledger is recognised by the content of its manifest.
+"""
+
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from filelock import FileLock
+
+from mechground.core.errors import MechgroundError
+from mechground.core.files import PARTIAL_PREFIX, StrPath, clear_partials, flush, write_json
+from mechground.core.hashing import digest
+from mechground.core.text import read_json
+
+_LOCK = ".mechground.lock"
+_PAGE, _SUMMARY, _FIGURES = "index.html", "summary.json", "figures"
+_PAGE_MARK = b"default-src 'none'; script-src 'unsafe-inline' 'unsafe-eval'; style-src"
+_NEVER_EDITED = (".bin", ".npy", ".parquet", ".safetensors")  # large, so they are not hashed
+_PATCH_HEADERS = (["layer", "head", "effect"], ["layer", "position", "effect"])
+
+
+@dataclass(frozen=True)
+class _Kind:
+    noun: str
+    manifest: str
+    keys: str = ""  # that its manifest has; with none, it has `format` and nothing else
+    files: tuple[str, ...] = ()  # patterns for what a folder with no ledger was given
+    summary_keys: str = ""  # if it has a page
+
+
+_FEATURES = f"features/{'[0-9a-f]' * 20}.*"  # named by their content, and cached in place
+_DATASET_FILES = ("dataset.json", "vocabulary.json", "tokens.bin", "episodes.npy", "skipped.csv")
+_SCENES = ("scenes/[0-9]*.png", "scenes/features.npy", "scenes/scenes.json")
+_REPORT_KEYS = "format architecture stimuli checkpoints"
+_KINDS = {
+    "dataset": _Kind(
+        "a dataset", "dataset.json", "format kind hash episodes", _DATASET_FILES + _SCENES
+    ),
+    "run": _Kind("a run folder", "run.json", "format recipe data stimuli_hash"),
+    "report": _Kind("a report", _SUMMARY, _REPORT_KEYS, summary_keys=_REPORT_KEYS),
+    "game": _Kind(
+        "a game's folder",
+        "game.json",
+        files=("epochs.csv", "final.csv"),
+        summary_keys="format runs penalty correlations",
+    ),
+    "study": _Kind(
+        "a study's folder",
+        "study.json",
+        files=("table.csv", "table.parquet", "heads.csv"),
+        summary_keys="format done verdicts",
+    ),
+    "export": _Kind(
+        "an earlier export",
+        "config.json",
+        "n_layers d_model d_head d_mlp normalization_type",
+        ("config.json", "hooked_transformer.safetensors", "tokenizer/tokenizer*.json"),
+    ),
+}
+
+
+def _json(path: Path) -> dict[str, Any]:
+    try:
+        return read_json(path)
+    except MechgroundError:
+        return {}
+
+
+def _has_keys(path: Path, keys: str) -> bool:
+    found = set(_json(path))
+    return found >= set(keys.split()) if keys else found == {"format"}
+
+
+def _ledger(folder: Path, kind: str) -> Path:
+    return folder / f".mechground-{kind}.json"
+
+
+def _ready(out: Path, kind: str) -> Path:
+    """Where complete output waits while it is moved in."""
+    return out / f".mechground-{kind}-ready"
+
+
+def _inside(name: str) -> bool:
+    path = PureWindowsPath(name)  # which knows both kinds of slash
+    return not path.anchor and ".." not in path.parts
+
+
+def _listed(folder: Path, kind: str) -> dict[str, str | None]:
+    files = _json(_ledger(folder, kind)).get("files")
+    return {n: h for n, h in files.items() if _inside(n)} if isinstance(files, dict) else {}
+
+
+def _write_ledger(folder: Path, kind: str, names: Iterable[str]) -> None:
+    files = {n: None if n.endswith(_NEVER_EDITED) else digest(folder / n) for n in sorted(names)}
+    write_json(_ledger(folder, kind), {"format": 1, "files": files})
+
+
+def _unchanged(file: Path, recorded: str | None) -> bool:
+    """An empty file, or JSON that is cut short, is damaged and holds nobody's work."""
+    if not file.is_file():
+        return False
+    if recorded is None or not file.stat().st_size or digest(file) == recorded:
+        return True
+    return file.suffix == ".json" and not file.read_bytes().rstrip().endswith((b"}", b"]"))
+
+
+def _recognised(out: Path, kind: _Kind) -> set[str]:
+    """Our files in a folder that has no ledger."""
+    if not _has_keys(out / kind.manifest, kind.keys):
+        return set()
+    names = {file.relative_to(out).as_posix() for p in kind.files for file in out.glob(p)}
+    if kind.summary_keys:
+        drawn = filter(_inside, _json(out / _FIGURES / ".figures.json"))
+        names |= {f"{_FIGURES}/{name}.{end}" for name in drawn for end in ("svg", "pdf", "csv")}
+        names.add(f"{_FIGURES}/.figures.json")
+        if _has_keys(out / _SUMMARY, kind.summary_keys):
+            names.add(_SUMMARY)
+        if (out / _PAGE).is_file() and _PAGE_MARK in (out / _PAGE).read_bytes()[:1000]:
+            names.add(_PAGE)
+    return {name for name in names if (out / name).is_file()}
+
+
+def _written(out: Path, kind: str) -> set[str]:
+    """The files in `out` that we wrote and nobody has changed since."""
+    listed = [*_listed(out, kind).items(), *_listed(_ready(out, kind), kind).items()]
+    names = {name for name, recorded in listed if _unchanged(out / name, recorded)}
+    if not _json(_ledger(out, kind)):
+        names |= _recognised(out, _KINDS[kind])
+    if kind == "dataset":
+        names |= {file.relative_to(out).as_posix() for file in out.glob(_FEATURES)}
+    return names
+
+
+def _require_room(out: Path, names: Iterable[str], written: set[str]) -> None:
+    for name in names:
+        blocked = [out / p for p in Path(name).parents if (out / p).is_file()]
+        if blocked or (name not in written and os.path.lexists(out / name)):
+            raise MechgroundError(
+                f"{blocked[0] if blocked else out / name} would be overwritten, and is not as "
+                "mechground wrote it. Move it away, or choose another --out."
+            )
+
+
+def _require_patch_table(out: Path) -> None:
+    if out.is_dir():
+        raise MechgroundError(f"{out} is a folder. Name a file to write.")
+    if out.is_file() and out.stat().st_size:
+        with out.open(encoding="utf-8", errors="replace") as file:
+            header = file.readline(1000).strip().split(",")
+        if header not in _PATCH_HEADERS:
+            raise MechgroundError(
+                f"{out} exists and is not a table that `patch` wrote. Name a new file."
+            )
+
+
+def _require_folder(out: Path, kind: str) -> set[str]:
+    """Gives the files that new output would replace."""
+    facts = _KINDS[kind]
+    if not out.is_dir():
+        if blocked := [path for path in (out, *out.parents) if path.is_file()]:
+            raise MechgroundError(f"{blocked[0]} is a file. Give a folder for --out.")
+        return set()
+    marked = _ledger(out, kind).is_file() or _ready(out, kind).is_dir()
+    if kind != "report" and not marked and not _has_keys(out / facts.manifest, facts.keys):
+        held = sorted(entry.name for entry in out.iterdir() if not entry.name.startswith("."))
+        if held:
+            damaged = f"its {facts.manifest} is damaged or is not mechground's"
+            raise MechgroundError(
+                f"{out} exists and is not {facts.noun}: "
+                f"{damaged if facts.manifest in held else f'it holds {held[0]}'}. "
+                "Choose a new or empty folder."
+            )
+    written = _written(out, kind)
+    certain = [name for name in facts.files if not re.search("[*/]", name)]
+    _require_room(out, [*certain, *[_PAGE, _SUMMARY] * bool(facts.summary_keys)], written)
+    return written
+
+
+def require_ours(out: StrPath, kind: str, inputs: Iterable[StrPath | None] = ()) -> None:
+    """Refuse an `out` that holds what we cannot show we wrote, or whose writing harms an input.
+
+    `kind` is dataset, run, report, game, study, export or patch (one CSV file). A report may share
+    its folder with other files; the rest start in an empty one. Nothing is written.
+    """
+    out = Path(out)
+    place, given = out.resolve(), [Path(path) for path in inputs if path is not None]
+    for path in given:
+        if kind != "report" and path.resolve() == place:
+            raise MechgroundError(f"--out {out} is the input {path} itself. Choose another --out.")
+    if kind == "patch":
+        return _require_patch_table(out)
+    replaced = {place / p for n in _require_folder(out, kind) for p in (n, *Path(n).parents[:-1])}
+    for path in given:
+        if path.resolve() in replaced:
+            raise MechgroundError(
+                f"Writing to {out} would replace the input {path}. Copy it elsewhere, or choose "
+                "another --out."
+            )
+
+
+def claim(out: StrPath, kind: str) -> None:
+    """Mark a folder as ours, so that what an interrupted job left does not block its retry."""
+    out = Path(out)
+    if not _ledger(out, kind).is_file():
+        _require_folder(out, kind)
+        with _sole_writer(out, kind):
+            _write_ledger(out, kind, _require_folder(out, kind))
+
+
+def _move_in(out: Path, kind: str) -> None:
+    """Replace the old files with those that are ready. It can be taken up again at any point.
+
+    All the old files go before any new one comes. The page and the manifest go first and come
+    last, so they never stand beside files of another time.
+    """
+    ready = _ready(out, kind)
+    if _ledger(ready, kind).is_file():
+        new, leading = _listed(ready, kind), (_KINDS[kind].manifest, _PAGE, _SUMMARY)
+        waiting = {name for name in new if (ready / name).exists()}
+        old = _written(out, kind) - (new.keys() - waiting)
+        _require_room(out, waiting, old)
+        for name in sorted(old, key=lambda name: name not in leading):
+            (out / name).unlink()
+        for name in sorted(waiting, key=lambda name: name in leading):
+            (out / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(ready / name, out / name)
+        for folder in sorted({p for n in old for p in Path(n).parents[:-1]}, reverse=True):
+            with suppress(OSError):  # it is not empty
+                (out / folder).rmdir()
+        _ledger(ready, kind).replace(_ledger(out, kind))
+    shutil.rmtree(ready, ignore_errors=True)
+
+
+@contextmanager
+def _sole_writer(out: Path, kind: str) -> Iterator[None]:
+    """Wait for any other writer, and finish what a killed one had begun to move in."""
+    existed = out.exists()
+    out.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(out / _LOCK):
+            _move_in(out, kind)
+            yield
+    finally:
+        with suppress(OSError):
+            if not existed and all(entry.name == _LOCK for entry in out.iterdir()):
+                (out / _LOCK).unlink(missing_ok=True)
+                out.rmdir()
+
+
+@contextmanager
+def replacing(out: StrPath, kind: str) -> Iterator[Path]:
+    """Yield an empty folder. If the block succeeds, its files replace our earlier ones in `out`.
+
+    All else in `out` stays where it is. Other writers wait, so the block may read the old files.
+    """
+    out = Path(out)
+    if not out.is_dir():
+        _require_folder(out, kind)
+    with _sole_writer(out, kind):
+        new, written = out / f"{PARTIAL_PREFIX}new", _require_folder(out, kind)
+        shutil.rmtree(new, ignore_errors=True)
+        busy = kind in ("game", "study") or (out / _KINDS["run"].manifest).exists()
+        for folder in {out, *((out / name).parent for name in written)}:
+            clear_partials(folder, others_write=busy)
+        new.mkdir()
+        try:
+            yield new
+            names = [file.relative_to(new).as_posix() for file in new.rglob("*") if file.is_file()]
+            _require_room(out, names, _written(out, kind))
+            for name in names:
+                flush(new / name)
+            _write_ledger(new, kind, names)
+            if written and not _json(_ledger(out, kind)):  # or the proof would go with the manifest
+                _write_ledger(out, kind, written)
+            new.rename(_ready(out, kind))
+            _move_in(out, kind)
+        except KeyboardInterrupt:
+            _move_in(out, kind)
+            raise
+        finally:
+            shutil.rmtree(new, ignore_errors=True)

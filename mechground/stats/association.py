@@ -1,9 +1,11 @@
 """A paired permutation test, and the share of variance that a line explains."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mechground.stats.intervals import RESAMPLES
+from mechground.stats.variance import Floats, crossed_means
 
 PERMUTATIONS = 9999
 
@@ -34,17 +36,47 @@ def r_squared(x: ArrayLike, y: ArrayLike) -> float:
     return float(np.corrcoef(x, y)[0, 1] ** 2)
 
 
+def correlations(x: ArrayLike, y: ArrayLike) -> Floats:
+    """Pearson's r of `x` with each column of `y`: over all points, then without each in turn."""
+    x, y = np.asarray(x, float)[:, None], np.asarray(y, float).reshape(np.size(x), -1)
+    x, y = x - x[0], y - y[0]  # a constant becomes exactly zero
+    x, y, n = x - x.mean(), y - y.mean(0), len(x)
+    xy, xx, yy = (
+        np.vstack([part.sum(0), part.sum(0) - part * n / (n - 1)]) for part in (x * y, x * x, y * y)
+    )
+    varies = (xx > 1e-12 * xx[0]) & (yy > 1e-12 * yy[0])
+    with np.errstate(invalid="ignore", divide="ignore"):
+        r = np.where(varies, xy / np.sqrt(xx * yy), 0).clip(-1, 1)
+    return np.where(varies[0], r, np.nan)
+
+
+def pseudo_values(statistic: Floats) -> Floats:
+    """The jackknife, from a statistic over all words (row 0) and then without each word.
+
+    They have the statistic as their mean, and the variance of that mean is the statistic's.
+    """
+    without = statistic[1:]
+    return statistic[0] + (len(without) - 1) * (without.mean(0) - without)
+
+
+def pooled_r_squared(runs: Sequence[Floats], words: Sequence[ArrayLike]) -> Floats:
+    """Rows of R², low and high, from the `correlations` of one run or of several seeds' runs.
+
+    The 95% interval is found for Fisher's z, by the jackknife over words, and squared last:
+    squaring first would hide an r that may be zero.
+    """
+    mean = np.mean([r[0] ** 2 for r in runs], axis=0)
+    z = np.vstack([pseudo_values(np.arctanh(r * (1 - 1e-12))) for r in runs])
+    seeds = np.repeat(np.arange(len(runs)), [len(r) - 1 for r in runs])
+    low, high = np.tanh(crossed_means(z, np.concatenate(words), seeds=seeds).interval())
+    nearest = np.where(low * high <= 0, 0, np.minimum(low**2, high**2))
+    bounds = np.minimum(nearest, mean), np.maximum(np.maximum(low**2, high**2), mean)
+    return np.array([mean, *bounds])
+
+
 def r_squared_interval(x: ArrayLike, y: ArrayLike) -> tuple[float, float]:
-    """A 95% interval for R², from resampling the points."""
-    if np.isnan(r_squared(x, y)):
-        return float("nan"), float("nan")
-    points = np.array([x, y], float)
-    draws = points[
-        :, np.random.default_rng(0).integers(points.shape[1], size=(RESAMPLES, points.shape[1]))
-    ]
-    xs, ys = draws[:, (np.ptp(draws, axis=2) > 0).all(axis=0)]
-    xs, ys = xs - xs.mean(1, keepdims=True), ys - ys.mean(1, keepdims=True)
-    r = (xs * ys).sum(1) / np.sqrt((xs * xs).sum(1) * (ys * ys).sum(1))
-    low, high = np.percentile(r, [2.5, 97.5])
-    # Squaring first would hide an r that may be zero.
-    return 0.0 if low <= 0 <= high else min(low**2, high**2), max(low**2, high**2)
+    """A 95% interval for R², with one point a word. It needs four."""
+    if np.size(x) < 4:
+        return np.nan, np.nan
+    _, low, high = pooled_r_squared([correlations(x, y)], [np.arange(np.size(x))])[:, 0]
+    return float(low), float(high)

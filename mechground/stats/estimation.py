@@ -1,0 +1,112 @@
+"""The one estimator: a mean with its interval and test, for arrays and for probes' tables."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from mechground.core.errors import MechgroundError, first_line
+from mechground.stats.variance import Means, crossed_means
+
+LABELS = ("seed", "item", "word", "context", "frame")  # those that a table has name a prompt
+
+
+class Estimate(NamedTuple):
+    """A mean, its 95% interval, and a two-sided p against zero. What is unknown is NaN."""
+
+    mean: float
+    low: float
+    high: float
+    p: float
+
+    @classmethod
+    def of(cls, means: Means, level: float = 0.95) -> "Estimate":
+        return cls(*(part.item() for part in (means.mean, *means.interval(level), means.p)))
+
+
+def _column(name: str, given: ArrayLike, length: int | None = None) -> pd.Series:
+    try:
+        if not pd.api.types.is_list_like(given, allow_sets=False) or isinstance(given, dict):
+            raise TypeError(f"it is a {type(given).__name__}")
+        if getattr(given, "ndim", 1) != 1:
+            raise TypeError(f"its shape is {np.shape(given)}")
+        column = pd.Series(given).reset_index(drop=True)
+        if length is None:
+            return pd.to_numeric(column).astype("Float64").astype(float)
+        codes = pd.Series(pd.factorize(column)[0])
+    except (TypeError, ValueError) as error:
+        kind = "numbers" if length is None else "labels"
+        raise MechgroundError(
+            f"`{name}` must be a flat list of {kind}: {first_line(error)}."
+        ) from None
+    if len(codes) != length:
+        raise MechgroundError(
+            f"There are {length:,} values but {len(codes):,} {name}. Give one for each value."
+        )
+    if (codes < 0).any():
+        raise MechgroundError(f"`{name}` has no label at position {codes.idxmin()}.")
+    return codes
+
+
+def estimate(
+    values: ArrayLike, words: ArrayLike, contexts: ArrayLike, *, seeds: ArrayLike | None = None
+) -> Estimate:
+    """The mean of `values`, its 95% interval and a two-sided p against zero.
+
+    Give each value's word and context, and its run's seed if there are several runs. All three are
+    taken as samples, so the interval is for other words, other contexts and other seeds. Each seed
+    counts equally, and within it each word, over the values that it has. NaN is left out. With one
+    word there is a mean but no interval.
+    """
+    numbers = _column("values", values)
+    if numbers.empty:
+        raise MechgroundError("`values` is empty, so there is nothing to estimate.")
+    if (infinite := np.isinf(numbers)).any():
+        raise MechgroundError(
+            f"`values` is infinite at position {infinite.idxmax()}. Use NaN to leave a value out."
+        )
+    return Estimate.of(
+        crossed_means(
+            numbers,
+            _column("words", words, len(numbers)),
+            _column("contexts", contexts, len(numbers)),
+            seeds=None if seeds is None else _column("seeds", seeds, len(numbers)),
+        )
+    )
+
+
+def by_prompt(table: pd.DataFrame, measures: Sequence[str], by: Sequence[str] = ()) -> pd.DataFrame:
+    """A row for each prompt, indexed by its labels, and a column for each measure and cell of `by`.
+
+    Several rows of one prompt and cell are averaged.
+    """
+    keys = [*(name for name in LABELS if name in table and name not in by), *by]
+    cells = table.groupby(keys, dropna=False, observed=True)[list(measures)].mean()
+    cells = cells.astype(float).rename_axis(columns="measure")
+    return pd.DataFrame(cells.unstack(list(by))) if by else cells
+
+
+def column_means(wide: pd.DataFrame | pd.Series) -> Means:
+    """For each column of a table that is indexed by some of LABELS, `word` among them."""
+    labels = wide.index.to_frame(index=False)
+    others = [labels[name] for name in ("context", "frame") if name in labels]
+    return crossed_means(wide.to_numpy(float), labels["word"], *others, seeds=labels.get("seed"))
+
+
+def estimate_table(
+    table: pd.DataFrame, measures: Sequence[str], by: Sequence[str] = (), level: float = 0.95
+) -> pd.DataFrame:
+    """A row of `measure`, `by`, `mean`, `low`, `high`, `p` and `prompts` for each cell of `by`.
+
+    The interval covers `word`, and whichever of `context`, `frame` and `seed` the table has.
+    """
+    if table.empty:
+        return pd.DataFrame(columns=["measure", *by, *Estimate._fields, "prompts"])
+    wide = by_prompt(table, measures, by)
+    means = column_means(wide)
+    low, high = means.interval(level)
+    return wide.columns.to_frame(index=False).assign(
+        mean=means.mean, low=low, high=high, p=means.p, prompts=wide.count().to_numpy()
+    )

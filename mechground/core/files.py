@@ -1,8 +1,10 @@
 """Writing files so that a crash never leaves half of one."""
 
+import io
 import json
 import math
 import os
+import re
 import shutil
 import time
 import uuid
@@ -10,6 +12,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from mechground.core.errors import MechgroundError
 
@@ -24,6 +28,17 @@ def flush(path: Path) -> None:
 
 
 @contextmanager
+def as_os_errors(path: Path) -> Iterator[None]:
+    """safetensors and tokenizers report a failed write in errors of their own."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, OSError) or not (code := re.search(r"os error (\d+)", str(error))):
+            raise
+        raise OSError(int(code[1]), os.strerror(int(code[1])), str(path)) from None
+
+
+@contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a path at which to make a file or a folder; it takes `path`'s place once complete."""
     path = path.resolve()
@@ -32,7 +47,8 @@ def atomic(path: Path) -> Iterator[Path]:
     scratch.mkdir()
     try:
         new = scratch / "new"
-        yield new
+        with as_os_errors(path):
+            yield new
         for file in (new, *new.rglob("*")):
             if file.is_file():
                 flush(file)
@@ -56,6 +72,13 @@ def write_bytes(path: Path, content: bytes) -> None:
         raise MechgroundError(f"{path} is a folder. Name a file to write.")
     with atomic(path) as new:
         new.write_bytes(content)
+
+
+def write_array(path: Path, array: Any) -> None:
+    """Through memory, because NumPy can miss that its own write to a file has failed."""
+    content = io.BytesIO()
+    np.save(content, array)
+    write_bytes(path, content.getvalue())
 
 
 def plain(value: Any) -> Any:

@@ -16,7 +16,14 @@ from typing import Any
 from filelock import FileLock
 
 from mechground.core.errors import MechgroundError
-from mechground.core.files import PARTIAL_PREFIX, StrPath, clear_partials, flush, write_json
+from mechground.core.files import (
+    PARTIAL_PREFIX,
+    StrPath,
+    as_os_errors,
+    clear_partials,
+    flush,
+    write_json,
+)
 from mechground.core.hashing import digest
 from mechground.core.text import read_json
 
@@ -272,7 +279,8 @@ def replacing(out: StrPath, kind: str) -> Iterator[Path]:
             clear_partials(folder, others_write=busy)
         new.mkdir()
         try:
-            yield new
+            with as_os_errors(out):
+                yield new
             names = [file.relative_to(new).as_posix() for file in new.rglob("*") if file.is_file()]
             _require_room(out, names, _written(out, kind))
             for name in names:

@@ -97,7 +97,7 @@ def lay_board(
         members[sampled[paths[row]]].append(row)
     sides, groups = _split(members, settings, notes), {}
     for side, name in enumerate(("train", "validation")):
-        parts = [own[side] for own in sides.values()]
+        parts = [rows[side] for rows in sides.values()]
         labels = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
         groups[name] = Group(features[np.concatenate(parts)], labels, settings.distractors)
     count = max(settings.noise, settings.distractors + 1)

@@ -114,8 +114,8 @@ def read_pairs(path: Path, images: Path) -> tuple[list[tuple[Path, Path]], list[
     path = path / "examples.jsonl" if path.is_dir() else path
     is_json = path.suffix.lower() in (".jsonl", ".json")
     rows = _winoground_rows(path) if is_json else read_rows(path, PAIR_COLUMNS)
-    own = path.parent / "images"
-    folders = [PictureFolder(own if own.is_dir() else path.parent), PictureFolder(images)]
+    beside = path.parent / "images"
+    folders = [PictureFolder(beside if beside.is_dir() else path.parent), PictureFolder(images)]
     pairs, faults = [], []
     for line, row in rows:
         found = []

@@ -17,8 +17,8 @@ def expected_accuracy(scores: NDArray[np.floating], distractors: int) -> NDArray
     `scores` is (message, candidate) for one category, with each message's target on the diagonal.
     A tie is broken at random.
     """
-    own, others = scores.diagonal()[:, None], len(scores) - 1
-    worse, tied = (scores < own).sum(1), (scores == own).sum(1) - 1
+    of_target, others = scores.diagonal()[:, None], len(scores) - 1
+    worse, tied = (scores < of_target).sum(1), (scores == of_target).sum(1) - 1
     none_better = hypergeom.pmf(distractors, others, worse + tied, distractors)
     ties = np.arange(distractors + 1)[:, None]
     share = hypergeom.pmf(ties, np.maximum(worse + tied, distractors), tied, distractors) / (
@@ -27,7 +27,7 @@ def expected_accuracy(scores: NDArray[np.floating], distractors: int) -> NDArray
     return none_better * share.sum(0)
 
 
-class Examiner:
+class GroupEvaluator:
     """Measures one group again and again, ranking its images' own distances once."""
 
     def __init__(self, group: Group, device: torch.device) -> None:

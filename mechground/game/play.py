@@ -16,7 +16,7 @@ from mechground.core.errors import MechgroundError
 from mechground.core.progress import progress
 from mechground.game.agents import Listener, Speaker
 from mechground.game.board import Board, Group
-from mechground.game.measures import Examiner
+from mechground.game.measures import GroupEvaluator
 from mechground.game.settings import GameSettings
 from mechground.game.soft_rank import soft_unit_ranks
 
@@ -110,8 +110,8 @@ def play(
     features = torch.from_numpy(train.features).to(device)
     speaker, listener = new_agents(features.shape[1], settings, seed)
     learner = Learner(speaker.to(device), listener.to(device), settings, loss)
-    examine = Examiner(board.groups["validation"], device)
-    measures, messages = examine(speaker, listener)
+    evaluate = GroupEvaluator(board.groups["validation"], device)
+    measures, messages = evaluate(speaker, listener)
     epochs = [{"epoch": 0, "train_accuracy": np.nan, "train_ce": np.nan} | measures]
     with progress(f"{loss}, seed {seed}", settings.epochs, "epoch", transient=True) as bar:
         for epoch in range(1, settings.epochs + 1):
@@ -120,11 +120,13 @@ def play(
                 sums += learner.update(features[candidates], torch.from_numpy(draws).to(device))
                 targets += len(candidates)
             ce, accuracy = sums / targets
-            measures, messages = examine(speaker, listener)
+            measures, messages = evaluate(speaker, listener)
             epochs.append({"epoch": epoch, "train_accuracy": accuracy, "train_ce": ce} | measures)
             bar.update()
     others = {n: g for n, g in board.groups.items() if n not in ("train", "validation")}
-    final = {name: Examiner(group, device)(speaker, listener)[0] for name, group in others.items()}
+    final = {
+        name: GroupEvaluator(group, device)(speaker, listener)[0] for name, group in others.items()
+    }
     return {
         "epochs": epochs,
         "final": {"validation": measures} | final,

@@ -8,6 +8,7 @@ from mechground.core.errors import MechgroundError
 from mechground.core.progress import listing
 from mechground.corpus.kinds import has_images
 from mechground.series import layout
+from mechground.series.speakers import with_speakers
 from mechground.stimuli import Stimuli
 from mechground.stimuli.pictured import (
     Reencoder,
@@ -56,6 +57,7 @@ def fit_stimuli(
         for c in stimuli.contexts
     ]
     stimuli = _without_rare_words(run, replace(stimuli, contexts=tuple(contexts)))
+    stimuli = with_speakers(run, stimuli)
     if scenes is None:
         return stimuli
     reencoder = Reencoder(scenes, results / "cache", encoder, device)

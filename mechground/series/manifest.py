@@ -54,6 +54,7 @@ class _Manifest(BaseModel):
     train_windows: int
     vocabulary: int
     versions: dict[str, str]
+    speakers: tuple[str, str] | None = None
 
 
 def read_run_manifest(run: Path) -> dict[str, Any]:

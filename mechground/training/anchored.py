@@ -19,11 +19,11 @@ _FEWEST_WORDS = 8
 def _packed(rounds: list[list[int]], room: int, alone: bool) -> Iterator[list[int]]:
     """As many whole rounds as fit, again and again. One that is too long is cut."""
     text: list[int] = []
-    for own in rounds:
-        if text and (alone or len(text) + len(own) > room):
+    for one_round in rounds:
+        if text and (alone or len(text) + len(one_round) > room):
             yield text
             text = []
-        text += own
+        text += one_round
     if text:
         yield text
 

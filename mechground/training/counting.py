@@ -22,8 +22,8 @@ def count_words(windows: Windows) -> pd.DataFrame:
         if stream == "ENV" and windows.captions:
             named = (
                 row * len(words) + number[w]
-                for row, own in enumerate(windows.captions)
-                for w in own
+                for row, caption in enumerate(windows.captions)
+                for w in caption
                 if w in number
             )
             cells = np.fromiter(named, np.int64)
@@ -65,7 +65,8 @@ def count_gains(windows: Windows, words: list[str]) -> pd.DataFrame:
     if len(words) < 2:
         return pd.DataFrame({"word": [], "direct": [], "topic": []})
     env, lan = ([ids[word_token(word, stream)] for word in words] for stream in ("ENV", "LAN"))
-    with_env, with_lan = ((holds.T @ holds[:, own]).toarray() for own in (env, lan))  # token, word
+    # Each is (token, word).
+    with_env, with_lan = ((holds.T @ holds[:, columns]).toarray() for columns in (env, lan))
     given = (with_lan + n[lan] / count) / (n[:, None] + 1)
     company = np.log((with_env * count / np.outer(n.clip(min=1), n[env])).clip(min=1))
     company[env, range(len(words))] = 0

@@ -21,13 +21,13 @@ def _nats_leaving_slope(logits: Logits, at: Int[Tensor, "token 1"]) -> Float[Ten
     """Each target's loss. `logits` become their gradient: the softmax, less 1 at the target."""
     if logits.dtype == torch.bfloat16:  # the sums need float32, the gradient does not
         log_probs = logits.log_softmax(1, dtype=torch.float32)
-        own = log_probs.gather(1, at)
-        torch.exp(log_probs, out=logits).scatter_(1, at, own.expm1().to(logits.dtype))
-        return -own
-    own, top = logits.gather(1, at), logits.amax(1, keepdim=True)
+        of_target = log_probs.gather(1, at)
+        torch.exp(log_probs, out=logits).scatter_(1, at, of_target.expm1().to(logits.dtype))
+        return -of_target
+    of_target, top = logits.gather(1, at), logits.amax(1, keepdim=True)
     scale = logits.sub_(top).exp_().sum(1, keepdim=True)
     logits.scatter_add_(1, at, -scale).div_(scale)
-    return scale.log() + top - own
+    return scale.log() + top - of_target
 
 
 class _SummedCrossEntropy(torch.autograd.Function):

@@ -1,5 +1,6 @@
 """Start a run, or find that the folder holds this very run and continue it."""
 
+import errno
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -9,23 +10,32 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
-from mechground.core.errors import MechgroundError
-from mechground.core.files import StrPath, atomic, clear_partials, write_json
+from mechground.core.errors import MechgroundError, is_out_of_memory
+from mechground.core.files import (
+    StrPath,
+    atomic,
+    clear_partials,
+    write_array,
+    write_bytes,
+    write_json,
+)
 from mechground.core.hashing import digest
 from mechground.core.outputs import require_ours
 from mechground.core.progress import listing, log
 from mechground.core.validation import check_device
 from mechground.corpus.dataset import Dataset, dataset_kind, open_dataset
-from mechground.corpus.kinds import has_images
+from mechground.corpus.kinds import SPEAKERS, has_images
 from mechground.corpus.tokens import picture_and_patch
 from mechground.series import layout
 from mechground.series.manifest import read_run_manifest
 from mechground.series.run import Run, open_run
+from mechground.series.speakers import prompt_speakers, speakers_note
 from mechground.stimuli import Stimuli, load_stimuli
 from mechground.training.anchored import Tokens
 from mechground.training.counting import count_gains, count_words
+from mechground.training.processes import joined_processes
 from mechground.training.recipe import DEFAULT, Recipe, load_recipe
-from mechground.training.team import joined_team
+from mechground.training.saved import has_trained, is_whole, unsaved_steps
 from mechground.training.windows import Windows, make_windows
 from mechground.vision import scenes
 
@@ -59,22 +69,36 @@ def _identity(manifest: dict[str, Any]) -> dict[str, Any]:
     return recipe | probes | named | {"stimuli": manifest["stimuli_hash"]}
 
 
-def _require_same_run(run: Path, manifest: dict[str, Any]) -> None:
-    stored, asked = _identity(read_run_manifest(run)), _identity(manifest)
-    stored.setdefault("withhold", [])
+def _record_run(run: Path, manifest: dict[str, Any]) -> None:
+    """Write run.json, or check it. Until something is trained, another run may take the folder."""
+    file = run / layout.MANIFEST
+    if not file.is_file():
+        return write_json(file, manifest)
+    earlier = read_run_manifest(run)
+    stored = {"withhold": []} | _identity(earlier)
     differences = [
         f"{key} ({stored[key]} there, {value} here)"
         if key not in ("checkpoints", "data", "stimuli")
         else key
-        for key, value in asked.items()
+        for key, value in _identity(manifest).items()
         if stored.get(key, value) != value
     ]
-    if differences:
+    if differences and has_trained(run):
         raise MechgroundError(
             f"{run} holds a run with a different recipe, seed or dataset: "
             f"{listing(differences, 6)}. Repeat its command to continue it, or choose another "
             "--out."
         )
+    if differences:
+        log.info("%s has trained nothing yet, so it starts again with the new settings", run)
+        pictures = [run / scenes.FOLDER] * has_images(earlier["data"]["kind"])
+        for folder in filter(Path.is_dir, [layout.checkpoint_folder(run, 0), *pictures]):
+            shutil.rmtree(folder)
+        for name in (layout.COUNTS, layout.HELD_OUT, layout.STIMULI, layout.SEARCH):
+            (run / name).unlink(missing_ok=True)
+        write_json(file, manifest)
+    elif "speakers" in manifest.keys() - earlier.keys():
+        write_json(file, earlier | {"speakers": manifest["speakers"]})
 
 
 def _held_out_with_scenes(dataset: Dataset, windows: Windows, run: Path) -> Tokens:
@@ -93,16 +117,19 @@ def _write_probe_inputs(
     run: Path, dataset: Dataset, windows: Windows, stimuli: Stimuli, recipe: Recipe
 ) -> None:
     """All that the probes need of the dataset, so that the run folder can travel without it."""
+    files = [layout.COUNTS, layout.HELD_OUT, layout.STIMULI]
+    if dataset.features is not None:
+        files += [f"{scenes.FOLDER}/{name}" for name in ("scenes.json", "features.npy")]
+    if all(is_whole(run / name) for name in files):
+        return
     counts = count_words(windows)
-    with atomic(run / layout.COUNTS) as new:
-        counts.to_parquet(new)
+    write_bytes(run / layout.COUNTS, counts.to_parquet())
     held_out = (
         windows.held_out
         if dataset.features is None
         else _held_out_with_scenes(dataset, windows, run)
     )
-    with atomic(run / layout.HELD_OUT) as new, new.open("wb") as file:
-        np.save(file, held_out[: _HELD_OUT_TOKENS // recipe.window])
+    write_array(run / layout.HELD_OUT, held_out[: _HELD_OUT_TOKENS // recipe.window])
     write_json(run / layout.STIMULI, stimuli.to_json())
     least = max(1, recipe.min_count)
     if rare := layout.rare_words(counts, stimuli.words, least):
@@ -112,6 +139,87 @@ def _write_probe_inputs(
             least,
             listing(rare),
         )
+
+
+@contextmanager
+def _shortages_explained(run: Path) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, OSError, RuntimeError) as error:
+        if is_out_of_memory(error):
+            elsewhere = " with another --out" if has_trained(run) else ""
+            raise MechgroundError(
+                "Training ran out of memory. Free some and run the same command again, or use "
+                f"--set for a smaller batch, window or width{elsewhere}."
+            ) from None
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise MechgroundError(
+                f"{run}: cannot save ({error.strerror}). What was saved is kept. Free some space "
+                "and run the same command again."
+            ) from None
+        raise
+
+
+def _manifest(
+    dataset: Dataset, windows: Windows, stimuli: Stimuli, recipe: Recipe, seed: int
+) -> dict[str, Any]:
+    manifest = {
+        "format": layout.FORMAT,
+        "recipe": recipe.model_dump(mode="json") | {"stimuli": stimuli.name},
+        "seed": seed,
+        "data": dataset.manifest,
+        "stimuli_hash": digest(stimuli.to_json()["contexts"]),
+        "train_windows": len(windows.train),
+        "vocabulary": len(windows.vocabulary),
+        "versions": layout.library_versions(),
+    }
+    if dataset.manifest["kind"] == "transcripts":
+        manifest["speakers"] = speakers = prompt_speakers(windows.train, windows.vocabulary)
+        if speakers != SPEAKERS["transcripts"]:
+            log.warning("%s", speakers_note(speakers))
+    return manifest
+
+
+def _train(
+    run: Path, dataset: Dataset, stimuli: Stimuli, recipe: Recipe, seed: int, device: str
+) -> None:
+    windows = make_windows(dataset, recipe, stimuli, seed)
+    if untested := [word for word in recipe.withhold if word not in stimuli.words]:
+        log.warning("these are withheld but are no test words: %s", listing(untested))
+    recipe, features = recipe.shortened(len(windows.train)), dataset.features
+    if not len(windows.held_out) and (recipe.lr_scale == "search" or features is not None):
+        raise MechgroundError(
+            f"{dataset.path} holds nothing out, which a search and pictures both need. Prepare it "
+            "with a larger --validation."
+        )
+    manifest = _manifest(dataset, windows, stimuli, recipe, seed)
+    with (
+        joined_processes(device) as (processes, device),
+        _sole_writer(run) if processes.is_main else nullcontext(),
+    ):
+        if processes.is_main:
+            _record_run(run, manifest)
+            _write_probe_inputs(run, dataset, windows, stimuli, recipe)
+        processes.wait()
+        with_projector = features is not None and features.shape[-1] != recipe.width
+        unsaved = unsaved_steps(run, recipe.schedule, with_projector)
+        for file in filter(None, unsaved.values()):
+            log.warning("%s is absent, empty or cut short; its step is trained again", file)
+        if unsaved:
+            # torch takes seconds to import, so all that can be refused without it comes first.
+            from mechground.core.devices import choose_device
+            from mechground.training.loop import run_training
+
+            chosen, noted = choose_device(device), {"speakers": manifest.get("speakers")}
+            run_training(run, recipe, windows, seed, chosen, processes, list(unsaved), noted)
+        else:
+            log.info("%s is already trained", run)
+        if processes.is_main:
+            (run / layout.RESUME).unlink(missing_ok=True)
+            if features is None and not is_whole(run / layout.COUNT_GAINS):
+                write_bytes(
+                    run / layout.COUNT_GAINS, count_gains(windows, stimuli.words).to_parquet()
+                )
 
 
 def train(
@@ -134,47 +242,7 @@ def train(
     if not 0 <= seed < 2**32:
         raise MechgroundError(f"The seed is {seed}; give one from 0 to {2**32 - 1}.")
     stimuli = load_stimuli(resolved.stimuli, kind=kind)
-    dataset, run = open_dataset(data), Path(out)
-    require_ours(run, "run", [data])
-    windows = make_windows(dataset, resolved, stimuli, seed)
-    if untested := [word for word in resolved.withhold if word not in stimuli.words]:
-        log.warning("these are withheld but are no test words: %s", listing(untested))
-    resolved = resolved.shortened(len(windows.train))
-    if not len(windows.held_out) and (resolved.lr_scale == "search" or has_images(kind)):
-        raise MechgroundError(
-            f"{data} holds nothing out, which a search and pictures both need. Prepare it with a "
-            "larger --validation."
-        )
-    manifest = {
-        "format": layout.FORMAT,
-        "recipe": resolved.model_dump(mode="json") | {"stimuli": stimuli.name},
-        "seed": seed,
-        "data": dataset.manifest,
-        "stimuli_hash": digest(stimuli.to_json()["contexts"]),
-        "train_windows": len(windows.train),
-        "vocabulary": len(windows.vocabulary),
-        "versions": layout.library_versions(),
-    }
-    with joined_team(device) as (team, device), _sole_writer(run) if team.leads else nullcontext():
-        if team.leads and (run / layout.MANIFEST).is_file():
-            _require_same_run(run, manifest)
-        team.wait()
-        if layout.checkpoint_folder(run, resolved.steps).is_dir():
-            log.info("%s is already trained", run)
-        else:
-            # torch takes seconds to import, so all that can be refused without it comes first.
-            from mechground.core.devices import choose_device
-            from mechground.training.loop import run_training
-
-            chosen = choose_device(device)
-            if team.leads:
-                if not (run / layout.MANIFEST).is_file():
-                    write_json(run / layout.MANIFEST, manifest)
-                _write_probe_inputs(run, dataset, windows, stimuli, resolved)
-            run_training(run, resolved, windows, seed, chosen, team)
-        if team.leads:
-            if dataset.features is None and not (run / layout.COUNT_GAINS).is_file():
-                with atomic(run / layout.COUNT_GAINS) as new:
-                    count_gains(windows, stimuli.words).to_parquet(new)
-            (run / layout.RESUME).unlink(missing_ok=True)
+    require_ours(run := Path(out), "run", [data])
+    with _shortages_explained(run):
+        _train(run, open_dataset(data), stimuli, resolved, seed, device)
     return open_run(run)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,8 +26,8 @@ from mechground.models.patches import PatchEmbedder
 from mechground.training.anchored import Tokens
 from mechground.training.loss import summed_cross_entropy
 from mechground.training.optimizers import lr_factor, make_optimizers
+from mechground.training.processes import ALONE, Processes
 from mechground.training.recipe import Recipe
-from mechground.training.team import ALONE, Team
 from mechground.training.windows import Windows, batch_at
 
 _PAD = SPECIAL_TOKENS.index(PAD)
@@ -65,14 +66,14 @@ class Trainer:
         seed: int,
         lr_scale: float,
         device: torch.device,
-        team: Team = ALONE,
+        processes: Processes = ALONE,
     ) -> None:
         self.recipe, self.windows, self.seed, self.device = recipe, windows, seed, device
         self.bfloat16 = uses_bfloat16(recipe, device)
-        self.tally, self.team = Tally(), team
-        if recipe.batch < team.size:
+        self.tally, self.processes = Tally(), processes
+        if recipe.batch < processes.count:
             raise MechgroundError(
-                f"{team.size} processes cannot share a batch of {recipe.batch}. Use fewer."
+                f"{processes.count} processes cannot share a batch of {recipe.batch}. Use fewer."
             )
         with self._seeded(0):
             self.model = build_model(recipe, len(windows.vocabulary), device)
@@ -91,8 +92,9 @@ class Trainer:
         """Randomness follows from the seed and the step, so no generator state needs saving."""
         on_cuda = self.device.type == "cuda"
         with torch.random.fork_rng([self.device] if on_cuda else [], device_type="cuda"):
-            own = [self.team.rank] if moment and self.team.rank else []  # all start from one model
-            seed = int(np.random.SeedSequence([self.seed, moment, *own]).generate_state(1)[0])
+            # All processes start from one model, and then each draws for itself.
+            rank = [self.processes.rank] if moment and self.processes.rank else []
+            seed = int(np.random.SeedSequence([self.seed, moment, *rank]).generate_state(1)[0])
             torch.default_generator.manual_seed(seed)
             if on_cuda:
                 with torch.cuda.device(self.device):
@@ -124,15 +126,15 @@ class Trainer:
             return summed_cross_entropy(hidden, self.model.lm_head.weight, targets)
 
     def _gradient(self, batch: Tokens) -> Tensor:
-        """Fill in the gradient of the batch's mean loss, in smaller pieces if memory runs out."""
-        own = batch[self.team.rank :: self.team.size]
+        """Fill in the gradient of the batch's mean loss, in pieces if a GPU's memory runs out."""
+        share = batch[self.processes.rank :: self.processes.count]
         while True:
             self.trained.zero_grad()
-            mean, size = torch.zeros((), device=self.device), min(self.piece, len(own))
+            mean, size = torch.zeros((), device=self.device), min(self.piece, len(share))
             try:
                 with self._seeded(self.tally.step + 1):
-                    for start in range(0, len(own), size):
-                        loss = self._summed_nats(own[start : start + size], self.bfloat16)
+                    for start in range(0, len(share), size):
+                        loss = self._summed_nats(share[start : start + size], self.bfloat16)
                         (loss / _targets(batch)).backward()
                         mean += loss.detach() / _targets(batch)
                 return mean
@@ -147,7 +149,9 @@ class Trainer:
         self.model.train()
         batch = batch_at(self.windows.train, tally.step, recipe.batch, self.seed)
         loss = self._gradient(batch)
-        self.team.add_up([loss, *(w.grad for w in self.trained.parameters() if w.grad is not None)])
+        self.processes.add_up(
+            [loss, *(w.grad for w in self.trained.parameters() if w.grad is not None)]
+        )
         norm = torch.nn.utils.clip_grad_norm_(self.trained.parameters(), recipe.clip)
         self._require_finite(loss + norm, tally.step + 1)
         for optimizer in self.optimizers:
@@ -173,14 +177,15 @@ class Trainer:
         self.model.eval()
         held_out = self.windows.held_out[: self.recipe.validation_windows]
         windows = held_out if len(held_out) else self.windows.train[:1]
-        own, total = windows[self.team.rank :: self.team.size], torch.zeros((), device=self.device)
-        for start in range(0, len(own), self.piece):
-            total += self._summed_nats(own[start : start + self.piece], False)
-        self.team.add_up([total])
+        share = windows[self.processes.rank :: self.processes.count]
+        total = torch.zeros((), device=self.device)
+        for start in range(0, len(share), self.piece):
+            total += self._summed_nats(share[start : start + self.piece], False)
+        self.processes.add_up([total])
         self._require_finite(total, self.tally.step)
         return total.item() / _targets(windows) / math.log(2) if len(held_out) else None
 
-    def save_state(self, path: Path) -> None:
+    def save_state(self, path: Path, facts: dict[str, Any]) -> None:
         tensors: dict[str, Tensor] = {
             f"model/{name}": weight for name, weight in self.trained.named_parameters()
         }
@@ -189,12 +194,16 @@ class Trainer:
                 tensors |= {f"optimizer/{number}/{index}/{k}": v for k, v in state.items()}
         tensors = {name: t.detach().cpu().contiguous() for name, t in tensors.items()}
         with atomic(path) as new:
-            save_file(tensors, new, {"tally": json.dumps(asdict(self.tally))})
+            save_file(
+                tensors, new, {"tally": json.dumps(asdict(self.tally)), "facts": json.dumps(facts)}
+            )
 
     @torch.no_grad()
-    def restore_state(self, path: Path) -> None:
+    def restore_state(self, path: Path) -> dict[str, Any]:
+        """Gives the facts that were saved with it."""
         with safe_open(path, "pt") as file:
             self.tally = Tally(**json.loads(file.metadata()["tally"]))
+            facts: dict[str, Any] = json.loads(file.metadata().get("facts", "{}"))
             for name, weight in self.trained.named_parameters():
                 weight.copy_(file.get_tensor(f"model/{name}"))
             stored: list[dict] = [
@@ -207,3 +216,4 @@ class Trainer:
                     state[key] = file.get_tensor(name).clone()
         for optimizer, state in zip(self.optimizers, stored, strict=True):
             optimizer.load_state_dict(state)
+        return facts

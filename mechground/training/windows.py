@@ -141,8 +141,8 @@ def make_windows(dataset: Dataset, recipe: Recipe, stimuli: Stimuli, seed: int) 
     if dataset.manifest["kind"] == "transcripts":
         train, held_out = _from_transcripts(dataset, recipe, rng)
     else:
-        train, held_out, own = _from_scenes(dataset, recipe, rng)
-        shown = None if dataset.features is None else own
+        train, held_out, caption_ids = _from_scenes(dataset, recipe, rng)
+        shown = None if dataset.features is None else caption_ids
     if recipe.withhold:
         kept = keeps_apart(recipe.withhold, dataset.vocabulary, train, shown)
         train, shown = train[kept], shown and list(itertools.compress(shown, kept))

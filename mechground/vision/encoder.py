@@ -58,7 +58,7 @@ class Encoder:
         return rearrange(pooled, "b d r c -> b (r c) d").half().cpu().numpy()
 
 
-def _own_pixels(pixels: Tensor) -> Tensor:
+def _pixel_patches(pixels: Tensor) -> Tensor:
     return rearrange(F.avg_pool2d(pixels, 4), "b k (r y) (c x) -> b (y x k) r c", y=4, x=4)
 
 
@@ -104,8 +104,8 @@ def load_encoder(name: str, device: str = "auto", *, patches: bool = True) -> En
         return Encoder(
             *(PIXELS, PIXELS, 48, 4, 768, 64, 64),
             normalise=lambda colours: colours - 0.5,
-            patches=_own_pixels,
-            whole=lambda pixels: rearrange(_own_pixels(pixels), "b d r c -> b (r c d)"),
+            patches=_pixel_patches,
+            whole=lambda pixels: rearrange(_pixel_patches(pixels), "b d r c -> b (r c d)"),
         )
     chosen, kinds = choose_device(device), ["DINOv2"] if patches else ["DINOv2", "CLIP", "ResNet"]
     try:
@@ -127,7 +127,7 @@ def load_encoder(name: str, device: str = "auto", *, patches: bool = True) -> En
     grid = 0 if is_clip or is_resnet else side // config.patch_size
     width = config.hidden_sizes[-1] if is_resnet else config.hidden_size
 
-    def own_patches(pixels: Tensor) -> Tensor:
+    def patch_embeddings(pixels: Tensor) -> Tensor:
         tokens = model(pixels.to(chosen)).last_hidden_state[:, -grid * grid :]  # no CLS or register
         return rearrange(tokens, "b (r c) d -> b d r c", r=grid)
 
@@ -144,6 +144,6 @@ def load_encoder(name: str, device: str = "auto", *, patches: bool = True) -> En
         shortest_edge=edge,
         side=side,
         normalise=lambda colours: (colours - mean) / std,
-        patches=own_patches,
+        patches=patch_embeddings,
         whole=whole,
     )

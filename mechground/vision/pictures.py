@@ -57,8 +57,8 @@ class PictureFolder:
         return iter(sorted(path for paths in self._by_name.values() for path in paths))
 
     def has(self, name: str) -> bool:
-        own = re.split(r"[\\/]", name.lower())[-1]
-        return own in self._by_name or image_number(own) in self._by_number
+        file_name = re.split(r"[\\/]", name.lower())[-1]
+        return file_name in self._by_name or image_number(file_name) in self._by_number
 
     def find(self, name: str) -> Path:
         parts = tuple(re.split(r"[\\/]", name.lower()))

@@ -10,7 +10,7 @@ from scipy.stats import rankdata
 
 from benchmarks.plain_game import PlainGame
 from mechground.game.board import Board, Group
-from mechground.game.measures import Examiner, expected_accuracy
+from mechground.game.measures import GroupEvaluator, expected_accuracy
 from mechground.game.play import Learner, new_agents, play, rounds
 from mechground.game.settings import GameSettings
 from mechground.game.soft_rank import soft_rank
@@ -43,7 +43,9 @@ def test_updates_equal_those_of_torchs_own_grus(loss, length, distractors):
             assert torch.allclose(a, b, atol=1e-6)
     held_out = group(30, seed=1)
     held_out = held_out._replace(features=held_out.features.astype(float))
-    assert Examiner(held_out, CPU)(*agents)[0] == pytest.approx(plain.measure(held_out), abs=1e-4)
+    assert GroupEvaluator(held_out, CPU)(*agents)[0] == pytest.approx(
+        plain.measure(held_out), abs=1e-4
+    )
 
 
 @given(st.integers(2, 6), st.integers(1, 5), st.integers(0, 99))

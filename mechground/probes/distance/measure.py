@@ -38,9 +38,10 @@ _NEUTRAL_TALK = {
 
 def neutral_talk(length: int, speaker: str = "<CHI>") -> list[str]:
     """Talk that fits a corpus in which the utterance is `speaker`'s."""
+    alone = tuple((speaker, words) for _, words in _NEUTRAL_TALK["<CHI>"])
     tokens = [
         token
-        for name, words in _NEUTRAL_TALK[speaker]
+        for name, words in _NEUTRAL_TALK.get(speaker, alone)
         for token in (name, *(word_token(word, "LAN") for word in words.split()))
     ]
     return list(islice(cycle(tokens), length))

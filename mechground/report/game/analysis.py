@@ -39,9 +39,9 @@ def over_seeds(table: pd.DataFrame, measures: Sequence[str], by: Sequence[str]) 
     for row, (*key, _) in enumerate(per_seed.index):
         cells[tuple(key)].append(row)
     rows = [
-        (*key, measure, *t_interval(own), np.isfinite(own).sum())
+        (*key, measure, *t_interval(by_seed), np.isfinite(by_seed).sum())
         for key, members in cells.items()
-        for measure, own in zip(measures, values[members].T, strict=True)
+        for measure, by_seed in zip(measures, values[members].T, strict=True)
     ]
     return pd.DataFrame(rows, columns=[*by, "measure", "mean", "low", "high", "seeds"])
 
@@ -55,8 +55,8 @@ class GameAnalysis:
         full = list(dict.fromkeys(cell.board.encoder for cell, _ in played))
         short = [PurePath(name).name for name in full]
         self.encoders = {
-            name: own if short.count(own) == 1 else f"{own} ({number})"
-            for number, (name, own) in enumerate(zip(full, short, strict=True), 1)
+            name: label if short.count(label) == 1 else f"{label} ({number})"
+            for number, (name, label) in enumerate(zip(full, short, strict=True), 1)
         }
         self.losses = list(dict.fromkeys(cell.loss for cell, _ in played))
         epochs, final = [], []
@@ -108,9 +108,9 @@ class GameAnalysis:
         """Across all runs of an encoder and a loss: its seeds, and in a sweep its channels."""
         rows = [
             {"encoder": encoder, "loss": loss, "topsim_with": measure}
-            | pearson(own["topsim"], own[measure])
+            | pearson(runs["topsim"], runs[measure])
             | {"published": PUBLISHED[loss, measure]}
-            for (encoder, loss), own in self.validation.groupby(["encoder", "loss"], sort=False)
+            for (encoder, loss), runs in self.validation.groupby(["encoder", "loss"], sort=False)
             for measure in ("accuracy", "rsa_sl")
         ]
         return pd.DataFrame(rows)

@@ -1,6 +1,6 @@
 """The processes that train one run together under `accelerate launch`.
 
-Each takes a share of every batch, and all apply the summed gradient. Only the leader writes.
+Each takes a share of every batch, and all apply the summed gradient. Only the main one writes.
 """
 
 import os
@@ -14,23 +14,23 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Team:
-    rank: int = 0
-    size: int = 1
+class Processes:
+    rank: int = 0  # of this one
+    count: int = 1
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         return self.rank == 0
 
     def wait(self) -> None:
-        if self.size > 1:
+        if self.count > 1:
             from accelerate import PartialState
 
             PartialState().wait_for_everyone()
 
     def add_up(self, tensors: Sequence["Tensor"]) -> None:
         """In place, and in one message."""
-        if self.size > 1:
+        if self.count > 1:
             import torch
 
             flat = torch.cat([tensor.flatten() for tensor in tensors])
@@ -41,12 +41,12 @@ class Team:
                 tensor.copy_(total.view_as(tensor))
 
 
-ALONE = Team()
+ALONE = Processes()
 
 
 @contextmanager
-def joined_team(device: str) -> Iterator[tuple[Team, str]]:
-    """This process's team, and its own device in it."""
+def joined_processes(device: str) -> Iterator[tuple[Processes, str]]:
+    """The processes that the launcher started, if any did, and this one's device."""
     if "LOCAL_RANK" not in os.environ or os.environ.get("WORLD_SIZE", "1") == "1":
         yield ALONE, device
         return
@@ -56,5 +56,8 @@ def joined_team(device: str) -> Iterator[tuple[Team, str]]:
 
     on_cpu = choose_device(device).type != "cuda"
     state = PartialState(cpu=on_cpu)
-    yield Team(state.process_index, state.num_processes), "cpu" if on_cpu else str(state.device)
+    yield (
+        Processes(state.process_index, state.num_processes),
+        "cpu" if on_cpu else str(state.device),
+    )
     state.wait_for_everyone()

@@ -5,7 +5,7 @@ import sys
 
 from mechground.cli.commands import app
 from mechground.cli.process import prepare_process
-from mechground.core.errors import MechgroundError
+from mechground.core.errors import MechgroundError, is_out_of_memory
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -16,7 +16,11 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit(f"error: {error}")
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except OSError as error:
+    except (MemoryError, OSError, RuntimeError) as error:
+        if is_out_of_memory(error):
+            sys.exit("error: Out of memory. Free some, or give a smaller model, input or setting.")
+        if not isinstance(error, OSError):
+            raise
         where = f"{error.filename}: " if error.filename else ""
         sys.exit(
             f"error: {where}{error.strerror or error}. Check the path, its permissions and the "

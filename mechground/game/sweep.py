@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from filelock import FileLock
 
 from mechground.core.errors import MechgroundError, unknown
-from mechground.core.files import StrPath, atomic, plain, write_json
+from mechground.core.files import StrPath, atomic, clear_partials, plain, write_json
 from mechground.core.hashing import digest
 from mechground.core.outputs import require_ours
 from mechground.core.progress import log
@@ -179,6 +179,8 @@ def set_up(
         raise MechgroundError("Two of the encoders have the same weights. Give each one once.")
     write_json(folder / MANIFEST, {"format": FORMAT})
     with FileLock(folder / ".features.lock"):
+        for cache in (folder / "features", folder / "runs"):
+            clear_partials(cache, others_write=True)
         boards = [lay_board(sampled, fixed, e, base, folder / "features") for e in encoders]
     notes = [*categories.notes, *notes, *boards[0].notes]
     for note in notes:

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import loky
+import psutil
 
 from mechground.core.errors import MechgroundError, first_line, unknown
 from mechground.core.memory import keep_freed_memory
@@ -52,8 +53,10 @@ def _end_with(parent: int) -> None:
     """An orphan would go on training, and keep its run locked."""
 
     def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(1)
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process = psutil.Process(parent)  # on Windows, os.getppid() outlives the parent
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(1)
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 
+from mechground.core.damage import is_whole
 from mechground.core.devices import describe_device
 from mechground.core.errors import MechgroundError, first_line, is_out_of_memory
 from mechground.core.files import atomic, write_json
@@ -17,7 +18,7 @@ from mechground.models.build import build_tokenizer, describe_kernels, save_mode
 from mechground.series import layout
 from mechground.training.processes import Processes
 from mechground.training.recipe import Recipe
-from mechground.training.saved import has_trained, is_whole
+from mechground.training.saved import has_trained
 from mechground.training.search import search_lr_scale
 from mechground.training.trainer import Trainer, uses_bfloat16
 from mechground.training.windows import Windows

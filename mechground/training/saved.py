@@ -1,36 +1,17 @@
 """What a run folder holds whole, and so what is left to train."""
 
-import json
 from pathlib import Path
 
-import numpy as np
-import pyarrow.parquet
-from safetensors import SafetensorError, safe_open
-
+from mechground.core.damage import is_whole
 from mechground.series import layout
 
 _CHECKPOINT_FILES = (
     *("model.safetensors", "config.json", "tokenizer.json", "tokenizer_config.json"),
     layout.TRAINING_RECORD,
 )
-_READERS = {
-    ".json": lambda file: json.loads(file.read_bytes()),
-    ".npy": lambda file: np.load(file, "r"),
-    ".parquet": pyarrow.parquet.read_metadata,
-    ".safetensors": lambda file: safe_open(file, "numpy"),
-}
 
 
-def is_whole(file: Path) -> bool:
-    """False if it is absent, empty or cut short, as after a power cut or a copy that failed."""
-    try:
-        _READERS[file.suffix](file)
-    except (FileNotFoundError, ValueError, EOFError, SafetensorError):
-        return False
-    return True
-
-
-def damaged_file(checkpoint: Path, with_projector: bool) -> Path | None:
+def _damaged_file(checkpoint: Path, with_projector: bool) -> Path | None:
     names = {*_CHECKPOINT_FILES, *["projector.safetensors"] * with_projector}
     names |= {file.name for file in checkpoint.glob("generation_config.json")}  # the LSTM has none
     return next((checkpoint / n for n in sorted(names) if not is_whole(checkpoint / n)), None)
@@ -42,7 +23,7 @@ def unsaved_steps(run: Path, schedule: list[int], with_projector: bool) -> dict[
     One that is absent though a later one is there was deleted on purpose, and stays so.
     """
     folders = {step: layout.checkpoint_folder(run, step) for step in schedule}
-    faults = {s: damaged_file(f, with_projector) for s, f in folders.items() if f.is_dir()}
+    faults = {s: _damaged_file(f, with_projector) for s, f in folders.items() if f.is_dir()}
     reached = max(faults, default=-1)
     return {step: faults.get(step) for step in schedule if step > reached or faults.get(step)}
 

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import torch
 
+from mechground.core.damage import is_whole
 from mechground.core.errors import MechgroundError
 from mechground.core.files import write_json
 from mechground.core.progress import log, progress
 from mechground.core.text import read_json
 from mechground.training.processes import Processes
 from mechground.training.recipe import Recipe
-from mechground.training.saved import is_whole
 from mechground.training.trainer import Diverged, Trainer
 from mechground.training.windows import Windows
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
+from mechground.core.damage import is_whole
 from mechground.core.errors import MechgroundError, is_out_of_memory
 from mechground.core.files import (
     StrPath,
@@ -35,7 +36,7 @@ from mechground.training.anchored import Tokens
 from mechground.training.counting import count_gains, count_words
 from mechground.training.processes import joined_processes
 from mechground.training.recipe import DEFAULT, Recipe, load_recipe
-from mechground.training.saved import has_trained, is_whole, unsaved_steps
+from mechground.training.saved import has_trained, unsaved_steps
 from mechground.training.windows import Windows, make_windows
 from mechground.vision import scenes
 

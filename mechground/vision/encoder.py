@@ -15,12 +15,11 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 from transformers import AutoConfig, AutoModel, CLIPVisionModelWithProjection
-from transformers.utils import cached_file
+from transformers.image_processing_base import ImageProcessingMixin
 
 from mechground.core.devices import choose_device
 from mechground.core.errors import MechgroundError, first_line
 from mechground.core.quiet import quiet_transformers
-from mechground.core.text import read_json
 from mechground.vision.pictures import Crop, centre_crop, open_upright
 
 PIXELS = "pixels"  # no network and no weights: a patch is its own pixels, at a quarter of the size
@@ -111,7 +110,7 @@ def load_encoder(name: str, device: str = "auto", *, patches: bool = True) -> En
     try:
         with quiet_transformers():
             model = _load_model(name, kinds)
-        settings = read_json(Path(cached_file(name, "preprocessor_config.json")))
+            settings, _ = ImageProcessingMixin.get_image_processor_dict(name)
         edge, side = _edge_and_side(settings)
         mean, std = (torch.tensor(settings[k]).view(3, 1, 1) for k in ("image_mean", "image_std"))
     except Exception as error:  # transformers raises a dozen types

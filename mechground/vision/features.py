@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from mechground.core.damage import is_whole
 from mechground.core.errors import MechgroundError
-from mechground.core.files import atomic, write_json
+from mechground.core.files import write_array, write_json
 from mechground.core.hashing import digest
 from mechground.core.progress import log, progress
 from mechground.core.text import read_json
@@ -48,7 +49,7 @@ def cache_features(
     record = file.with_suffix(".json")
     shape = (len(paths), grid**2, encoder.width) if grid else (len(paths), 1, encoder.whole_width)
     size = 2 * math.prod(shape)
-    resuming = record.is_file() and file.is_file() and file.stat().st_size > size
+    resuming = is_whole(record) and is_whole(file)
     state: dict[str, Any] = read_json(record) if resuming else {"done": 0, "faults": {}}
     log.info(
         "features: %s images × %d patches × %d take %s MB; %s are done",
@@ -59,6 +60,8 @@ def cache_features(
         raise MechgroundError(
             f"{folder}: too little free space. Free some, or use a smaller --grid."
         )
+    if not resuming:  # or it would vouch for the blank rows of the new file
+        record.unlink(missing_ok=True)
     features = np.lib.format.open_memmap(file, "r+" if resuming else "w+", np.float16, shape)
     with progress("encoding", len(paths), "image", initial=state["done"]) as bar:
         for start in range(state["done"], len(paths), _BATCH):
@@ -80,7 +83,7 @@ def cache_features(
 def cache_noise(count: int, encoder: Encoder, folder: Path) -> Path:
     """The .npy file of whole-picture features for inputs whose every value is standard normal."""
     file = folder / f"noise-{digest(count, encoder.fingerprint)}.npy"
-    if not file.is_file():
+    if not is_whole(file):
         rng, parts = np.random.default_rng(0), []
         with progress("encoding noise", count, "image") as bar:
             for start in range(0, count, _BATCH):
@@ -88,6 +91,5 @@ def cache_noise(count: int, encoder: Encoder, folder: Path) -> Path:
                 pixels = torch.from_numpy(rng.standard_normal(shape, np.float32))
                 parts.append(encoder.whole(pixels).cpu().numpy())
                 bar.update(len(pixels))
-        with atomic(file) as new, new.open("wb") as stream:
-            np.save(stream, np.concatenate(parts))
+        write_array(file, np.concatenate(parts))
     return file

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mechground.core.errors import MechgroundError
-from mechground.core.files import write_json
+from mechground.core.files import write_array, write_json
 from mechground.core.text import checked, read_json
 from mechground.vision.pictures import Box
 
@@ -48,7 +48,7 @@ class Scenes:
         return self.folder / f"{index}.png"
 
     def save(self) -> None:
-        np.save(self.folder / "features.npy", self.features)
+        write_array(self.folder / "features.npy", self.features)
         write_json(
             self.folder / "scenes.json",
             {"encoder": self.encoder, "scenes": list(map(asdict, self.scenes))},

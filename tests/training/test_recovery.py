@@ -171,3 +171,8 @@ def test_a_full_disk_at_any_write_is_explained_and_loses_nothing(train, whole, t
     assert all("(File too large)" in text and "Free some space" in text for text in messages)
     assert any("cannot save step 4" in text for text in messages)
     assert contents(tmp_path) == contents(whole)
+
+
+def test_any_command_explains_too_little_memory(cli, monkeypatch):
+    monkeypatch.setattr(mechground, "play_game", lambda *_, **__: torch.empty(2**58))
+    assert cli("game")[2].startswith("error: Out of memory.")

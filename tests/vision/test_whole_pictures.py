@@ -10,7 +10,7 @@ from PIL import Image
 
 from mechground import MechgroundError
 from mechground.vision.encoder import load_encoder
-from mechground.vision.features import cache_noise
+from mechground.vision.features import cache_features, cache_noise
 
 TOWER = {
     "hidden_size": 16,
@@ -44,12 +44,19 @@ def dinov2():
     return model, hf.BitImageProcessorPil(**SIZES), lambda x: model(x).last_hidden_state[:, 0]
 
 
-@pytest.mark.parametrize("build", [clip, resnet, dinov2])
+def clip_with_processor_config():
+    model, images, embed = clip()
+    words = hf.CLIPTokenizer(vocab={"<|startoftext|>": 0, "<|endoftext|>": 1}, merges=[])
+    return model, hf.CLIPProcessor(images, words), embed
+
+
+@pytest.mark.parametrize("build", [clip, clip_with_processor_config, resnet, dinov2])
 def test_a_whole_picture_equals_transformers_own(build, shapes, tmp_path):
     torch.manual_seed(0)
     model, processor, embed = build()
     model.eval().save_pretrained(tmp_path)
     processor.save_pretrained(tmp_path)
+    assert (tmp_path / "preprocessor_config.json").exists() != (build is clip_with_processor_config)
     if build is clip:  # as the hub's older files spell it
         file = tmp_path / "preprocessor_config.json"
         file.write_text(json.dumps(json.loads(file.read_text()) | {"size": 32, "crop_size": 32}))
@@ -59,7 +66,7 @@ def test_a_whole_picture_equals_transformers_own(build, shapes, tmp_path):
     )
     noise = np.random.default_rng(0).standard_normal((3, 3, encoder.side, encoder.side), np.float32)
     with torch.no_grad():
-        expected = embed(processor(Image.open(file), return_tensors="pt")["pixel_values"])
+        expected = embed(processor(images=Image.open(file), return_tensors="pt")["pixel_values"])
         assert np.allclose(
             np.load(cache_noise(3, encoder, tmp_path)), embed(torch.tensor(noise)), atol=1e-5
         )
@@ -68,3 +75,16 @@ def test_a_whole_picture_equals_transformers_own(build, shapes, tmp_path):
     if build is not dinov2:
         with pytest.raises(MechgroundError, match="not a DINOv2"):
             load_encoder(str(tmp_path), "cpu")
+
+
+@pytest.mark.parametrize("pattern", ["noise-*.npy", "[!n]*.npy", "*.json"])
+def test_cached_features_that_are_cut_short_are_made_again(shapes, tmp_path, pattern):
+    encoder, paths = load_encoder("pixels"), sorted(shapes.glob("images/*"))[:3]
+
+    def cached():
+        files = cache_features(paths, encoder, None, tmp_path)[0], cache_noise(3, encoder, tmp_path)
+        return [file.read_bytes() for file in files]
+
+    whole, [file] = cached(), tmp_path.glob(pattern)
+    file.write_bytes(file.read_bytes()[:-10])
+    assert cached() == whole

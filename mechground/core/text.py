@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from mechground.core.errors import MechgroundError
+from mechground.core.validation import explained
 
 
 def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
@@ -62,14 +63,10 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def checked(shape: Any, content: Any, path: Path) -> Any:
     """What a file of ours holds, as the type `shape`. Someone may have edited it."""
-    from pydantic import TypeAdapter, ValidationError  # slow to import
+    from pydantic import TypeAdapter  # slow to import
 
-    try:
+    with explained(f"{path} is damaged", "Restore the file."):
         return TypeAdapter(shape).validate_json(json.dumps(content), strict=True)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        cause = ": ".join([*map(str, fault["loc"]), fault["msg"]])
-        raise MechgroundError(f"{path} is damaged ({cause}). Restore the file.") from None
 
 
 def read_manifest(path: Path, newest_format: int, keys: tuple[str, ...]) -> dict[str, Any]:

@@ -14,11 +14,11 @@ from pydantic import (
     ConfigDict,
     Field,
     StringConstraints,
-    ValidationError,
 )
 
 from mechground.core.errors import MechgroundError, unknown
 from mechground.core.text import read_toml
+from mechground.core.validation import explained
 from mechground.game.sweep import Grid, make_grid
 from mechground.probes.catalogue import select_probes
 from mechground.stimuli.loading import BUILT_IN as BUILT_IN_STIMULI
@@ -145,11 +145,8 @@ def _checked(model: Any, table: Any, where: str) -> Any:
     table = _lowered(table, where)
     for key in table.keys() - model.model_fields.keys():
         raise MechgroundError(f"{where}: {unknown('key', key, model.model_fields)}")
-    try:
+    with explained(where):
         return model(**table)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise MechgroundError(f"{where}: {fault['loc'][0]}: {fault['msg']}.") from None
 
 
 def _grid(defaults: dict[str, Any], table: Any, where: str) -> _Grid:

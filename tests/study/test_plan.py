@@ -36,9 +36,9 @@ def test_a_file_as_windows_saves_it_with_its_own_recipe(tmp_path):
     [
         ("", "", "1 to 10,000 runs"),
         ("corpus = ", "", "not valid TOML"),
-        ("seeds = [1]", "", "corpus: Field required"),
+        ("seeds = [1]", "", "'corpus' is missing"),
         ('corpus = "a"\nseed = 1', "", "Did you mean 'seeds'"),
-        ('corpus = "a"\nseeds = [true]', "", "seeds: Input should be a valid integer"),
+        ('corpus = "a"\nseeds = [true]', "", "seeds = True. Input should be a valid integer"),
         ('corpus = "../a"', "", "no name for a folder"),
         ('corpus = "a"\narch = "mamba"', "", "Did you mean 'mamba2'"),
         ('corpus = "a"\nset.layer = 2', "", "Did you mean 'layers'"),

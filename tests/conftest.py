@@ -8,6 +8,7 @@ import torch
 from filelock import FileLock
 from helpers import missing
 from hypothesis import settings
+from mock_hub import hub  # noqa: F401
 
 import mechground
 from mechground.cli import main

@@ -1,1 +1,1 @@
-"""GPT-2, Mamba-2, the LSTM and the Subject interface. Only this package imports TransformerLens."""
+"""One file an architecture, and the Subject. Only this package imports TransformerLens."""

@@ -1,23 +1,27 @@
-"""Put TransformerLens hooks on a freshly loaded model, and name its sites."""
+"""Put TransformerLens hooks on a freshly loaded model of any family, and name its sites."""
 
 from collections.abc import Callable
+from copy import copy
+from functools import partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from jaxtyping import Float, Int
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 from transformer_lens.hook_points import HookPoint
 from transformer_lens.HookedRootModule import HookedRootModule
+from transformer_lens.model_bridge.generalized_components import AttentionBridge
 from transformer_lens.model_bridge.sources import build_bridge_from_module
-from transformers import Mamba2ForCausalLM, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from mechground.models.lstm import LSTMForCausalLM
-from mechground.models.mamba2 import use_portable_mixers
-from mechground.models.stages import gpt2_stages, lstm_stages, mamba2_stages
+from mechground.models.architecture import Architecture, Stack, architecture_of
+from mechground.models.checks import checked, plain_trial
 from mechground.models.subject import Site, Subject
 from mechground.models.tree import Stages
 
-_MAMBA_TAPS = ("hook_pattern", "hook_scan", "hook_z")
+_AT_SOFTMAX: dict[Site, str] = {"edge": "attn.hook_softmax_in", "mixing": "attn.hook_softmax_out"}
 
 
 class _Hooked(nn.Module):
@@ -31,15 +35,15 @@ class _Hooked(nn.Module):
         return self.hook_out(self.inner(self.hook_in(x)))
 
 
-class HookedLSTM(HookedRootModule):
-    """TransformerLens has no LSTM, so this gives ours the bridge's hook names."""
+class HookedStack(HookedRootModule):
+    """The bridge's hook names, for a model that TransformerLens does not know."""
 
-    def __init__(self, model: LSTMForCausalLM) -> None:
+    def __init__(self, stack: Stack) -> None:
         super().__init__()
-        self.embed = _Hooked(model.embed)
-        self.blocks = nn.ModuleList(_Hooked(block) for block in model.blocks)
-        self.ln_final = _Hooked(model.ln_final)
-        self.unembed = _Hooked(model.lm_head)
+        self.embed = _Hooked(stack.embed)
+        self.blocks = nn.ModuleList(_Hooked(block) for block in stack.blocks)
+        self.ln_final = _Hooked(stack.norm)
+        self.unembed = _Hooked(stack.unembed)
         self.setup()
 
     def forward(
@@ -51,30 +55,73 @@ class HookedLSTM(HookedRootModule):
         return self.unembed(self.ln_final(resid))
 
 
-def _bridge(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> Any:
-    return build_bridge_from_module(
-        model, type(model).__name__, hf_config=model.config, tokenizer=tokenizer
+class _AroundSoftmax(TorchFunctionMode):
+    def __init__(self, attention: Any) -> None:
+        super().__init__()
+        self.attention = attention
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func not in (F.softmax, torch.softmax, Tensor.softmax):
+            return func(*args, **kwargs or {})
+        scores = self.attention.hook_softmax_in(args[0])
+        return self.attention.hook_softmax_out(func(scores, *args[1:], **kwargs or {}))
+
+
+def _with_softmax_hooks(attention: Any, forward: Callable, *args: Any, **kwargs: Any) -> Any:
+    with _AroundSoftmax(attention):
+        return forward(*args, **kwargs)
+
+
+def _tap_softmax(block: Any) -> bool:
+    """Where the bridge leaves attention to transformers, as for OPT, GPT-J and GPT-Neo, its hooks
+    on the scores and the pattern run after both were used. These two run in time.
+    """
+    attention = getattr(block, "attn", None)
+    if not isinstance(attention, AttentionBridge) or attention.computes_attention_itself:
+        return False
+    attention.hook_softmax_in, attention.hook_softmax_out = HookPoint(), HookPoint()
+    inner = attention.original_component
+    inner.forward = partial(_with_softmax_hooks, attention, inner.forward)
+    return True
+
+
+def _bridged(
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, architecture: Architecture
+) -> tuple[Any, dict[Site, str]]:
+    """The bridge, and the hook of each site within a block."""
+    # Given a name, the bridge would load the tokenizer again, with none of our precautions.
+    nameless = copy(tokenizer)
+    nameless.name_or_path, nameless.init_kwargs = "", tokenizer.init_kwargs | {"name_or_path": ""}
+    bridge = build_bridge_from_module(
+        model, type(model).__name__, hf_config=model.config, tokenizer=nameless
     )
-
-
-def _hooked_mamba2(model: Mamba2ForCausalLM, tokenizer: PreTrainedTokenizerBase) -> Any:
-    """The bridge, with three more hooks on each mixer that its output really flows through."""
-    use_portable_mixers(model)
-    mixers = [layer.mixer for layer in model.backbone.layers]
-    bridge = _bridge(model, tokenizer)
-    for block, mixer in zip(bridge.blocks, mixers, strict=True):
-        mixer.taps = tuple(HookPoint() for _ in _MAMBA_TAPS)
-        for name, point in zip(_MAMBA_TAPS, mixer.taps, strict=True):
-            setattr(block.mixer, name, point)
+    sites = dict(architecture.sites)
+    for block in bridge.blocks:
+        architecture.tap(block, HookPoint)
+        if _tap_softmax(block):
+            sites |= _AT_SOFTMAX
     bridge._scan_existing_hooks(bridge, "")  # there is no public way to register a hook point
-    return bridge
+    return bridge, sites
+
+
+def _readout(hooked: Any, resid: Tensor) -> Tensor:
+    """Post-norm OPT has a projection for a final norm. Gemma 2 caps its logits; Cohere scales."""
+    for name in ("ln_final", "project_out", "unembed"):
+        if name in hooked._modules:
+            resid = getattr(hooked, name)(resid)
+    if isinstance(hooked, HookedStack):
+        return resid
+    return hooked.adapter.apply_output_logits_transform(resid)
 
 
 def _while_untouched(hooked: Any, stages: Stages | None) -> Callable[[], Stages | None]:
     """The stages bypass every hook, so they stand in only for the model as it was loaded."""
     modules = list(hooked.modules())
-
-    hooks = [own for m in modules for own in (m._forward_hooks, m._forward_pre_hooks)]
+    hooks = [
+        kind
+        for module in modules
+        for kind in (module._forward_hooks, module._forward_pre_hooks, module._backward_hooks)
+    ]
     children = [module._modules for module in modules if module._modules]
 
     def state() -> tuple[Any, ...]:
@@ -87,47 +134,31 @@ def _while_untouched(hooked: Any, stages: Stages | None) -> Callable[[], Stages 
 
 def make_subject(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> Subject:
     """Takes `model` over: hooking changes it, and it can no longer be saved."""
-    model.eval()
-    config = model.config
-    hooked: Any
-    suffixes: dict[Site, str]
-    traits: dict[str, Any]
-    stages: Stages | None
-    if isinstance(model, LSTMForCausalLM):
-        hooked, heads, suffixes, traits = HookedLSTM(model), 0, {}, {"architecture": "lstm"}
-        stages = lstm_stages(model)
-    elif isinstance(model, Mamba2ForCausalLM):
-        hooked, heads = _hooked_mamba2(model, tokenizer), config.num_heads
-        suffixes = {
-            "head": "mixer.hook_z",
-            "mixing": "mixer.hook_pattern",
-            "edge": "mixer.hook_pattern",
-        }
-        traits = {"architecture": "mamba2", "spread": config.conv_kernel - 1, "cut_value": 0.0}
-        stages = mamba2_stages(hooked)
+    name, architecture = architecture_of(model.config)
+    config = model.config.get_text_config()
+    max_tokens = getattr(config, "max_position_embeddings", None)
+    architecture.prepare(model.eval())
+    trial = plain_trial(model, max_tokens)
+    if architecture.stack:
+        hooked, sites = HookedStack(architecture.stack(model)), dict(architecture.sites)
     else:
-        hooked = _bridge(model, tokenizer)
-        heads = hooked.cfg.n_heads
-        suffixes = {
-            "head": "attn.hook_z",
-            "mlp": "hook_mlp_out",
-            "mixing": "attn.hook_pattern",
-            "edge": "attn.hook_attn_scores",
-        }
-        limit = getattr(config, "max_position_embeddings", None)
-        traits = {"architecture": config.model_type, "max_tokens": limit, "cut_value": -torch.inf}
-        stages = gpt2_stages(hooked, config) if config.model_type == "gpt2" else None
+        hooked, sites = _bridged(model, tokenizer, architecture)
     layers = range(len(hooked.blocks))
-    names = {site: [f"blocks.{n}.{suffix}" for n in layers] for site, suffix in suffixes.items()}
+    names = {site: [f"blocks.{n}.{suffix}" for n in layers] for site, suffix in sites.items()}
     names["resid"] = [*(f"blocks.{n}.hook_in" for n in layers), f"blocks.{layers[-1]}.hook_out"]
     present = set(hooked.hook_dict)
     names = {site: hooks for site, hooks in names.items() if present.issuperset(hooks)}
-    return Subject(
+    subject = Subject(
         model=hooked.eval(),
         tokenizer=tokenizer,
+        architecture=name,
         n_layers=len(layers),
-        n_heads=heads if "head" in names else 0,
+        n_heads=hooked.cfg.n_heads if names.keys() & {"head", "mixing"} else 0,
         hook_names=names,
-        stages=_while_untouched(hooked, stages),
-        **traits,
+        max_tokens=max_tokens,
+        spread=architecture.spread(config),
+        cut_value=architecture.cut_value,
+        readout=partial(_readout, hooked),
+        stages=_while_untouched(hooked, architecture.stages(hooked, config)),
     )
+    return checked(subject, *trial)

@@ -1,76 +1,125 @@
 """Load a model from a folder or the hub: safetensors only, and never the checkpoint's own code."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+import transformers
 from numpy.typing import NDArray
-from transformers import (
-    AutoModelForCausalLM,
-    AutoTokenizer,
-    PreTrainedModel,
-    PreTrainedTokenizerBase,
-)
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from transformers.models.auto.tokenization_auto import get_tokenizer_config
 
 from mechground.core.devices import choose_device
-from mechground.core.errors import MechgroundError, first_line
+from mechground.core.errors import MechgroundError, first_line, is_out_of_memory
 from mechground.core.files import StrPath
 from mechground.core.progress import listing
 from mechground.core.quiet import quiet_transformers
-from mechground.models import lstm  # noqa: F401  (lets transformers open its checkpoints)
+from mechground.models.architecture import register_with_transformers
+from mechground.models.files import ModelFiles, locate
+from mechground.models.hub_errors import explained
 from mechground.models.patches import PatchEmbedder, PictureInput
 from mechground.models.subject import Subject
 
 _TEXT_WINDOW = 64
+# The names under which transformers saves a tokenizer that is all in its tokenizer.json.
+_WHOLE_TOKENIZERS = ("TokenizersBackend", "PreTrainedTokenizerFast")
 
 
-def load_weights(source: StrPath) -> PreTrainedModel:
-    """The plain transformers model in float32, with every tensor present and finite."""
-    if Path(source).is_dir() and not any(Path(source).glob("*.safetensors")):
-        raise MechgroundError(
-            f"{source}: no model.safetensors. Pickled weights (.bin, .pt) are never opened; "
-            "save the model as safetensors."
-        )
+@contextmanager
+def _loading(name: str, what: str) -> Iterator[None]:
     try:
-        with quiet_transformers():
-            model, info = AutoModelForCausalLM.from_pretrained(
-                str(source),
-                dtype=torch.float32,
-                use_safetensors=True,
-                trust_remote_code=False,
-                attn_implementation="eager",
-                output_loading_info=True,
-                ignore_mismatched_sizes=True,  # reported below, by name
-            )
+        with quiet_transformers(), explained(name):
+            yield
+    except MechgroundError:
+        raise
     except Exception as error:  # transformers raises a dozen types for a damaged folder
-        raise MechgroundError(f"{source}: cannot load the model: {first_line(error)}") from None
+        if is_out_of_memory(error):
+            raise MechgroundError(
+                f"{name}: too little memory to load the {what}. It takes 4 bytes a weight."
+            ) from None
+        raise MechgroundError(f"{name}: cannot load the {what}: {first_line(error)}") from None
+
+
+def _causal_config(files: ModelFiles) -> Any:
+    """Read before the weights are downloaded."""
+    if files.fetch("config.json") is None:
+        raise MechgroundError(f"{files.name}: no config.json, so it is no transformers model.")
+    register_with_transformers()
+    with _loading(files.name, "model"):
+        config = transformers.AutoConfig.from_pretrained(
+            files.name, revision=files.commit, trust_remote_code=False
+        )
+    kind = (config.architectures or [config.model_type])[0]
+    # transformers would give BERT, or a classifier, a head for the next token without complaint.
+    masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
+    if (
+        type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+        or config.is_encoder_decoder
+        or (masked and not getattr(config, "is_decoder", False))
+        or kind.endswith(("Classification", "QuestionAnswering"))
+    ):
+        raise MechgroundError(
+            f"{files.name} is not a causal language model, but a {kind}. "
+            "Choose one that predicts the next token, such as gpt2."
+        )
+    config.transformers_weights = None  # it could name a pickle
+    return config
+
+
+def load_weights(source: StrPath | ModelFiles) -> PreTrainedModel:
+    """The plain transformers model in float32, with every tensor present and finite."""
+    files = source if isinstance(source, ModelFiles) else locate(source)
+    config = _causal_config(files)
+    files.weights()
+    with _loading(files.name, "model"):
+        model, info = transformers.AutoModelForCausalLM.from_pretrained(
+            files.name,
+            revision=files.commit,
+            config=config,
+            dtype=torch.float32,
+            use_safetensors=True,
+            trust_remote_code=False,
+            attn_implementation="eager",
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,  # reported below, by name
+        )
     faults = {
         "missing": sorted(info["missing_keys"]),
         "of the wrong shape": sorted(entry[0] for entry in info["mismatched_keys"]),
-        "not finite": [name for name, w in model.named_parameters() if not w.isfinite().all()],
+        "not finite": [name for name, w in model.named_parameters() if not w.sum().isfinite()],
     }
     for fault, names in faults.items():
         if names:
-            raise MechgroundError(f"{source}: damaged, with tensors {fault}: {listing(names, 4)}.")
+            raise MechgroundError(
+                f"{files.name}: damaged, with tensors {fault}: {listing(names, 4)}."
+            )
     return model
 
 
-def load_tokenizer(source: StrPath) -> PreTrainedTokenizerBase:
-    try:
-        with quiet_transformers():
-            tokenizer = AutoTokenizer.from_pretrained(str(source), trust_remote_code=False)
-    except Exception as error:
-        raise MechgroundError(f"{source}: cannot load the tokenizer: {first_line(error)}") from None
+def load_tokenizer(source: StrPath | ModelFiles) -> PreTrainedTokenizerBase:
+    files = source if isinstance(source, ModelFiles) else locate(source)
+    with _loading(files.name, "tokenizer"):
+        saved_as = get_tokenizer_config(files.name, revision=files.commit).get("tokenizer_class")
+        # Beside a Qwen2 model, AutoTokenizer would read a word-level vocabulary as byte pairs.
+        whole = saved_as in _WHOLE_TOKENIZERS
+        kind = transformers.TokenizersBackend if whole else transformers.AutoTokenizer
+        tokenizer = kind.from_pretrained(files.name, revision=files.commit, trust_remote_code=False)
     # With no tokenizer files, transformers makes up an empty tokenizer without complaint.
     if len(tokenizer) <= len(tokenizer.all_special_tokens):
-        raise MechgroundError(f"{source}: no tokenizer files. Save the tokenizer beside the model.")
+        raise MechgroundError(
+            f"{files.name}: no tokenizer files. Save the tokenizer beside the model."
+        )
     return tokenizer
 
 
+@torch.inference_mode(False)  # or no gradient could pass through the weights
 def load_model(
-    source: StrPath,
-    tokenizer_source: StrPath,
+    source: StrPath | ModelFiles,
+    tokenizer_source: StrPath | ModelFiles,
     device: str,
     held_out: NDArray[np.int32] | None = None,
     features: NDArray[np.float16] | None = None,
@@ -78,31 +127,33 @@ def load_model(
     """`features` are the held-out pictures of a model that was trained on pictures."""
     chosen = choose_device(device)
     model, tokenizer, pictures = load_weights(source), load_tokenizer(tokenizer_source), None
+    name = model.name_or_path
     if features is not None:
         embedder = PatchEmbedder(features.shape[-1], model.config.hidden_size)
-        embedder.load(Path(source))
+        embedder.load(Path(name))
         pictures = PictureInput(embedder.to(chosen), features)
     from mechground.models.hooked import make_subject  # TransformerLens takes seconds to import
 
-    try:
-        with quiet_transformers():
+    with _loading(name, f"{model.config.model_type} model into TransformerLens"):
+        try:
             subject = make_subject(model.to(chosen), tokenizer)
-    except (ValueError, AttributeError, KeyError) as error:
-        raise MechgroundError(
-            f"{source}: TransformerLens cannot hook this model: {first_line(error)}"
-        ) from None
+        except MechgroundError as reason:
+            raise MechgroundError(f"{name}: {reason}.") from None
     return replace(subject, held_out=held_out, pictures=pictures)
 
 
-def load_subject(source: StrPath, *, text: str | None = None, device: str = "auto") -> Subject:
+def load_subject(
+    source: StrPath, *, text: str | None = None, device: str = "auto", revision: str | None = None
+) -> Subject:
     """Load any causal model that TransformerLens supports, by folder or by hub name.
 
-    `text` is held-out prose on which a tuned lens can be fitted.
+    `text` is held-out prose on which a tuned lens can be fitted. `revision` is a branch, tag or
+    commit on the hub.
     """
-    subject = load_model(source, source, device)
+    files = locate(source, revision)
+    subject = load_model(files, files, device)
     if text is None:
         return subject
     window = min(_TEXT_WINDOW, subject.max_tokens or _TEXT_WINDOW)
-    with quiet_transformers():
-        ids = np.array(subject.encode(text), dtype=np.int32)
+    ids = np.array(subject.token_ids(text), dtype=np.int32)
     return replace(subject, held_out=ids[: len(ids) // window * window].reshape(-1, window))

@@ -1,7 +1,7 @@
 """A unidirectional LSTM language model that saves and loads like any Hugging Face model.
 
 Each block is LayerNorm, one LSTM layer and a projection back to the model's width, added to the
-residual stream unless `residual` is off. So the three architectures differ only in their blocks.
+residual stream unless `residual` is off. So it differs from GPT-2 only in its blocks.
 Importing this module lets `AutoModelForCausalLM` open its checkpoints.
 """
 
@@ -15,6 +15,14 @@ from torch import Tensor, nn
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
 from transformers import initialization as init
 from transformers.modeling_outputs import CausalLMOutput
+
+from mechground.models.architecture import Architecture, Stack
+from mechground.models.shape import Shape
+from mechground.models.stages import causal
+from mechground.models.tree import Block, Stages
+
+# 4h(w + h) + hw = 12w² gives an LSTM block as many weights as a GPT-2 block of width w.
+_CELLS_PER_WIDTH = 1.216
 
 
 class LSTMConfig(PreTrainedConfig):
@@ -107,5 +115,34 @@ class LSTMForCausalLM(PreTrainedModel):
         return CausalLMOutput(logits=self.lm_head(self.final_hidden(resid)))
 
 
+def _build(shape: Shape, common: dict[str, Any], _: torch.device) -> LSTMForCausalLM:
+    config = LSTMConfig(
+        num_hidden_layers=shape.layers,
+        hidden_size=shape.width,
+        cell_size=4 * round(_CELLS_PER_WIDTH * shape.width / 4),
+        dropout=shape.dropout,
+        residual=shape.lstm_residual,
+        **common,
+    )
+    return LSTMForCausalLM(config)
+
+
+def _stages(hooked: Any, _: LSTMConfig) -> Stages:
+    """A whole block counts as mixing."""
+    blocks = [
+        Block(lambda h: (h, h), causal(block.inner), lambda mixed, _: mixed, lambda _, new: new)
+        for block in hooked.blocks
+    ]
+    norm, unembed = hooked.ln_final.inner, hooked.unembed.inner
+    return Stages(hooked.embed.inner, None, blocks, lambda stream: unembed(norm(stream)))
+
+
+ARCHITECTURE = Architecture(
+    build=_build,
+    final_hidden=LSTMForCausalLM.final_hidden,
+    stack=lambda model: Stack(model.embed, model.blocks, model.ln_final, model.lm_head),
+    sites={},
+    stages=_stages,
+)
 AutoConfig.register(LSTMConfig.model_type, LSTMConfig)
 AutoModelForCausalLM.register(LSTMConfig, LSTMForCausalLM)

@@ -1,7 +1,7 @@
-"""Mamba-2's mixer in plain torch, with each head's token-mixing matrix in the open.
+"""Mamba-2, with a mixer in plain torch that has each head's token-mixing matrix in the open.
 
-It stands in for transformers' mixer on the same weights, because that one hides the matrix, and
-calls mamba-ssm's CUDA kernels even on a CPU when they are installed. Per head (Dao & Gu, 2024):
+The mixer stands in for transformers' on the same weights. That one hides the matrix, and calls
+mamba-ssm's CUDA kernels even on a CPU when they are installed. Per head (Dao & Gu, 2024):
 
     y[i] = Σ_{j ≤ i} M[i, j] x[j] + D x[i]
     M[i, j] = (C[i] · B[j]) Δ[j] exp(A Σ_{j < k ≤ i} Δ[k])
@@ -16,9 +16,17 @@ import torch
 import torch.nn.functional as F
 from einops import rearrange
 from jaxtyping import Float
-from torch import Tensor
-from transformers import Mamba2ForCausalLM
+from torch import Tensor, nn
+from transformers import Mamba2Config, Mamba2ForCausalLM
 from transformers.models.mamba2.modeling_mamba2 import Mamba2Mixer
+
+from mechground.models.architecture import Architecture
+from mechground.models.shape import Shape
+from mechground.models.stages import bare, bridged_stages, causal
+from mechground.models.tree import Block
+
+_CHUNK = 64
+_TAPS = ("hook_pattern", "hook_scan", "hook_z")
 
 Tap = Callable[[Tensor], Tensor]
 
@@ -167,3 +175,57 @@ def initialise_as_published(model: Mamba2ForCausalLM) -> None:
             module.reset_parameters()
         mixer.out_proj.weight /= math.sqrt(len(model.backbone.layers))
         mixer.A_log.uniform_(1, 16).log_()
+
+
+def _build(shape: Shape, common: dict[str, Any], device: torch.device) -> Mamba2ForCausalLM:
+    config = Mamba2Config(
+        num_hidden_layers=shape.layers,
+        hidden_size=shape.width,
+        expand=shape.expand,
+        head_dim=shape.head_size,
+        num_heads=shape.count_heads(),
+        state_size=shape.state_size,
+        n_groups=1,
+        chunk_size=_CHUNK,
+        use_cache=False,
+        **common,
+    )
+    model = Mamba2ForCausalLM(config)
+    initialise_as_published(model)
+    if not has_cuda_kernels(device):
+        use_portable_mixers(model)
+    return model
+
+
+def _tap(block: Any, new_point: Callable[[], nn.Module]) -> None:
+    """Three more hooks on the mixer, which its output really flows through."""
+    bare(block.mixer).taps = points = tuple(new_point() for _ in _TAPS)
+    for name, point in zip(_TAPS, points, strict=True):
+        setattr(block.mixer, name, point)
+
+
+def _block(block: Any) -> Block:
+    mixer = bare(block.mixer)
+
+    def project(stream: Tensor) -> tuple[Tensor, Tensor]:
+        both = bare(mixer.in_proj)(bare(block.norm)(stream))
+        return both[:, mixer.intermediate_size :], both[:, : mixer.intermediate_size]
+
+    return Block(
+        project,
+        causal(mixer.mix_untapped),
+        heads=lambda scanned, gate: bare(mixer.norm)(scanned, gate),
+        write=lambda stream, z: stream + bare(mixer.out_proj)(z),
+    )
+
+
+ARCHITECTURE = Architecture(
+    build=_build,
+    kernels=lambda device: "mamba-ssm" if has_cuda_kernels(device) else "torch",
+    prepare=use_portable_mixers,
+    tap=_tap,
+    sites={"head": "mixer.hook_z", "mixing": "mixer.hook_pattern", "edge": "mixer.hook_pattern"},
+    cut_value=0.0,
+    spread=lambda config: config.conv_kernel - 1,
+    stages=lambda bridge, _: bridged_stages(bridge, [_block(block) for block in bridge.blocks]),
+)

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-Architecture = Literal["gpt2", "mamba2", "lstm"]
+from mechground.models.registry import REGISTRY, TRAINABLE
 
 
 class Shape(BaseModel):
@@ -12,7 +12,7 @@ class Shape(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    arch: Architecture = "gpt2"
+    arch: str = "gpt2"
     layers: int = Field(ge=1, le=256)
     width: int = Field(ge=4, le=16_384)
     window: int = Field(ge=8, le=16_384)  # tokens in a training window; GPT-2's longest prompt
@@ -24,13 +24,13 @@ class Shape(BaseModel):
     state_size: int = Field(ge=1, le=1024)  # Mamba-2
     lstm_residual: bool
 
+    def count_heads(self) -> int:
+        """In each layer."""
+        if self.arch not in REGISTRY or (heads := REGISTRY[self.arch].heads) is None:
+            raise ValueError(f"arch ({self.arch}) must be one of {', '.join(TRAINABLE)}")
+        return heads(self)
+
     @model_validator(mode="after")
-    def _heads_divide_the_width(self) -> Self:
-        if self.arch == "gpt2" and self.width % self.heads:
-            raise ValueError(f"heads ({self.heads}) must divide width ({self.width})")
-        if self.arch == "mamba2" and self.expand * self.width % self.head_size:
-            raise ValueError(
-                f"head_size ({self.head_size}) must divide expand × width "
-                f"({self.expand} × {self.width})"
-            )
+    def _fits_the_architecture(self) -> Self:
+        self.count_heads()
         return self

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
 import torch
@@ -13,7 +13,8 @@ from jaxtyping import Float, Int
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from mechground.core.errors import MechgroundError, NotApplicable
+from mechground.core.errors import MechgroundError, NotApplicable, unknown
+from mechground.corpus.tokens import stream_of
 from mechground.models.batching import in_batches
 from mechground.models.patches import PictureInput
 from mechground.models.tree import Replacement, Stages, last_logits
@@ -29,8 +30,33 @@ Hooks = Mapping[tuple[Site, int], Callable[[Tensor], Tensor | None]]
 Prompt = tuple[int, ...]
 T = TypeVar("T")
 
-_LACKING = {"resid": "residual stream", "mlp": "MLPs"}
+_PARTS = {"resid": "residual stream", "mlp": "MLPs"}
 _TOKENS_PER_BATCH = {"cpu": 4096, "cuda": 32_768}
+
+
+@contextmanager
+def attached(
+    points: Mapping[str, Any], hooks: Sequence[tuple[str, Callable]]
+) -> Iterator[set[str]]:
+    """Gives the names of the hooks that have not run yet. Removes these hooks and no others."""
+    idle = {name for name, _ in hooks}
+
+    def adapted(name: str, function: Callable) -> Callable:
+        def run(activation: Tensor, hook: Any) -> Tensor | None:
+            idle.discard(name)
+            return function(activation)
+
+        return run
+
+    handles = []
+    try:
+        for name, function in hooks:
+            handles.append((points[name], points[name].add_hook(adapted(name, function))))
+        yield idle
+    finally:
+        for point, handle in handles:
+            handle.hook.remove()
+            point.fwd_hooks[:] = [other for other in point.fwd_hooks if other is not handle]
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +69,9 @@ class Subject:
     n_layers: int
     n_heads: int  # a layer; 0 if it has none
     hook_names: Mapping[Site, Sequence[str]] = field(repr=False)
+    refusals: Mapping[Site, str] = field(default_factory=dict, repr=False)  # why a hook is unfit
+    # From the last residual stream to the model's own logits. None if that could not be rebuilt.
+    readout: Callable[[Tensor], Tensor] | None = field(default=None, repr=False)
     max_tokens: int | None = field(default=None, repr=False)
     # How many following positions also carry a token, through a convolution.
     spread: int = field(default=0, repr=False)
@@ -63,14 +92,30 @@ class Subject:
     def vocabulary(self) -> dict[str, int]:
         return self.tokenizer.get_vocab()
 
+    @cached_property
+    def tagged(self) -> bool:
+        """Whether the tokenizer has words of both streams, such as ball:<ENV> and ball:<LAN>."""
+        return {"ENV", "LAN"} <= set(map(stream_of, self.vocabulary))
+
     def require(self, site: Site) -> None:
+        if site in self.refusals:
+            raise NotApplicable(
+                f"the site {site!r} is refused on this {self.architecture} model: "
+                f"{self.refusals[site]}"
+            )
+        if site not in get_args(Site):
+            raise unknown("site", str(site), get_args(Site))
         if site not in self.hook_names:
-            lacking = _LACKING.get(site, "heads")
+            lacking = _PARTS.get(site, "heads")
             raise NotApplicable(f"this {self.architecture} model has no {lacking} to hook")
+
+    def token_ids(self, text: str) -> Prompt:
+        """As `encode`, for a caller that deals with unknown words itself."""
+        return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
     def encode(self, text: str) -> Prompt:
         """Token ids with no BOS."""
-        return tuple(self.tokenizer.encode(text, add_special_tokens=False))
+        return self.token_ids(text)
 
     def encode_picture(self, features: NDArray[np.float16]) -> Prompt:
         """Ids that stand for a picture's patches in a prompt, from its (patch, width) features."""
@@ -85,7 +130,7 @@ class Subject:
         return None if tokenizer.unk_token == tokenizer.eos_token else tokenizer.unk_token_id
 
     def single_token(self, text: str) -> int:
-        tokens = self.encode(text)
+        tokens = self.token_ids(text)
         if tokens == (self.unknown_id,):
             raise MechgroundError(f"{text!r} is not in the vocabulary. Choose another word.")
         if len(tokens) != 1:
@@ -107,31 +152,6 @@ class Subject:
     ) -> Iterator[tuple[list[int], T]]:
         budget = self.batch_tokens or _TOKENS_PER_BATCH.get(self.device.type, 4096)
         return in_batches(lengths, work, budget)
-
-    @contextmanager
-    def _attached(self, hooks: Sequence[tuple[str, Callable]]) -> Iterator[None]:
-        """Removes our hooks and no others. A hook that never ran would be a silent wrong answer."""
-        idle = {name for name, _ in hooks}
-
-        def adapted(name: str, function: Callable) -> Callable:
-            def run(activation: Tensor, hook: Any) -> Tensor | None:
-                idle.discard(name)
-                return function(activation)
-
-            return run
-
-        points = self._hook_points
-        attached = []
-        try:
-            for name, function in hooks:
-                attached.append((points[name], points[name].add_hook(adapted(name, function))))
-            yield
-        finally:
-            for point, handle in attached:
-                handle.hook.remove()
-                point.fwd_hooks[:] = [other for other in point.fwd_hooks if other is not handle]
-        if idle:
-            raise NotApplicable(f"this {self.architecture} model never runs the hook {min(idle)}")
 
     @cached_property
     def _hook_points(self) -> dict[str, Any]:
@@ -167,8 +187,12 @@ class Subject:
         for (site, layer), function in (hooks or {}).items():
             self.require(site)
             named.append((self.hook_names[site][layer], function))
-        with self._attached([*named, ("unembed.hook_in", lambda resid: resid[:, -positions:])]):
-            return self.model(tokens, use_cache=False).log_softmax(-1)
+        named.append(("unembed.hook_in", lambda resid: resid[:, -positions:]))
+        with attached(self._hook_points, named) as idle:
+            logits = self.model(tokens, use_cache=False)
+        if idle:  # it would be a wrong answer, in silence
+            raise NotApplicable(f"this {self.architecture} model never runs the hook {min(idle)}")
+        return logits.log_softmax(-1)
 
     @torch.no_grad()
     def read(self, prompts: Sequence[Prompt], site: Site) -> list[Tensor]:
@@ -184,10 +208,15 @@ class Subject:
         return self.model.embed(torch.as_tensor(tokens, device=self.device))
 
     def logits(self, resid: Float[Tensor, "batch pos width"]) -> Float[Tensor, "batch pos vocab"]:
-        """From a residual stream, through the final norm and the unembedding."""
+        """From a residual stream, through all that follows the model's last block."""
         if stages := self.stages():
             return stages.logits(resid)
-        return self.model.unembed(self.model.ln_final(resid))
+        if self.readout is None:
+            raise NotApplicable(
+                f"the lens is refused on this {self.architecture} model: its output is not its "
+                "final norm and unembedding alone"
+            )
+        return self.readout(resid)
 
     def decode(self, resid: Float[Tensor, "batch pos width"]) -> Float[Tensor, "batch pos vocab"]:
         """Log-probabilities from a residual stream."""
@@ -245,8 +274,8 @@ class Subject:
             return as_bits(log_probs.gather(1, torch.as_tensor(wanted[rows], device=self.device)))
 
         bits = np.empty(wanted.shape)
-        for places, own in self.in_batches([len(prompts[row]) for row in order], score):
-            bits[[order[place] for place in places]] = own
+        for places, batch_bits in self.in_batches([len(prompts[row]) for row in order], score):
+            bits[[order[place] for place in places]] = batch_bits
         return bits
 
 

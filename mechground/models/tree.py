@@ -28,7 +28,8 @@ class Block(NamedTuple):
     mix: Callable[[Float[Tensor, "row pos _"], bool], Tensor]  # causal; if True, the last alone
     heads: Callable[[Nodes, Nodes], Nodes]  # of the mixed and the kept: the heads, side by side
     write: Callable[[Nodes, Nodes], Nodes]  # of the stream and the heads: the new stream
-    mlp: Callable[[Nodes], Nodes] | None
+    mlp: Callable[[Nodes], Nodes] | None = None
+    parallel: bool = False  # the MLP reads the stream from before the heads wrote to it
 
 
 class Stages(NamedTuple):
@@ -45,7 +46,9 @@ class Replacement(NamedTuple):
     fill: Sequence[Tensor] | None  # by layer, where there are no sources; by default zero
 
 
-def _take(values: Tensor, rows: Ints) -> Tensor:
+def _take(values: Tensor, rows: Ints | None) -> Tensor:
+    if rows is None:
+        return values
     return values.index_select(0, torch.from_numpy(rows).to(values.device))
 
 
@@ -121,10 +124,12 @@ def last_logits(
                 kept[-len(rows) :],
             )
         heads = block.heads(mixed if last else _take(mixed, found), kept)
+        beside = block.mlp(stream) if block.mlp and block.parallel else None
         tree, heads, old = _fork(tree, heads, change, "head", layer)
-        stream = block.write(stream if old is None else _take(stream, old), heads)
+        stream = block.write(_take(stream, old), heads)
         if block.mlp:
-            tree, update, old = _fork(tree, block.mlp(stream), change, "mlp", layer)
-            stream = (stream if old is None else _take(stream, old)) + update
+            update = block.mlp(stream) if beside is None else _take(beside, old)
+            tree, update, old = _fork(tree, update, change, "mlp", layer)
+            stream = _take(stream, old) + update
     tree, stream, _ = _fork(tree, stream, change, "resid", len(stages.blocks))
     return stages.logits(stream), tree.nodes[:, -1]

@@ -4,7 +4,7 @@ import math
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -13,11 +13,11 @@ from mechground.core.files import StrPath
 from mechground.core.text import read_toml
 from mechground.core.validation import built_in_name, explained
 from mechground.corpus.kinds import has_images
-from mechground.models.shape import Architecture, Shape
+from mechground.models.registry import TRAINABLE as ARCHITECTURES
+from mechground.models.shape import Shape
 from mechground.series.settings import ProbeSettings
 from mechground.stimuli.loading import BUILT_IN as BUILT_IN_STIMULI
 
-ARCHITECTURES = get_args(Architecture)
 DEFAULT = "laptop"
 
 _FOLDER = Path(__file__).parent / "recipes"

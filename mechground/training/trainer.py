@@ -21,8 +21,10 @@ from mechground.core.errors import MechgroundError, first_line
 from mechground.core.files import atomic
 from mechground.core.progress import log
 from mechground.corpus.tokens import PAD, SPECIAL_TOKENS
-from mechground.models.build import build_model, final_hidden
+from mechground.models.architecture import architecture_named
+from mechground.models.build import build_model
 from mechground.models.patches import PatchEmbedder
+from mechground.models.registry import REGISTRY
 from mechground.training.anchored import Tokens
 from mechground.training.loss import summed_cross_entropy
 from mechground.training.optimizers import lr_factor, make_optimizers
@@ -82,10 +84,11 @@ class Trainer:
         self.trained = nn.ModuleList([self.model, self.embedder])
         self.optimizers = make_optimizers(self.trained, recipe, lr_scale)
         self.piece = recipe.batch  # windows at a time
-        # The other architectures have their own kernels.
-        usual = device.type == "cuda" and recipe.arch == "gpt2" and recipe.steps >= _WORTH_COMPILING
+        helps = device.type == "cuda" and REGISTRY[recipe.arch].worth_compiling
+        usual = helps and recipe.steps >= _WORTH_COMPILING
         wanted = usual if recipe.compile == "auto" else recipe.compile == "on"
-        self._compiled = torch.compile(final_hidden) if wanted else None
+        self._final_hidden = architecture_named(recipe.arch).final_hidden
+        self._compiled = torch.compile(self._final_hidden) if wanted else None
 
     @contextmanager
     def _seeded(self, moment: int) -> Iterator[None]:
@@ -108,7 +111,7 @@ class Trainer:
             except torch._dynamo.exc.TorchDynamoException as error:
                 log.warning("training without torch.compile, which failed: %s", first_line(error))
                 self._compiled = None
-        return final_hidden(self.model, embedded)
+        return self._final_hidden(self.model, embedded)
 
     def _summed_nats(self, windows: Tokens, bfloat16: bool) -> Tensor:
         """The loss over the tokens that `_targets` counts."""

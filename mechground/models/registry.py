@@ -1,0 +1,49 @@
+"""The list of architectures, with what must be known of each before torch is imported.
+
+A key is the name of the architecture's file in this package, and of its `--arch`.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from mechground.models.shape import Shape
+
+
+class Entry(NamedTuple):
+    title: str
+    model_type: str  # in a checkpoint's config.json
+    # Heads a layer, or a ValueError if the shape does not fit. None if it is only ever loaded.
+    heads: Callable[["Shape"], int] | None = None
+    slowdown: float = 1.0  # time for each weight, against GPT-2's
+    worth_compiling: bool = False  # on a GPU
+
+
+def _attention_heads(shape: "Shape") -> int:
+    if shape.width % shape.heads:
+        raise ValueError(f"heads ({shape.heads}) must divide width ({shape.width})")
+    return shape.heads
+
+
+def _state_space_heads(shape: "Shape") -> int:
+    if shape.expand * shape.width % shape.head_size:
+        raise ValueError(
+            f"head_size ({shape.head_size}) must divide expand × width "
+            f"({shape.expand} × {shape.width})"
+        )
+    return shape.expand * shape.width // shape.head_size
+
+
+REGISTRY = {
+    "gpt2": Entry("GPT-2", "gpt2", _attention_heads, worth_compiling=True),
+    "mamba2": Entry("Mamba-2", "mamba2", _state_space_heads, slowdown=1.6),
+    "lstm": Entry("LSTM", "mechground-lstm", lambda _: 0),
+    "gpt_neox": Entry("GPT-NeoX", "gpt_neox"),
+    "llama": Entry("Llama", "llama"),
+}
+TRAINABLE = tuple(name for name, entry in REGISTRY.items() if entry.heads)
+
+
+def title_of(architecture: str) -> str:
+    """For display. A family with no file of its own goes by its model type."""
+    return REGISTRY[architecture].title if architecture in REGISTRY else architecture

@@ -1,0 +1,162 @@
+"""Every intervention on every family, against the same edit made in plain transformers."""
+
+import math
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from einops import rearrange
+from tiny_models import FAMILIES, HEADS, LAYERS, WORDS, tiny_model
+from torch import nn
+
+from mechground.models.build import build_tokenizer
+from mechground.models.hooked import make_subject
+from mechground.models.tree import Replacement
+
+MATCH, MISMATCH, TARGET, GROUND, HEAD = (0, 9, 11, 5, 20, 7), (0, 9, 11, 30, 20, 7), 13, 3, 2
+FAST = ("gpt2", "gpt_neox", "gpt_neox-sequential", "llama")
+
+
+class Plain:
+    """transformers' model, with its parts found by the names that the families give them."""
+
+    def __init__(self, model):
+        self.model = model
+        self.blocks = next(m for m in model.modules() if isinstance(m, nn.ModuleList))
+
+    def _part(self, layer, *names):
+        named = dict(self.blocks[layer].named_modules())
+        return next(m for name in names for path, m in named.items() if path.endswith(name))
+
+    def attention(self, layer):
+        return self._part(layer, "attention", "attn")
+
+    def _hook(self, site, layer, change):
+        def on_input(_, args, kwargs):
+            if args:
+                return (change(args[0]), *args[1:]), kwargs
+            return args, kwargs | {"hidden_states": change(kwargs["hidden_states"])}
+
+        def on_output(_, args, output):
+            return (change(output[0]), *output[1:]) if type(output) is tuple else change(output)
+
+        if site == "head":
+            part = self._part(layer, "o_proj", "out_proj", "attn.c_proj", ".dense")
+        elif site == "mlp":
+            names = "down_proj", "4h_to_h", "fc2", "fc_out", "mlp.c_proj"
+            return self._part(layer, *names).register_forward_hook(on_output)
+        elif layer == LAYERS:
+            return self.blocks[-1].register_forward_hook(on_output)
+        else:
+            part = self.blocks[layer]
+        return part.register_forward_pre_hook(on_input, with_kwargs=True)
+
+    def log_probs(self, prompt):
+        return self.model(torch.tensor([prompt]), use_cache=False).logits[0, -1].log_softmax(-1)
+
+    def bits(self, prompt):
+        return -self.log_probs(prompt)[TARGET].item() / math.log(2)
+
+    def replaced(self, site, layer, unit, patch):
+        """The mismatch's surprisal with one head or position zeroed, or taken from the match."""
+
+        def units(x):  # OPT's MLP has no batch axis
+            x = x.reshape(len(MATCH), -1)
+            return rearrange(x, "t (h d) -> h t d", h=HEADS) if site == "head" else x
+
+        def change(x):
+            x = x.clone(memory_format=torch.contiguous_format)
+            units(x)[unit] = units(seen[0])[unit] if patch else 0
+            return x
+
+        seen = []
+        with self._hook(site, layer, lambda x: seen.append(x.clone()) or x):
+            self.bits(MATCH)
+        with self._hook(site, layer, change):
+            return self.bits(MISMATCH)
+
+    def knocked_out(self, layers):
+        def masked(_, args, kwargs):
+            mask = kwargs["attention_mask"].clone()
+            mask[..., -1, GROUND] = torch.finfo(mask.dtype).min
+            return args, kwargs | {"attention_mask": mask}
+
+        with ExitStack() as hooks:
+            for layer in layers:
+                attention = self.attention(layer)
+                hooks.enter_context(attention.register_forward_pre_hook(masked, with_kwargs=True))
+            return self.bits(MATCH)
+
+
+@cache
+def _pair(family):
+    return make_subject(tiny_model(family), build_tokenizer(WORDS)), Plain(tiny_model(family))
+
+
+@pytest.fixture(params=FAMILIES)
+def pair(request):
+    subject, plain = _pair(request.param)
+    assert not subject.refusals
+    assert (subject.stages() is not None) == (request.param in FAST)
+    return subject, plain
+
+
+def both_paths(subject):
+    return [subject, replace(subject, stages=lambda: None)] if subject.stages() else [subject]
+
+
+@pytest.mark.parametrize("site", ["head", "mlp", "resid"])
+@torch.no_grad()
+def test_zeroing_and_patching(pair, site):
+    subject, plain = pair
+    within = [HEAD] if site == "head" else [GROUND, len(MATCH) - 1]
+    cells = [(layer, unit) for layer in range(LAYERS + (site == "resid")) for unit in within]
+    prompts = [*[MISMATCH] * len(cells), MATCH]
+    mask = np.zeros((LAYERS + 1, len(prompts), HEADS if site == "head" else len(MATCH)), bool)
+    for row, (layer, unit) in enumerate(cells):
+        mask[layer, row, unit] = True
+    for patch in (False, True):
+        expected = np.array([plain.replaced(site, *cell, patch) for cell in cells])
+        assert np.abs(expected - plain.bits(MISMATCH)).max() > 1e-3
+        change = Replacement(site, mask, np.full(len(prompts), len(cells)) if patch else None, None)
+        for path in both_paths(subject):
+            bits = path.batch_bits(prompts, [[TARGET]] * len(prompts), change)[:, 0]
+            assert bits == pytest.approx([*expected, plain.bits(MATCH)], abs=1e-4)
+
+
+@torch.no_grad()
+def test_knocking_out_an_edge(pair):
+    subject, plain = pair
+
+    def cut(edges):
+        edges = edges.clone()
+        edges[:, :, -1, GROUND] = subject.cut_value
+        return edges
+
+    for layers in ([0], [1], [0, 1]):
+        hooks = {("edge", layer): cut for layer in layers}
+        bits = subject.surprisal_bits([MATCH], [[TARGET]], lambda _, hooks=hooks: hooks).item()
+        assert bits == pytest.approx(plain.knocked_out(layers), abs=1e-4)
+    assert abs(bits - plain.bits(MATCH)) > 1e-3
+
+
+def test_the_pattern_and_its_gradient(pair):
+    (subject, plain), patterns = pair, []
+    log_probs = subject.run([MATCH], {("mixing", n): patterns.append for n in range(LAYERS)})
+    gradients = torch.autograd.grad(log_probs[0, TARGET], patterns)
+    output = plain.model(torch.tensor([MATCH]), output_attentions=True, use_cache=False)
+    expected = torch.autograd.grad(output.logits[0, -1].log_softmax(-1)[TARGET], output.attentions)
+    assert torch.allclose(torch.cat(patterns), torch.cat(output.attentions), atol=1e-5)
+    assert torch.allclose(torch.cat(gradients), torch.cat(expected), atol=1e-4)
+    assert torch.cat(gradients).abs().max() > 0.01
+
+
+@torch.no_grad()
+def test_the_lens_ends_in_the_models_own_output(pair):
+    subject, plain = pair
+    final = subject.read([MATCH], "resid")[-1]
+    for path in both_paths(subject):
+        assert torch.allclose(path.decode(final)[0, -1], plain.log_probs(MATCH), atol=1e-4)

@@ -24,7 +24,6 @@ from mechground.models.hub_errors import explained
 from mechground.models.patches import PatchEmbedder, PictureInput
 from mechground.models.subject import Subject
 
-_TEXT_WINDOW = 64
 # The names under which transformers saves a tokenizer that is all in its tokenizer.json.
 _WHOLE_TOKENIZERS = ("TokenizersBackend", "PreTrainedTokenizerFast")
 
@@ -152,8 +151,4 @@ def load_subject(
     """
     files = locate(source, revision)
     subject = load_model(files, files, device)
-    if text is None:
-        return subject
-    window = min(_TEXT_WINDOW, subject.max_tokens or _TEXT_WINDOW)
-    ids = np.array(subject.token_ids(text), dtype=np.int32)
-    return replace(subject, held_out=ids[: len(ids) // window * window].reshape(-1, window))
+    return subject if text is None else subject.with_text(text)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Literal, TypeVar, get_args
 
@@ -31,6 +31,7 @@ Prompt = tuple[int, ...]
 T = TypeVar("T")
 
 _PARTS = {"resid": "residual stream", "mlp": "MLPs"}
+_TEXT_WINDOW = 64
 _TOKENS_PER_BATCH = {"cpu": 4096, "cuda": 32_768}
 
 
@@ -116,6 +117,12 @@ class Subject:
     def encode(self, text: str) -> Prompt:
         """Token ids with no BOS."""
         return self.token_ids(text)
+
+    def with_text(self, text: str) -> "Subject":
+        """The same model, with `text` as its held-out prose."""
+        window = min(_TEXT_WINDOW, self.max_tokens or _TEXT_WINDOW)
+        ids = np.array(self.token_ids(text), dtype=np.int32)
+        return replace(self, held_out=ids[: len(ids) // window * window].reshape(-1, window))
 
     def encode_picture(self, features: NDArray[np.float16]) -> Prompt:
         """Ids that stand for a picture's patches in a prompt, from its (patch, width) features."""
@@ -226,13 +233,13 @@ class Subject:
         layout = "l b head -> l b 1 head 1" if change.site == "head" else "l b pos -> l b pos 1"
         mask = rearrange(torch.from_numpy(change.mask), layout).to(self.device)
 
-        def replace(layer: int, activation: Tensor) -> Tensor:
+        def replaced(layer: int, activation: Tensor) -> Tensor:
             if change.sources is not None:
                 return torch.where(mask[layer], activation[change.sources], activation)
             return torch.where(mask[layer], change.fill[layer] if change.fill else 0.0, activation)
 
         layers = np.flatnonzero(change.mask.any((1, 2))).tolist()
-        return {(change.site, layer): partial(replace, layer) for layer in layers}
+        return {(change.site, layer): partial(replaced, layer) for layer in layers}
 
     @torch.no_grad()
     def batch_bits(

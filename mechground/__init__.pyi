@@ -15,6 +15,7 @@ from .series.exporting import export as export
 from .series.run import Run as Run
 from .series.run import open_run as open_run
 from .series.settings import ProbeSettings as ProbeSettings
+from .stats.estimation import estimate as estimate
 from .stats.similarity import rsa as rsa
 from .stats.similarity import topsim as topsim
 from .stimuli import Stimuli as Stimuli

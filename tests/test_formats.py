@@ -1,6 +1,7 @@
 """Folders that an earlier release stored open whole, and give the numbers that they gave then."""
 
 import json
+import re
 import shutil
 
 import pandas as pd
@@ -14,6 +15,8 @@ from mechground.core.text import read_toml
 
 STORED = ROOT / "tests/fixtures/format1"
 RUNS = sorted(path.name for path in STORED.glob("study/runs/*"))
+# Intervals, tests and the sentences that quote them follow today's estimator. Means do not.
+ESTIMATED = re.compile(r"(_ci(\[\d\])?|_p|sufficiency\.p|\.rule|\.detail)$")
 
 
 @pytest.fixture
@@ -29,6 +32,8 @@ def assert_holds(new, old, where="summary"):
     elif isinstance(old, list):
         for number, pair in enumerate(zip(new, old, strict=True)):
             assert_holds(*pair, f"{where}[{number}]")
+    elif ESTIMATED.search(where):
+        assert old is None or type(new) is type(old), where
     else:
         assert new == (pytest.approx(old, abs=1e-3) if isinstance(old, float) else old), where
 

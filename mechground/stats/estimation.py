@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from mechground.core.errors import MechgroundError, first_line
-from mechground.stats.variance import Means, crossed_means
+from mechground.stats.variance import Floats, Means, crossed_means, satterthwaite
 
 LABELS = ("seed", "item", "word", "context", "frame")  # those that a table has name a prompt
 
@@ -110,3 +110,30 @@ def estimate_table(
     return wide.columns.to_frame(index=False).assign(
         mean=means.mean, low=low, high=high, p=means.p, prompts=wide.count().to_numpy()
     )
+
+
+def difference(first: pd.Series, second: pd.Series) -> Means:
+    """The mean of `first` less that of `second`, each a column of `by_prompt` with its own seeds.
+
+    The sides are paired on the prompts that every run has, so what words and contexts share
+    cancels. Seeds are not paired: each side adds the variance of its own seeds' means.
+    """
+    ours, theirs = (side.unstack("seed").dropna() for side in (first, second))
+    # A context's number depends on the run's vocabulary. An item's does not.
+    extra = [name for name in ("context", "frame") if name in ours.index.names]
+    theirs = theirs.droplevel(extra).reindex(ours.index.droplevel(extra)).set_axis(ours.index)
+    shared = theirs.notna().all(axis=1)
+    ours, theirs = ours[shared], theirs[shared]
+    paired = column_means(ours.mean(axis=1) - theirs.mean(axis=1))
+    runs = [column_means(side).mean for side in (ours, theirs) if side.shape[1] > 1]
+    parts = np.vstack([paired.variance, *(means.var(ddof=1) / len(means) for means in runs)])
+    freedoms = np.vstack([paired.freedom, *(len(means) - 1 for means in runs)])
+    return Means(paired.mean, parts.sum(0), satterthwaite(parts, freedoms))
+
+
+def holm(p: ArrayLike) -> Floats:
+    """p-values adjusted so that the chance of any false positive among them stays at the level."""
+    p = np.asarray(p, float)
+    order, adjusted = np.argsort(p), np.empty_like(p)
+    adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1)).clip(max=1)
+    return adjusted

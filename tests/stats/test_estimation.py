@@ -5,8 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from mechground.core.errors import MechgroundError
-from mechground.stats.estimation import estimate, estimate_table
+from mechground import MechgroundError, estimate
+from mechground.stats.association import correlations, r_squared, r_squared_interval
+from mechground.stats.estimation import Estimate, by_prompt, difference, estimate_table, holm
+from mechground.stats.onsets import half_way
 
 WORDS, CONTEXTS = np.indices((30, 10)).reshape(2, -1)
 
@@ -128,3 +130,60 @@ def test_the_frames_that_pictures_share_are_covered():
     assert tuple(found) == pytest.approx(estimate(gain, WORDS, CONTEXTS))
     blind = estimate(gain, WORDS, range(300))
     assert found["high"] - found["low"] > 5 * (blind.high - blind.low)
+
+
+def runs(means, shared=0):
+    table = pd.DataFrame({"item": range(300), "word": WORDS, "context": CONTEXTS, "gain": shared})
+    parts = [table.assign(seed=n, gain=shared + mean) for n, mean in enumerate(means)]
+    return by_prompt(pd.concat(parts), ["gain"])["gain"]
+
+
+def test_a_difference_cancels_what_both_sides_share_and_is_welchs_over_seeds():
+    ours, theirs = [3.0, 3.4, 2.5, 3.1, 2.9, 3.3], [1.0, 1.9, 0.7, 1.2, 1.5, 0.2, 0.9]
+    welch = stats.ttest_ind(ours, theirs, equal_var=False)
+    renumbered = runs(theirs, crossed()).rename(lambda n: 9 - n, level="context")[::-1]
+    found = Estimate.of(difference(runs(ours, crossed()), renumbered))
+    assert found[1:] == pytest.approx((*welch.confidence_interval(), welch.pvalue))
+
+
+def test_a_difference_uses_only_the_prompts_that_both_sides_have():
+    ours, theirs = runs([2, 2, 2], crossed()), runs([0, 0, 0], crossed())
+    assert Estimate.of(difference(ours, theirs.drop(range(20), level="word")))[:3] == pytest.approx(
+        (2, 2, 2)
+    )
+    assert np.isnan(Estimate.of(difference(ours, theirs.rename(str, level="word")))).all()
+
+
+@pytest.mark.parametrize(
+    ("curve", "step"),
+    [([0, 1, 3, 4], 15), ([0, 3, 1, 4], 40), ([2, 6, 6, 6], 5), ([4, 5, 5, 3], np.nan)],
+)
+def test_an_onset_is_the_last_crossing_of_half_the_rise(curve, step):
+    noise = np.random.default_rng(0).normal(size=(300, 4))
+    curves = pd.DataFrame(curve + noise - noise.mean(0), runs([0]).index, [0, 10, 20, 80])
+    assert half_way(curves).mean() == pytest.approx(step, nan_ok=True)
+
+
+@given(st.lists(st.floats(0, 1), min_size=1, max_size=9))
+def test_holm_rejects_what_the_step_down_procedure_does(p):
+    rejected = set()
+    for rank, index in enumerate(np.argsort(p)):
+        if p[index] * (len(p) - rank) >= 0.3:
+            break
+        rejected.add(index)
+    assert set(np.flatnonzero(holm(p) < 0.3)) == rejected
+
+
+def test_r_squared_agrees_with_scipy_and_is_undefined_for_a_constant():
+    x, noise = np.random.default_rng(0).normal(size=(2, 80))
+    assert r_squared(x, x + noise) == pytest.approx(stats.linregress(x, x + noise).rvalue ** 2)
+    peer = stats.pearsonr(x, x + noise).confidence_interval()
+    assert r_squared_interval(x, x + noise) == pytest.approx(np.square(peer), abs=0.06)
+    assert r_squared_interval(x, np.tile([0, 1], 40))[0] == 0
+    assert np.isnan(r_squared([1, 1, 1], [1, 2, 3]))
+
+
+def test_correlations_without_each_word_are_those_of_a_plain_loop():
+    x, y = np.random.default_rng(0).normal(size=(2, 12))
+    plain = [stats.pearsonr(np.delete(x, n), np.delete(y, n))[0] for n in range(12)]
+    assert correlations(x, y)[:, 0] == pytest.approx([stats.pearsonr(x, y)[0], *plain])

@@ -1,0 +1,173 @@
+"""python -m benchmarks.calibration measures the error rates in docs/statistics.md.
+
+Every table is synthetic, and drawn from a fixed seed.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.random import Generator
+
+from mechground.stats.association import correlations, pooled_r_squared, r_squared_changes
+from mechground.stats.estimation import Estimate, column_means, difference
+from mechground.stats.onsets import half_way
+from mechground.stats.variance import Floats, encode
+
+SEEDS = (1, 3, 5)
+TABLES, LAYOUTS = 4000, 20  # the tables of a row are spread over this many draws of its gaps
+# In standard errors. A test that knew the variance of normal data would find it 80% of the time.
+EFFECT = 2.8
+SPREADS = {
+    "word": 1.0,
+    "context": 0.5,
+    "frame": 0.5,
+    "word context": 1.0,
+    "seed": 0.3,
+    "seed word": 0.5,
+    "seed context": 0.2,
+    "seed word context": 0.5,
+}
+
+Noise = Callable[[Generator, tuple[int, int]], Floats]  # of mean 0 and variance 1
+
+
+def full(rng: Generator, words: int = 100, contexts: int = 10) -> pd.DataFrame:
+    word, context = np.indices((words, contexts)).reshape(2, -1)
+    return pd.DataFrame({"item": range(len(word)), "word": word, "context": context})
+
+
+def _unbalanced(rng: Generator) -> pd.DataFrame:
+    prompts = full(rng)
+    return prompts[prompts["context"] <= rng.integers(10, size=100)[prompts["word"]]]
+
+
+def _pictures(rng: Generator) -> pd.DataFrame:
+    prompts = full(rng, 70).rename(columns={"context": "frame"})
+    shown = rng.integers(100, size=(70, 3))
+    return prompts.assign(context=shown[prompts["word"], prompts["frame"] % 3])
+
+
+class Design(NamedTuple):
+    prompts: Callable[[Generator], pd.DataFrame] = full
+    spreads: dict[str, float] = SPREADS
+    noise: Noise = Generator.standard_normal
+    missing: float = 0.0  # the share of each run's prompts
+
+
+DESIGNS = {
+    "Crossed": Design(),
+    "Contexts dominate": Design(spreads=SPREADS | {"word": 0.1, "context": 2}),
+    "Seeds dominate": Design(spreads=SPREADS | {"seed": 2}),
+    "Noise only": Design(spreads={"seed word context": 1}),
+    "Small: 10 words, 3 contexts": Design(partial(full, words=10, contexts=3)),
+    "Unbalanced: 1 to 10 contexts a word": Design(_unbalanced),
+    "One context a word": Design(lambda rng: full(rng).groupby("word").sample(1, random_state=rng)),
+    "Gaps: 40% missing": Design(missing=0.4),
+    "Heavy tails: Student's t, 3 degrees": Design(
+        noise=lambda rng, size: rng.standard_t(3, size) / np.sqrt(3)
+    ),
+    "Skewed: exponential": Design(noise=lambda rng, size: rng.exponential(size=size) - 1),
+    "Pictures: 70 words share 100 pictures and 10 frames": Design(_pictures),
+}
+
+
+def simulate(design: Design, runs: int, tables: int, rng: Generator) -> pd.DataFrame:
+    """A column a table, with a true mean of zero."""
+    rows = design.prompts(rng).merge(pd.DataFrame({"seed": range(runs)}), how="cross")
+    rows = rows[rng.random(len(rows)) >= design.missing]
+    values = np.zeros((len(rows), tables))
+    for effect, spread in design.spreads.items():
+        # One run's interval is for that run, so what its seed adds is part of the truth.
+        if set(effect.split()) <= set(rows) and (effect != "seed" or runs > 1):
+            levels = encode(rows.groupby(effect.split()).ngroup())
+            values += spread * design.noise(rng, (levels.max() + 1, tables))[levels]
+    return pd.DataFrame(values, pd.MultiIndex.from_frame(rows))
+
+
+def rates(design: Design, seeds: int, tables: int = TABLES) -> tuple[float, float, float]:
+    """Coverage of a planted mean, false positives at p < 0.05 with none, and power to find it."""
+    rng, layouts = np.random.default_rng(seeds), LAYOUTS * tables // TABLES
+    drawn = [simulate(design, seeds, tables // layouts, rng) for _ in range(layouts)]
+    null = [column_means(values) for values in drawn]
+    effect = EFFECT * np.std([means.mean for means in null])
+    planted = [column_means(values + effect) for values in drawn]
+    low, high = np.hstack([means.interval() for means in planted])
+    return (
+        float(np.mean((low < effect) & (effect < high))),
+        float(np.mean([means.p < 0.05 for means in null])),
+        float(np.mean([means.p < 0.05 for means in planted])),
+    )
+
+
+Trial = Iterator[tuple[float, float, float]]  # the truth, and the ends of its interval
+
+
+def differences(seeds: int, tables: int, rng: Generator) -> Trial:
+    """Against a control of three seeds, with which the runs share their words and contexts."""
+    for _, values in simulate(Design(partial(full, words=30)), seeds + 3, tables, rng).items():
+        control = values.index.get_level_values("seed") < 3
+        by_word = 0.5 * rng.normal(size=30)[values.index.get_level_values("word")]
+        if seeds > 1:
+            yield 0, *Estimate.of(difference((values + by_word)[~control], values[control]))[1:3]
+
+
+def _gains(rng: Generator, counts: Floats, r2: list[float], seeds: int) -> list[Floats]:
+    """Each run's gain by word and checkpoint. Most of a word's own part is in every run."""
+    shared, explained = rng.normal(size=(len(counts), len(r2))), np.array(r2)
+    rest = (0.8 * shared + 0.6 * rng.normal(size=shared.shape) for _ in range(seeds))
+    return [np.outer(counts, explained**0.5) + (1 - explained) ** 0.5 * part for part in rest]
+
+
+def r_squared(truth: float, seeds: int, tables: int, rng: Generator) -> Trial:
+    for counts in rng.normal(size=(tables, 100)):
+        runs = [correlations(counts, gains) for gains in _gains(rng, counts, [truth], seeds)]
+        yield truth, *pooled_r_squared(runs, [range(100)] * seeds)[1:, 0]
+
+
+def falls(seeds: int, tables: int, rng: Generator) -> Trial:
+    for counts in rng.normal(size=(tables, 100)):
+        runs = [correlations(counts, gains) for gains in _gains(rng, counts, [0.3, 0.2], seeds)]
+        yield 0.1, *Estimate.of(r_squared_changes(runs, [range(100)] * seeds, 1, [0]))[1:3]
+
+
+def onsets(seeds: int, tables: int, rng: Generator) -> Trial:
+    """Words, contexts and seeds each hasten or delay a rise that is half done at step 250."""
+    steps = np.arange(0, 501, 100)
+    for _, shift in simulate(Design(partial(full, words=30)), seeds, tables, rng).items():
+        rise = 1 / (1 + np.exp(shift.to_numpy()[:, None] / 2 - (steps - 250) / 60))
+        curves = pd.DataFrame(rise, shift.index, steps)
+        shares = pd.concat(half_way(run) for _, run in curves.groupby("seed"))
+        yield 250, *Estimate.of(column_means(shares))[1:3]
+
+
+DERIVED: dict[str, Callable[[int, int, Generator], Trial]] = {
+    "Gain less that of a control with 3 seeds": differences,
+    "R² of 0": partial(r_squared, 0.0),
+    "R² of 0.3": partial(r_squared, 0.3),
+    "A fall in R² from 0.3 to 0.2": falls,
+    "An onset": onsets,
+}
+
+
+def coverage(name: str, seeds: int, tables: int = 1000) -> float:
+    trials = DERIVED[name](seeds, tables, np.random.default_rng(seeds))
+    return float(pd.Series([low <= truth <= high for truth, low, high in trials]).mean())
+
+
+def main() -> None:
+    print("| Tables | Seeds | Coverage | False positives | Power |\n|---|---|---|---|---|")
+    for name, design in DESIGNS.items():
+        for seeds in SEEDS:
+            cells = " | ".join(f"{rate:.1%}" for rate in rates(design, seeds))
+            print(f"| {name if seeds == SEEDS[0] else ''} | {seeds} | {cells} |", flush=True)
+    print("\n| Coverage of | 1 seed | 3 seeds | 5 seeds |\n|---|---|---|---|")
+    for name in DERIVED:
+        cells = " | ".join(f"{coverage(name, seeds):.1%}" for seeds in SEEDS)
+        print(f"| {name} | {cells.replace('nan%', 'no verdict')} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

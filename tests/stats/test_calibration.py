@@ -1,0 +1,21 @@
+"""A short version of the simulations in docs/statistics.md."""
+
+import numpy as np
+import pytest
+
+from benchmarks import calibration
+
+
+@pytest.mark.parametrize("name", calibration.DESIGNS)
+def test_intervals_cover_and_tests_hold_their_level(name):
+    rates = [calibration.rates(calibration.DESIGNS[name], n, 400) for n in calibration.SEEDS]
+    coverage, false_positives, power = np.transpose(rates)
+    assert coverage.min() > 0.91
+    assert false_positives.max() < 0.09
+    assert power.min() > 0.2
+    assert power.mean() > 0.35
+
+
+@pytest.mark.parametrize("name", calibration.DERIVED)
+def test_what_is_built_on_the_estimator_covers(name):
+    assert calibration.coverage(name, 3, 60) > 0.9

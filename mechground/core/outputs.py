@@ -38,7 +38,7 @@ _PATCH_HEADERS = (["layer", "head", "effect"], ["layer", "position", "effect"])
 class _Kind:
     noun: str
     manifest: str
-    keys: str = ""  # that its manifest has; with none, it has `format` and nothing else
+    keys: str  # that its manifest has; after "only", it has no others
     files: tuple[str, ...] = ()  # patterns for what a folder with no ledger was given
     summary_keys: str = ""  # if it has a page
 
@@ -56,19 +56,22 @@ _KINDS = {
     "game": _Kind(
         "a game's folder",
         "game.json",
-        files=("epochs.csv", "final.csv"),
-        summary_keys="format runs penalty correlations",
+        "only format",
+        ("epochs.csv", "final.csv"),
+        "format runs penalty correlations",
     ),
     "study": _Kind(
         "a study's folder",
         "study.json",
-        files=("table.csv", "table.parquet", "heads.csv"),
-        summary_keys="format done verdicts",
+        "only format",
+        ("table.csv", "table.parquet", "heads.csv"),
+        "format done verdicts",
     ),
     "export": _Kind(
         "an earlier export",
         "config.json",
-        "n_layers d_model d_head d_mlp normalization_type",
+        "only n_layers d_model n_ctx n_heads d_head d_mlp d_vocab act_fn eps normalization_type "
+        "use_attn_scale scale_attn_by_inverse_layer_idx default_prepend_bos",
         ("config.json", "hooked_transformer.safetensors", "tokenizer/tokenizer*.json"),
     ),
 }
@@ -82,8 +85,8 @@ def _json(path: Path) -> dict[str, Any]:
 
 
 def _has_keys(path: Path, keys: str) -> bool:
-    found = set(_json(path))
-    return found >= set(keys.split()) if keys else found == {"format"}
+    found, wanted = set(_json(path)), set(keys.split()) - {"only"}
+    return found == wanted if keys.startswith("only") else found >= wanted
 
 
 def _ledger(folder: Path, kind: str) -> Path:

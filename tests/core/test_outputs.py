@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from mechground import MechgroundError
+from mechground import MechgroundError, export
 from mechground.core.outputs import claim, replacing, require_ours
 
 RELEASED = Path(__file__).parents[1] / "fixtures" / "format1" / "study"
@@ -92,6 +92,16 @@ def test_released_folders_are_ours(tmp_path, kind, folder, kept):
     claim(out, kind)
     write(out, {}, kind)
     assert {name.split("/")[0] for name in held(out)} == {"notes.txt", *kept}
+
+
+def test_an_export_with_no_ledger_is_ours_but_a_fuller_configuration_is_not(tmp_path):
+    export(RELEASED / "runs/room_gpt2_tiny_seed0", tmp_path)
+    (tmp_path / ".mechground-export.json").unlink()
+    require_ours(tmp_path, "export")
+    config = tmp_path / "config.json"
+    config.write_text(config.read_text().replace("{", '{"seed": 0,'))
+    with pytest.raises(MechgroundError, match="not an earlier export"):
+        require_ours(tmp_path, "export")
 
 
 def test_one_kind_does_not_replace_another():

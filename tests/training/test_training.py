@@ -52,9 +52,10 @@ def test_stopping_within_and_at_the_end_of_an_epoch_changes_no_bit(
     corpus, tmp_path, monkeypatch, arch
 ):
     data = mechground.prepare(sorted(corpus.iterdir())[:2], tmp_path / "data").path
-    epoch = train(data, tmp_path / "count", steps=1).manifest["train_windows"]
+    epoch = train(data, tmp_path / "count", steps=1, window=128).manifest["train_windows"]
     recipe = {
         "batch": 1,
+        "window": 128,
         "dropout": 0.2,
         "steps": 3 * epoch,
         "checkpoints": [0, 7, epoch, 2 * epoch],
@@ -76,6 +77,7 @@ def test_stopping_within_and_at_the_end_of_an_epoch_changes_no_bit(
     assert unbroken.steps == [0, 7, epoch, 2 * epoch, 3 * epoch]
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_exactly_and_a_second_writer_is_refused(data, tmp_path):
     # With a checkpoint at every step, a kill tends to land in the middle of a write.
     recipe = {"steps": 40, "checkpoints": list(range(40)), "dropout": 0.1, "stimuli": "playroom"}
@@ -225,6 +227,7 @@ def test_compiled_bfloat16_training_on_cuda_follows_the_cpu(data, tmp_path, capl
     assert "without torch.compile" not in caplog.text
 
 
+@pytest.mark.slow
 def test_two_processes_under_accelerate_train_as_one_does(data, tmp_path):
     recipe = {"batch": 7, "lr_scale": "search", "search_scales": [0.5, 1.0], "precision": "float32"}
     with socket.create_server(("127.0.0.1", 0)) as free:

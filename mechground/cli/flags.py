@@ -19,7 +19,9 @@ Env = Annotated[
         metavar="NAMES",
         help=(
             "Where CHAT's ENV text comes from. Default: "
-            "act,sit,gpx,event,paralinguistic,comment,complex. Also: explanation."
+            "act,sit,gpx,event,paralinguistic,comment,complex. "
+            "Also: explanation,com,par,exp,situation,long. +com adds to the default, and -event "
+            "takes from it."
         ),
     ),
 ]

@@ -1,30 +1,45 @@
 """Reading text, JSON and TOML as people save them."""
 
-import codecs
-import io
 import json
 import re
 import tomllib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from bs4 import UnicodeDammit
+
 from mechground.core.errors import MechgroundError
+from mechground.core.progress import log
 from mechground.core.validation import explained
 
+MAX_LINE_MB = 16
 
-def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-codecs.register_error("mechground-1252", _as_windows_1252)
+_BLOCK_BYTES = 2**20
 
 
-def as_text(stream: IO[bytes]) -> io.TextIOWrapper:
-    """UTF-8, -16 or -32 with any line ends. Bytes that are not UTF-8 are read as Windows-1252."""
-    encoding = json.detect_encoding(stream.read(4))
-    stream.seek(0)
-    return io.TextIOWrapper(stream, encoding, errors="mechground-1252")
+def decoded(data: bytes, name: object = None) -> str:
+    """UTF-8, -16 or -32, or else Windows-1252, of which a file with a `name` is warned."""
+    if not data.strip(b"\xef\xbb\xbf\xff\xfe"):  # the library takes no text for a failure
+        return ""
+    # JSON's rule says UTF-8, unless NULs show UTF-16 or -32 with no byte-order mark.
+    # Latin-1 takes any bytes, which spares a binary file the library's slow guessing.
+    legacy = ["windows-1252", "latin-1"]
+    result = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), *legacy])
+    if name and result.original_encoding in legacy:
+        log.warning("%s is read as Windows-1252. If letters look wrong, save it as UTF-8.", name)
+    return (result.unicode_markup or "").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_lines(stream: IO[bytes], name: str) -> Iterator[str]:
+    """The lines of a file of any size. One that is over MAX_LINE_MB is cut there."""
+    limit = MAX_LINE_MB * 2**20
+    while block := stream.read(_BLOCK_BYTES):
+        wide = b"\0" in block[:6]  # in UTF-16 and -32, the byte of a line end can be half a letter
+        rest = stream.read() if wide else stream.readline(limit)
+        yield from decoded(block + rest, name).removesuffix("\n").split("\n")
+        while len(rest) == limit and not rest.endswith(b"\n"):
+            rest = stream.readline(limit)
 
 
 def read_text(path: Path, limit_mb: int) -> str:
@@ -33,8 +48,7 @@ def read_text(path: Path, limit_mb: int) -> str:
         raise MechgroundError(f"{path}: no such file. Check the path.")
     if path.stat().st_size > limit_mb * 2**20:
         raise MechgroundError(f"{path}: larger than the limit of {limit_mb} MB. Split it.")
-    with as_text(path.open("rb")) as text:
-        return text.read()
+    return decoded(path.read_bytes(), path)
 
 
 def read_json(path: Path) -> dict[str, Any]:

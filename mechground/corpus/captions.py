@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import Any
 
 from mechground.corpus.episodes import Episode, Segment, Skipped
 from mechground.corpus.kinds import ANSWER, CAPTION, QUESTION
@@ -88,9 +88,9 @@ def _list_at(content: Any, *keys: str) -> list[Any]:
     return content if isinstance(content, list) else []
 
 
-def read_json_corpus(name: str, text: IO[str]) -> Iterator[Episode | Skipped]:
+def read_json_corpus(name: str, text: str) -> Iterator[Episode | Skipped]:
     try:
-        content = json.loads(text.read().rstrip("\x1a"), object_hook=_slim)
+        content = json.loads(text.rstrip("\x1a"), object_hook=_slim)
     except (ValueError, RecursionError) as error:
         cause = getattr(error, "msg", "nested too deeply")
         yield Skipped(

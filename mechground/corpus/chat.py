@@ -6,21 +6,26 @@ reads a stray line as more speech.
 """
 
 import re
+import sys
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from rustling.chat import CHAT
 
 from mechground.corpus import chat_markup
+from mechground.corpus.env_sources import DEFAULT_ENV_SOURCES
 from mechground.corpus.episodes import Episode, Segment, Skipped
 
 SYNTHETIC_HEADER = "@Comment:\tSynthetic data"
+MAX_LINES = 4_000_000
 MAX_LINE_CHARACTERS = 20_000
 MAX_GROUPS_PER_LINE = 200
 
 _MAIN_TIER = re.compile(r"\*([\w+'-]+) ?:\s*")
 _DEPENDENT_TIER = re.compile(r"%(\w+) ?:\s*")
-_ENV_TIERS = ("act", "sit", "gpx")
+_HEADER = re.compile(r"@([\w ]*):?\s*")
+_ENV_TIERS = ("act", "sit", "gpx", "com", "par", "exp")
+_TURNS_AT_ONCE = 200  # rustling takes over 100 bytes of memory for each byte that it parses
 
 
 @dataclass(slots=True)
@@ -58,46 +63,71 @@ def _fault(speech: str) -> str | None:
     return None
 
 
-def _segments(turns: list[_Turn], env_sources: Collection[str]) -> list[Segment]:
+def _cast(turns: list[_Turn], participants: list[str], languages: list[str]) -> chat_markup.Cast:
+    """Each half of a pair such as NAN-CHI is a code too."""
+    named = {turn.speaker for turn in turns} | {code.upper() for code in participants}
+    codes = frozenset(half for code in named for half in re.split("[-+]", code))
+    return chat_markup.Cast(codes, english=set(languages) <= {"eng", "en"})
+
+
+def _segments(
+    turns: list[_Turn], cast: chat_markup.Cast, env_sources: Collection[str]
+) -> Iterator[Segment]:
     # The closing `.` keeps a turn with no words from vanishing out of rustling's list.
     text = "".join([f"*SPK:\t{turn.speech} .\n" for turn in turns])
     parsed = CHAT.from_strs([text], parallel=False, strict=False, mor_tier=None, gra_tier=None)
-    speakers = {turn.speaker for turn in turns}
     spoken_words = chat_markup.spoken_words
-    segments = []
     for turn, tokens in zip(turns, parsed.words(by_utterance=True), strict=True):
         later = []
         for source, description in turn.descriptions:
             if source in env_sources:
-                before, after = chat_markup.environment_words(description, speakers)
+                before, after = chat_markup.environment_words(description, cast)
                 if before:
-                    segments.append(Segment(turn.speaker, "ENV", before))
+                    yield Segment(turn.speaker, "ENV", before, source)
                 if after:
-                    later.append(Segment(turn.speaker, "ENV", after))
+                    later.append(Segment(turn.speaker, "ENV", after, source))
         if words := [word for token in tokens for word in spoken_words(token)]:
-            segments.append(Segment(turn.speaker, "LAN", words))
-        segments += later
-    return segments
+            yield Segment(turn.speaker, "LAN", words)
+        yield from later
+
+
+def _episode(
+    turns: list[_Turn], headers: dict[str, str], synthetic: bool, env_sources: Collection[str]
+) -> Episode:
+    """Uses up `turns`, so that a large transcript is not held twice."""
+    participants = re.findall(r"(?:^|,)\s*([^\s,]+)", headers.get("participants", ""))
+    cast = _cast(turns, participants, re.findall(r"\w+", headers.get("languages", "").lower()))
+    segments: list[Segment] = []
+    while turns:
+        segments += _segments(turns[:_TURNS_AT_ONCE], cast, env_sources)
+        del turns[:_TURNS_AT_ONCE]
+    return Episode(segments, synthetic, codes=frozenset(code.lower() for code in cast.codes))
 
 
 def read_chat(
-    name: str, lines: Iterable[str], env_sources: Collection[str] = chat_markup.DEFAULT_ENV_SOURCES
+    name: str, lines: Iterable[str], env_sources: Collection[str] = DEFAULT_ENV_SOURCES
 ) -> Iterator[Episode | Skipped]:
     """One episode, empty if the transcript has headers only, after the lines that were skipped."""
     turns: list[_Turn] = []
     turn: _Turn | None = None
     faults: list[Skipped] = []
-    synthetic = begun = False
+    headers: dict[str, str] = {}
+    situations: list[tuple[str, str]] = []  # waiting for the turn that they lead up to
+    synthetic = False
     for number, line in _logical_lines(lines):
+        if number > MAX_LINES:
+            yield Skipped(name, None, f"more than the limit of {MAX_LINES:,} lines. Split it")
+            return
         if match := _MAIN_TIER.match(line):
             speech = line[match.end() :]
             if fault := _fault(speech):
                 faults.append(Skipped(name, number, fault))
                 speech = ""
-            turn = _Turn(match[1].upper(), *chat_markup.split_events(speech))
+            speech, events = chat_markup.split_events(speech)
+            turn, situations = _Turn(sys.intern(match[1].upper()), speech, situations + events), []
             turns.append(turn)
         elif match := _DEPENDENT_TIER.match(line):
-            if (tier := match[1].lower()) not in _ENV_TIERS:
+            if (tier := match[1].lower()) not in _ENV_TIERS or tier not in env_sources:
                 continue
             if turn is None:
                 faults.append(Skipped(name, number, f"%{tier} has no utterance above it"))
@@ -105,16 +135,24 @@ def read_chat(
                 faults.append(Skipped(name, number, str(_fault(line))))
             else:
                 turn.descriptions.append((tier, line[match.end() :]))
-        elif line[0] == "@":
-            begun = begun or line.lower().startswith("@begin")
+        elif match := _HEADER.match(line):
+            header = match[1].strip().lower()
+            headers[header] = text = line[match.end() :]
+            if header == "situation" and header in env_sources:
+                if len(line) > MAX_LINE_CHARACTERS:
+                    faults.append(Skipped(name, number, str(_fault(line))))
+                else:
+                    situations.append((header, text))
             synthetic = synthetic or line.split()[:3] == SYNTHETIC_HEADER.split()
         else:
             reason = "not a header (@), an utterance (*CHI:), a tier (%act:) or an indented line"
             faults.append(Skipped(name, number, reason))
             if line[0] == "*":
                 turn = None  # its tiers must not be credited to the speaker before
-    if not turns and not begun:
+    if not turns and "begin" not in headers:
         yield Skipped(name, None, "not a CHAT transcript: it has no @Begin and no utterance")
         return
+    if turns and situations:
+        turns.append(_Turn(turns[-1].speaker, "", situations))
     yield from faults
-    yield Episode(_segments(turns, env_sources), synthetic)
+    yield _episode(turns, headers, synthetic, env_sources)

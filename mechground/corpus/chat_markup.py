@@ -1,14 +1,12 @@
 """CHAT's markup within a line: separating events from speech, and cleaning both into words."""
 
 import re
-from collections.abc import Collection
+from dataclasses import dataclass
 from functools import lru_cache
 
-from mechground.corpus.tokens import words_of
+import regex
 
-# The places that ENV text can come from. `[= ...]` often glosses a word, so it is off by default.
-ENV_SOURCES = ("act", "sit", "gpx", "event", "paralinguistic", "comment", "complex", "explanation")
-DEFAULT_ENV_SOURCES = ENV_SOURCES[:-1]
+from mechground.corpus.tokens import words_of
 
 _BULLET = re.compile("\x15[^\x15]*\x15|•[^•]*•")
 _LOCAL_EVENT = re.compile(
@@ -18,12 +16,17 @@ _LOCAL_EVENT = re.compile(
     r"|\[\^(?! ?c[\]:.])(?P<complex>[^\]]*)\]"  # `[^ c]` marks a clause, not an event
     r"|\[=(?!\?)(?P<explanation>[^\]]*)\]"
     r"|&=(?P<event>[^\s\[\]<>]*)"
+    r"|&\{[ln]=(?P<long>[^\s\[\]<>]*)"  # where it begins; rustling drops its end, `&}l=`
 )
-# Overlap brackets with their index, stutters, and the letters that CA uses as voice marks.
-_CA_MARKS = re.compile(r"[⌈⌉⌊⌋]\d?|↫[^↫]*↫|[ΫἩΞˈˌʰː]")
+_CA_MARKS = regex.compile(
+    r"[⌈⌉⌊⌋]\d?|↫[^↫]*↫|[ˈˌʰː]"  # overlaps with their index, stutters, stress and length
+    # These three mark a voice, except in a Greek word, which the article Ἡ is by itself.
+    r"|(?=[ΫἩΞ])(?<!\p{Greek}\p{M}*)(?!Ἡ \p{Greek})[ΫἩΞ]++(?![\p{Greek}\p{M}])"
+)
 _BRACKETED = re.compile(r"\[[^\[\]]*\]")
-_INSIDE_WORD = re.compile(r"[@$].*|[^\w\s'’‘ʼ´`+~/,;.!?…„‡—–\u0300-\u036f\u0900-\u0e7f-]")
-_NOT_WORDS = frozenset(["xxx", "yyy", "www", "xx", "yy", "0"])
+# What follows a word, and how it is said: `a:h`, `choo^choo`, `up↑`. No letter of any script.
+_PROSODY = regex.compile(r"[@$].*|(?![+~=´`΄])[:()⁎⁑⁇§\p{S}\p{Cc}]")
+_NOT_WORD = re.compile(r"xxx|(?:xx|yy+|www+|0)(?:$|['-])")
 
 _TIMING = re.compile(r"<\s*(bef|aft|dur)(?:ore|er|ing)?\b([^<>]*)>", re.IGNORECASE)
 _TIER_MARKUP = re.compile(
@@ -32,9 +35,30 @@ _TIER_MARKUP = re.compile(
     r"|(?<!\w)[$&]\S+"  # codes and fragments: $DEM, &um
     r"|@\S*"
 )
-_INSIDE_TIER_WORD = re.compile(r"(?<=\w)[()^]|[()](?=\w)")
-_SPEAKER_CODE = re.compile(r"\b(?:[A-Z][A-Z0-9]+|(?i:chi|mot))\b(?:['’][sS]\b)?")
+_INSIDE_TIER_WORD = regex.compile(r"(?<=\w)[()^]|[()](?=\w)")
+_MAYBE_CODE = regex.compile(r"\b(\w+)(?:['’-](?:\p{Ll}{1,4}|S)\b)?")  # MOT, MOT's, MOT-le
+_CAPITALS_AND_ENDING = regex.compile(r"([\p{Lu}\d]{2,})\p{Ll}{0,4}")  # MOT, MOTs
 _COMMON_CODES = frozenset(["CHI", "MOT", "FAT", "INV", "EXP", "OBS"])
+_ROLE_CODES = _COMMON_CODES | {"BRO", "SIS"}
+_NO_ENGLISH_WORDS = ("chi", "mot", "inv")
+
+
+@dataclass(frozen=True)
+class Cast:
+    """The people of one transcript, whose codes are no words in its descriptions."""
+
+    codes: frozenset[str]  # in capitals
+    english: bool
+
+    def is_code(self, word: str) -> bool:
+        """`CAT` and `Mot` are codes. `cat`, `Cat`, and outside English `mot`, may be words."""
+        if word.islower():
+            return self.english and word in _NO_ENGLISH_WORDS
+        if word.istitle() and word.isalpha() and len(word) > 1:
+            return word in ("Chi", "Mot") or word.upper() in self.codes & _ROLE_CODES
+        capitals = _CAPITALS_AND_ENDING.fullmatch(word)
+        spellings = {word.upper(), capitals[1] if capitals else ""}
+        return len(word) > 1 and any(s in self.codes or s in _COMMON_CODES for s in spellings)
 
 
 def has_unpaired_bracket(line: str) -> bool:
@@ -54,11 +78,11 @@ def split_events(line: str) -> tuple[str, list[tuple[str, str]]]:
         else:
             events.append((source, match[source]))
         # An event can be what a following `[/]` repeats, so a silent filler holds its place.
-        return " &-x " if source == "event" else " "
+        return " &-x " if source in ("event", "long") else " "
 
     if not line.isascii() or "\x15" in line:
         line = _CA_MARKS.sub("", _BULLET.sub(" ", line))
-    if "[" in line or "&=" in line:
+    if "[" in line or "&" in line:
         line = _LOCAL_EVENT.sub(take, line)
     return line, events
 
@@ -68,27 +92,24 @@ def spoken_words(token: str) -> tuple[str, ...]:
     """The words in one of rustling's tokens: none in punctuation, two in `fishing+rod`."""
     if token.startswith(("&", "0", "[")) or token.endswith("-"):
         return ()
-    return tuple(word for word in words_of(_INSIDE_WORD.sub("", token)) if word not in _NOT_WORDS)
+    return tuple(word for word in words_of(_PROSODY.sub("", token)) if not _NOT_WORD.match(word))
 
 
-def _described_words(text: str, speakers: Collection[str]) -> list[str]:
-    def drop_code(match: re.Match[str]) -> str:
-        code = re.split("['’]", match[0])[0].upper()
-        return " " if code in speakers or code in _COMMON_CODES else match[0]
-
+def _described_words(text: str, cast: Cast) -> list[str]:
     text = _INSIDE_TIER_WORD.sub("", _TIER_MARKUP.sub(" ", text)).replace("_", " ")
-    return [w for w in words_of(_SPEAKER_CODE.sub(drop_code, text)) if w not in _NOT_WORDS]
+    text = _MAYBE_CODE.sub(lambda word: " " if cast.is_code(word[1]) else word[0], text)
+    return [word for word in words_of(text) if not _NOT_WORD.match(word)]
 
 
-def environment_words(text: str, speakers: Collection[str]) -> tuple[list[str], list[str]]:
+def environment_words(text: str, cast: Cast) -> tuple[list[str], list[str]]:
     """The words of a description that belong before its utterance, and those that belong after."""
     first, *marked = _TIMING.split(_CA_MARKS.sub("", _BULLET.sub(" ", text)))
-    before: list[str] = _described_words(first, speakers)
+    before: list[str] = _described_words(first, cast)
     after: list[str] = []
     for timing, inside, following in zip(marked[::3], marked[1::3], marked[2::3], strict=True):
         if re.search(r"\d|\b(bef|aft|dur)\b", inside):
             inside = ""
-        words = _described_words(f"{inside} {following}", speakers)
+        words = _described_words(f"{inside} {following}", cast)
         (after if timing.lower() == "aft" else before).extend(words)
     if len(marked) == 3 and marked[0].lower() == "aft" and not after:
         return [], before  # `points <aft>`: the only mark trails the text that it is about

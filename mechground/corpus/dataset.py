@@ -1,5 +1,6 @@
 """The dataset folder: every token of a corpus, memory-mapped, with whole episodes held out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from mechground.core.hashing import digest
 from mechground.core.text import checked, read_json, read_manifest
 from mechground.corpus.images import FEATURES
 from mechground.corpus.kinds import Kind
-from mechground.corpus.tokens import stream_of
+from mechground.corpus.tokens import SPECIAL_TOKENS, stream_of
 
 FORMAT = 1
 MANIFEST = "dataset.json"
@@ -46,6 +47,15 @@ def content_hash(folder: Path, features: str | None) -> str:
     return digest(*files, *([features] if features else []))
 
 
+def count_speakers(vocabulary: Sequence[str], ids: NDArray[np.integer]) -> dict[str, int]:
+    """How many segments each speaker has among these token ids, the commonest first."""
+    counts = np.zeros(len(vocabulary), np.int64)
+    for piece in np.array_split(ids.ravel(), ids.size // 2**22 + 1):  # bincount copies its input
+        counts += np.bincount(piece[piece >= 0], minlength=len(vocabulary))
+    found = ((vocabulary[i], int(counts[i])) for i in np.argsort(-counts, kind="stable"))
+    return {t[1:-1]: n for t, n in found if n and not stream_of(t) and t not in SPECIAL_TOKENS}
+
+
 def dataset_kind(path: StrPath) -> str:
     """Enough to resolve a recipe, and so to refuse a faulty one before any data is read."""
     file = Path(path, MANIFEST)
@@ -70,14 +80,11 @@ def open_dataset(path: StrPath) -> Dataset:
         raise MechgroundError(
             f"{path} is damaged or was edited. Run `mechground prepare` again."
         ) from None
-    return Dataset(
-        path,
-        manifest,
-        read_json(path / "vocabulary.json")["tokens"],
-        np.asarray(np.memmap(path / "tokens.bin", dtype="<i4", mode="r")),
-        np.load(path / "episodes.npy"),
-        features,
-    )
+    vocabulary = read_json(path / "vocabulary.json")["tokens"]
+    tokens = np.asarray(np.memmap(path / "tokens.bin", dtype="<i4", mode="r"))
+    if "speakers" not in manifest:  # earlier datasets did not record them
+        manifest["speakers"] = count_speakers(vocabulary, tokens)
+    return Dataset(path, manifest, vocabulary, tokens, np.load(path / "episodes.npy"), features)
 
 
 def stream_mask(vocabulary: list[str], stream: str | None) -> NDArray[np.bool_]:

@@ -12,6 +12,7 @@ class Segment(NamedTuple):
     speaker: str
     stream: Stream
     words: list[str]
+    source: str = ""  # of ENV words in CHAT, as --env names it
 
     def tokens(self) -> list[str]:
         return [speaker_token(self.speaker), *(word_token(w, self.stream) for w in self.words)]
@@ -24,6 +25,7 @@ class Episode(NamedTuple):
     synthetic: bool = False
     kind: Kind = "transcripts"
     image: str | None = None  # the file name of its picture
+    codes: frozenset[str] = frozenset()  # of its participants, in lower case
 
 
 class Skipped(NamedTuple):

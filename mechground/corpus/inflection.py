@@ -11,6 +11,12 @@ _IRREGULAR = {
     "person": "people",
     "tooth": "teeth",
 }
+# Further endings of a singular and its plural. The last three are French.
+_RARE_ENDINGS = (
+    ("louse", "lice"), ("die", "dice"), ("tus", "ti"), ("pus", "pi"), ("z", "zzes"),
+    ("us", "usses"), ("au", "aux"), ("eu", "eux"), ("al", "aux"),
+)  # fmt: skip
+_ENDINGS = (("y", "ies"), ("f", "ves"), ("fe", "ves"), ("man", "men"))
 
 
 def _with_endings(word: str, *changes: tuple[str, str]) -> set[str]:
@@ -18,16 +24,26 @@ def _with_endings(word: str, *changes: tuple[str, str]) -> set[str]:
 
 
 def plurals(word: str) -> set[str]:
-    changed = _with_endings(word, ("y", "ies"), ("f", "ves"), ("fe", "ves"), ("man", "men"))
+    changed = _with_endings(word, *_ENDINGS)
     return {f"{word}s", f"{word}es", _IRREGULAR.get(word, f"{word}s"), *changed}
+
+
+def _noun_plurals(word: str) -> set[str]:
+    forms = plurals(word) | _with_endings(word, *_IRREGULAR.items(), *_RARE_ENDINGS)
+    return forms if word.endswith(("s", "x", "z", "ch", "sh", "o")) else forms - {f"{word}es"}
+
+
+def _singulars(word: str) -> set[str]:
+    """What `word` may be the plural of. The shortest are chance, as `to` is for `toes`."""
+    endings = (("", "s"), ("", "es"), *_ENDINGS, *_RARE_ENDINGS, *_IRREGULAR.items())
+    guesses = _with_endings(word, *((plural, singular) for singular, plural in endings))
+    return {g for g in guesses if word in _noun_plurals(g) and (len(g) > 2 or g in _IRREGULAR)}
 
 
 @lru_cache(maxsize=2**14)
 def noun_forms(word: str) -> frozenset[str]:
-    """The noun, its plurals and their possessives, and no other word: `cares` is not `car`."""
-    forms = {word, *plurals(word), *_with_endings(word, ("au", "aux"), ("eu", "eux"))}
-    if not word.endswith(("s", "x", "z", "ch", "sh", "o")):
-        forms.remove(f"{word}es")
+    """The noun's singular, plurals and possessives, and no other word: `cares` is not `car`."""
+    forms = {word, *_noun_plurals(word), *_singulars(word)}
     return frozenset(form + mark for form in forms for mark in ("", "'s"))
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from mechground.core.errors import MechgroundError, unknown
+from mechground.core.text import MAX_LINE_MB
 from mechground.corpus.episodes import Episode, Segment, Skipped
 from mechground.corpus.tokens import Stream, words_of
 
@@ -55,7 +56,10 @@ def _episode(line: str) -> Episode:
 def read_jsonl(name: str, lines: Iterable[str]) -> Iterator[Episode | Skipped]:
     empty = True
     for number, line in enumerate(lines, 1):
-        if text := line.strip().strip("\ufeff\x1a"):
+        if len(line.encode()) >= MAX_LINE_MB * 2**20:
+            empty = False
+            yield Skipped(name, number, f"longer than the limit of {MAX_LINE_MB} MB. Split it")
+        elif text := line.strip().strip("\ufeff\x1a"):
             empty = False
             try:
                 yield _episode(text)

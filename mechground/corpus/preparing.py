@@ -1,31 +1,30 @@
 """From sources to a dataset folder."""
 
 import csv
-from collections.abc import Collection, Iterable, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from mechground.core.errors import MechgroundError
-from mechground.core.files import StrPath, atomic, require_free_or_ours, write_json
+from mechground.core.files import StrPath, write_array, write_json
+from mechground.core.outputs import claim, replacing, require_ours
 from mechground.core.progress import log
 from mechground.core.spreadsheets import as_inert_text
-from mechground.corpus.chat_markup import DEFAULT_ENV_SOURCES
 from mechground.corpus.dataset import FORMAT, MANIFEST, content_hash
+from mechground.corpus.env_sources import EnvTally, chosen_sources
 from mechground.corpus.episodes import Episode, Skipped
 from mechground.corpus.images import FEATURES, EncodedPictures, described
-from mechground.corpus.sources import Sources, nothing_usable, read_sources
+from mechground.corpus.sources import Sources, nothing_usable, read_sources, source_paths
 from mechground.corpus.writer import EpisodeWriter
 from mechground.vision import DEFAULT_ENCODER, scenes
 
-_OURS = {MANIFEST, "tokens.bin", "episodes.npy", "vocabulary.json", "skipped.csv", ".DS_Store"}
-_UNFINISHED = ".unfinished-features"
 _VALIDATION = 0.05
 # Probes score held-out pictures only, so a small set of them gives up more.
 _SMALL_SET_VALIDATION = 0.2
 _SKIPS_SHOWN = 1000
+_WORDS_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -42,8 +41,14 @@ class Prepared:
     speaker_tokens: int
     synthetic: bool
     skipped: tuple[Skipped, ...] = field(repr=False)
+    # For each source of ENV text, how often it gave each word.
+    env_words: Mapping[str, Counter[str]] = field(default_factory=dict, repr=False, compare=False)
 
     def __str__(self) -> str:
+        sources = [
+            f"  {source:<14}{words.total():>10,}  {' '.join(dict(words.most_common(_WORDS_SHOWN)))}"
+            for source, words in sorted(self.env_words.items(), key=lambda s: -s[1].total())
+        ]
         return "\n".join(
             [
                 f"dataset         {self.path} ({'synthetic ' * self.synthetic}{self.kind})",
@@ -53,6 +58,8 @@ class Prepared:
                 f"ENV tokens      {self.env_tokens:,}",
                 f"speaker tokens  {self.speaker_tokens:,}",
                 f"skipped         {len(self.skipped):,}",
+                *["ENV words by source, and the commonest of them:"] * bool(sources),
+                *sources,
             ]
         )
 
@@ -66,6 +73,7 @@ class _Reading:
     files: set[int] = field(default_factory=set)
     synthetic: bool = False
     kind: str = ""
+    tally: EnvTally = field(default_factory=EnvTally)
 
     def episodes(self, items: Iterable[tuple[int, Episode | Skipped]]) -> Iterator[Episode]:
         for number, item in items:
@@ -88,6 +96,8 @@ class _Reading:
             self.kind = episode.kind
             self.files.add(number)
             self.synthetic |= episode.synthetic
+            if not self.with_images:
+                self.tally.add(episode)
             if episode.segments:
                 yield episode
 
@@ -116,8 +126,7 @@ def _write(
     pictures: EncodedPictures | None,
     validation: float | None,
 ) -> tuple[dict[str, int], dict[str, Any]]:
-    """The dataset's files but its manifest. Gives the counts, and the facts about any pictures."""
-    folder.mkdir()
+    """The dataset's files but its manifest. Gives the counts, and further facts for that."""
     shown: dict[int, list[str]] = {}
     with (folder / "tokens.bin").open("wb") as file:
         writer = EpisodeWriter(file)
@@ -134,7 +143,7 @@ def _write(
         small = min(_SMALL_SET_VALIDATION, scenes.MAX_SCENES / len(writer))
         validation = max(_VALIDATION, small) if pictures else _VALIDATION
     table = writer.episodes(validation)
-    np.save(folder / "episodes.npy", table)
+    write_array(folder / "episodes.npy", table)
     write_json(folder / "vocabulary.json", {"tokens": writer.vocabulary()})
     _write_skipped(folder / "skipped.csv", reading.skipped)
     counts = {
@@ -146,7 +155,9 @@ def _write(
         "speaker_tokens": writer.totals["speaker"],
     }
     held_out = table["image"][table["held_out"]].tolist()
-    return counts, pictures.store(folder, {row: shown[row] for row in held_out}) if pictures else {}
+    facts = pictures.store(folder, {row: shown[row] for row in held_out}) if pictures else {}
+    speakers = dict(writer.speakers.most_common())
+    return counts, facts | {"speakers": speakers}
 
 
 def prepare(
@@ -162,8 +173,9 @@ def prepare(
 ) -> Prepared:
     """Read CHAT, JSONL, Visual Dialog or COCO files, folders and zips into a dataset at `out`.
 
-    `env` names the CHAT sources of ENV text; `validation` is the share of episodes held out. With
-    a folder of `images`, the ENV tokens are the `encoder`'s patches, pooled to `grid` × `grid`.
+    `env` names the CHAT sources of ENV text, or changes to them such as `+com` and `-event`.
+    `validation` is the share of episodes held out. With a folder of `images`, the ENV tokens are
+    the `encoder`'s patches, pooled to `grid` × `grid`.
     An earlier dataset at `out` is replaced once the new one is complete.
     """
     out = Path(out)
@@ -171,25 +183,23 @@ def prepare(
         raise MechgroundError(f"validation is {validation}; give a share from 0 to below 1.")
     if encoder is not None and images is None:
         raise MechgroundError("--encoder has nothing to encode. Give --images DIR too.")
-    require_free_or_ours(out, MANIFEST, "a dataset")
-    ours = {*_OURS, FEATURES, scenes.FOLDER, _UNFINISHED}
-    if others := sorted({path.name for path in out.glob("*")} - ours):
-        raise MechgroundError(f"{out} also holds {others[0]}, which would be lost. Move it first.")
+    paths, env_sources = source_paths(sources), chosen_sources(env)
+    require_ours(out, "dataset", [*paths, images, encoder])
     reading, pictures = _Reading(images is not None), None
-    episodes: Iterable[Episode] = reading.episodes(read_sources(sources, env))
+    episodes: Iterable[Episode] = reading.episodes(read_sources(paths, env_sources))
     if images is not None:
         if not (episodes := list(episodes)):
             raise nothing_usable(reading.skipped)
-        cache = out / (FEATURES if (out / FEATURES).is_dir() else _UNFINISHED)
+        claim(out, "dataset")
         names = (episode.image or "" for episode in episodes)
         pictures = EncodedPictures(
-            names, Path(images), str(encoder or DEFAULT_ENCODER), grid, cache, device
+            names, Path(images), str(encoder or DEFAULT_ENCODER), grid, out / FEATURES, device
         )
         reading.skipped += pictures.skipped
-    with atomic(out) as folder:
+    with replacing(out, "dataset") as folder:
         counts, facts = _write(folder, episodes, reading, pictures, validation)
         if reading.kind == "transcripts":
-            facts["env_sources"] = sorted(DEFAULT_ENV_SOURCES if env is None else env)
+            facts["env_sources"] = env_sources
         identity = {"kind": reading.kind, "hash": content_hash(folder, facts.get("features"))}
         write_json(
             folder / MANIFEST,
@@ -199,6 +209,12 @@ def prepare(
         log.warning("skipped %s", skip)
     if len(reading.skipped) > _SKIPS_SHOWN:
         log.warning("%s lists the rest", out / "skipped.csv")
+    reading.tally.warn_of_codes()
     return Prepared(
-        out, reading.kind, synthetic=reading.synthetic, skipped=tuple(reading.skipped), **counts
+        out,
+        reading.kind,
+        synthetic=reading.synthetic,
+        skipped=tuple(reading.skipped),
+        env_words=dict(reading.tally.words),
+        **counts,
     )

@@ -3,8 +3,9 @@
 from collections.abc import Collection, Iterator
 
 from mechground.core.progress import log
+from mechground.corpus.env_sources import EnvTally, chosen_sources
 from mechground.corpus.episodes import Skipped
-from mechground.corpus.sources import Sources, nothing_usable, read_sources
+from mechground.corpus.sources import Sources, nothing_usable, read_sources, source_paths
 
 
 def show(
@@ -14,21 +15,23 @@ def show(
 
     `env` names the CHAT sources of ENV text, as for `prepare`.
     """
-    shown = 0
+    shown, tally = 0, EnvTally()
     skipped: list[Skipped] = []
-    for _, item in read_sources(sources, env):
+    for _, item in read_sources(source_paths(sources), chosen_sources(env)):
         if isinstance(item, Skipped):
             skipped.append(item)
         elif item.segments:
             for skip in skipped:
                 log.warning("skipped %s", skip)
             skipped.clear()
-            for segment in item.segments:
-                if shown == limit:
-                    return
-                shown += 1
-                yield " ".join(segment.tokens())
-    if not shown:
-        raise nothing_usable(skipped)
+            segments = item.segments[: None if limit is None else limit - shown]
+            tally.add(item._replace(segments=segments))
+            yield from (" ".join(segment.tokens()) for segment in segments)
+            if (shown := shown + len(segments)) == limit:
+                break
+    else:
+        if not shown:
+            raise nothing_usable(skipped)
     for skip in skipped:
         log.warning("skipped %s", skip)
+    tally.warn_of_codes()

@@ -1,6 +1,5 @@
 """Find the transcripts in files, folders and zips, tell their kind, and hand them to a reader."""
 
-import io
 import os
 import re
 import zipfile
@@ -10,13 +9,12 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from mechground.core.errors import MechgroundError, unknown
+from mechground.core.errors import MechgroundError
 from mechground.core.files import StrPath
 from mechground.core.progress import progress
-from mechground.core.text import as_text
+from mechground.core.text import decoded, read_lines
 from mechground.corpus.captions import read_json_corpus
 from mechground.corpus.chat import read_chat
-from mechground.corpus.chat_markup import DEFAULT_ENV_SOURCES, ENV_SOURCES
 from mechground.corpus.episodes import Episode, Skipped
 from mechground.corpus.jsonl import read_jsonl
 from mechground.vision.pictures import SUFFIXES as PICTURE_SUFFIXES
@@ -24,7 +22,6 @@ from mechground.vision.pictures import SUFFIXES as PICTURE_SUFFIXES
 MAX_CHAT_MB = 64
 MAX_JSON_MB = 2048
 MAX_JSONL_MB = 4096
-MAX_LINE_MB = 16
 
 Sources = StrPath | Iterable[StrPath]
 
@@ -52,22 +49,14 @@ def _files(path: Path, seen: set[Path]) -> Iterator[Path]:
         yield from _walk(path, seen) if path.is_dir() else [path]
 
 
-def _bounded_lines(text: io.TextIOWrapper) -> Iterator[str]:
-    limit = MAX_LINE_MB * 2**20
-    while line := text.readline(limit):
-        if len(line) == limit:
-            raise OSError(f"a line is longer than the limit of {MAX_LINE_MB} MB")
-        yield line
-
-
 def _read_file(
     name: str, size: int, opener: Callable[[], IO[bytes]], env_sources: Collection[str]
 ) -> Iterator[Episode | Skipped]:
     suffix = PurePosixPath(name).suffix.lower()
     try:
-        with as_text(opener()) as text:
-            head = text.read(4096)
-            text.seek(0)
+        with opener() as stream:
+            head = decoded(stream.read(4096))
+            stream.seek(0)
             is_chat = suffix == ".cha" or _CHAT_START.match(head)
             is_jsonl = suffix in (".jsonl", ".ndjson") or re.match(r'(?si)\s*\{.*"turns"', head)
             is_json = suffix == ".json" or re.match(r'(?s)\s*\{.*"(data|images|info)"', head)
@@ -82,11 +71,11 @@ def _read_file(
             elif size > limit_mb * 2**20:
                 yield Skipped(name, None, f"larger than the limit of {limit_mb} MB. Split it")
             elif is_chat:
-                yield from read_chat(name, _bounded_lines(text), env_sources)
+                yield from read_chat(name, read_lines(stream, name), env_sources)
             elif is_jsonl:
-                yield from read_jsonl(name, _bounded_lines(text))
+                yield from read_jsonl(name, read_lines(stream, name))
             else:
-                yield from read_json_corpus(name, text)
+                yield from read_json_corpus(name, decoded(stream.read(), name))
     except _UNREADABLE as error:
         yield Skipped(name, None, f"cannot be read to its end ({error})")
 
@@ -115,18 +104,18 @@ def _read_path(path: Path, env_sources: Collection[str]) -> Iterator[Iterator[Ep
         yield iter([Skipped(str(path), None, f"cannot be read ({error})")])
 
 
-def read_sources(
-    sources: Sources, env_sources: Collection[str] | None = None
-) -> Iterator[tuple[int, Episode | Skipped]]:
-    """Every episode and every skip in a fixed order, each with the number of its file."""
-    env_sources = DEFAULT_ENV_SOURCES if env_sources is None else env_sources
-    for source in env_sources:
-        if source not in ENV_SOURCES:
-            raise unknown("ENV source", source, ENV_SOURCES)
+def source_paths(sources: Sources) -> list[Path]:
     given = [Path(s) for s in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
     for path in given:
         if not path.exists():
             raise MechgroundError(f"{path}: no such file or folder. Check the path.")
+    return given
+
+
+def read_sources(
+    given: list[Path], env_sources: Collection[str]
+) -> Iterator[tuple[int, Episode | Skipped]]:
+    """Every episode and every skip in a fixed order, each with the number of its file."""
     seen: set[Path] = set()
     paths = [file for path in given for file in _files(path, seen)]
     number = 0

@@ -19,13 +19,18 @@ _SPELLING = _TYPOGRAPHY | str.maketrans("İ", "i", _INVISIBLE)
 
 _LETTERS = rf"[\p{{L}}\p{{Nd}}][\p{{L}}\p{{M}}\p{{Nd}}{_INVISIBLE}]*"
 _JOINER = r"['-]|(?<=l)·(?=l)"  # Catalan writes pel·lícula
-# French, Italian and Catalan, before a vowel or h. So `c'mon` and `d'you` are no elisions.
+# French, Italian and Catalan. One comes before a vowel or h, so `c'mon` and `d'you` are none.
+# It may also stand alone, as in `l' avion`, unless the apostrophe closes a quotation.
+_ELIDED = r"(?:[cdjlmnst]|(?:jus|lors|puis|quoi)?qu|un|quest|(?:a|da|de|ne|que|su)ll)'"
 _ELISION = (
-    r"(?:[cdjlmnst]|(?:jus|lors|puis|quoi)?qu|un|quest|(?:a|da|de|ne|que|su)ll)'"
-    r"(?=[aeiouhàáâèéêëìíîïòóôùúûæœ]|y\b|yeux|[^\p{L}\p{Nd}]|$)"
+    rf"{_ELIDED}(?=[aeiouhàáâäèéêëìíîïòóôöùúûüæœ]|y\b|yeux)|(?<!'){_ELIDED}(?![\p{{L}}\p{{Nd}}])"
 )
 _WORD = regex.compile(rf"{_ELISION}|{_LETTERS}(?:(?:{_JOINER}){_LETTERS})*")
 _WORD_IN_ANY_CASE = regex.compile(_WORD.pattern, regex.IGNORECASE)
+
+_FORMER_LETTERS = r"[\p{L}\p{Nd}][\p{L}\p{M}\p{Nd}]*"
+_FORMER_WORD = regex.compile(rf"{_FORMER_LETTERS}(?:['-]{_FORMER_LETTERS})*")
+_FORMER_SPELLING = str.maketrans("’‘ʼ´`‐‑", "'''''--", "\u00ad\u200b\ufeff")
 
 
 def _spelled(text: str) -> str:
@@ -36,6 +41,12 @@ def _spelled(text: str) -> str:
 def words_of(text: str) -> list[str]:
     """Lower-case words without punctuation. `don't` and `uh-oh` stay whole; `l'eau` is two."""
     return _WORD.findall(_spelled(text))
+
+
+def former_words_of(text: str) -> list[str]:
+    """The words as earlier datasets spell them: `l'eau` is one, and `İnek` keeps its dot."""
+    lower = text.translate(_FORMER_SPELLING).lower()
+    return _FORMER_WORD.findall(unicodedata.normalize("NFC", lower))
 
 
 def word_spans(text: str) -> list[tuple[str, int, int]]:

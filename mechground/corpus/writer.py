@@ -2,7 +2,7 @@
 
 import hashlib
 from array import array
-from collections import defaultdict
+from collections import Counter, defaultdict
 from itertools import count
 from typing import IO
 
@@ -23,6 +23,7 @@ class EpisodeWriter:
         number = count(len(SPECIAL_TOKENS)).__next__
         self._ids = {kind: defaultdict[str, int](number) for kind in ("ENV", "LAN", "speaker")}
         self.totals = dict.fromkeys(self._ids, 0)
+        self.speakers: Counter[str] = Counter()  # their segments
         self._lengths, self._images, self._fingerprints = array("q"), array("q"), array("Q")
 
     def __len__(self) -> int:
@@ -30,11 +31,12 @@ class EpisodeWriter:
 
     def add(self, episode: Episode, image_row: int | None) -> None:
         ids: list[int] = []
-        for speaker, stream, words in episode.segments:
+        for speaker, stream, words, _ in episode.segments:
             ids.append(self._ids["speaker"][speaker])
             ids.extend(map(self._ids[stream].__getitem__, words))
             self.totals[stream] += len(words)
         self.totals["speaker"] += len(episode.segments)
+        self.speakers.update(segment.speaker for segment in episode.segments)
         content = np.array(ids, dtype="<i4").tobytes()
         self._file.write(content)
         self._lengths.append(len(ids))

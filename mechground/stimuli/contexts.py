@@ -1,6 +1,6 @@
 """Target words in contexts, where the scene is text or a picture."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -29,6 +29,12 @@ class Prose(NamedTuple):
     places: tuple[tuple[int, int], ...]  # start and end of each mention in `environment`
 
 
+class Spelling(NamedTuple):
+    word: str
+    environment: tuple[str, ...]
+    utterance: tuple[str, ...]
+
+
 @dataclass(frozen=True)
 class Context:
     """One word in one context. The model must predict `word:<LAN>` after `prompt()`."""
@@ -43,6 +49,7 @@ class Context:
     boxes: tuple[Box, ...] = ()  # where the picture shows the word
     prose: Prose | None = field(default=None, compare=False)  # a run stores only the words
     speakers: tuple[str, str] | None = None  # the scene's and the utterance's; None: the kind's
+    former: Spelling | None = field(default=None, compare=False)  # in earlier datasets, if other
 
     def prompt(self, ground: str | None = None) -> list[str]:
         """The tokens of the match prompt, or with `ground` in the word's place, of a mismatch.
@@ -65,7 +72,8 @@ class Context:
         """Its fields. Those that stored results were hashed without count only when set."""
         forms = sorted(noun_forms(self.word).intersection(self.environment) - {self.word})
         optional = {"prose": self.prose, "speakers": self.speakers, "forms": forms}
-        return {k: v for k, v in (vars(self) | optional).items() if v or k not in optional}
+        fields = vars(self) | optional
+        return {k: v for k, v in fields.items() if k != "former" and (v or k not in optional)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +103,24 @@ class Stimuli:
     def names_own_pictures(self) -> bool:
         """For a run on images: its rows give their own match and mismatch pictures."""
         return "mismatch" in self.contexts[0].extra
+
+    def spelled_for(self, vocabulary: Container[str]) -> "Stimuli":
+        """As earlier datasets spell them, with `c'est` whole, if `vocabulary` was made that way.
+
+        It was if it holds a token that only they have, and lacks fewer of theirs than of today's.
+        """
+        if not any(context.former for context in self.contexts):
+            return self
+        former = tuple(
+            replace(c, **c.former._asdict(), former=None) if c.former else c for c in self.contexts
+        )
+        old, new = (
+            {token for c in contexts for token in (*c.prompt(), word_token(c.word, "LAN"))}
+            for contexts in (former, self.contexts)
+        )
+        old_lacking, new_lacking = (sum(t not in vocabulary for t in ts) for ts in (old, new))
+        fits = old_lacking < new_lacking and any(token in vocabulary for token in old - new)
+        return replace(self, contexts=former) if fits else self
 
     def fingerprint(self) -> str:
         """A hash of everything here that a result can depend on, `boxed` aside."""

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Collection, Mapping
+from itertools import dropwhile
 
 from mechground.corpus.inflection import noun_forms, word_forms
 from mechground.corpus.kinds import has_images
-from mechground.corpus.tokens import word_spans, words_of
-from mechground.stimuli.contexts import Context, Prose
+from mechground.corpus.tokens import former_words_of, word_spans, words_of
+from mechground.stimuli.contexts import Context, Prose, Spelling
 
 COLUMNS = ("word", "environment", "utterance")
 
@@ -62,24 +63,41 @@ def _ground(environment: str, words: list[str], referent: str) -> tuple[str, lis
     return referent, places
 
 
+def _scene_words(words: list[str], word: str) -> tuple[str, ...]:
+    """Without a leading "the child": the speaker's token says who acts."""
+    return tuple(words[2:] if words[:2] == ["the", "child"] and word in words[2:] else words)
+
+
+def _former_spelling(row: Mapping[str, str], scene: str, before: str) -> Spelling | None:
+    """None where earlier datasets could not spell the row, having no `eau` in `l'eau`."""
+    word = " ".join(former_words_of(row["word"]))
+    environment, spoken = former_words_of(scene), former_words_of(before)
+    if word not in former_words_of(row["utterance"]) or (scene and word not in environment):
+        return None
+    return Spelling(word, _scene_words(environment, word), tuple(spoken))
+
+
 def context_of(row: Mapping[str, str], kind: str) -> Context:
     """Raises a ValueError that says what is wrong with the row."""
-    words = words_of(row["word"])
+    written = words_of(row["word"])
+    # Only prose can have a target of several words. Elsewhere `l'eau` stands for `eau`.
+    words = written if kind == "prose" else list(dropwhile(lambda w: w.endswith("'"), written))
     if not words or (len(words) > 1 and kind != "prose"):
         raise ValueError(f"the word {row['word']!r} must be one word. Use its last word alone")
     word = " ".join(words)
     extra = {k: cell.strip() for k, cell in row.items() if k not in (*COLUMNS, "referent")}
-    utterance, target = _cut(row["utterance"].strip(), words)
-    spoken = tuple(words_of(utterance))
-    if has_images(kind):
-        return Context(word, (), spoken, extra, kind)
-    scene = row["environment"].strip()
-    referent, places = _ground(scene, words, row.get("referent", "").strip())
-    environment = words_of(scene)
-    if environment[:2] == ["the", "child"] and word in environment[2:]:
-        environment = environment[2:]  # the speaker's token says who acts
-    prose = Prose(scene, utterance, target, referent, tuple(places))
-    return Context(word, tuple(environment), spoken, extra, kind, prose=prose)
+    utterance, target = _cut(row["utterance"].strip(), written)
+    scene, prose = "", None
+    if not has_images(kind):
+        scene = row["environment"].strip()
+        referent, places = _ground(scene, written, row.get("referent", "").strip())
+        prose = Prose(scene, utterance, target, referent, tuple(places))
+    spoken = (*words_of(utterance), *written[: -len(words)])
+    spelling = Spelling(word, _scene_words(words_of(scene), word), spoken)
+    former = _former_spelling(row, scene, utterance)
+    return Context(
+        *spelling, extra, kind, prose=prose, former=former if former != spelling else None
+    )
 
 
 def leaked_form(context: Context) -> str | None:

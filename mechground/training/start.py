@@ -245,5 +245,6 @@ def train(
     stimuli = load_stimuli(resolved.stimuli, kind=kind)
     require_ours(run := Path(out), "run", [data])
     with _shortages_explained(run):
-        _train(run, open_dataset(data), stimuli, resolved, seed, device)
+        dataset = open_dataset(data)
+        _train(run, dataset, stimuli.spelled_for(set(dataset.vocabulary)), resolved, seed, device)
     return open_run(run)

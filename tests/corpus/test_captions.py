@@ -1,4 +1,3 @@
-import io
 import json
 import zipfile
 
@@ -123,5 +122,5 @@ def test_a_faulty_record_costs_only_itself(first, second):
     }
     captions = {"images": [second], "annotations": [first, {"image_id": 5, "caption": "ball"}]}
     for content in (dialogs, captions):
-        *_, last = read_json_corpus("x", io.StringIO(json.dumps(content)))
+        *_, last = read_json_corpus("x", json.dumps(content))
         assert last.segments[0].words == ["ball"]

@@ -1,16 +1,18 @@
 import re
+from types import SimpleNamespace
 
 import pytest
 from helpers import real_data
 from hypothesis import given
 from hypothesis import strategies as st
+from rustling.chat import CHAT
 
 import mechground
 from mechground.corpus.chat import read_chat
 from mechground.corpus.dataset import open_dataset
 from mechground.corpus.episodes import Skipped
 
-CLEAN_TOKEN = re.compile(r"<[\w+'-]+>|[^\W_]+(['-][^\W_]+)*:<(ENV|LAN)>")
+CLEAN_TOKEN = re.compile(r"<[\w+'-]+>|[^\W_]+(['·-][^\W_]+)*'?:<(ENV|LAN)>")
 
 
 def read(text, **options):
@@ -96,6 +98,45 @@ def test_a_bad_line_costs_only_itself():
     segments, skipped = read(text)
     assert [s[2] for s in segments] == ["one", "waves", "three"]
     assert [s.line for s in skipped] == [2, 3, 5, 6]
+
+
+def test_a_long_transcript_is_parsed_in_pieces(monkeypatch):
+    text = "*MOT:\tone .\n%act:\t<aft> ANN waves\n*CHI:\t0 .\n*CHI:\ttwo .\n" * 3 + "*ANN:\tend ."
+    whole, sizes = read(text), []
+
+    def parse(texts, **options):
+        sizes.append(texts[0].count("\n"))
+        return CHAT.from_strs(texts, **options)
+
+    monkeypatch.setattr("mechground.corpus.chat._TURNS_AT_ONCE", 4)
+    monkeypatch.setattr("mechground.corpus.chat.CHAT", SimpleNamespace(from_strs=parse))
+    assert (read(text), sizes) == (whole, [4, 4, 2])
+    monkeypatch.setattr("mechground.corpus.chat.MAX_LINES", 12)
+    (refusal,) = read_chat("x.cha", text.split("\n"))
+    assert "limit of 12 lines" in refusal.reason
+
+
+FURTHER_SOURCES = (
+    "@Begin\n@Situation:\tbath time\n*MOT:\t&{l=singing row row &}l=singing &{n=SPLASH} .\n"
+    "%com:\tholds duck\n%par:\tsighs\n%exp:\tthe boat\n%act:\twaves\n@Situation:\tCHI leaves"
+)
+
+
+@pytest.mark.parametrize(
+    ("env", "stream"),
+    [
+        (None, "waves|row row"),
+        ("+%com", "holds duck|waves|row row"),
+        ("+par,-act", "sighs|row row"),
+        ("exp", "the boat|row row"),
+        ("@Situation", "bath time|row row|leaves"),
+        ("long,act", "singing|splash|waves|row row"),
+    ],
+)
+def test_further_scene_text_is_read_only_when_asked_for(tmp_path, cli, env, stream):
+    (tmp_path / "a.cha").write_text(FURTHER_SOURCES)
+    status, out, _ = cli("show", tmp_path / "a.cha", *["--env", env] * bool(env))
+    assert (status, re.sub(r"<MOT> |:<\w+>", "", out).splitlines()) == (0, stream.split("|"))
 
 
 def test_deep_nesting_is_refused_by_line():

@@ -1,14 +1,18 @@
+import io
 import json
+import shutil
 import zipfile
 from collections import Counter
 
 import numpy as np
 import pytest
+from helpers import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 
 import mechground
 from mechground import MechgroundError
+from mechground.core.text import read_lines
 from mechground.corpus import playroom
 from mechground.corpus.dataset import open_dataset
 from mechground.corpus.jsonl import read_jsonl
@@ -73,12 +77,68 @@ def test_a_useless_source_leaves_the_old_dataset(tmp_path, text, message):
 
 def test_a_users_files_are_never_overwritten(tmp_path):
     (tmp_path / "a.cha").write_text(CHAT)
-    with pytest.raises(MechgroundError, match="not a dataset"):
-        mechground.prepare(tmp_path, tmp_path)
+    with pytest.raises(MechgroundError, match=r"not a dataset: it holds a\.cha"):
+        mechground.prepare(tmp_path / "a.cha", tmp_path)
     mechground.prepare(tmp_path / "a.cha", tmp_path / "d")
-    (tmp_path / "d" / "notes.txt").touch()
-    with pytest.raises(MechgroundError, match="would be lost"):
-        mechground.prepare(tmp_path / "a.cha", tmp_path / "d")
+    (tmp_path / "d" / "notes.txt").write_text("mine")
+    mechground.prepare(tmp_path / "a.cha", tmp_path / "d")
+    assert (tmp_path / "d" / "notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("theirs", "source", "message"),
+    [
+        ("dataset.json", "a.cha", r"its dataset\.json is damaged or is not mechground's"),
+        ("features/mine.json", "a.cha", "it holds features"),
+        ("dataset.json", "d", "is the input"),
+        ("dataset.json", "d/dataset.json", r"its dataset\.json"),
+    ],
+)
+def test_a_foreign_folder_is_refused_before_any_reading(
+    tmp_path, monkeypatch, theirs, source, message
+):
+    file = tmp_path / "d" / theirs
+    file.parent.mkdir(parents=True)
+    file.write_text(json.dumps(EPISODE))
+    (tmp_path / "a.cha").write_text(CHAT)
+    before = sorted(tmp_path.rglob("*"))
+    monkeypatch.setattr("mechground.corpus.sources._read_path", lambda *_: pytest.fail("read"))
+    with pytest.raises(MechgroundError, match=message):
+        mechground.prepare(tmp_path / source, tmp_path / "d")
+    assert (sorted(tmp_path.rglob("*")), json.loads(file.read_text())) == (before, EPISODE)
+
+
+@pytest.mark.parametrize("name", ["room", "pictures"])
+def test_an_earlier_dataset_gives_its_speakers_and_can_be_replaced(tmp_path, name):
+    folder = shutil.copytree(ROOT / "tests/fixtures/format1/study/data" / name, tmp_path / "d")
+    old = open_dataset(folder)
+    tokens = (old.vocabulary[i] for i in old.tokens)
+    assert old.manifest["speakers"] == Counter(t[1:-1] for t in tokens if ":" not in t) != {}
+    (tmp_path / "a.cha").write_text(CHAT)
+    mechground.prepare(tmp_path / "a.cha", folder)
+    assert json.loads((folder / "dataset.json").read_text())["speakers"] == {"MOT": 2}
+    assert not [path for path in folder.iterdir() if path.is_dir()]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_an_overlong_jsonl_line_costs_only_itself(tmp_path, monkeypatch, encoding):
+    for module in ("core.text", "corpus.jsonl"):
+        monkeypatch.setattr(f"mechground.{module}.MAX_LINE_MB", 1)
+    lines = [EPISODE, {"turns": [{"lan": "上 " * 2**20}]}, EPISODE, {}]
+    text = "\n".join(json.dumps(line, ensure_ascii=False) for line in lines)
+    (tmp_path / "a.jsonl").write_text(text, encoding)
+    prepared = mechground.prepare(tmp_path / "a.jsonl", tmp_path / "d")
+    assert (prepared.episodes, [skip.line for skip in prepared.skipped]) == (2, [2, 4])
+    assert "longer than the limit of 1 MB" in prepared.skipped[0].reason
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32-be", "cp1252"])
+@pytest.mark.parametrize("block", [6, 7, 30])
+def test_a_file_reads_alike_in_blocks(monkeypatch, caplog, encoding, block):
+    monkeypatch.setattr("mechground.core.text._BLOCK_BYTES", block)
+    stream = io.BytesIO(f"\n\n{CHAT}".replace("\n", "\r\n").encode(encoding))
+    assert list(read_lines(stream, "a.cha")) == ["", "", *CHAT.splitlines()]
+    assert ("a.cha is read as Windows-1252" in caplog.text) == (encoding == "cp1252")
 
 
 def test_the_dataset_holds_what_show_prints(corpus, data):

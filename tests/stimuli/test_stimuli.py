@@ -17,6 +17,7 @@ from mechground.stimuli import Stimuli, is_pairs_file
 from mechground.stimuli.contexts import Prose
 from mechground.stimuli.loading import paper_nouns
 
+CASES = ROOT / "tests/fixtures/cases"
 CSV = (
     "word,environment,utterance,category\nbox,The child jumped beside a box.,I found a cool "
     'box!,toy\ncup,The child has a cup.,"Oh, my cup is red",food\n'
@@ -164,8 +165,8 @@ def test_prose_is_the_row_as_written(tmp_path, row, prose):
     assert (context.prose, context.extra, notes) == (Prose(*prose), {}, ())
 
 
-def test_a_noun_is_found_after_an_elided_article(tmp_path):
-    context, _ = first_context(tmp_path, "eau,montre l'eau,tu veux de l'eau", "transcripts")
+def test_a_noun_is_found_after_an_elided_article():
+    context = load_stimuli(CASES / "french_stimuli.csv").contexts[0]
     assert (context.environment, context.utterance[-1]) == (("montre", "l'", "eau"), "l'")
 
 
@@ -238,9 +239,11 @@ def test_pairs_take_token_ids_a_ground_and_labels(tmp_path, header):
 
 
 def test_numerals_that_look_like_token_ids_get_a_warning(tmp_path, caplog):
-    as_text = pairs_from(tmp_path, "clean,corrupt,answer,foil\nThe queen,The king,673,339\n")
+    as_text = load_pairs(CASES / "token_ids.csv")
     assert "answer_id and foil_id" in caplog.text and as_text.notes[0] in caplog.text
-    as_ids = pairs_from(tmp_path, "clean,corrupt,answer_id,foil_id\nThe queen,The king,673,339\n")
+    as_ids = pairs_from(
+        tmp_path, (CASES / "token_ids.csv").read_text().replace("r,foil", "r_id,foil_id")
+    )
     fingerprints = {p.fingerprint() for p in (as_text, as_ids, replace(as_ids, bos=True))}
     assert len(fingerprints) == 3
     assert not pairs_from(tmp_path, "clean,corrupt,answer,foil\n1352 to 13,1301 to 13,53,12").notes
@@ -273,3 +276,54 @@ def test_text_comes_back_from_our_own_csv(tmp_path_factory, word):
     assert [row["word"] for _, row in read_rows(file, ["word"])] == ["+1", word]
     with file.open() as written:
         assert not any(cell.startswith(tuple("=+-@")) for (cell,) in csv.reader(written))
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("utterance_twice", r"lines 2, 3, 4, 5, 6, 7: .* more than once.*\[ball\]"),
+        ("two_categories", "'ball' has the category 'toy' on line 2 and 'other' on line 8"),
+    ],
+)
+def test_a_file_that_could_be_misread_is_refused(name, message):
+    with pytest.raises(MechgroundError, match=message):
+        load_stimuli(CASES / f"{name}.csv")
+
+
+@pytest.mark.parametrize(
+    ("word", "scene"),
+    [
+        ("baby", "babies and the babies' baby"),
+        ("knife", "knives and the knife's knife"),
+        ("grandchild", "grandchildren and the grandchildren's grandchild"),
+        ("cactus", "cacti and the cactuses cactus"),
+        ("cheval", "chevaux and the chevaux cheval"),
+        ("shoes", "shoe and the shoe's shoes"),
+        ("feet", "foot and the foot's feet"),
+    ],
+)
+def test_no_number_of_the_noun_stays_in_a_mismatch(tmp_path, word, scene):
+    context, notes = first_context(tmp_path, f"{word},{scene},my {word}", "transcripts")
+    assert context.prompt("cup")[1:-2] == [
+        f"{w}:<ENV>" for w in ["cup", "and", "the", "cup", "cup"]
+    ]
+    assert (len(context.prose.places), notes) == (3, ())
+
+
+def test_stimuli_meet_a_vocabulary_with_either_spelling(tmp_path):
+    rows = "l'avion,prend l'avion,c'est l'avion\nİnek,İnek gelir,bak İnek"
+    (tmp_path / "s.csv").write_text(f"word,environment,utterance\n{rows}", "utf-8")
+    stimuli = load_stimuli(tmp_path / "s.csv")
+    today = {
+        "avion": "<CHI> prend:<ENV> l':<ENV> avion:<ENV> <CHI> c':<LAN> est:<LAN> l':<LAN>",
+        "inek": "<CHI> inek:<ENV> gelir:<ENV> <CHI> bak:<LAN>",
+    }
+    released = {
+        "l'avion": "<CHI> prend:<ENV> l'avion:<ENV> <CHI> c'est:<LAN>",
+        "i\u0307nek": "<CHI> i\u0307nek:<ENV> gelir:<ENV> <CHI> bak:<LAN>",
+    }
+    for prompts in (today, released):
+        vocabulary = {t for word, p in prompts.items() for t in (*p.split(), f"{word}:<LAN>")}
+        fitted = stimuli.spelled_for(vocabulary)
+        assert {c.word: " ".join(c.prompt()) for c in fitted.contexts} == prompts
+    assert stimuli.spelled_for(set()) is stimuli

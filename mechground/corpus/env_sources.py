@@ -1,0 +1,47 @@
+"""The places in CHAT that ENV text can come from, and what was found in each."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection
+
+from mechground.core.errors import unknown
+from mechground.core.progress import listing, log
+from mechground.corpus.episodes import Episode
+
+DEFAULT_ENV_SOURCES = ("act", "sit", "gpx", "event", "paralinguistic", "comment", "complex")
+# These often gloss the speech or describe a voice, so they count only when asked for.
+ENV_SOURCES = (*DEFAULT_ENV_SOURCES, "explanation", "com", "par", "exp", "situation", "long")
+
+
+def chosen_sources(names: Collection[str] | None) -> list[str]:
+    """The sources that `names` lists. `+com` adds one to the default, and `-event` removes one."""
+    if names is None:
+        return sorted(DEFAULT_ENV_SOURCES)
+    changes_only = names and all(name.startswith(("+", "-")) for name in names)
+    chosen = set(DEFAULT_ENV_SOURCES if changes_only else ())
+    for name in names:
+        if (source := name.lstrip("+-%@").lower()) not in ENV_SOURCES:
+            raise unknown("ENV source", source, ENV_SOURCES)
+        chosen = chosen - {source} if name.startswith("-") else chosen | {source}
+    return sorted(chosen)
+
+
+class EnvTally:
+    """Counts what a user needs to see in order to tell scene text from a corpus's own codes."""
+
+    def __init__(self) -> None:
+        self.words: defaultdict[str, Counter[str]] = defaultdict(Counter)  # by source
+        self._code_like: Counter[str] = Counter()
+
+    def add(self, episode: Episode) -> None:
+        for _, stream, words, source in episode.segments:
+            if stream == "ENV":
+                self.words[source or "env"].update(words)
+                self._code_like.update(word for word in words if word in episode.codes)
+
+    def warn_of_codes(self) -> None:
+        if self._code_like:
+            log.warning(
+                "these were kept as ENV words, but are also a participant's code in their "
+                "transcript: %s. Where one means the person, write it in capitals.",
+                listing([f"{word} ({n:,})" for word, n in self._code_like.most_common()]),
+            )

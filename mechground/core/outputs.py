@@ -207,7 +207,8 @@ def require_ours(out: StrPath, kind: str, inputs: Iterable[StrPath | None] = ())
             raise MechgroundError(f"--out {out} is the input {path} itself. Choose another --out.")
     if kind == "patch":
         return _require_patch_table(out)
-    replaced = {place / p for n in _require_folder(out, kind) for p in (n, *Path(n).parents[:-1])}
+    files = [Path(name) for name in _require_folder(out, kind)]
+    replaced = {place / part for file in files for part in [file, *file.parents][:-1]}
     for path in given:
         if path.resolve() in replaced:
             raise MechgroundError(

@@ -76,7 +76,7 @@ def _record_run(run: Path, manifest: dict[str, Any]) -> None:
     if not file.is_file():
         return write_json(file, manifest)
     earlier = read_run_manifest(run)
-    stored = {"withhold": []} | _identity(earlier)
+    stored: dict[str, Any] = {"withhold": []} | _identity(earlier)
     differences = [
         f"{key} ({stored[key]} there, {value} here)"
         if key not in ("checkpoints", "data", "stimuli")

@@ -58,7 +58,7 @@ def public_surface():
                 surface[f"{module.__name__}.{name}"] = value
     for owner, names in (
         (mechground.Run, "subject stimuli counts"),
-        (mechground.Subject, "encode single_token encode_picture surprisal_bits read run"),
+        (mechground.Subject, "encode single_token encode_picture surprisal_bits read run top_k"),
     ):
         surface |= {f"{owner.__name__}.{name}": getattr(owner, name) for name in names.split()}
     spelled = {

@@ -83,6 +83,12 @@ def checked(subject: Subject, tokens: Tokens, plain: Logits) -> Subject:
         for name in names:
             if fault := _fault(site, calls[name], name in reached, subject.n_heads, len(tokens[0])):
                 refusals.setdefault(site, f"its hook {name} {fault}")
+    if not refusals.keys() & {"mlp", "resid"}:  # some MLPs add the stream to their own output
+        mlps, streams = subject.hook_names.get("mlp", []), subject.hook_names["resid"][1:]
+        for mlp, stream in zip(mlps, streams, strict=False):
+            update, after = calls[mlp][0][0], calls[stream][0][0]
+            if update.any() and torch.equal(update, after):
+                refusals.setdefault("mlp", f"its hook {mlp} sees the whole residual stream")
 
     stages, readout = subject.stages(), subject.readout
     with torch.no_grad():

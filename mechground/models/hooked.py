@@ -1,8 +1,10 @@
 """Put TransformerLens hooks on a freshly loaded model of any family, and name its sites."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from copy import copy
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -85,6 +87,14 @@ def _tap_softmax(block: Any) -> bool:
     return True
 
 
+def _without_absent_parts(model: PreTrainedModel, adapter: Any) -> None:
+    """The bridge guesses whether OPT has a final norm, and fails on one that is None."""
+    for part, component in list(adapter.component_mapping.items()):
+        with suppress(AttributeError):
+            if component.name and attrgetter(component.name)(model) is None:
+                del adapter.component_mapping[part]
+
+
 def _bridged(
     model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, architecture: Architecture
 ) -> tuple[Any, dict[Site, str]]:
@@ -93,7 +103,11 @@ def _bridged(
     nameless = copy(tokenizer)
     nameless.name_or_path, nameless.init_kwargs = "", tokenizer.init_kwargs | {"name_or_path": ""}
     bridge = build_bridge_from_module(
-        model, type(model).__name__, hf_config=model.config, tokenizer=nameless
+        model,
+        type(model).__name__,
+        hf_config=model.config,
+        tokenizer=nameless,
+        post_adapter_hook=partial(_without_absent_parts, model),
     )
     sites = dict(architecture.sites)
     for block in bridge.blocks:
@@ -137,6 +151,7 @@ def make_subject(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> 
     name, architecture = architecture_of(model.config)
     config = model.config.get_text_config()
     max_tokens = getattr(config, "max_position_embeddings", None)
+    n_tokens = len(model.get_input_embeddings().weight)
     architecture.prepare(model.eval())
     trial = plain_trial(model, max_tokens)
     if architecture.stack:
@@ -155,6 +170,7 @@ def make_subject(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> 
         n_layers=len(layers),
         n_heads=hooked.cfg.n_heads if names.keys() & {"head", "mixing"} else 0,
         hook_names=names,
+        n_tokens=n_tokens,
         max_tokens=max_tokens,
         spread=architecture.spread(config),
         cut_value=architecture.cut_value,

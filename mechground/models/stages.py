@@ -57,12 +57,18 @@ def attention_block(
         qkv = [bare(part)(normed) for part in (attention.q, attention.k, attention.v)]
         return torch.cat(qkv, dim=1), stream
 
-    def mix(qkv: Tensor, last: bool) -> Tensor:
+    def mix(qkv: Tensor, last: bool, cuts: Tensor | None = None) -> Tensor:
         qkv = rearrange(qkv, "b t (h d) -> b h t d", h=heads + 2 * key_heads)
         qk, v = qkv.split([heads + key_heads, key_heads], dim=1)
         q, k = (rotate(qk) if rotate else qk).split([heads, key_heads], dim=1)
+        dests = slice(-1 if last else 0, None)
         z = F.scaled_dot_product_attention(
-            q[:, :, -1:] if last else q, k, v, is_causal=not last, enable_gqa=key_heads < heads
+            q[:, :, dests],
+            k,
+            v,
+            attn_mask=None if cuts is None else (~cuts).tril()[:, :, dests],
+            is_causal=cuts is None and not last,
+            enable_gqa=key_heads < heads,
         )
         return rearrange(z, "b h t d -> b t (h d)")
 
@@ -72,6 +78,7 @@ def attention_block(
         heads=lambda mixed, _: mixed,
         write=lambda stream, z: stream + bare(attention.o)(z),
         mlp=lambda stream: mlp(bare(block.ln2)(stream)),
+        mix_without=mix,
         parallel=parallel,
     )
 

@@ -1,22 +1,26 @@
 """A loaded model under study, seen through hook sites that every architecture names alike."""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import takewhile
 from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
 import torch
 from einops import rearrange
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from mechground.core.errors import MechgroundError, NotApplicable, unknown
+from mechground.core.errors import MechgroundError, NotApplicable, ProbeWarning, unknown
+from mechground.core.progress import listing
 from mechground.corpus.tokens import stream_of
 from mechground.models.batching import in_batches
 from mechground.models.patches import PictureInput
+from mechground.models.targets import as_ids, read_targets
 from mechground.models.tree import Replacement, Stages, last_logits
 
 # site     one tensor a layer, of shape       what it is
@@ -70,6 +74,7 @@ class Subject:
     n_layers: int
     n_heads: int  # a layer; 0 if it has none
     hook_names: Mapping[Site, Sequence[str]] = field(repr=False)
+    n_tokens: int = field(repr=False)  # that the model has an embedding for
     refusals: Mapping[Site, str] = field(default_factory=dict, repr=False)  # why a hook is unfit
     # From the last residual stream to the model's own logits. None if that could not be rebuilt.
     readout: Callable[[Tensor], Tensor] | None = field(default=None, repr=False)
@@ -115,8 +120,38 @@ class Subject:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
     def encode(self, text: str) -> Prompt:
-        """Token ids with no BOS."""
-        return self.token_ids(text)
+        """Token ids with no BOS. Warns of words that the tokenizer does not know."""
+        tokens = self.token_ids(text)
+        if self.unknown_id in tokens and (words := self._unknown_words(text)):
+            warnings.warn(
+                f"Not in the vocabulary, and so read as {self.tokenizer.unk_token}: {words}.",
+                ProbeWarning,
+                stacklevel=2,
+            )
+        return tokens
+
+    def _unknown_words(self, text: str) -> str:
+        words = dict.fromkeys(text.replace(self.tokenizer.unk_token, " ").split())
+        return listing([repr(word) for word in words if self.unknown_id in self.token_ids(word)])
+
+    def _as_prompt(self, prompt: str | Sequence[int]) -> Prompt:
+        """Text begins with the special tokens that the tokenizer puts first by itself."""
+        if not isinstance(prompt, str):
+            return as_ids(prompt, "A prompt")
+        sample = self.tokenizer("a", return_special_tokens_mask=True)
+        added = len(list(takewhile(bool, sample["special_tokens_mask"])))
+        return (*sample["input_ids"][:added], *self.encode(prompt))
+
+    def _as_target(self, prompt: str | Sequence[int], text: str) -> Prompt:
+        """Some tokenizers spell a word otherwise at the start of a text than after the prompt."""
+        tokens = self.token_ids(text)
+        if isinstance(prompt, str):
+            before, joined = self.token_ids(prompt), self.token_ids(prompt + text)
+            if joined[: len(before)] == before:
+                tokens = joined[len(before) :] or tokens
+        if self.unknown_id in tokens:
+            raise MechgroundError(f"{text!r} is not in the vocabulary. Choose another word.")
+        return tokens
 
     def with_text(self, text: str) -> "Subject":
         """The same model, with `text` as its held-out prose."""
@@ -164,11 +199,32 @@ class Subject:
     def _hook_points(self) -> dict[str, Any]:
         return dict(self.model.hook_dict)
 
-    def _require_fit(self, length: int) -> None:
-        if not 0 < length <= (self.max_tokens or length):
+    def _require_known(self, ids: NDArray[np.int64], *, patches: bool = False) -> None:
+        if (strange := ids[(ids >= self.n_tokens) | ((ids < 0) & (not patches))]).size:
             raise MechgroundError(
-                f"A prompt has {length} tokens; this model takes 1 to {self.max_tokens}."
+                f"There is no token {strange[0]}. This model has 0 to {self.n_tokens - 1}."
             )
+
+    def _as_batch(self, prompts: Sequence[Prompt]) -> NDArray[np.int64]:
+        try:
+            tokens = np.array(prompts, np.int64)
+            _, length = tokens.shape
+        except (ValueError, TypeError):
+            raise MechgroundError(
+                "Give a list of equally long prompts, each a sequence of token ids from `encode`."
+            ) from None
+        if not 0 < length <= (self.max_tokens or length):
+            limit = f"1 to {self.max_tokens}" if self.max_tokens else "1 or more"
+            raise MechgroundError(f"A prompt has {length} tokens; this model takes {limit}.")
+        self._require_known(tokens, patches=self.pictures is not None)
+        return tokens
+
+    def _hook_name(self, site: Site, layer: int) -> str:
+        self.require(site)
+        names = self.hook_names[site]
+        if not -len(names) <= layer < len(names):
+            raise MechgroundError(f"There is no layer {layer}. Choose from 0 to {len(names) - 1}.")
+        return names[layer]
 
     def run(
         self, prompts: Sequence[Prompt], hooks: Hooks | None = None
@@ -183,17 +239,14 @@ class Subject:
         self, prompts: Sequence[Prompt], hooks: Hooks | None, positions: int
     ) -> Float[Tensor, "batch pos vocab"]:
         """As `run`, after each of the prompts' last few `positions`."""
-        self._require_fit(len(prompts[0]))
-        tokens: Int[Tensor, "batch pos"] = torch.tensor(prompts, device=self.device)
+        tokens = torch.from_numpy(self._as_batch(prompts)).to(self.device)
         named: list[tuple[str, Callable]] = []
         if (pictures := self.pictures) is not None:
             named.append(
                 ("embed.hook_out", partial(pictures.embedder, tokens, features=pictures.features))
             )
             tokens = tokens.clamp(min=0)
-        for (site, layer), function in (hooks or {}).items():
-            self.require(site)
-            named.append((self.hook_names[site][layer], function))
+        named += [(self._hook_name(*place), function) for place, function in (hooks or {}).items()]
         named.append(("unembed.hook_in", lambda resid: resid[:, -positions:]))
         with attached(self._hook_points, named) as idle:
             logits = self.model(tokens, use_cache=False)
@@ -230,10 +283,14 @@ class Subject:
         return self.logits(resid).log_softmax(-1)
 
     def _as_hooks(self, change: Replacement) -> Hooks:
-        layout = "l b head -> l b 1 head 1" if change.site == "head" else "l b pos -> l b pos 1"
+        layouts = {"head": "l b head -> l b 1 head 1", "edge": "l b head -> l b head 1 1"}
+        layout = layouts.get(change.site, "l b pos -> l b pos 1")
         mask = rearrange(torch.from_numpy(change.mask), layout).to(self.device)
 
         def replaced(layer: int, activation: Tensor) -> Tensor:
+            if change.edges is not None:
+                edges = torch.from_numpy(change.edges[:, None]).to(self.device)
+                return activation.masked_fill(mask[layer] & edges, self.cut_value)
             if change.sources is not None:
                 return torch.where(mask[layer], activation[change.sources], activation)
             return torch.where(mask[layer], change.fill[layer] if change.fill else 0.0, activation)
@@ -247,30 +304,63 @@ class Subject:
     ) -> NDArray[np.float64]:
         """Surprisal as (prompt, target), for one batch of equally long prompts."""
         wanted = torch.as_tensor(np.asarray(targets), device=self.device)
-        if (stages := self.stages()) is None:
+        if (stages := self.stages()) is None or not stages.can_make(change):
             return as_bits(self.run(prompts, change and self._as_hooks(change)).gather(1, wanted))
-        self._require_fit(len(prompts[0]))
         if (pictures := self.pictures) is not None:
             words = stages.embed
             stages = stages._replace(
                 embed=lambda ids: pictures.embedder(ids, words(ids.clamp(min=0)), pictures.features)
             )
-        logits, rows = last_logits(stages, np.array(prompts, np.int64), self.device, change)
+        logits, rows = last_logits(stages, self._as_batch(prompts), self.device, change)
         return as_bits(logits.log_softmax(-1)[torch.from_numpy(rows)[:, None], wanted])
 
     @torch.no_grad()
+    def top_k(self, prompt: str | Sequence[int], k: int = 10) -> list[tuple[str, float]]:
+        """The `k` likeliest next tokens, each as its text and its probability."""
+        if not isinstance(k, int) or k < 1:
+            raise MechgroundError(f"k is how many tokens to give, so 1 or more, not {k!r}.")
+        # A model may have spare embeddings, which no text stands for.
+        odds = self.run([self._as_prompt(prompt)])[0, : len(self.tokenizer)].exp()
+        odds, tokens = odds.topk(min(k, len(odds)))
+        return list(zip(self.tokenizer.batch_decode(tokens[:, None]), odds.tolist(), strict=True))
+
     def surprisal_bits(
         self,
-        prompts: Sequence[Prompt],
-        targets: ArrayLike,
+        prompts: Sequence[str | Sequence[int]],
+        targets: Any,
         hooks_for: Callable[[list[int]], Hooks] | None = None,
     ) -> NDArray[np.float64]:
-        """-log2 P(target | prompt) for prompts of any lengths, each with equally many targets.
+        """-log2 P(target | prompt) for prompts of any lengths, in the shape of `targets`.
+
+        Each prompt has one target, or a list of equally many. A target is a token id or text. In
+        a list it may also be a sequence of ids. Its surprisal is summed over its tokens.
 
         `hooks_for` is given the indices of a batch's prompts and returns that batch's hooks.
         """
-        wanted = np.asarray(targets)
-        order = sorted(range(len(prompts)), key=lambda row: tuple(prompts[row]))
+        if isinstance(prompts, str):
+            raise MechgroundError("Give a list of prompts, even if there is only one.")
+        prompts = list(prompts)
+        fed = [self._as_prompt(prompt) for prompt in prompts]
+        wanted = read_targets(targets, len(fed), lambda n, text: self._as_target(prompts[n], text))
+        if wanted.longer and hooks_for:
+            raise MechgroundError("With hooks_for, each target must be a single token.")
+        bits = self._next_bits(fed, wanted.first, hooks_for)
+        steps = [(cell, ids, n) for cell, ids in wanted.longer.items() for n in range(1, len(ids))]
+        continued = [fed[row] + ids[:n] for (row, _), ids, n in steps]
+        later = self._next_bits(continued, np.array([[ids[n]] for _, ids, n in steps], np.int64))
+        for (cell, *_), step_bits in zip(steps, later.ravel(), strict=True):
+            bits[cell] += step_bits
+        return bits.reshape(wanted.shape)
+
+    @torch.no_grad()
+    def _next_bits(
+        self,
+        prompts: Sequence[Prompt],
+        wanted: NDArray[np.int64],
+        hooks_for: Callable[[list[int]], Hooks] | None = None,
+    ) -> NDArray[np.float64]:
+        self._require_known(wanted)
+        order = sorted(range(len(prompts)), key=lambda row: prompts[row])
 
         def score(places: list[int]) -> NDArray[np.float64]:
             rows = [order[place] for place in places]

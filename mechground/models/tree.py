@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import torch
 from einops import rearrange
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -29,6 +29,8 @@ class Block(NamedTuple):
     heads: Callable[[Nodes, Nodes], Nodes]  # of the mixed and the kept: the heads, side by side
     write: Callable[[Nodes, Nodes], Nodes]  # of the stream and the heads: the new stream
     mlp: Callable[[Nodes], Nodes] | None = None
+    # As `mix`, without some edges. None if only the hooked model can cut them.
+    mix_without: Callable[[Tensor, bool, Bool[Tensor, "row head dest src"]], Tensor] | None = None
     parallel: bool = False  # the MLP reads the stream from before the heads wrote to it
 
 
@@ -38,12 +40,16 @@ class Stages(NamedTuple):
     blocks: Sequence[Block]
     logits: Callable[[Nodes], Nodes]
 
+    def can_make(self, change: "Replacement | None") -> bool:
+        return not change or change.site != "edge" or all(b.mix_without for b in self.blocks)
+
 
 class Replacement(NamedTuple):
-    site: UnitSite
+    site: UnitSite | Literal["edge"]
     mask: NDArray[np.bool_]  # layer, prompt, head or position
-    sources: Ints | None  # for each prompt, the untouched prompt of the batch that it takes from
-    fill: Sequence[Tensor] | None  # by layer, where there are no sources; by default zero
+    sources: Ints | None = None  # for each prompt, the untouched one in the batch to take from
+    fill: Sequence[Tensor] | None = None  # by layer, where there are no sources; by default zero
+    edges: NDArray[np.bool_] | None = None  # prompt, dest, src: what the masked heads cannot read
 
 
 def _take(values: Tensor, rows: Ints | None) -> Tensor:
@@ -67,12 +73,36 @@ class _Tree:
         positions, places = np.nonzero(fresh.T)
         return cls(nodes, order[places] * keys.shape[1] + positions)
 
+    def distinct_prompts(self) -> Ints:
+        return self.cells[self.nodes[:, -1].min() :] // self.nodes.shape[1]
+
     def distinct_rows(self) -> tuple[Ints, Ints]:
         """Each distinct prompt's nodes, and where among them all each node is to be found."""
-        rows = self.nodes[self.cells[self.nodes[:, -1].min() :] // self.nodes.shape[1]]
+        rows = self.nodes[self.distinct_prompts()]
         found = np.empty(len(self.cells), np.int64)
         found[rows.ravel()] = np.arange(rows.size)
         return rows, found
+
+
+def _kinds(rows: NDArray[np.bool_]) -> Ints:
+    """A number for each row, which equal rows share."""
+    return np.unique(np.packbits(rows, axis=1), axis=0, return_inverse=True)[1]
+
+
+def _cut(
+    tree: _Tree, change: Replacement | None, layer: int
+) -> tuple[_Tree, NDArray[np.bool_] | None, Ints | None]:
+    """The tree after a layer's edges are cut, each distinct row's cuts, and each node's old one."""
+    if change is None or change.edges is None or not change.mask[layer].any():
+        return tree, None, None
+    heads, edges = change.mask[layer], change.edges
+    sources = _kinds(rearrange(edges, "b dest src -> (b dest) src")).reshape(tree.nodes.shape)
+    kind = _kinds(heads)[:, None] + len(heads) * sources
+    changed = heads.any(-1, keepdims=True) & edges.any(-1)
+    forked = _Tree.of(tree.nodes + len(tree.cells) * changed * (1 + kind))
+    prompts = forked.distinct_prompts()
+    cuts = heads[prompts, :, None, None] & edges[prompts, None]
+    return forked, cuts, tree.nodes.ravel()[forked.cells]
 
 
 def _fork(
@@ -84,7 +114,7 @@ def _fork(
     mask, (prompts, length) = change.mask[layer], tree.nodes.shape
     if site == "head":
         mask = np.broadcast_to(mask[:, None], (prompts, length, mask.shape[1]))
-        kind = np.unique(np.packbits(mask[:, 0], axis=1), axis=0, return_inverse=True)[1][:, None]
+        kind = _kinds(mask[:, 0])[:, None]
     else:
         mask, kind = mask[:, -length:, None], np.zeros((prompts, 1), np.int64)
     count = len(tree.cells)
@@ -114,9 +144,16 @@ def last_logits(
     for layer, block in enumerate(stages.blocks):
         tree, stream, _ = _fork(tree, stream, change, "resid", layer)
         shared, kept = block.project(stream)
+        tree, cuts, old = _cut(tree, change, layer)
+        stream, shared, kept = (_take(values, old) for values in (stream, shared, kept))
         rows, found = tree.distinct_rows()
         last = layer == len(stages.blocks) - 1
-        mixed = block.mix(_take(shared, rows.ravel()).unflatten(0, rows.shape), last).flatten(0, 1)
+        by_row = _take(shared, rows.ravel()).unflatten(0, rows.shape)
+        if cuts is None:
+            mixed = block.mix(by_row, last).flatten(0, 1)
+        else:
+            assert block.mix_without, "see Stages.can_make"
+            mixed = block.mix_without(by_row, last, torch.from_numpy(cuts).to(device)).flatten(0, 1)
         if last:  # nodes are numbered position by position, so these come last
             tree, stream, kept = (
                 _Tree.of(tree.nodes[:, -1:]),

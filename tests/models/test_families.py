@@ -130,17 +130,65 @@ def test_zeroing_and_patching(pair, site):
 @torch.no_grad()
 def test_knocking_out_an_edge(pair):
     subject, plain = pair
+    choices = [[], [0], [1], [0, 1]]
+    mask = np.zeros((LAYERS, len(choices), HEADS), bool)
+    for row, layers in enumerate(choices):
+        mask[layers, row] = True
+    edges = np.zeros((len(choices), len(MATCH), len(MATCH)), bool)
+    edges[:, -1, GROUND] = True
+    expected = [plain.knocked_out(layers) for layers in choices]
+    assert abs(expected[-1] - expected[0]) > 1e-3
+    for path in both_paths(subject):
+        bits = path.batch_bits([MATCH] * 4, [[TARGET]] * 4, Replacement("edge", mask, edges=edges))
+        assert bits[:, 0] == pytest.approx(expected, abs=1e-4)
 
-    def cut(edges):
-        edges = edges.clone()
-        edges[:, :, -1, GROUND] = subject.cut_value
-        return edges
 
-    for layers in ([0], [1], [0, 1]):
-        hooks = {("edge", layer): cut for layer in layers}
-        bits = subject.surprisal_bits([MATCH], [[TARGET]], lambda _, hooks=hooks: hooks).item()
-        assert bits == pytest.approx(plain.knocked_out(layers), abs=1e-4)
-    assert abs(bits - plain.bits(MATCH)) > 1e-3
+@pytest.mark.parametrize("family", FAST)
+@pytest.mark.parametrize("site", ["head", "mlp", "resid", "edge"])
+def test_random_batches_are_the_same_on_both_paths(family, site):
+    fast, hooked = both_paths(_pair(family)[0])
+    for seed in range(10):
+        rng, rows, length = np.random.default_rng(seed), 12, 1 + seed % 5
+        prompts = rng.integers(5, 7, (rows, length)).tolist()  # two tokens, so that much is shared
+        units = HEADS if site in ("head", "edge") else length
+        mask = rng.random((LAYERS + 1, rows, units)) < 0.2
+        mask[:, :3] = False  # the sources
+        mask[LAYERS] &= site == "resid"
+        change = Replacement(site, mask, rng.integers(0, 3, rows) if seed % 2 else None)
+        if site == "edge":
+            edges = np.tril(rng.random((rows, length, length)) < 0.3, -1)
+            change = Replacement(site, mask, edges=edges)
+        expected = hooked.batch_bits(prompts, [[TARGET]] * rows, change)
+        assert fast.batch_bits(prompts, [[TARGET]] * rows, change) == pytest.approx(
+            expected, abs=1e-4
+        )
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"attention_bias": True, "mlp_bias": True, "hidden_act": "gelu"},
+        {"num_key_value_heads": 1, "tie_word_embeddings": True},
+        {"rope_parameters": {"rope_type": "linear", "factor": 2.0, "rope_theta": 100.0}},
+        {"rope_parameters": {"rope_type": "yarn", "factor": 4.0, "rope_theta": 100.0}},
+        {
+            "rope_parameters": {  # its frequencies change past 5 tokens
+                "rope_type": "longrope",
+                "factor": 2.0,
+                "short_factor": [1.0] * 6,
+                "long_factor": [3.0] * 6,
+                "original_max_position_embeddings": 5,
+            }
+        },
+    ],
+)
+def test_variants_of_llama_on_the_fast_path(changes):
+    subject = make_subject(tiny_model("llama", **changes), build_tokenizer(WORDS))
+    plain, prompts = Plain(tiny_model("llama", **changes)), [MATCH * 3, MATCH[:3]]
+    assert subject.stages() is not None
+    assert subject.surprisal_bits(prompts, [TARGET] * 2) == pytest.approx(
+        [plain.bits(prompt) for prompt in prompts], abs=1e-4
+    )
 
 
 def test_the_pattern_and_its_gradient(pair):

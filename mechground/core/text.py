@@ -3,6 +3,7 @@
 import json
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -14,6 +15,7 @@ from mechground.core.progress import log
 from mechground.core.validation import explained
 
 MAX_LINE_MB = 16
+LOOKALIKES = "a no-break space or a separate accent is not tokenised like the usual one"
 
 _BLOCK_BYTES = 2**20
 
@@ -49,6 +51,11 @@ def read_text(path: Path, limit_mb: int) -> str:
     if path.stat().st_size > limit_mb * 2**20:
         raise MechgroundError(f"{path}: larger than the limit of {limit_mb} MB. Split it.")
     return decoded(path.read_bytes(), path)
+
+
+def has_lookalikes(text: str) -> bool:
+    """No-break spaces and accents stored apart look as usual, but are tokenised differently."""
+    return "\u00a0" in text or not unicodedata.is_normalized("NFC", text)
 
 
 def read_json(path: Path) -> dict[str, Any]:

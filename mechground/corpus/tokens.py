@@ -52,7 +52,7 @@ def former_words_of(text: str) -> list[str]:
 def word_spans(text: str) -> list[tuple[str, int, int]]:
     """Each of `words_of(text)`, with its start and end in `text`."""
     matches = _WORD_IN_ANY_CASE.finditer(text.translate(_TYPOGRAPHY))
-    return [(_spelled(match[0]), *match.span()) for match in matches]
+    return [(_spelled(match[0]), match.start(), match.end()) for match in matches]
 
 
 def word_token(word: str, stream: Stream) -> str:

@@ -28,6 +28,10 @@ class Prose(NamedTuple):
     referent: str
     places: tuple[tuple[int, int], ...]  # start and end of each mention in `environment`
 
+    def text(self) -> str:
+        """The whole row, up to the end of its word."""
+        return f"{self.environment} {self.utterance}{self.target}"
+
 
 class Spelling(NamedTuple):
     word: str

@@ -7,6 +7,7 @@ from mechground.core.errors import MechgroundError, unknown
 from mechground.core.files import StrPath
 from mechground.core.progress import listing, log
 from mechground.core.spreadsheets import read_rows
+from mechground.core.text import LOOKALIKES, has_lookalikes
 from mechground.corpus import playroom, shapes
 from mechground.corpus.kinds import SPEAKERS, has_images
 from mechground.corpus.tokens import words_of
@@ -127,7 +128,11 @@ def _read_csv(path: Path, kind: str) -> Stimuli:
             f"In {path.name}, what may be a form of the word stays in the scene of its mismatches, "
             f"which can lower the gain: {listing(leaks)}."
         )
-        log.warning("%s", notes[0])
+    odd = [str(n) for n, c in contexts.items() if c.prose and has_lookalikes(c.prose.text())]
+    if odd and kind == "prose":
+        notes.append(f"In {path.name}, {LOOKALIKES} (line {listing(odd)}).")
+    for note in notes:
+        log.warning("%s", note)
     return Stimuli(path.name, tuple(contexts.values()), notes=tuple(notes))
 
 

@@ -10,6 +10,7 @@ from mechground.core.files import StrPath
 from mechground.core.hashing import digest
 from mechground.core.progress import listing, log
 from mechground.core.spreadsheets import has_columns, read_rows
+from mechground.core.text import LOOKALIKES, has_lookalikes
 
 MAX_PAIRS = 100_000
 
@@ -75,6 +76,10 @@ def _looks_like_ids(pair: Pair) -> bool:
     return numerals and not pair.clean[-1].isdecimal()
 
 
+def _outer_spaces(prompt: str) -> tuple[bool, bool]:
+    return prompt[0].isspace(), prompt[-1].isspace()
+
+
 def _doubts(pairs: list[Pair]) -> list[str]:
     doubts = []
     if all(map(_looks_like_ids, pairs)):
@@ -82,10 +87,14 @@ def _doubts(pairs: list[Pair]) -> list[str]:
             "answer and foil look like token ids, but are read as text. If they are ids, name the "
             "columns answer_id and foil_id."
         )
-    if lines := [
-        str(p.line) for p in pairs if "\u00a0" in f"{p.clean}{p.corrupt}{p.answer}{p.foil}"
-    ]:
-        doubts.append(f"a no-break space is not tokenised as a space (line {listing(lines)}).")
+    odd = [p for p in pairs if has_lookalikes(f"{p.clean} {p.corrupt} {p.answer} {p.foil}")]
+    uneven = [p for p in pairs if _outer_spaces(p.clean) != _outer_spaces(p.corrupt)]
+    for found, doubt in (
+        (odd, LOOKALIKES),
+        (uneven, "a space starts or ends only one of the two prompts, and changes its tokens"),
+    ):
+        if found:
+            doubts.append(f"{doubt} (line {listing([str(pair.line) for pair in found])}).")
     return doubts
 
 

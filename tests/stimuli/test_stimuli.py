@@ -1,4 +1,5 @@
 import csv
+import json
 import re
 from collections import Counter
 from dataclasses import replace
@@ -9,10 +10,10 @@ from helpers import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mechground import MechgroundError, load_pairs, load_stimuli
+from mechground import MechgroundError, load_pairs, load_stimuli, prepare, train
 from mechground.core.spreadsheets import read_rows, write_csv
 from mechground.corpus.inflection import noun_forms, word_forms
-from mechground.corpus.tokens import words_of
+from mechground.corpus.tokens import former_words_of, words_of
 from mechground.stimuli import Stimuli, is_pairs_file
 from mechground.stimuli.contexts import Prose
 from mechground.stimuli.loading import paper_nouns
@@ -222,7 +223,7 @@ def test_no_described_scene_gives_a_noun_away():
 
 
 def pairs_from(tmp_path, text):
-    (tmp_path / "p.csv").write_text(text)
+    (tmp_path / "p.csv").write_text(text, "utf-8")
     return load_pairs(tmp_path / "p.csv")
 
 
@@ -247,6 +248,19 @@ def test_numerals_that_look_like_token_ids_get_a_warning(tmp_path, caplog):
     fingerprints = {p.fingerprint() for p in (as_text, as_ids, replace(as_ids, bos=True))}
     assert len(fingerprints) == 3
     assert not pairs_from(tmp_path, "clean,corrupt,answer,foil\n1352 to 13,1301 to 13,53,12").notes
+
+
+@pytest.mark.parametrize("text", ["a\u00a0dog", "a cafe\u0301 dog"])
+def test_text_that_only_looks_usual_gets_a_warning(tmp_path, text):
+    (note,) = pairs_from(tmp_path, f"clean,corrupt,answer,foil\n{text},a cat,x,y").notes
+    assert note.endswith("not tokenised like the usual one (line 2).")
+    assert first_context(tmp_path, f"dog,{text},my dog")[1] == (note.replace("p.csv", "s.csv"),)
+    assert first_context(tmp_path, f"dog,{text},my dog", "transcripts")[1] == ()
+
+
+def test_a_stray_space_around_one_prompt_gets_a_warning(tmp_path):
+    (note,) = pairs_from(tmp_path, "clean,corrupt,answer,foil\n a , b ,x,y\na, b,x,y").notes
+    assert "only one of the two prompts" in note and "(line 3)" in note
 
 
 @pytest.mark.parametrize(
@@ -327,3 +341,16 @@ def test_stimuli_meet_a_vocabulary_with_either_spelling(tmp_path):
         fitted = stimuli.spelled_for(vocabulary)
         assert {c.word: " ".join(c.prompt()) for c in fitted.contexts} == prompts
     assert stimuli.spelled_for(set()) is stimuli
+
+
+def test_a_run_on_an_earlier_dataset_keeps_that_datasets_spelling(tmp_path, monkeypatch):
+    turns = [{"env": f"prend l'{word}", "lan": f"c'est l'{word}"} for word in ("eau", "avion")]
+    (tmp_path / "a.jsonl").write_text(json.dumps({"turns": turns * 200}))
+    monkeypatch.setattr("mechground.corpus.jsonl.words_of", former_words_of)
+    data = prepare(tmp_path / "a.jsonl", tmp_path / "d").path
+    rows = [f"{turn['env'][6:]},{turn['env']},{turn['lan']}" for turn in turns]
+    (tmp_path / "s.csv").write_text("\n".join(["word,environment,utterance", *rows]))
+    overrides = {"stimuli": tmp_path / "s.csv", "steps": 1}
+    run = train(data, tmp_path / "run", recipe="tiny", overrides=overrides, device="cpu")
+    stored = [(context.word, context.utterance) for context in run.stimuli().contexts]
+    assert stored == [("l'eau", ("c'est",)), ("l'avion", ("c'est",))]

@@ -11,6 +11,11 @@ from .pipeline.game import play_game as play_game
 from .pipeline.notebook import head_view as head_view
 from .pipeline.reporting import make_report as make_report
 from .probes.patching.pairs import patch as patch
+from .probes.probe import Probe as Probe
+from .probes.probe import Table as Table
+from .report.figure import Figure as Figure
+from .report.findings import Finding as Finding
+from .report.view import View as View
 from .series.exporting import export as export
 from .series.run import Run as Run
 from .series.run import open_run as open_run

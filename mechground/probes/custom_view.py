@@ -1,7 +1,39 @@
 """What the report shows of a user's plain function: the mean of each numeric column."""
 
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from mechground.report.analysis import Analysis, remembered, select
+from mechground.report.figure import Figure
+from mechground.report.summary import CUSTOM
 from mechground.report.view import View
+from mechground.stats.estimation import LABELS
+
+
+@remembered
+def _means(a: Analysis, name: str) -> pd.DataFrame:
+    """Rows with no `word` are no sample of anything known, so their mean has no interval."""
+    table = a.tables[name]
+    numeric = table.select_dtypes(["number", "bool"]).columns
+    measures = [column for column in numeric if column not in (*LABELS, "step", "layer", "head")]
+    if "word" in table and measures:
+        return a.estimate(name, measures)[["step", "measure", "mean", "low", "high"]]
+    means = table.groupby("step")[measures].mean().reset_index()
+    return means.melt("step", var_name="measure").rename(columns={"value": "mean"})
 
 
 def means_view(name: str) -> View:
-    return View()
+    def summary(a: Analysis, step: int) -> dict[str, Any]:
+        means = select(_means(a, name), step=step).set_index("measure")["mean"]
+        return {CUSTOM: {name: means.to_dict()}}
+
+    def figures(a: Analysis) -> Iterator[Figure | str]:
+        if len(data := _means(a, name)):
+            caption = "The mean of each numeric column."
+            yield a.curve(f"custom_{name}", name, caption, data, "Mean (the probe's own units)")
+        else:
+            yield f"{name}: its table has no numbers to draw."
+
+    return View(name, summary, figures=figures, title=name)

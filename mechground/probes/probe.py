@@ -71,6 +71,6 @@ class Probe:
 
     name: str
     tables: Sequence[Table]
-    view: View = field(default_factory=View)
+    view: View | Sequence[View] = ()  # each shows one table
     pooled: Pooled = field(default_factory=Pooled)
     needs: Sequence[Input] = ()  # it is run unasked only where the stimuli have these

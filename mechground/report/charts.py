@@ -18,6 +18,7 @@ _DASHES = [[1, 0], [6, 3], [2, 2], [8, 3, 2, 3], [12, 3]]
 _SHAPES = ["circle", "diamond", "square"]
 _INK, _FAINT = "#1f2933", "#e4e7eb"
 STEP = "Training step"
+LAYER, HEAD = ("layer", "Layer"), ("head", "Head")
 
 CONFIG: Spec = {
     "font": "Helvetica, Arial, Liberation Sans, sans-serif",
@@ -65,6 +66,11 @@ def _category(field: str, title: str | None, order: Sequence[Any]) -> Spec:
         "scale": {"domain": list(order)},
         "axis": axis,
     }
+
+
+def _height(rows: int, each: int) -> Spec:
+    """For a chart with so many rows that the usual height would crowd them."""
+    return {"height": 90 + rows * each} if rows * each > 180 else {}
 
 
 def _order(data: pd.DataFrame, field: str) -> list[Any]:
@@ -213,7 +219,8 @@ def heatmap(
         },
         "tooltip": _tooltip(data),
     }
-    return {"mark": {"type": "rect", "stroke": "white", "strokeWidth": 0.5}, "encoding": encoding}
+    mark = {"type": "rect", "stroke": "white", "strokeWidth": 0.5}
+    return {"mark": mark, "encoding": encoding} | _height(data[y[0]].nunique(), 12)
 
 
 def token_matrix(data: pd.DataFrame, title: str) -> Spec:
@@ -223,6 +230,7 @@ def token_matrix(data: pd.DataFrame, title: str) -> Spec:
         data, ("source", "Read from"), ("destination", "Written to"), ("weight", title), signed
     )
     spec["encoding"]["x"]["axis"] = {"labelAngle": -50}
+    height = spec.pop("height", 270) + 50
     name = {
         "transform": [{"aggregate": [], "groupby": ["head"]}],
         "mark": {
@@ -235,7 +243,7 @@ def token_matrix(data: pd.DataFrame, title: str) -> Spec:
         },
         "encoding": {"text": {"field": "head"}},
     }
-    return {"layer": [spec, name], "height": 320}
+    return {"layer": [spec, name], "height": height}
 
 
 def number_grid(
@@ -256,6 +264,7 @@ def number_grid(
         "mark": "text",
         "encoding": numbers,
     }
+    cells.pop("height", None)
     return {"layer": [cells, written]}
 
 
@@ -264,15 +273,16 @@ def intervals(
 ) -> Spec:
     """A dot and its interval for each row label `y` and each `series`, and a line at `baseline`."""
     domain = _extent(data.assign(line=baseline), ["mean", "low", "high", "line"], False)
-    rows = _category(y, y_title, _order(data, y))
+    apart = y != "series"  # or the rows name the series already
     shared = {
-        "y": rows,
-        "yOffset": {"field": "series", "scale": {"domain": _order(data, "series")}},
-        "color": _by_series(data, COLOURS),
+        "y": _category(y, y_title, _order(data, y)),
+        "color": _by_series(data, COLOURS, apart),
     }
+    if apart:
+        shared["yOffset"] = {"field": "series", "scale": {"domain": _order(data, "series")}}
     dots = {
         "x": _quantity("mean", x_title, domain),
-        "shape": _by_series(data, _SHAPES),
+        "shape": _by_series(data, _SHAPES, apart),
         "tooltip": _tooltip(data),
     }
     layers = [
@@ -290,7 +300,8 @@ def intervals(
             "encoding": {"x": {"datum": baseline, "type": "quantitative"}},
         },
     ]
-    return {"layer": layers}
+    rows = data[y].nunique()
+    return {"layer": layers} | (_height(rows, 14) if apart else {"height": 70 + 30 * rows})
 
 
 def scatter(data: pd.DataFrame, x: tuple[str, str], y: tuple[str, str]) -> Spec:

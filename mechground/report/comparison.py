@@ -1,114 +1,125 @@
-"""Several runs on the same axes."""
+"""Several runs on the same axes, and how each differs from the first on the same prompts."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import pandas as pd
 
 from mechground.report import charts
-from mechground.report.analysis import Analysis, one, select
-from mechground.report.behaviour_figures import GAIN, validation_losses
-from mechground.report.figure import Figure, Section, in_layer_order
-from mechground.report.findings import quantity
-from mechground.report.mechanism_figures import READ_AFTER, read_after
+from mechground.report.analysis import Analysis, estimates, interval, one, select
+from mechground.report.figure import Figure, Section
+from mechground.report.findings import Finding, counted, p_value, quantity, too_little
+from mechground.report.results import Results
+from mechground.report.view import Overlay
+from mechground.stimuli import Pairs
 
 
-def _overlay(
-    runs: Sequence[Analysis], table: str | None, rows: Callable[[Analysis], pd.DataFrame | None]
-) -> pd.DataFrame:
-    found = [(a, rows(a)) for a in runs if table is None or a.has(table)]
-    parts = [data.assign(series=a.label) for a, data in found if data is not None and len(data)]
-    return pd.concat(parts) if parts else pd.DataFrame()
+def headlines(a: Results) -> dict[tuple[str, str], str]:
+    """For each table and column by which runs are compared, its name."""
+    return {(v.table, c): name for v in a.filled_views() for c, name in v.headlines.items()}
 
 
-def _figures(runs: Sequence[Analysis]) -> Iterator[Figure]:
-    def excess(a: Analysis) -> pd.DataFrame:
-        rows = select(
-            a.ablation, role="aggregate", selection="per-prompt", mode="zero", measure="excess"
+def _prompts(a: Analysis) -> list[str]:
+    """What each item shows. Its number will not do, since a run leaves out words that it lacks."""
+    if isinstance(a.stimuli, Pairs):
+        return [repr((p.clean, p.corrupt, p.answer)) for p in a.stimuli.pairs]
+    names = a.stimuli.pictures.names if a.stimuli.pictures else [""]
+    return [repr((c.word, c.environment, c.utterance, names[c.image or 0])) for c in a.contexts]
+
+
+def _difference(a: Analysis, first: Analysis, table: str, column: str) -> pd.Series:
+    """`a` less `first`, each at its last step, over the prompts that both were scored on."""
+    rows, base = (
+        select(run.tables[table], step=run.last).assign(
+            prompt=lambda t, run=run: t["item"].map(pd.Series(_prompts(run)))
         )
-        return rows[["step", "mean", "low", "high", "prompts", "p"]]
-
-    through_training = [
-        ("gain", "Grounding gain", GAIN, "gain", lambda a: select(a.gain, measure="gain")),
-        (
-            "match",
-            "Surprisal on a match",
-            "Surprisal (bits)",
-            "gain",
-            lambda a: select(a.gain, measure="match"),
-        ),
-        ("r2", "R² with co-occurrence", "R² (share of variance)", "gain", lambda a: a.r2),
-        ("loss", "Validation loss", "Loss (bits a token)", None, validation_losses),
-        (
-            "ablation",
-            "Zeroing aggregate heads",
-            "Cost beyond the control (bits)",
-            "ablation",
-            excess,
-        ),
-    ]
-    for name, title, axis, table, rows in through_training:
-        if len(data := _overlay(runs, table, rows)):
-            chart = charts.lines(data, axis, zero=name not in ("match", "loss"), marker=False)
-            yield Figure(f"compare_{name}", title, "One line a run.", data, chart)
-    caption = "At each run's last checkpoint."
-    if len(data := _overlay(runs, "distance", lambda a: select(a.distance, step=a.last))):
-        chart = charts.lines(data, GAIN, "distance", "Talk in between (tokens)")
-        yield Figure("compare_distance", "Gain over distance", caption, data, chart)
-    if len(
-        data := _overlay(
-            runs, "lens", lambda a: select(a.lens, step=a.last, lens=a.best_lens, measure="gain")
-        )
-    ):
-        data = read_after(data)
-        yield Figure(
-            "compare_lens",
-            "Gain through the lens",
-            caption,
-            data,
-            charts.lines(data, GAIN, "layer", READ_AFTER),
-        )
-    if len(data := _overlay(runs, "saliency", lambda a: select(a.saliency, step=a.last))):
-        data = in_layer_order(data)
-        yield Figure(
-            "compare_saliency",
-            "Saliency by layer",
-            caption,
-            data,
-            charts.lines(data, "Saliency (nats)", "layer", "Layer"),
-        )
-
-
-def comparison(runs: Sequence[Analysis]) -> Section:
-    cautions = []
-    if len({frozenset(a.words["word"]) for a in runs if a.has("gain")}) > 1 or any(
-        a.results.stimuli.contexts != runs[0].results.stimuli.contexts for a in runs
-    ):
-        cautions.append(
-            "These runs were scored on different words or prompts, so their gains are not "
-            "comparable."
-        )
-    if len({a.results.run.manifest.get("data", {}).get("hash") for a in runs}) > 1:
-        cautions.append("These runs were not all trained on one dataset.")
-    guide = (
-        "Bands are 95% intervals over words and contexts within each run. They do not cover "
-        "another seed."
+        for run in (a, first)
     )
+    paired = rows[column] - rows["prompt"].map(base.groupby("prompt")[column].mean())
+    return one(estimates(rows.assign(difference=paired), ["difference"]))
+
+
+def differences(runs: Sequence[Results]) -> list[dict[str, Any]]:
+    """For summary.json."""
+    first, *others = runs
+    return [
+        {"run": a.label, "against": first.label, "measure": column, "title": title}
+        | {"mean": row["mean"], "ci": interval(row), "p": row["p"]}
+        | {"prompts": row["prompts"], "words": row["words"]}
+        for a in others
+        for (table, column), title in headlines(a).items()
+        if first.has(table)
+        for row in [_difference(a, first, table, column)]
+    ]
+
+
+def difference_finding(entry: dict[str, Any]) -> Finding:
+    title = entry["title"].lower()
+    question = f"Does {entry['run']} differ from {entry['against']} in {title}?"
+    low, high = entry["ci"] or (None, None)
+    row = pd.Series(entry | {"low": low, "high": high})
+    if not entry["prompts"]:
+        return Finding(question, "They cannot be compared.", "They share no prompt.")
+    if short := too_little(question, row):
+        return short
+    detail = (
+        f"At their last checkpoints, {entry['run']} less {entry['against']} is {quantity(row)} "
+        f"on the {counted(entry['prompts'], 'prompt')} that they share ({p_value(entry['p'])})."
+    )
+    if low <= 0 <= high:
+        return Finding(question, "There is no evidence of a difference.", detail)
+    answer = f"Its {title} is {abs(entry['mean']):.2f} bits {'higher' if low > 0 else 'lower'}."
+    return Finding(question, answer, detail)
+
+
+def _figures(runs: Sequence[Results]) -> Iterator[Figure]:
+    lines: dict[str, list[tuple[Results, Overlay]]] = {}
+    for a in runs:
+        for overlay in (o for view in a.filled_views() for o in view.overlays(a) if len(o.data)):
+            lines.setdefault(overlay.name, []).append((a, overlay))
+    for name, found in lines.items():
+        # The longest line comes first, so that it sets the order of a categorical axis.
+        found.sort(key=lambda pair: -len(pair[1].data))
+        _, title, _, axis, x, x_title, zero = found[0][1]
+        data = pd.concat([overlay.data.assign(series=a.label) for a, overlay in found])
+        data = data.astype({"series": pd.CategoricalDtype([a.label for a in runs])})
+        caption = "One line a run." if x == "step" else "At each run's last checkpoint."
+        chart = charts.lines(data, axis, x, x_title, zero, marker=False)
+        if x == "step" and all(len(a.steps) == 1 for a in runs):
+            caption, chart = "One dot a run.", charts.intervals(data, "series", None, axis)
+        yield Figure(f"compare_{name}", title, caption, data, chart)
+
+
+def comparison(runs: Sequence[Results]) -> Section:
+    cautions = []
+    scored = {frozenset(a.tables[table]["word"]) for a in runs for table, _ in headlines(a)}
+    if len(scored) > 1 or len({frozenset(_prompts(a)) for a in runs}) > 1:
+        cautions.append(
+            "These runs were scored on different words or prompts, so their lines are not "
+            "comparable. A difference uses the prompts that two runs share, but their foils differ."
+        )
+    if len({a.run.manifest.get("data", {}).get("hash") for a in runs}) > 1:
+        cautions.append("These runs were not all trained on one dataset.")
+    guide = "Intervals are 95% intervals over words and contexts. They do not cover another seed."
     return Section("comparison", "How do the runs compare?", guide, list(_figures(runs)), cautions)
 
 
-def comparison_rows(runs: Sequence[Analysis]) -> list[dict[str, str]]:
+def comparison_rows(runs: Sequence[Results]) -> list[dict[str, str]]:
     def count(value: int | None) -> str:
         return "unknown" if value is None else f"{value:,}"
 
+    def last(a: Results, table: str, column: str) -> str:
+        known = a.has(table)
+        return quantity(one(a.estimate(table, [column]), step=a.last)) if known else "not measured"
+
+    columns = {key: title for a in runs for key, title in headlines(a).items()}
     return [
         {
             "Run": a.label,
-            "Architecture": a.results.model["architecture"],
-            "Parameters": count(a.records[a.last].get("parameters")),
+            "Architecture": a.model["architecture"],
+            "Parameters": count(a.parameters),
             "Tokens seen": count(a.records[a.last].get("tokens_seen")),
-            "Last gain": quantity(one(a.gain, step=a.last, measure="gain"))
-            if a.has("gain")
-            else "not measured",
         }
+        | {f"Last {title.lower()}": last(a, *key) for key, title in columns.items()}
         for a in runs
     ]

@@ -53,6 +53,12 @@ def in_layer_order(table: pd.DataFrame) -> pd.DataFrame:
     return table.sort_values("layer", kind="stable").astype({"layer": str})
 
 
+def read_after(table: pd.DataFrame) -> pd.DataFrame:
+    """Residual stream n is read after layer n − 1, and stream 0 is the embedding."""
+    table = table.sort_values("layer", kind="stable")
+    return table.assign(layer=(table["layer"] - 1).astype(str).replace("-1", "emb."))
+
+
 def named_series(
     table: pd.DataFrame, names: dict[str, str], *keep: str, by: str = "measure"
 ) -> pd.DataFrame:

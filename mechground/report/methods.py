@@ -4,11 +4,13 @@ from pathlib import PurePath
 from typing import Any
 
 from mechground.corpus.kinds import has_images
+from mechground.models.registry import title_of
 from mechground.report.analysis import Analysis
-from mechground.stats.intervals import RESAMPLES
-from mechground.stats.similarity import PERMUTATIONS
+from mechground.report.findings import LEAST_WORDS, counted
+from mechground.report.results import Results
 
-_ARCHITECTURES = {"gpt2": "GPT-2", "mamba2": "Mamba-2", "lstm": "LSTM"}
+_ORIGINS = dict.fromkeys(["frames", "contexts", "described", "named"], "model-written ")
+_ORIGINS |= dict.fromkeys(["playroom", "shapes"], "synthetic ")
 _CONTROLS = {
     "shuffle-env": " As a control, ENV tokens were shuffled across the training corpus.",
     "shuffle-within": " As a control, ENV segments were shuffled within each training transcript.",
@@ -17,12 +19,6 @@ _GROUNDING = (
     "Wu et al. (2025). Emergent symbol grounding in language models. Longer version: "
     "arXiv:2510.13796."
 )
-_LENS = (
-    "Belrose et al. (2023). Eliciting latent predictions from transformers with the tuned lens. "
-    "arXiv:2303.08112."
-)
-_SALIENCY = "Wang et al. (2023). Label words are anchors. EMNLP, 9840–9855."
-_ROLES = "Bick, Xing and Gu (2025). Understanding the skill gap in recurrent models. ICML."
 _MAMBA = "Dao and Gu (2024). Transformers are SSMs. ICML, 10041–10071."
 _VISUAL_DIALOG = "Das et al. (2017). Visual dialog. CVPR, 326–335."
 _COCO = "Lin et al. (2014). Microsoft COCO: Common objects in context. ECCV, 740–755."
@@ -32,10 +28,6 @@ _CHILDES = (
     "If the transcripts are from CHILDES: MacWhinney (2000). The CHILDES project; and each "
     "corpus's own reference."
 )
-
-
-def architecture_name(a: Analysis) -> str:
-    return _ARCHITECTURES.get(a.results.model["architecture"], a.results.model["architecture"])
 
 
 def _versions(versions: dict[str, str]) -> str:
@@ -79,17 +71,17 @@ def _training(a: Analysis, manifest: dict[str, Any]) -> str:
             "rest"
         )
     control = _CONTROLS.get(recipe["control"], "")
-    if control and has_images(a.results.run.kind):
+    if control and has_images(a.run.kind):
         control = " As a control, the pictures were shuffled among the training texts."
     if words := recipe.get("withhold"):
         control += (
             f" Windows in which any of these words met its referent, in any form, were dropped: "
             f"{', '.join(words)}."
         )
-    size = f", {record['parameters']:,} parameters" if "parameters" in record else ""
+    size = f", {a.parameters:,} parameters" if a.parameters else ""
     hardware = f" on {record['device']} in {record['precision']}" if "device" in record else ""
     return (
-        f"We trained a {recipe['layers']}-layer {architecture_name(a)} model (width "
+        f"We trained a {recipe['layers']}-layer {title_of(a.model['architecture'])} model (width "
         f"{recipe['width']}{size}) from scratch with seed {manifest['seed']}{hardware} "
         f"({_versions(manifest['versions'])}). {_corpus(a, manifest)} The schedule had "
         f"{recipe['steps']:,} steps of {recipe['batch']} windows, using {optimizer}, with "
@@ -98,82 +90,38 @@ def _training(a: Analysis, manifest: dict[str, Any]) -> str:
     )
 
 
-def _probing(a: Analysis) -> list[str]:
-    results, settings = a.results, a.results.settings
-    origin = {
-        "frames": "model-written ",
-        "contexts": "model-written ",
-        "playroom": "synthetic ",
-        "shapes": "synthetic ",
-    }.get(results.stimuli.name, "")
+def _probing(a: Analysis) -> str:
+    what = f"{counted(len(a.steps), 'checkpoint')}, up to step {a.last:,},"
+    return (
+        f"We probed {'it' if a.timeless else what} in float32 on {a.model['device']} "
+        f"({_versions(a.model['versions'])}), with the {_ORIGINS.get(a.stimuli.name, '')}"
+        f"{'pairs' if a.form == 'pairs' else 'stimuli'} “{a.stimuli.name}”."
+    )
+
+
+def methods(a: Results) -> str:
+    size = f" and {a.parameters:,} parameters" if a.parameters else ""
+    given = (
+        f"We studied {a.label}, a {title_of(a.model['architecture'])} model with "
+        f"{counted(a.model['layers'], 'layer')}{size}."
+    )
     sentences = [
-        f"We probed {len(results.steps)} checkpoint{'s' * (len(results.steps) > 1)}, up to step "
-        f"{a.last:,}, in float32 on {results.model['device']} "
-        f"({_versions(results.model['versions'])}), with the {origin}stimuli "
-        f"“{results.stimuli.name}”."
+        _training(a, a.run.manifest) if a.run.manifest else given,
+        _probing(a),
+        *(view.methods(a) for view in a.filled_views()),
+        "Intervals are 95% t intervals that treat words and contexts as crossed samples, with "
+        "Satterthwaite's degrees of freedom. They hold for this one model. A finding needs "
+        f"{LEAST_WORDS} words or more{'' if a.timeless else ', and is for the last checkpoint'}.",
     ]
-    if a.has("gain"):
-        foils = "every other word as a foil"
-        if results.stimuli.pictures:
-            own = results.stimuli.names_own_pictures
-            foils = (
-                "given pairs of pictures"
-                if own
-                else "held-out pictures whose captions name the word against those that do not"
-            )
-        sentences.append(
-            "Grounding gain (Wu et al., 2025) is mismatch minus match surprisal in bits, over "
-            f"{a.words['word'].nunique()} words and {a.prompts('gain'):,} prompts, with {foils}."
-        )
-    if a.has("lens") and a.best_lens == "tuned":
-        sentences.append(
-            "A tuned lens (Belrose et al., 2023) was fitted to each checkpoint for "
-            f"{settings.lens_steps} steps on held-out text."
-        )
-    if a.has("saliency"):
-        sentences.append(
-            "Saliency is gradient × mixing weight (Wang et al., 2023), on "
-            f"{a.prompts('saliency'):,} prompts."
-        )
-    if a.has("ablation"):
-        sentences.append(
-            "A head counts as a gather or aggregate head (after Bick et al., 2025) when at least "
-            f"{settings.threshold} of its saliency flows into the referent, or from it to the "
-            "last position; this definition is mechground's own. Each set was compared with "
-            f"{settings.control_draws} draws of other heads from the same layers, by a "
-            "permutation test that flips signs word by word."
-        )
-    if a.has("patching"):
-        sentences.append(f"Activation patching used {a.prompts('patching'):,} prompts.")
-    if a.has("alignment"):
-        sentences.append(
-            "Alignment is Spearman's correlation between pairwise cosine distances (RSA), against "
-            f"{PERMUTATIONS} shuffles of the items."
-        )
-    sentences.append(
-        f"Intervals are 95% percentile intervals from {RESAMPLES:,} resamples of words and "
-        "contexts together, for one seed."
-    )
-    return sentences
+    return " ".join(filter(None, sentences))
 
 
-def methods(a: Analysis) -> str:
-    manifest = a.results.run.manifest
-    outside = (
-        f"The {a.results.model['layers']}-layer {architecture_name(a)} model comes with no record "
-        "of its training."
-    )
-    return " ".join([_training(a, manifest) if manifest else outside, *_probing(a)])
-
-
-def references(a: Analysis) -> list[str]:
-    real, kind = bool(a.results.run.manifest) and not a.synthetic, a.results.run.kind
+def references(a: Results) -> list[str]:
+    real, kind = bool(a.run.manifest) and not a.synthetic, a.run.kind
     cited = {
         _GROUNDING: True,
-        _LENS: a.has("lens"),
-        _SALIENCY: a.has("saliency") or a.has("heads"),
-        _ROLES: a.has("heads") or a.has("ablation"),
-        _MAMBA: a.results.model["architecture"] == "mamba2",
+        **{reference: True for view in a.filled_views() for reference in view.references},
+        _MAMBA: a.model["architecture"] == "mamba2",
         _HOOKS: True,
         _CHILDES: real and kind == "transcripts",
         _VISUAL_DIALOG: real and kind in ("captions", "image-dialogs"),

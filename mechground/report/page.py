@@ -1,28 +1,30 @@
-"""Write a report folder: index.html, summary.json and the figures."""
+"""Write a report folder: index.html, summary.json, the figures and any tables."""
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from mechground.core.files import write_bytes, write_json
+from mechground.core.files import plain, write_bytes, write_json
+from mechground.core.outputs import replacing
 from mechground.core.progress import listing
-from mechground.report.analysis import Analysis
+from mechground.models.registry import title_of
+from mechground.report import comparison
 from mechground.report.charts import COLOURS, CONFIG
-from mechground.report.comparison import comparison, comparison_rows
-from mechground.report.embedding import circuitsvis_bundle
-from mechground.report.explorer import explorer_data
-from mechground.report.findings import EVIDENCE_BITS, findings
-from mechground.report.methods import architecture_name, methods, references
-from mechground.report.publish import Sheet, publish
-from mechground.report.rendering import Report, render
+from mechground.report.embedding import inline_json
+from mechground.report.figure import Figure, Section
+from mechground.report.findings import Finding, counted, number
+from mechground.report.methods import methods, references
+from mechground.report.publish import Print, publish
+from mechground.report.rendering import Report, fragment, render
 from mechground.report.results import Results
 from mechground.report.sections import sections
 from mechground.report.summary import summarise
-from mechground.series.layout import rare_words
+from mechground.report.view import Widget
+from mechground.series import cache, layout
 
-_SCRIPTS = ("heads.js", "words.js", "gallery.js", "page.js")
-_PATTERN_BUDGET_BYTES = 12e6  # for all runs' head views together
+_DATA_BYTES = 11e6  # for all runs together; with its libraries a page then stays under 15 MB
 
 
 def _labels(results: Sequence[Results]) -> list[str]:
@@ -30,94 +32,137 @@ def _labels(results: Sequence[Results]) -> list[str]:
     return [f"{name} ({i + 1})" if names.count(name) > 1 else name for i, name in enumerate(names)]
 
 
-def _facts(a: Analysis) -> list[str]:
-    manifest, record = a.results.run.manifest, a.records[a.last]
+def _facts(a: Results) -> list[str]:
+    manifest = a.run.manifest
     recipe = manifest.get("recipe", {})
-    facts = [architecture_name(a), f"{a.results.model['layers']} layers"]
-    facts += [
-        f"{record[key]:,} {words}"
-        for key, words in (("parameters", "parameters"), ("tokens_seen", "tokens seen"))
-        if record.get(key)
-    ]
+    sizes = {"parameters": a.parameters, "tokens seen": a.records[a.last].get("tokens_seen")}
+    facts = [title_of(a.model["architecture"]), counted(a.model["layers"], "layer")]
+    facts += [f"{size:,} {noun}" for noun, size in sizes.items() if size]
+    if len(a.steps) == 1 and not a.timeless:
+        facts.append(f"step {a.last:,}")
     if manifest:
         facts.append(f"seed {manifest['seed']}")
     if recipe.get("control", "none") != "none":
         facts.append(f"control: {recipe['control']}")
     if recipe.get("withhold"):
         facts.append(f"withheld: {listing(recipe['withhold'])}")
-    if (
-        a.results.run.steps[-1] < recipe.get("steps", 0)
-        and a.results.run.path == a.results.run.folder
-    ):
+    if a.run.steps[-1] < recipe.get("steps", 0) and a.run.path == a.run.folder:
         facts.append(f"still training, to step {recipe['steps']:,}")
-    return [*facts, f"stimuli: {a.results.stimuli.name}"]
+    return [*facts, f"stimuli: {a.stimuli.name}"]
 
 
-def _note_unseen_words(a: Analysis) -> None:
-    if a.counts is None or not a.has("gain"):
-        return
-    if unseen := rare_words(a.counts, a.words["word"].unique().tolist(), 1):
-        a.results.note(
-            f"{len(unseen)} words are scored although training never showed them in both streams: "
-            f"{listing(unseen)}."
-        )
+def _readout(a: Results) -> dict[int, str]:
+    """By step, what stands beside the slider."""
+    return {
+        row.step: f"{title.lower()} {number(row.mean)} bits"
+        + f" ({number(row.low)} to {number(row.high)})" * bool(row.low <= row.high)
+        for (table, column), title in list(comparison.headlines(a).items())[:1]
+        for row in a.estimate(table, [column]).itertuples()
+    }
+
+
+@dataclass(frozen=True)
+class _Article:
+    """One run's part of the page."""
+
+    a: Results
+    folder: str  # of its files, within figures/ and results/
+    facts: list[str]
+    findings: list[Finding]
+    sections: list[Section]
+    widgets: list[tuple[str, Widget]]  # each with its section's name
+    methods: str
+    references: list[str]
+
+    @property
+    def figures(self) -> list[Figure]:
+        return [figure for section in self.sections for figure in section.figures]
+
+    def prints(self) -> list[Print]:
+        a = self.a
+        at = "" if a.timeless else f" · step {a.last:,}"
+        return [
+            Print(
+                self.folder + figure.name,
+                figure,
+                a.last,
+                a.label + at * (figure.per_step or len(a.steps) == 1),
+                a.synthetic,
+            )
+            for figure in self.figures
+        ]
+
+    def data(self, room_bytes: float) -> dict[str, Any]:
+        a = self.a
+        figures = {figure.name: figure.spec(a.last) for figure in self.figures}
+        room_bytes -= len(inline_json(figures))
+        widgets = {}
+        for _, widget in reversed(self.widgets):
+            widgets[widget.stem.name] = plain(widget.data(a, room_bytes))
+            room_bytes -= len(inline_json(widgets[widget.stem.name]))
+        return plain({"steps": a.steps, "readout": _readout(a)}) | {
+            "figures": figures,
+            "widgets": widgets,
+        }
+
+
+def _article(a: Results, folder: str) -> _Article:
+    views = a.filled_views()
+    for message in (message for view in views for message in view.notes(a)):
+        a.note(message)
+    findings = [Finding(*finding) for view in views for finding in view.findings(a)]
+    widgets = [(view.topic.name, view.widget) for view in views if view.widget]
+    return _Article(a, folder, _facts(a), findings, sections(a), widgets, methods(a), references(a))
 
 
 def write_report(results: Sequence[Results], out: Path, with_pictures: bool = True) -> Report:
-    runs = [Analysis(r, label) for r, label in zip(results, _labels(results), strict=True)]
+    runs = [
+        replace(r, label=label, with_pictures=with_pictures)
+        for r, label in zip(results, _labels(results), strict=True)
+    ]
     several, synthetic = len(runs) > 1, any(a.synthetic for a in runs)
-    views: list[dict[str, Any]] = []
-    data, sheets = [], []
-    for number, a in enumerate(runs):
-        _note_unseen_words(a)
-        own = sections(a)
-        figures = [figure for section in own for figure in section.figures]
-        folder = f"{number + 1}-{re.sub(r'[^A-Za-z0-9_-]+', '_', a.label)}/" if several else ""
-        sheets += [
-            Sheet(folder + figure.name, figure, a.last, a.label, a.synthetic) for figure in figures
-        ]
-        data.append(
-            explorer_data(a, _PATTERN_BUDGET_BYTES / len(runs), with_pictures)
-            | {"figures": {f.name: f.spec(a.last) for f in figures}}
-        )
-        views.append(
-            {
-                "analysis": a,
-                "facts": _facts(a),
-                "findings": findings(a),
-                "sections": own,
-                "folder": folder,
-                "methods": methods(a),
-                "references": references(a),
-            }
-        )
-    overlay = comparison(runs) if several else None
-    shared = overlay.figures if overlay else []
-    sheets += [Sheet(figure.name, figure, 0, "", synthetic) for figure in shared]
+    articles = [
+        _article(a, f"{n}-{re.sub(r'[^A-Za-z0-9_-]+', '_', a.label)}/" * several)
+        for n, a in enumerate(runs, 1)
+    ]
+    summaries = [summarise(a) for a in runs]
+    summary, overlay, differences = summaries[0], None, []
+    prints = [each for article in articles for each in article.prints()]
+    if several:
+        overlay, paired = comparison.comparison(runs), plain(comparison.differences(runs))
+        differences = [comparison.difference_finding(entry) for entry in paired]
+        summary = summary | {"runs": summaries, "differences": paired}
+        prints += [Print(figure.name, figure, None, "", synthetic) for figure in overlay.figures]
+    widgets = list(dict.fromkeys(widget for article in articles for _, widget in article.widgets))
     html = render(
         "page.html",
         {
-            "runs": data,
-            "comparison": {f.name: f.spec(None) for f in shared},
+            "runs": [article.data(_DATA_BYTES / len(runs)) for article in articles],
+            "comparison": overlay and {f.name: f.spec(None) for f in overlay.figures},
             "config": CONFIG,
             "colours": COLOURS,
         },
-        _SCRIPTS,
-        [circuitsvis_bundle()] * any(a.has("heads") for a in runs),
-        runs=views,
+        [*(widget.stem.with_suffix(".js") for widget in widgets), "page.js"],
+        [widget.library() for widget in widgets if widget.library],
+        runs=articles,
+        widgets=widgets,
+        fragment=fragment,
         synthetic=synthetic,
         comparison=overlay,
-        comparison_rows=comparison_rows(runs),
-        evidence_bits=EVIDENCE_BITS,
+        comparison_rows=comparison.comparison_rows(runs),
+        differences=differences,
     )
-    summaries = [summarise(a) for a in runs]
-    summary = summaries[0] | {"runs": summaries} if several else summaries[0]
-    write_json(out / "summary.json", summary)
-    publish(sheets, out / "figures")
-    write_bytes(out / "index.html", html)
-    headings = [f"{a.label}{' (synthetic data)' * a.synthetic}" for a in runs]
+    with replacing(out, "report") as new:
+        write_json(new / "summary.json", summary)
+        write_bytes(new / "index.html", html)
+        for article in articles:
+            for name, table in article.a.enclosed.items():
+                cache.write_table(new / layout.RESULTS / f"{article.folder}{name}.parquet", table)
+        publish(prints, new / "figures", out / "figures")
+    findings = {
+        f"{each.a.label}{' (synthetic data)' * each.a.synthetic}": each.findings
+        for each in articles
+    }
     return Report(
-        out / "index.html",
-        summary,
-        {h: view["findings"] for h, view in zip(headings, views, strict=True)},
+        out / "index.html", summary, findings | ({"Compared": differences} if differences else {})
     )

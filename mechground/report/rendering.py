@@ -15,10 +15,13 @@ from mechground.core.files import write_bytes
 from mechground.report.embedding import inline_json, vega_bundle
 from mechground.report.figure import Section
 from mechground.report.findings import Finding
-from mechground.report.publish import Sheet, publish
+from mechground.report.publish import Print, publish
 from mechground.vision.pictures import open_upright
 
 _TEMPLATES = Path(__file__).parent / "templates"
+_JINJA = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(_TEMPLATES), autoescape=True, undefined=jinja2.StrictUndefined
+)
 
 
 @dataclass(frozen=True)
@@ -47,18 +50,17 @@ def thumbnail(file: Path, side: int) -> str | None:
 
 
 def render(
-    template: str, data: Any, scripts: Sequence[str], libraries: Sequence[str] = (), **context: Any
+    template: str,
+    data: Any,
+    scripts: Sequence[str | Path],
+    libraries: Sequence[str] = (),
+    **context: Any,
 ) -> bytes:
     """A whole page. Its `scripts` find `data` as DATA, and can draw charts."""
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_TEMPLATES),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
     sources = (
         (_TEMPLATES / n).read_text(encoding="utf-8") for n in ("dom.js", "charts.js", *scripts)
     )
-    html = environment.get_template(template).render(
+    html = _JINJA.get_template(template).render(
         data=inline_json(data),
         libraries=[vega_bundle(), *libraries],
         script="\n".join(sources),
@@ -67,12 +69,23 @@ def render(
     return html.encode(errors="replace")
 
 
+def fragment(file: Path) -> jinja2.Template:
+    """A template that lies outside the templates' folder, for a page to include."""
+    return _JINJA.from_string(file.read_text(encoding="utf-8"))
+
+
 def write_plain_page(
-    template: str, out: Path, sections: Sequence[Section], synthetic: bool, **context: Any
+    template: str,
+    out: Path,
+    sections: Sequence[Section],
+    synthetic: bool,
+    earlier: Path | None = None,
+    **context: Any,
 ) -> Path:
-    """A page whose charts need no controls, and its figures."""
+    """A page whose charts need no controls, and its figures. It will replace that in `earlier`."""
     figures = [figure for section in sections for figure in section.figures]
-    publish([Sheet(f.name, f, 0, "", synthetic) for f in figures], out / "figures")
+    prints = [Print(figure.name, figure, None, "", synthetic) for figure in figures]
+    publish(prints, out / "figures", (earlier or out) / "figures")
     specs = {figure.name: figure.spec(None) for figure in figures}
     html = render(template, specs, ["plain.js"], sections=sections, synthetic=synthetic, **context)
     write_bytes(out / "index.html", html)

@@ -1,33 +1,42 @@
 """All that a report needs to know of one series."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import pandas as pd
 
 from mechground.core.progress import log
+from mechground.report.analysis import Analysis
 from mechground.report.view import View
-from mechground.series.run import Run
-from mechground.series.settings import ProbeSettings
-from mechground.stimuli import Stimuli
 
 
 @dataclass
-class Results:
-    run: Run
-    stimuli: Stimuli
-    settings: ProbeSettings
-    tables: dict[str, pd.DataFrame] = field(default_factory=dict)  # each with `step` and `seed`
-    views: list[View] = field(default_factory=list)  # of the probes that were run or left out
+class Results(Analysis):
+    # Each probe's, whether it was run or left out.
+    views: Sequence[View | Sequence[View]] = ()
     custom: list[str] = field(default_factory=list)  # names of the tables from users' functions
-    steps: list[int] = field(default_factory=list)  # of the checkpoints that could be read
-    model: dict[str, Any] = field(default_factory=dict)
-    skipped: dict[str, str] = field(default_factory=dict)  # table: reason
     notes: list[str] = field(default_factory=list)
     # Tables that belong in the report's own folder, under results/, each with its `attrs`.
     enclosed: dict[str, pd.DataFrame] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        """Until the calculations give these columns."""
+        later = {"heads": {"sink": 0.0}, "ablation": {"sink_heads": 0}}
+        later["patterns"] = {"ground_end": lambda t: t["ground"] + 1}  # type: ignore[dict-item]
+        for name in later.keys() & self.tables.keys():
+            new = {k: v for k, v in later[name].items() if k not in self.tables[name]}
+            self.tables[name] = self.tables[name].assign(**new)
 
     def note(self, message: str) -> None:
         if message not in self.notes:
             self.notes.append(message)
             log.warning("%s", message)
+
+    def every_view(self) -> list[View]:
+        """In the order of the page."""
+        flat = [v for entry in self.views for v in ([entry] if isinstance(entry, View) else entry)]
+        return sorted(flat, key=lambda view: view.topic.place)
+
+    def filled_views(self) -> list[View]:
+        """Those whose table is here, or that need none."""
+        return [view for view in self.every_view() if not view.table or self.has(view.table)]

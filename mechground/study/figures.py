@@ -6,9 +6,9 @@ from functools import partial
 
 import pandas as pd
 
+from mechground.probes.gain.estimates import GAIN
+from mechground.probes.heads.ranking import ROLES
 from mechground.report import charts
-from mechground.report.analysis import ROLES
-from mechground.report.behaviour_figures import GAIN
 from mechground.report.figure import Figure, Section, in_layer_order
 from mechground.report.findings import ALPHA, EVIDENCE_BITS
 from mechground.study.groups import Curve, Group

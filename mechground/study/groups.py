@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from mechground.report.analysis import ROLES, select
+from mechground.probes.heads.ranking import ROLES
+from mechground.report.analysis import select
 from mechground.series import layout
 from mechground.series.run import Run, open_run
 from mechground.stats.pooling import Draws, interval, mean_draws, over_seeds, r_squared_draws

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from mechground.report.analysis import ROLES, select
+from mechground.probes.heads.ranking import ROLES
+from mechground.report.analysis import select
 from mechground.report.findings import ALPHA, EVIDENCE_BITS
 from mechground.stats.association import paired_permutation_p
 from mechground.stats.pooling import half_way, holm, interval

@@ -13,9 +13,9 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import mechground
-from mechground.probes.catalogue import TABLES
-from mechground.probes.sweep import Results
+from mechground.probes.catalogue import BUILT_IN
 from mechground.report.page import write_report
+from mechground.report.results import Results
 from mechground.stimuli import Context, Stimuli
 
 HOSTILE = "</script><img src=x>"
@@ -119,6 +119,7 @@ def test_one_checkpoint_that_has_learned_nothing(reported, visit, tmp_path):
         expect(page.locator(".findings")).to_contain_text("no evidence of grounding")
         expect(page.locator(".findings")).not_to_contain_text("Yes")
         expect(page.locator("#checkpoint")).to_be_disabled()
+        expect(page.locator("#controls")).to_be_hidden()
 
 
 def test_runs_are_overlaid_and_each_can_be_explored(reported, visit, tmp_path):
@@ -225,7 +226,7 @@ def paper_sized(run):
             ignore_index=True,
         )
 
-    for name in set(TABLES) - {"blanking", "patch_saliency"}:
+    for name in (file.stem for file in run.path.glob("results/*.parquet")):
         table = (
             pd.read_parquet(run.path / f"results/{name}.parquet")
             .query("step == 240")
@@ -258,12 +259,13 @@ def paper_sized(run):
         tables,
         steps=steps,
         model=model,
+        views=[probe.view for probe in BUILT_IN.values()],
     )
 
 
 def test_a_paper_sized_page_stays_small_and_works(reported, visit, tmp_path):
     report = write_report([paper_sized(mechground.open_run(reported()))], tmp_path / "large")
-    assert report.page.stat().st_size < 30e6
+    assert report.page.stat().st_size < 15e6
     assert (reported() / "report/index.html").stat().st_size < 10e6
     with visit(report.page) as page:
         page.click("[data-head='11.11']")

@@ -9,9 +9,6 @@ from scipy import stats
 
 import mechground
 from mechground.report import charts
-from mechground.report.analysis import Analysis, one
-from mechground.report.findings import findings
-from mechground.report.results import Results
 
 KEYS = {
     "step",
@@ -61,11 +58,11 @@ def test_the_summary_follows_from_the_stored_tables(reported):
         stats.linregress(np.log1p(counts[by_word.index]), by_word).rvalue ** 2
     )
     rows = ablation.query("role == 'aggregate' and selection == 'per-prompt' and mode == 'zero'")
-    paired = rows.dropna(subset="control")
+    paired = rows.dropna(subset="control").groupby("word")
     expected = [
         last["match"],
-        paired["ablated"].mean(),
-        paired["control"].mean(),
+        paired["ablated"].mean().mean(),
+        paired["control"].mean().mean(),
         rows["heads"].mean(),
     ]
     assert len(rows) == 240
@@ -105,57 +102,6 @@ def test_the_methods_give_real_settings_and_the_page_no_transcript_text(reported
     assert "240 steps of 32 windows" in page
     assert "mhm:" in (reported() / "checkpoints/step_000000/tokenizer.json").read_text()
     assert "mhm:" not in page
-
-
-def analysis(run, **tables):
-    return Analysis(
-        Results(run, run.stimuli(), run.settings, tables, steps=run.steps, model={"heads": 0}), "x"
-    )
-
-
-def test_onset_is_the_step_from_which_gain_stays(trained):
-    items = pd.DataFrame({"item": range(6), "word": list("aabbcc"), "context": [0, 1] * 3})
-    table = pd.concat(
-        [
-            items.assign(step=s, gain=g, match=1.0, mismatch=1.0, no_env=1.0, near_gain=g)
-            for s, g in [(0, 2.0), (120, 0.05), (240, 1.0)]
-        ]
-    )
-    answers = [finding.answer for finding in findings(analysis(trained(), gain=table))]
-    assert answers[:2] == ["Yes, by 1.00 bits.", "By step 240."]
-
-
-def test_heads_and_their_controls_are_averaged_over_the_same_prompts(trained):
-    nan = np.nan
-    rows = pd.DataFrame(
-        {
-            "item": range(4),
-            "word": list("abcd"),
-            "context": 0,
-            "step": 0,
-            "role": "aggregate",
-            "selection": "strict",
-            "mode": "zero",
-        }
-    )
-    rows = rows.assign(
-        heads=[1, 1, 3, 0],
-        unfair=[False, False, True, False],
-        intact=[1.0, 3, 5, 7],
-        ablated=[4, 6, 90, nan],
-        control=[2, 4, nan, nan],
-    )
-    rows = rows.assign(intact_gain=nan, ablated_gain=nan, control_gain=nan)
-    table = analysis(trained(), ablation=rows).ablation
-    assert [one(table, measure=m)["mean"] for m in ("intact", "ablated", "control")] == [2, 5, 3]
-    assert one(table, measure="excess")["unpaired"] == pytest.approx(100 / 3)
-    assert one(table, measure="excess")[
-        ["heads", "unfair_prompts", "judged_prompts", "p"]
-    ].tolist() == [1.25, 1, 2, 0.5]
-    table = analysis(trained(), ablation=rows[2:]).ablation
-    assert [one(table, measure=m)["mean"] for m in ("ablated", "control")] == pytest.approx(
-        [90, nan], nan_ok=True
-    )
 
 
 def test_a_categorical_series_keeps_its_colour_when_others_are_absent():

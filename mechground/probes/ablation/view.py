@@ -1,5 +1,232 @@
-"""What the report shows of this probe."""
+"""What removing the gather and aggregate heads does, and what removing each head alone does."""
 
-from mechground.report.view import View
+from collections.abc import Iterator
+from typing import Any
 
-VIEW = View()
+import pandas as pd
+
+from mechground.probes.ablation.judging import (
+    CAUSES,
+    GUIDE,
+    against_control,
+    beyond_control,
+    judged_on,
+)
+from mechground.probes.gain.estimates import grounded
+from mechground.probes.heads.ranking import ROLES, grid
+from mechground.probes.heads.view import REFERENCE
+from mechground.report import charts
+from mechground.report.analysis import Analysis, interval, one, remembered, select
+from mechground.report.figure import Figure, named_series
+from mechground.report.findings import EVIDENCE_BITS, Finding, p_value, quantity, too_little
+from mechground.report.view import Overlay, View
+
+_BY = ["role", "selection", "mode"]
+_AS_IN_PAPER = {"selection": "per-prompt", "mode": "zero"}
+_LOST, _RISE = "Gain lost (bits)", "Rise in match surprisal (bits)"
+# Each is its first column less its second.
+_DIFFERENCES = {
+    "cost": ("ablated", "intact"),
+    "control_cost": ("control", "intact"),
+    "excess": ("ablated", "control"),
+    "lost": ("intact_gain", "ablated_gain"),
+    "control_lost": ("intact_gain", "control_gain"),
+    "excess_lost": ("control_gain", "ablated_gain"),
+}
+
+
+def _compared(table: pd.DataFrame) -> pd.DataFrame:
+    differences = {name: table[first] - table[less] for name, (first, less) in _DIFFERENCES.items()}
+    columns = [f"{name}{end}" for name in ("intact", "ablated", "control") for end in ("", "_gain")]
+    return against_control(table.assign(**differences), "ablated", [*columns, *differences], _BY)
+
+
+@remembered
+def _means(a: Analysis) -> pd.DataFrame:
+    return _compared(a.tables["ablation"])
+
+
+def _role_keys(a: Analysis, **where: Any) -> dict[str, Any]:
+    rows, role = select(_means(a), **where).set_index("measure"), where["role"]
+    mean, excess, excess_lost = rows["mean"], rows.loc["excess"], rows.loc["excess_lost"]
+    return {
+        role: mean["ablated"],
+        f"{role}_control": mean["control"],
+        f"{role}_heads": excess["heads"],
+        f"{role}_sink_heads": one(a.estimate("ablation", ["sink_heads"], _BY), **where)["mean"],
+        f"{role}_intact": mean["intact"],
+        f"{role}_unpaired": excess["unpaired"],
+        f"{role}_excess_ci": interval(excess),
+        f"{role}_p": excess["p"],
+        f"{role}_gain": mean["ablated_gain"],
+        f"{role}_control_gain": mean["control_gain"],
+        f"{role}_intact_gain": mean["intact_gain"],
+        f"{role}_gain_excess_ci": interval(excess_lost),
+        f"{role}_gain_p": excess_lost["p"],
+        f"{role}_prompts": excess["judged_prompts"],
+        f"{role}_unfair_prompts": excess["unfair_prompts"],
+    }
+
+
+def _summary(a: Analysis, step: int) -> dict[str, Any]:
+    variants: dict[str, dict[str, Any]] = {}
+    for row in select(a.estimate("ablation", ["intact"], _BY), step=step).itertuples():
+        keys = variants.setdefault(row.selection, {}).setdefault(row.mode, {"intact": row.mean})
+        keys |= _role_keys(a, step=step, role=row.role, selection=row.selection, mode=row.mode)
+    return {"ablation": variants["per-prompt"]["zero"], "ablation_variants": variants}
+
+
+def _causal(a: Analysis, role: str) -> Finding:
+    """Judged on the gain lost. The paper's measure, match surprisal, rises with any damage."""
+    question = f"Do {role} heads cause it?"
+    table = select(a.tables["ablation"], step=a.last, role=role, mode="zero")
+    chosen = select(table, selection="per-prompt")
+    with_set, with_sink = (int((chosen[column] > 0).sum()) for column in ("heads", "sink_heads"))
+    if not with_set:
+        detail = f"No head reaches the {role} threshold on any of {len(chosen):,} prompts."
+        return Finding(question, "There is no evidence: it has none to test.", detail)
+    limits = []
+    if role == "gather" and with_sink:
+        limits.append(
+            f"On {with_sink:,} of {with_set:,} prompts an attention sink is among the heads that "
+            "reach the threshold. A sink is no gather head, so those prompts are left out."
+        )
+        if 2 * with_sink > with_set:
+            answer = "There is no evidence: attention sinks are in the way."
+            return Finding(question, answer, limits[0])
+    means = _compared(table[(table["sink_heads"] == 0) | (role != "gather")])
+
+    def row(selection: str, measure: str) -> pd.Series:
+        return one(means, selection=selection, measure=measure)
+
+    excess, surprisal = row("per-prompt", "excess_lost"), row("per-prompt", "excess")
+    if unfair := excess["unfair_prompts"]:
+        limits.append(f"On {unfair:,} prompts a layer has too few other heads for a fair control.")
+    if not surprisal["prompts"]:
+        return Finding(question, "There is no evidence: no fair control exists.", " ".join(limits))
+    if short := too_little(question, excess):
+        return short._replace(detail=" ".join([short.detail, *limits]))
+    details = [
+        f"Zeroing them loses {quantity(excess)} more gain than zeroing other heads of the same "
+        f"layers ({p_value(excess['p'])}, {excess['prompts']:,} prompts). Match surprisal, the "
+        f"paper's measure, rises {quantity(surprisal)} more."
+    ]
+    strict = row("strict", "excess_lost")
+    if strict_known := not too_little(question, strict):
+        details.append(f"Chosen on other words, they lose {quantity(strict)} more gain.")
+    answer = "There is no evidence that they do."
+    if unfair > excess["judged_prompts"]:
+        answer = "There is no evidence: most prompts allow no fair control."
+    elif beyond_control(row("per-prompt", "lost"), excess):
+        answer = "Yes, if chosen on the prompt itself."
+        if strict_known and beyond_control(row("strict", "lost"), strict):
+            answer = "Yes, even if chosen on other words."
+    return Finding(question, answer, " ".join(details + limits))
+
+
+def _role_figures(a: Analysis, role: str) -> Iterator[Figure | str]:
+    rows, table = select(_means(a), role=role), select(a.tables["ablation"], role=role)
+    if rows["mean"].isna().all():
+        yield f"No head reaches the {role} threshold on any prompt, so there is none to ablate."
+        return
+    heads, sinks = f"{role} heads", ""
+    if role == "gather" and table["sink_heads"].any():
+        heads = "heads over the gather threshold"
+        share = table["sink_heads"].sum() / table["heads"].sum()
+        sinks = f" Of these, {share:.0%} are attention sinks."
+    as_in_paper = select(rows, **_AS_IN_PAPER)
+    zeroed = (
+        f"Each prompt's {heads} are zeroed, against {a.settings.control_draws} draws of other "
+        f"heads from the same layers.{sinks}"
+        + " A gap means that no prompt had any."
+        * (len(a.steps) > 1)
+    )
+    lost = {"lost": "chosen heads", "control_lost": "control heads"}
+    data = named_series(as_in_paper, lost, "heads")
+    caption = f"{zeroed} Gain is measured on {data['prompts'].max():,} prompts at most."
+    yield a.curve(f"ablation_{role}_gain", f"Zeroing {heads}: gain", caption, data, _LOST)
+
+    data = named_series(
+        as_in_paper, {"cost": "chosen heads", "control_cost": "control heads"}, "heads"
+    )
+    caption = (
+        "The same, in the paper's measure, which general damage also raises. "
+        f"{a.sample_size('ablation', 'none')} {judged_on(as_in_paper)}"
+    )
+    yield a.curve(f"ablation_{role}", f"Zeroing {heads}: surprisal", caption, data, _RISE)
+
+    rows = rows.assign(test=rows["selection"] + ", " + rows["mode"])
+    rows = rows.sort_values(["selection", "mode"], ascending=[True, False])
+    data = named_series(rows, lost, "test", "heads", "unfair_prompts")
+    caption = (
+        "Strict heads are chosen on half of the words and tested on the others. An empty row had "
+        "no heads to test, or for its control too few others."
+    )
+    chart = charts.intervals(data, "test", None, _LOST)
+    yield Figure(f"ablation_{role}_tests", f"Every test of the {heads}", caption, data, chart, True)
+
+
+def _figures(a: Analysis) -> list[Figure | str]:
+    """Each role's two measures side by side, and then the roles' further tests."""
+    given = [entry for role in ROLES for entry in _role_figures(a, role)]
+    return sorted(given, key=lambda entry: isinstance(entry, Figure) and entry.per_step)
+
+
+def _overlays(a: Analysis) -> Iterator[Overlay]:
+    rows = select(_means(a), role="aggregate", measure="excess_lost", **_AS_IN_PAPER)
+    data = rows[["step", "mean", "low", "high", "prompts", "p"]].dropna(subset="mean")
+    yield Overlay(
+        "ablation", "Zeroing aggregate heads", data, "Gain lost beyond the control (bits)"
+    )
+
+
+def _alone(a: Analysis, measure: str) -> pd.DataFrame:
+    return a.estimate("head_ablation", [measure], ["mode", "layer", "head"])
+
+
+def _alone_summary(a: Analysis, step: int) -> dict[str, Any]:
+    modes = select(_alone(a, "cost"), step=step).groupby("mode")
+    return {"head_ablation": {mode: grid(rows) for mode, rows in modes}}
+
+
+def _alone_figures(a: Analysis) -> Iterator[Figure]:
+    edits = {"zero": "set to zero", "resample": "given its output under another referent"}
+    for mode, edit in edits.items():
+        rows = select(_alone(a, "gain_lost"), mode=mode)
+        data = rows[["step", "layer", "head"]].assign(
+            gain_lost=rows["mean"], cost=select(_alone(a, "cost"), mode=mode)["mean"]
+        )
+        caption = f"One head at a time is {edit}. {a.sample_size('head_ablation')}"
+        chart = charts.heatmap(data, charts.HEAD, charts.LAYER, ("gain_lost", _LOST), signed=True)
+        yield Figure(
+            f"head_ablation_{mode}", f"Each head alone: {mode}", caption, data, chart, True
+        )
+
+
+VIEW = (
+    View(
+        "ablation",
+        _summary,
+        lambda a: [_causal(a, role) for role in ROLES if grounded(a)],
+        _figures,
+        lambda a: (
+            f"Each prompt's gather and aggregate heads were zeroed, and compared with "
+            f"{a.settings.control_draws} draws of other heads from the same layers. Heads count as "
+            "causal when they lose gain, and the whole interval of their loss beyond the control's "
+            f"lies above {EVIDENCE_BITS} bit."
+        ),
+        keys=["ablation", "ablation_variants"],
+        title="Ablation",
+        topic=CAUSES,
+        guide=lambda a: GUIDE,
+        references=[REFERENCE],
+        overlays=_overlays,
+    ),
+    View(
+        "head_ablation",
+        _alone_summary,
+        figures=_alone_figures,
+        keys=["head_ablation"],
+        topic=CAUSES,
+    ),
+)

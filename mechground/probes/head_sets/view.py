@@ -1,5 +1,134 @@
-"""What the report shows of this probe."""
+"""Whether the few heads with most flow from the referent are needed, and whether they suffice."""
 
-from mechground.report.view import View
+from collections.abc import Iterator
+from typing import Any
 
-VIEW = View()
+import pandas as pd
+
+from mechground.core.progress import listing
+from mechground.probes.ablation.judging import beyond_control
+from mechground.probes.gain.estimates import grounded
+from mechground.report import charts
+from mechground.report.analysis import Analysis, estimates, interval, one, remembered, select
+from mechground.report.figure import Figure, named_series
+from mechground.report.findings import Finding, counted, number, p_value, quantity, too_little
+from mechground.report.view import Overlay, Topic, View
+
+_MEANS = ["gain", "gain_lost", "control", "cost", "control_cost", "restored", "control_restored"]
+_EXCESS = {
+    "excess": ("gain_lost", "control"),
+    "excess_cost": ("cost", "control_cost"),
+    "excess_restored": ("restored", "control_restored"),
+}
+_ACROSS = ("k", "Heads in the set (k)")
+
+
+@remembered
+def _means(a: Analysis) -> pd.DataFrame:
+    table = a.tables["head_sets"]
+    excess = {name: table[chosen] - table[control] for name, (chosen, control) in _EXCESS.items()}
+    names = table.groupby(["step", "k"])["chosen"].first()
+    return estimates(table.assign(**excess), [*_MEANS, *excess], ["k"]).join(
+        names, on=["step", "k"]
+    )
+
+
+def _sets(a: Analysis, step: int) -> list[pd.DataFrame]:
+    """Each set's estimates by measure, the smallest set first."""
+    return [rows.set_index("measure") for _, rows in select(_means(a), step=step).groupby("k")]
+
+
+def _summary(a: Analysis, step: int) -> dict[str, Any]:
+    return {
+        "head_sets": [
+            {"k": rows["k"].iloc[0], "heads": rows["chosen"].iloc[0].split()}
+            | rows["mean"][_MEANS].to_dict()
+            | {"excess_ci": interval(rows.loc["excess"]), "p": rows.loc["excess", "p"]}
+            for rows in _sets(a, step)
+        ]
+    }
+
+
+def _finding(a: Analysis, question: str, effect: str, excess: str) -> Finding:
+    """Of the sets that beat their control, the smallest with half of the gain, or else the best."""
+    sets = _sets(a, a.last)
+    if short := too_little(question, one(_means(a), step=a.last, measure=excess)):
+        return short
+    beating = [
+        rows for rows in sets if beyond_control(rows.loc[effect], rows.loc[excess], len(sets))
+    ]
+    halving = [rows for rows in beating if 2 * rows.loc[effect, "mean"] >= rows.loc["gain", "mean"]]
+    rows = halving[0] if halving else max(beating or sets, key=lambda r: r.loc[excess, "mean"])
+    names, zeroed = rows["chosen"].iloc[0].split(), effect == "gain_lost"
+    heads = f"head{'s' * (len(names) > 1)} {listing(names)}"
+    doing = f"Zeroing {heads} loses" if zeroed else f"Patching {heads} into the mismatch restores"
+    detail = (
+        f"{doing} {quantity(rows.loc[effect])}. That is {quantity(rows.loc[excess])} more than "
+        f"with random heads of the same layers ({p_value(rows.loc[excess, 'p'])})."
+    )
+    if zeroed:
+        detail += f" Match surprisal rises {quantity(rows.loc['excess_cost'])} more."
+    if not beating:
+        detail = f"None of {counted(len(sets), 'set')} clearly beats its control. {detail}"
+        return Finding(question, "There is no evidence that they do.", detail)
+    verb = ("lose" if zeroed else "restore") + "s" * (len(names) == 1)
+    answer = (
+        f"{'Yes' if halving else 'In part'}: {counted(len(names), 'head')} {verb} "
+        f"{number(rows.loc[effect, 'mean'])} of {number(rows.loc['gain', 'mean'])} bits"
+        f"{' when zeroed' * zeroed}."
+    )
+    return Finding(question, answer, detail)
+
+
+def _findings(a: Analysis) -> Iterator[Finding]:
+    if grounded(a) or not a.has("gain"):
+        yield _finding(a, "Do a few heads carry the gain?", "gain_lost", "excess")
+        yield _finding(a, "Do a few heads bring it back?", "restored", "excess_restored")
+
+
+def _figures(a: Analysis) -> Iterator[Figure]:
+    for name, title, how, effect, control in (
+        ("lost", "Zeroing the top heads", "zeroed", "gain_lost", "control"),
+        (
+            "restored",
+            "Restoring the top heads",
+            "patched from the match into the mismatch",
+            "restored",
+            "control_restored",
+        ),
+    ):
+        names = {effect: "top heads", control: "control heads", "gain": "the whole gain"}
+        data = named_series(_means(a), names, "k", "chosen").astype({"k": str})
+        data["chosen"] = data["chosen"].where(data["series"] == "top heads", "")
+        chart = charts.lines(data, f"Gain {name} (bits)", *_ACROSS)
+        caption = f"The set is {how}. {a.sample_size('head_sets')}"
+        yield Figure(f"head_sets_{name}", title, caption, data, chart, True)
+
+
+def _overlays(a: Analysis) -> Iterator[Overlay]:
+    data = select(_means(a), step=a.last, measure="excess").astype({"k": str})
+    axis = "Gain lost beyond the control (bits)"
+    yield Overlay("head_sets", "Zeroing the top heads", data, axis, *_ACROSS)
+
+
+VIEW = View(
+    "head_sets",
+    _summary,
+    _findings,
+    _figures,
+    lambda a: (
+        "The heads with most saliency from the referent to the last position, at most half of any "
+        "layer, were chosen on half of the words. On the other half each set was zeroed, and "
+        f"patched into the mismatch, against {a.settings.control_draws} draws of other heads from "
+        "the same layers, with Bonferroni's correction for the number of sets."
+    ),
+    keys=["head_sets"],
+    title="Head sets",
+    topic=Topic("sets", "Do a few heads carry it?", 55),
+    guide=lambda a: (
+        "The k heads with most saliency from the referent are chosen on half of the words, and "
+        "tested on the other half. The control is as many random heads of the same layers. This "
+        "test needs no threshold."
+    ),
+    overlays=_overlays,
+)

@@ -1,5 +1,146 @@
-"""What the report shows of this probe."""
+"""Which heads gather the referent, and which carry it to the word."""
 
-from mechground.report.view import View
+from collections.abc import Iterator
+from typing import Any
 
-VIEW = View()
+import numpy as np
+import pandas as pd
+
+from mechground.core.progress import listing
+from mechground.probes.gain.estimates import grounded
+from mechground.probes.heads.explorer import WIDGET
+from mechground.probes.heads.ranking import ROLES, SINK_SHARE, candidates, grid, ranked, scores
+from mechground.probes.saliency.view import REFERENCE as SALIENCY_REFERENCE
+from mechground.report import charts
+from mechground.report.analysis import Analysis, select
+from mechground.report.figure import Figure, named_series
+from mechground.report.findings import Finding, counted, quantity, too_little
+from mechground.report.view import Topic, View
+
+REFERENCE = "Bick, Xing and Gu (2025). Understanding the skill gap in recurrent models. ICML."
+_TOPIC = Topic("heads", "Through which heads?", 50)
+_KEYS = {"flow": "head_saliency", "aggregate": "aggregate_scores", "gather": "gather_scores"}
+_KEYS |= {"sink": "sink_shares"}
+_NAMED_HEADS = 5
+
+
+def _summary(a: Analysis, step: int) -> dict[str, Any]:
+    return {key: grid(select(scores(a, measure), step=step)) for measure, key in _KEYS.items()}
+
+
+def _which(a: Analysis) -> Finding:
+    heads, threshold = ranked(a, "aggregate", a.last), a.settings.threshold
+    clear = heads[heads["low"] >= threshold]
+    top = (clear if len(clear) else heads).iloc[0]
+    if short := too_little(_TOPIC.question, top):
+        return short
+    reach = int((heads["mean"] >= threshold).sum())
+    detail = (
+        f"Head {top['name']} (layer.head) leads. Its aggregate score, the share of its saliency "
+        f"that runs from the referent to the word, is {quantity(top, '')}. The mean reaches "
+        f"{threshold} in {reach} of {len(heads)} heads, and the whole interval in {len(clear)}."
+    )
+    answer = f"Head{'s' * (len(clear) > 1)} {listing(clear['name'].tolist(), 4)}."
+    if not len(clear):
+        none = "There is no evidence of one head that serves all words."
+        answer = "It is too close to call." if reach else none
+    return Finding(_TOPIC.question, answer, detail)
+
+
+def _headless(a: Analysis) -> Iterator[Finding]:
+    if grounded(a) and not a.model["heads"]:
+        yield Finding(_TOPIC.question, "Not applicable.", "This architecture has no heads.")
+
+
+def _leaders(a: Analysis, role: str) -> Figure:
+    rows, top = candidates(a, role), ranked(a, role, a.last)["name"][:_NAMED_HEADS]
+    rest = rows[~rows["name"].isin(top)].groupby("step", as_index=False)["mean"].max()
+    data = named_series(rows, {name: name for name in top}, by="name")
+    data = pd.concat([data, rest.assign(series="top other")]) if len(rest) else data
+    title = f"{role.capitalize()} scores through training"
+    caption = (
+        "The heads (layer.head) that lead at the end, and at each step the highest of the rest."
+    )
+    if len(a.steps) == 1:
+        title = f"The leading heads' {role} scores"
+        caption = "Heads are named layer.head. The last row is the highest of the rest."
+    caption += " Attention sinks are left out." * (len(rows) < len(scores(a, role)))
+    caption += f" {a.sample_size('heads', 'none')}"
+    axis = f"{role.capitalize()} score (share of saliency)"
+    return a.curve(f"{role}_scores", title, caption, data, axis)
+
+
+def _top_head(a: Analysis, role: str) -> Figure:
+    patterns = a.tables["patterns"]
+    patterns = select(patterns, item=patterns["item"].iloc[0], condition="match")
+    parts = []
+    for step, rows in patterns.groupby("step"):
+        for head in ranked(a, role, step)[:1].itertuples():
+            row = select(rows, layer=head.layer, head=head.head).iloc[0]
+            # Numbered, so that labels stay distinct when a token occurs twice.
+            labels = np.array(
+                [
+                    f"{'★ ' * bool(row['ground'] <= n < row['ground_end'])}{token.strip()} {n}"
+                    for n, token in enumerate(row["tokens"])
+                ]
+            )
+            dest, src = np.tril_indices(len(labels))
+            cells = {"destination": labels[dest], "source": labels[src]}
+            cells |= {"weight": row["mixing"].astype(float)}
+            parts.append(pd.DataFrame({"step": step, "head": f"head {head.name}", **cells}))
+    data = pd.concat(parts)
+    caption = {
+        "aggregate": "In an aggregate head, the last row reads the referent (★).",
+        "gather": "In a gather head, the referent's row (★) reads earlier tokens.",
+    }[role]
+    title = f"The leading {role} head"
+    if (best := ranked(a, role, a.last)["mean"].max()) < a.settings.threshold:
+        title = f"The nearest to {'an' if role == 'aggregate' else 'a'} {role} head"
+        caption += (
+            f" Even this one falls short{' at the last step' * (len(a.steps) > 1)}, with a mean "
+            f"score of {best:.2f} against {a.settings.threshold}."
+        )
+    chart = charts.token_matrix(data, "Mixing weight" if a.model["spread"] else "Attention weight")
+    return Figure(f"{role}_head", title, caption, data, chart, True)
+
+
+def _figures(a: Analysis) -> Iterator[Figure | str]:
+    roles = [role for role in ROLES if len(ranked(a, role, a.last))]
+    yield from (_leaders(a, role) for role in roles)
+    yield from (_top_head(a, role) for role in roles if a.has("patterns"))
+    if "gather" not in roles:
+        yield "Every head is an attention sink, so none is a gather head."
+
+
+def _guide(a: Analysis) -> str:
+    sinks = int((select(scores(a, "sink"), step=a.last)["mean"] > SINK_SHARE).sum())
+    return (
+        "A gather head pools earlier tokens into the referent. An aggregate head carries the "
+        "referent to the last position. Each score is the share of the head's saliency that does "
+        f"so; {a.settings.threshold} or more earns the name. An attention sink puts most of its "
+        "attention on the first token, whatever that is, and is never called a gather head. "
+        f"This model has {counted(sinks, 'sink')}{' at the last step' * (len(a.steps) > 1)}."
+    )
+
+
+VIEW = (
+    View(
+        "heads",
+        _summary,
+        lambda a: [_which(a)] if grounded(a) else [],
+        _figures,
+        lambda a: (
+            "A head counts as a gather or aggregate head (after Bick et al., 2025) when at least "
+            f"{a.settings.threshold} of its saliency flows into the referent, or from it to the "
+            "last position. One with over half of its attention on the first token is a sink, and "
+            "no gather head. These definitions are mechground's own."
+        ),
+        keys=list(_KEYS.values()),
+        title="Gather and aggregate scores",
+        topic=_TOPIC,
+        guide=_guide,
+        references=[SALIENCY_REFERENCE, REFERENCE],
+        widget=WIDGET,
+    ),
+    View(findings=_headless, topic=_TOPIC),
+)

@@ -81,6 +81,7 @@ def write_game_report(
             new,
             game_sections(a),
             game.synthetic,
+            earlier=game.folder,
             name=name,
             facts=facts,
             findings=findings,

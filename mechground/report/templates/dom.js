@@ -1,6 +1,7 @@
 // Small helpers. Text only ever enters the page as text nodes, never as HTML.
 
 const DATA = JSON.parse(document.getElementById("data").textContent);
+const WIDGETS = {}; // by name: what a probe's script adds to the page
 
 function element(tag, attributes = {}, ...children) {
   const node = document.createElement(tag);
@@ -15,13 +16,14 @@ function fixed(value, digits = 2) {
   return Number(text) === 0 ? text.replace("-", "") : text.replace("-", "−");
 }
 
-// A prompt as coloured tokens. `short` leaves the stream to the colour and the italics.
-function tokenChips(tokens, ground, short = false) {
+// A prompt as coloured tokens, with `star` before each stretch of the `marked` positions.
+// `short` leaves the stream to the colour and the italics.
+function tokenChips(tokens, marked, { short = false, star = "★" } = {}) {
   return tokens.flatMap((token, position) => {
     const stream = token === "<IMG>" ? "env" : /:<(ENV|LAN)>$/.exec(token)?.[1].toLowerCase() ?? "";
-    const text = short ? token.replace(/:<(ENV|LAN)>$/, "") : token;
-    const marked = position === ground;
-    const attributes = { class: `token ${stream} ${marked ? "ground" : ""}`, title: token };
-    return [element("span", attributes, marked ? `★${text}` : text), " "];
+    const text = (short ? token.replace(/:<(ENV|LAN)>$/, "") : token).replaceAll("\n", "↵");
+    const ground = marked.includes(position);
+    const attributes = { class: `token ${stream} ${ground ? "ground" : ""}`, title: token };
+    return [element("span", attributes, ground && !marked.includes(position - 1) ? star + text : text), " "];
   });
 }

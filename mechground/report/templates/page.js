@@ -7,22 +7,17 @@ let current = 0;
 
 function startRun(article, run) {
   addFigures(article, run.figures);
-  return [
-    run.heads && headExplorer(article.querySelector(".heads"), run.heads),
-    run.words && wordExplorer(article.querySelector(".words"), run.words, run.steps),
-    run.gallery && gallery(article.querySelector(".gallery"), run.gallery),
-    (step) => showStepInCharts(article, step),
-  ].filter(Boolean);
+  const widgets = [...article.querySelectorAll("[data-widget]")].map((root) =>
+    WIDGETS[root.dataset.widget](root, run.widgets[root.dataset.widget], run.steps));
+  return [...widgets, (step) => showStepInCharts(article, step)];
 }
 
 function showStep() {
   const run = DATA.runs[current];
   const step = run.steps[slider.value];
-  const [gain, low, high] = run.gain?.[step] ?? [];
   for (const node of document.querySelectorAll("[data-step]")) node.textContent = step.toLocaleString("en");
   slider.setAttribute("aria-valuetext", `step ${step}`);
-  document.getElementById("readout").textContent =
-    gain === undefined ? "" : `gain ${fixed(gain)} bits (${fixed(low)} to ${fixed(high)})`;
+  document.getElementById("readout").textContent = run.readout[step] ?? "";
   for (const listener of listeners[current]) listener(step);
 }
 
@@ -32,7 +27,8 @@ function showRun(index) {
   listeners[index] ??= startRun(articles[index], DATA.runs[index]);
   slider.max = DATA.runs[index].steps.length - 1;
   slider.value = slider.max;
-  slider.disabled = slider.max === "0";
+  document.getElementById("time").hidden = slider.disabled = slider.max === "0";
+  document.getElementById("controls").hidden = slider.disabled && articles.length === 1;
   showStep();
 }
 

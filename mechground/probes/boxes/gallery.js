@@ -1,6 +1,6 @@
 // Each picture with its saliency laid over it, and its object's boxes.
 
-function gallery(root, entries) {
+WIDGETS.gallery = (root, entries) => {
   const percent = (share) => `${Math.round(100 * share)}%`;
   const tiles = entries.map((entry) => {
     const heat = element("div", { class: "heat" });
@@ -11,7 +11,7 @@ function gallery(root, entries) {
     const picture = entry.picture ? [element("img", { src: entry.picture, alt: `${entry.word} in ${entry.name}` })] : [];
     const caption = element("span", { class: "hint" });
     const frame = element("div", { class: "frame", title: entry.name }, ...picture, heat, ...boxes);
-    root.append(element("div", {}, frame, element("strong", {}, entry.word), " ", caption));
+    root.querySelector(".gallery").append(element("div", {}, frame, element("strong", {}, entry.word), " ", caption));
     return { entry, heat, caption };
   });
 
@@ -26,4 +26,4 @@ function gallery(root, entries) {
       caption.textContent = entry.area === null ? "" : `${percent(entry.inside[step])} in ${percent(entry.area)} of the area`;
     }
   };
-}
+};

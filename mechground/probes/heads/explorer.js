@@ -12,7 +12,7 @@ function unpack(packed, heads, index, size) {
   return { scale, matrix: positions.map((i) => positions.map((j) => (j <= i ? entry(i, j) : 0))) };
 }
 
-function headExplorer(root, data) {
+WIDGETS.explorer = (root, data) => {
   const choice = (name) => root.querySelector(`[name=${name}]`);
   const grid = root.querySelector(".grid");
   const buttons = [];
@@ -29,9 +29,11 @@ function headExplorer(root, data) {
       button.style.background = `rgb(${value < 0 ? "213 94 0" : "0 100 165"} / ${strength})`;
       button.style.color = strength > 0.7 ? "white" : "black";
       button.textContent = fixed(value);
+      const sink = data.sinks[step]?.[index];
+      button.classList.toggle("sink", Boolean(sink));
       button.tabIndex = index === chosen ? 0 : -1;
       button.setAttribute("aria-pressed", index === chosen);
-      button.setAttribute("aria-label", `Head ${nameOf(index)}: ${fixed(value)}`);
+      button.setAttribute("aria-label", `Head ${nameOf(index)}${sink ? ", an attention sink" : ""}: ${fixed(value)}`);
     });
   }
 
@@ -40,18 +42,21 @@ function headExplorer(root, data) {
     const [condition, kind] = [choice("condition").value, choice("kind").value];
     const packed = example?.matrices[`${step}/${condition}/${kind}`];
     const view = root.querySelector(".head-view");
-    root.querySelector(".head-name").textContent = `Head ${nameOf(chosen)}`;
-    if (!packed) return view.replaceChildren("To keep the page small, only the last step has this view.");
-    const tokens = example.tokens[condition];
-    const target = element("span", { class: "token lan" }, `${example.word}:<LAN>?`);
-    root.querySelector(".prompt").replaceChildren(...tokenChips(tokens, example.ground), "→ ", target);
+    root.querySelector(".head-name").textContent = `Head ${nameOf(chosen)}${data.sinks[step]?.[chosen] ? ", an attention sink" : ""}`;
+    if (!packed) {
+      return view.replaceChildren(`To keep the page small, ${example ? "only the last step has this view" : "this view is left out"}.`);
+    }
+    const { tokens, marked } = example.prompts[condition];
+    const star = condition === "match" ? "★" : "☆";
+    const target = element("span", { class: "token lan" }, `${example.target}?`);
+    root.querySelector(".prompt").replaceChildren(...tokenChips(tokens, marked, { star }), "→ ", target);
     const { scale, matrix } = unpack(packed, buttons.length, chosen, tokens.length);
     root.querySelector(".reach").textContent = `Full colour is ${scale.toPrecision(3)}; orange is negative.`;
     const id = `head-view-${headViews++}`;
     view.replaceChildren(element("div", { id }));
     CircuitsVis.render(id, CircuitsVis.AttentionPattern, {
       attention: matrix,
-      tokens: tokens.map((token, position) => (position === example.ground ? `★ ${token}` : token)),
+      tokens: tokens.map((token, position) => (marked.includes(position) ? `${star} ${token}` : token)),
       maxValue: scale,
       minValue: -scale,
       positiveColor: DATA.colours[0],
@@ -77,7 +82,7 @@ function headExplorer(root, data) {
     grid.append(element("tr", {}, element("th", { scope: "row" }, `L${layer}`), ...cells));
   }
   grid.style.minWidth = `${2 + 2.1 * data.heads}rem`;
-  grid.style.setProperty("--cell", `${Math.min(4.5, Math.max(1.7, 20 / data.layers))}rem`);
+  grid.style.setProperty("--cell", `${Math.min(4.5, Math.max(1.25, 20 / data.layers))}rem`);
   if (data.heads > 6) grid.style.setProperty("--digits", ".7rem");
   grid.addEventListener("keydown", (event) => {
     const move = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -data.heads, ArrowDown: data.heads }[event.key];
@@ -97,4 +102,4 @@ function headExplorer(root, data) {
     clearTimeout(timer);
     timer = setTimeout(showHead, 120);
   };
-}
+};

@@ -33,7 +33,7 @@ function wordCurve(word, steps) {
   };
 }
 
-function wordExplorer(root, words, steps) {
+WIDGETS.words = (root, words, steps) => {
   const columns = WORD_COLUMNS.filter(({ key }) => words.some((word) => word[key] !== null && word[key] !== ""));
   const search = root.querySelector("input");
   const [header, body] = [root.querySelector(".tall thead tr"), root.querySelector(".tall tbody")];
@@ -69,18 +69,18 @@ function wordExplorer(root, words, steps) {
   }
 
   function fillPrompts() {
-    const rows = chosen.prompts.map(({ tokens, gain }) => element("tr", {},
-      element("td", {}, ...tokenChips(tokens, Math.max(0, tokens.lastIndexOf(`${chosen.word}:<ENV>`)), true)),
+    const rows = chosen.prompts.map(({ tokens, marked, gain }) => element("tr", {},
+      element("td", {}, ...tokenChips(tokens, marked, { short: true })),
       element("td", { class: "number" }, fixed(gain[at]))));
     const more = chosen.promptCount - rows.length;
-    if (more) rows.push(element("tr", {}, element("td", { colspan: 2 }, `and ${more} more in results/gain.parquet`)));
+    if (more) rows.push(element("tr", {}, element("td", { colspan: 2 }, `and ${more} more`)));
     root.querySelector(".prompts tbody").replaceChildren(...rows);
   }
 
   function choose(word) {
     chosen = word;
-    root.querySelector(".word-name").textContent = `Learning “${word.word}”`;
-    setChart(root.querySelector(".chart"), wordCurve(word, steps));
+    root.querySelector(".word-name").textContent = `${steps.length > 1 ? "Learning " : ""}“${word.word}”`;
+    if (steps.length > 1) setChart(root.querySelector(".chart"), wordCurve(word, steps));
     fillPrompts();
   }
 
@@ -100,4 +100,4 @@ function wordExplorer(root, words, steps) {
     fillTable();
     fillPrompts();
   };
-}
+};

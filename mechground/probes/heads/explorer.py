@@ -1,0 +1,81 @@
+"""The data behind the page's head grid and head view."""
+
+import base64
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mechground.corpus.tokens import word_token
+from mechground.probes.heads.ranking import ROLES, SINK_SHARE, ranked, scores
+from mechground.report.analysis import Analysis, select
+from mechground.report.embedding import circuitsvis_bundle
+from mechground.report.view import Widget
+
+_INT16_MAX = 32_767
+_KINDS = ("mixing", "saliency")
+
+
+def _packed(matrices: pd.Series) -> str:
+    """Each head's float32 scale, then its entries as int16 shares of that scale, in base64."""
+    values = np.stack(matrices.tolist())
+    scales = np.abs(values).max(axis=1, keepdims=True).clip(min=1e-30)
+    shares = np.rint(values / scales * _INT16_MAX)
+    return base64.b64encode(
+        scales.astype("<f4").tobytes() + shares.astype("<i2").tobytes()
+    ).decode()
+
+
+def _packed_bytes(rows: pd.DataFrame) -> float:
+    return len(_KINDS) * (2 * rows["mixing"].map(len) + 4).sum() * 4 / 3
+
+
+def _example(a: Analysis, rows: pd.DataFrame) -> dict[str, Any]:
+    word = rows["word"].iloc[0]
+    return {
+        "word": word,
+        "target": word if a.form in ("prose", "pairs") else word_token(word, "LAN"),
+        "prompts": {
+            row.condition: {"tokens": row.tokens, "marked": np.arange(row.ground, row.ground_end)}
+            for row in rows.drop_duplicates("condition").itertuples()
+        },
+        "matrices": {
+            f"{step}/{condition}/{kind}": _packed(heads[kind])
+            for (step, condition), heads in rows.groupby(["step", "condition"])
+            for kind in _KINDS
+        },
+    }
+
+
+def _examples(a: Analysis, room_bytes: float) -> list[dict[str, Any]]:
+    """As many example prompts as fit: at every step if they can, or else at the last alone."""
+    examples = []
+    for _, every_step in a.tables["patterns"].groupby("item") if a.has("patterns") else ():
+        for rows in (every_step, select(every_step, step=a.last)):
+            if (size := _packed_bytes(rows)) <= room_bytes:
+                examples.append(_example(a, rows))
+                room_bytes -= size
+                break
+    return examples
+
+
+def _by_step(rows: pd.DataFrame) -> dict[int, np.ndarray]:
+    return {step: heads["mean"].to_numpy().round(4) for step, heads in rows.groupby("step")}
+
+
+def _data(a: Analysis, room_bytes: float) -> dict[str, Any]:
+    values = {name: _by_step(scores(a, name)) for name in (*ROLES, "flow", "sink")}
+    if a.has("head_ablation"):
+        lost = a.estimate("head_ablation", ["gain_lost"], ["mode", "layer", "head"])
+        values["gain_lost"] = _by_step(select(lost, mode="zero"))
+    first = ranked(a, "aggregate", a.last).iloc[0]
+    return {key: a.model[key] for key in ("layers", "heads")} | {
+        "scores": values,
+        "sinks": {step: (shares > SINK_SHARE) * 1 for step, shares in values["sink"].items()},
+        "examples": _examples(a, room_bytes),
+        "first": [first["layer"], first["head"]],
+    }
+
+
+WIDGET = Widget(Path(__file__).with_suffix(""), _data, circuitsvis_bundle)

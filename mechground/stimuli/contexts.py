@@ -72,6 +72,11 @@ class Context:
         speaker = speaker_token((self.speakers or SPEAKERS[self.kind])[1])
         return [speaker, *(word_token(word, "LAN") for word in self.utterance)]
 
+    def _as_formerly(self) -> "Context":
+        word, scene, utterance = self.former or (self.word, self.environment, self.utterance)
+        scene = scene if self.environment else ()  # a picture has taken its place
+        return replace(self, word=word, environment=scene, utterance=utterance, former=None)
+
     def _identity(self) -> dict[str, Any]:
         """Its fields. Those that stored results were hashed without count only when set."""
         forms = sorted(noun_forms(self.word).intersection(self.environment) - {self.word})
@@ -115,9 +120,7 @@ class Stimuli:
         """
         if not any(context.former for context in self.contexts):
             return self
-        former = tuple(
-            replace(c, **c.former._asdict(), former=None) if c.former else c for c in self.contexts
-        )
+        former = tuple(context._as_formerly() for context in self.contexts)
         old, new = (
             {token for c in contexts for token in (*c.prompt(), word_token(c.word, "LAN"))}
             for contexts in (former, self.contexts)

@@ -341,6 +341,12 @@ def test_stimuli_meet_a_vocabulary_with_either_spelling(tmp_path):
         fitted = stimuli.spelled_for(vocabulary)
         assert {c.word: " ".join(c.prompt()) for c in fitted.contexts} == prompts
     assert stimuli.spelled_for(set()) is stimuli
+    pictured = Stimuli("a", tuple(replace(c, environment=()) for c in stimuli.contexts))
+    assert pictured.spelled_for(vocabulary).contexts[0].prompt() == [
+        "<IMG>",
+        "<CHI>",
+        "c'est:<LAN>",
+    ]
 
 
 def test_a_run_on_an_earlier_dataset_keeps_that_datasets_spelling(tmp_path, monkeypatch):

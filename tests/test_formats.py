@@ -75,6 +75,12 @@ def test_a_study_and_its_game_continue_without_training_again(copy, monkeypatch,
     assert report.summary["done"] == 5
     for file in ("study/summary.json", "study/game/summary.json"):
         assert_holds(*(json.loads((f / file).read_text(encoding="utf-8")) for f in (copy, STORED)))
+    for file, read in (("table.parquet", pd.read_parquet), ("heads.csv", pd.read_csv)):
+        new, old = (read(folder / "study" / file) for folder in (copy, STORED))
+        assert new.dtypes[: old.shape[1]].equals(old.dtypes)
+        both = old[list(old.select_dtypes(exclude="float"))].merge(new, "left")
+        for name in {"value", "aggregate", "gather", "gain_lost"} & set(old):
+            assert list(both[name]) == pytest.approx(list(old[name]), abs=1e-3)
     with visit(report.page, width=375) as page:
         drawn(page)
         verdicts = [claim["verdict"] for claim in report.summary["verdicts"].values()]

@@ -20,6 +20,14 @@ LOCK = ".train.lock"
 RESULTS = "results"
 REPORT = "report"
 
+# A study's table always starts with these columns. Any that a newer probe needs come after them.
+STUDY_COLUMNS = (
+    *("corpus", "arch", "recipe", "control", "variant", "seed", "step", "probe", "measure"),
+    *("layer", "head", "lens", "role", "selection", "mode", "site", "direction", "region"),
+    *("distance", "word", "value"),
+)
+STUDY_INTEGERS = ("step", "layer", "head", "distance")
+
 
 def checkpoint_folder(run: Path, step: int) -> Path:
     return run / CHECKPOINTS / f"step_{step:06}"

@@ -1,4 +1,4 @@
-"""A paired permutation test, and the share of variance that a line explains."""
+"""The share of variance that a line explains, and its intervals."""
 
 from collections.abc import Sequence
 
@@ -6,26 +6,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mechground.stats.variance import Floats, Means, crossed_means
-
-PERMUTATIONS = 9999
-
-
-def paired_permutation_p(differences: ArrayLike, words: ArrayLike) -> float:
-    """Two-sided p for a mean difference of zero.
-
-    Prompts of one word are not independent, so their signs are flipped together. The test is exact
-    up to 13 words, and above that cannot go below 1 / (PERMUTATIONS + 1).
-    """
-    sums = np.bincount(np.unique(words, return_inverse=True)[1], np.asarray(differences, float))
-    if 2 ** len(sums) <= PERMUTATIONS:
-        flips = (np.arange(2 ** len(sums))[:, None] >> np.arange(len(sums))) & 1
-    else:
-        flips = np.random.default_rng(0).integers(
-            2, size=(PERMUTATIONS + 1, len(sums)), dtype=np.int8
-        )
-        flips[0] = 0  # the observed signs count as one arrangement
-    totals = np.abs((1 - 2 * flips) @ sums)
-    return float(np.mean(totals >= abs(sums.sum()) - 1e-12 * np.abs(sums).sum()))
 
 
 def r_squared(x: ArrayLike, y: ArrayLike) -> float:

@@ -3,13 +3,15 @@
 import pandas as pd
 
 from mechground.game.settings import GameSettings
+from mechground.models.registry import REGISTRY
+from mechground.probes.catalogue import select_probes
+from mechground.report.pooled import Size
 from mechground.study.plan import Cell, Plan
 from mechground.training.recipe import Recipe
 
 # Sustained, in operations a second. The CPU's is from docs/performance.md; the GPU's is a guess.
 _CORE = 3e10
 _GPU_TRAINING, _GPU_PROBING = 2e14, 2e13
-_SLOWDOWN = {"gpt2": 1.0, "lstm": 1.0, "mamba2": 1.6}
 _PROMPT_TOKENS, _STIMULI = 8, 1000  # after shared beginnings
 _GAME_IMAGES, _REPORT_BYTES = 1000, 3e7
 
@@ -20,28 +22,17 @@ def _weights(recipe: Recipe) -> int:
 
 def _probed_tokens(cell: Cell) -> float:
     """How many tokens' worth of forward passes one checkpoint's probes take."""
-    r, p = cell.resolved, cell.resolved.probes
-    heads = {"gpt2": r.heads, "mamba2": r.expand * r.width // r.head_size, "lstm": 0}[r.arch]
-    conditions, sets = 1 + p.foils, 2 + p.control_draws
-    prompts = {
-        "gain": _STIMULI * (1 if r.stimuli == "frames" else 100),
-        "lens": p.lens_prompts
-        + 64 * p.lens_steps * r.layers * r.width * r.vocab_size * 2 / _weights(r),
-        "heads": 4 * p.prompts * bool(heads),
-        "ablation": bool(heads)
-        * (_STIMULI * (4 + sets) + p.prompts * conditions * r.layers * heads),
-        "patching": p.patching_prompts * p.foils * r.layers * (heads + 8) / 2,
-        "distance": p.prompts * conditions * sum(p.distances) / _PROMPT_TOKENS,
-    }
-    return _PROMPT_TOKENS * sum(
-        n for name, n in prompts.items() if name in (cell.probes or prompts)
-    )
+    r = cell.resolved
+    distinct = _STIMULI * (1 if r.stimuli == "frames" else 100)
+    readout = r.width * r.vocab_size / _weights(r)
+    size = Size(r.probes, r.layers, r.count_heads(), _STIMULI, distinct, _PROMPT_TOKENS, readout)
+    return _PROMPT_TOKENS * sum(probe.pooled.passes(size) for probe in select_probes(cell.probes))
 
 
 def _run_row(cell: Cell) -> tuple[str, float, float, float]:
     r = cell.resolved
     steps = r.steps + (r.lr_scale == "search") * r.search_steps * len(r.search_scales)
-    work = _weights(r) * _SLOWDOWN[r.arch]
+    work = _weights(r) * REGISTRY[r.arch].slowdown
     training = 6 * work * steps * r.batch * r.window
     probing = 2 * work * _probed_tokens(cell) * len(r.schedule)
     disk = 4 * _weights(r) * len(r.schedule) + _REPORT_BYTES

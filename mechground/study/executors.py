@@ -149,6 +149,17 @@ def _ray(device: str) -> Iterator[Submit]:
             ray.shutdown()
 
 
+def capacity(name: str, device: str, workers: int | None) -> int:
+    """How many pieces of work keep a running executor busy just now."""
+    if name == "local":
+        return len(_devices(device, workers))
+    import ray
+
+    found = ray.cluster_resources()
+    # One more is left waiting, which is what makes a cluster grow.
+    return 1 + int((device != "cpu" and found.get("GPU")) or found.get("CPU", 0))
+
+
 def executor(
     name: str, device: str, workers: int | None
 ) -> contextlib.AbstractContextManager[Submit]:

@@ -1,115 +1,152 @@
-"""Write a study's index.html, summary.json, tables and figures from the runs that are done."""
+"""Write a study's index.html, summary.json, tables and figures. Each probe gives its part."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
-from mechground.core.files import atomic, plain, write_json
+from mechground.core.files import plain, write_json
+from mechground.core.outputs import replacing
 from mechground.core.spreadsheets import write_csv
 from mechground.game.sweep import Game
+from mechground.probes.catalogue import BUILT_IN
+from mechground.report.figure import Figure, Section
 from mechground.report.findings import Finding
 from mechground.report.game.page import write_game_report
+from mechground.report.pooled import LAYERS, LEARNING, RUNS, Part, Topic
+from mechground.report.pooled_claims import GENERAL_RULE, Verdict, judge
+from mechground.report.pooled_groups import Group, Member
 from mechground.report.rendering import Report, write_plain_page
-from mechground.stats.pooling import interval
-from mechground.study import tables
-from mechground.study.figures import study_sections
-from mechground.study.groups import Group, Member, make_groups
+from mechground.series.run import open_run
 from mechground.study.jobs import Job
-from mechground.study.verdicts import GENERAL_RULE, Verdict, judge, spelled
+from mechground.study.plan import Cell
+from mechground.study.tables import everything
 
 FORMAT = 1
 
 
-def _group_summary(group: Group) -> dict[str, Any]:
-    entry = {
-        "name": group.label,
-        **group.cell.labels,
-        "seeds": [m.cell.seed for m in group.members],
-    }
-    if not group.has("gain"):
-        return entry | dict.fromkeys(["gain", "gain_ci", "gain_by_seed"])
-    mean, *ends = interval(group.last(group.gain))
-    return entry | {
-        "gain": mean,
-        "gain_ci": ends,
-        "gain_by_seed": [own[0, -1] for own in group.gain.seeds],
-    }
+def make_groups(members: Mapping[Cell, Member]) -> list[Group]:
+    by_name = defaultdict(list)
+    for cell in members:
+        by_name[cell.group].append(cell)
+    unsaid = {("control", "none")}
+    for key in ("corpus", "recipe"):
+        if len(values := {(key, cell.labels[key]) for cell in members}) == 1:
+            unsaid |= values
+    groups = []
+    for cells in by_name.values():
+        labels, withheld = cells[0].labels, cells[0].resolved.withhold
+        label = " ".join(v for key, v in labels.items() if v and (key, v) not in unsaid)
+        groups.append(Group([members[c] for c in cells], label, labels, withheld, cells[0].setting))
+    return groups
 
 
-def _onset_rows(onsets: pd.DataFrame) -> list[dict[str, str]]:
-    titles = {
-        "gain": "Gain appears",
-        "aggregate heads": "Aggregate heads appear",
-        "lag": "Gain lags by",
-    }
-    rows: dict[str, dict[str, str]] = {}
-    for row in onsets.itertuples():
-        cells = rows.setdefault(
-            row.group, {"Group": row.group} | dict.fromkeys(titles.values(), "not measured")
-        )
-        text = f"{row.mean:z,.0f} ({row.low:z,.0f} to {row.high:z,.0f})".replace("-", "−")
-        cells[titles[row.onset]] = "no clear rise" if pd.isna(row.low) else text
-    return list(rows.values())
+def gather(groups: Sequence[Group]) -> Part:
+    """Every probe's part as one, with the records in the order of their groups."""
+    whole, labels = Part(), [group.label for group in groups]
+    for part in (probe.pooled.part(groups) for probe in BUILT_IN.values()):
+        whole.figures += part.figures
+        whole.cells += part.cells
+        whole.files |= part.files
+        for key, records in part.records.items():
+            joined = [*whole.records.get(key, []), *records]
+            whole.records[key] = sorted(joined, key=lambda record: labels.index(record["group"]))
+        for label, keys in part.keys.items():
+            whole.keys.setdefault(label, {}).update(keys)
+    return whole
+
+
+def judge_all(groups: Sequence[Group]) -> list[Verdict]:
+    return [judge(claim, groups) for probe in BUILT_IN.values() for claim in probe.pooled.claims]
+
+
+def _rows(whole: Part, topic: Topic, labels: Sequence[str] = ()) -> list[dict[str, str]]:
+    """A topic's table: a row for each of `labels`, and for any other group with a cell in it."""
+    cells = {(label, title): text for where, label, title, text in whole.cells if where == topic}
+    return [
+        {"Group": label} | {title: cells.get((label, title), "not measured") for _, title in cells}
+        for label in dict.fromkeys([*labels, *(label for label, _ in cells)])
+    ]
+
+
+def _sections(whole: Part) -> list[Section]:
+    by_topic = defaultdict[Topic, list[Figure]](list, {LEARNING: [], LAYERS: []})  # these lead
+    for topic, figure in whole.figures:
+        by_topic[topic].append(figure)
+    return [Section(t.name, t.question, t.guide, held, []) for t, held in by_topic.items() if held]
 
 
 def _finding(verdict: Verdict) -> Finding:
-    each = [f"{name} ({own.verdict}): {own.detail}" for name, own in verdict.groups.items()]
-    return Finding(
-        verdict.claim.text,
-        f"{verdict.verdict.capitalize()}.",
-        "\n    ".join(each) or "No finished run bears on it.",
-    )
+    each = [f"{name} ({found.verdict}): {found.detail}" for name, found in verdict.groups.items()]
+    detail = "\n    ".join(each) or "No finished run bears on it."
+    return Finding(verdict.claim.text, f"{verdict.verdict.capitalize()}.", detail)
 
 
-def _write_tables(
-    out: Path, members: Sequence[Member], tests: pd.DataFrame, synthetic: set[str]
-) -> None:
-    table = tables.everything(members)
-    if synthetic:
-        table["data"] = table["corpus"].map(
-            lambda name: "synthetic" if name in synthetic else "real"
-        )
-    with atomic(out / "table.parquet") as new:
-        table.attrs = {"format": FORMAT}
-        table.to_parquet(new, index=False)
+def _write_tables(out: Path, groups: Sequence[Group], whole: Part, synthetic: set[str]) -> None:
+    table = everything(groups, synthetic)
+    table.attrs = {"format": FORMAT}
+    table.to_parquet(out / "table.parquet", index=False)
     write_csv(out / "table.csv", table)
-    if len(tests):
-        write_csv(out / "heads.csv", tests.assign(data="synthetic") if synthetic else tests)
-    else:
-        (out / "heads.csv").unlink(missing_ok=True)
+    for file, (_, rows) in whole.files.items():
+        write_csv(out / file, rows.assign(data="synthetic") if synthetic else rows)
+
+
+def _judged(groups: Sequence[Group], whole: Part, verdicts: Sequence[Verdict]) -> dict[str, Any]:
+    return {
+        "verdicts": {
+            v.claim.key: {
+                "claim": v.claim.text,
+                "verdict": v.verdict,
+                "rule": v.claim.rule,
+                "groups": {label: found._asdict() for label, found in v.groups.items()},
+            }
+            for v in verdicts
+        },
+        "groups": [
+            {"name": g.label, **g.labels, "seeds": [member.seed for member in g.members]}
+            | whole.keys.get(g.label, {})
+            for g in groups
+        ],
+        **whole.records,
+    }
 
 
 def write_study_report(
     name: str, out: Path, jobs: Sequence[Job], game: Game | None, game_failures: Mapping[str, str]
 ) -> Report:
-    statuses = [job.status() for job in jobs]
-    members = [
-        Member.of(job, s["tables"]) for job, s in zip(jobs, statuses, strict=True) if "tables" in s
-    ]
-    failed = {
-        job.cell.name: s["error"] for job, s in zip(jobs, statuses, strict=True) if "error" in s
-    }
-    failed |= game_failures
-    pending = [job.cell.name for job, status in zip(jobs, statuses, strict=True) if not status]
-    played = [(cell, record) for cell in (game.cells if game else []) if (record := cell.stored())]
-    unplayed = len(game.cells) - len(played) if game else 0
-    groups = make_groups(members)
-    synthetic = {m.cell.corpus for m in members if m.run.manifest["data"]["synthetic"]}
-    verdicts = judge(groups) if jobs else []
-    tests, onsets, withheld = (
-        f(groups) for f in (tables.head_tests, tables.onsets, tables.withheld)
-    )
-    if members:
-        _write_tables(out, members, tests, synthetic)
-    findings = {f"{name}{' (synthetic data)' * bool(synthetic)}": [_finding(v) for v in verdicts]}
-    if game and played:
-        if unplayed:
-            game.notes.append(f"{unplayed:,} of {len(game.cells):,} runs are not played yet.")
-        findings |= write_game_report(game, played, with_pictures=True).findings
-    summary = plain(
-        {
+    # Shards take turns here, so the last to write has read what all the others finished.
+    with replacing(out, "study") as new:
+        statuses = [(job, job.status()) for job in jobs]
+        members = {
+            job.cell: Member(job.cell.seed, open_run(job.run), status["tables"])
+            for job, status in statuses
+            if "tables" in status
+        }
+        failed = {job.cell.name: status["error"] for job, status in statuses if "error" in status}
+        failed |= game_failures
+        pending = [job.cell.name for job, status in statuses if not status]
+        played = [(c, record) for c in (game.cells if game else []) if (record := c.stored())]
+        unplayed = len(game.cells) - len(played) if game else 0
+        synthetic = {c.corpus for c, m in members.items() if m.run.manifest["data"]["synthetic"]}
+        groups = make_groups(members)
+        whole, verdicts = gather(groups), judge_all(groups) if jobs else []
+        if members:
+            _write_tables(new, groups, whole, synthetic)
+
+        findings = {f"{name}{' (synthetic data)' * bool(synthetic)}": [*map(_finding, verdicts)]}
+        if game and played:
+            left = f"{unplayed:,} of {len(game.cells):,} runs are not played yet."
+            noted = replace(game, notes=game.notes + [left] * bool(unplayed))
+            findings |= write_game_report(noted, played, with_pictures=True).findings
+        notes = [f"{cell} failed: {reason}" for cell, reason in failed.items()]
+        if waiting := len(pending) + unplayed:
+            notes.append(f"{waiting:,} runs are not done yet, so the verdicts may change.")
+        if notes:
+            counts = f"{len(failed)} failed, {waiting:,} to do."
+            findings["Unfinished"] = [Finding("Not in this report:", counts, "\n    ".join(notes))]
+
+        progress = {
             "format": FORMAT,
             "name": name,
             "synthetic": bool(synthetic),
@@ -117,44 +154,23 @@ def write_study_report(
             "failed": failed,
             "pending": pending,
             "pending_game_runs": unplayed,
-            "verdicts": {
-                v.claim.key: {
-                    "claim": v.claim.text,
-                    "verdict": v.verdict,
-                    "rule": v.claim.rule,
-                    "groups": {label: own._asdict() for label, own in v.groups.items()},
-                }
-                for v in verdicts
-            },
-            "groups": [_group_summary(group) for group in groups],
-            "onsets": onsets.to_dict("records"),
-            "withheld": withheld.to_dict("records"),
         }
-    )
-    write_json(out / "summary.json", summary)
-    notes = [f"{cell} failed: {reason}" for cell, reason in failed.items()]
-    if waiting := len(pending) + unplayed:
-        notes.append(f"{waiting:,} runs are not done yet, so the verdicts may change.")
-    if notes:
-        findings["Unfinished"] = [
-            Finding(
-                "Not in this report:",
-                f"{len(failed)} failed, {waiting:,} to do.",
-                "\n    ".join(notes),
-            )
-        ]
-    page = write_plain_page(
-        "study.html",
-        out,
-        study_sections(groups, tests, withheld),
-        bool(synthetic),
-        name=name,
-        verdicts=verdicts,
-        general_rule=GENERAL_RULE,
-        notes=notes,
-        groups=[(g, spelled(g.last(g.gain)) if g.has("gain") else "not measured") for g in groups],
-        onsets=_onset_rows(onsets),
-        has_heads=bool(len(tests)),
-        games=len(played),
-    )
-    return Report(page, summary, findings)
+        summary = plain(progress | _judged(groups, whole, verdicts))
+        write_json(new / "summary.json", summary)
+        page = write_plain_page(
+            "study.html",
+            new,
+            _sections(whole),
+            bool(synthetic),
+            earlier=out,
+            name=name,
+            verdicts=verdicts,
+            general_rule=GENERAL_RULE,
+            notes=notes,
+            groups=groups,
+            runs=_rows(whole, RUNS, [group.label for group in groups]),
+            listings={topic.name: (_rows(whole, topic), topic.table) for topic, _ in whole.figures},
+            files=whole.files,
+            games=len(played),
+        )
+    return Report(out / page.name, summary, findings)

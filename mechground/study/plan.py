@@ -17,6 +17,7 @@ from pydantic import (
 )
 
 from mechground.core.errors import MechgroundError, unknown
+from mechground.core.hashing import digest
 from mechground.core.text import read_toml
 from mechground.core.validation import explained
 from mechground.game.sweep import Grid, make_grid
@@ -117,6 +118,12 @@ class Cell:
     def name(self) -> str:
         return f"{self.group}_seed{self.seed}"
 
+    @cached_property
+    def setting(self) -> str:
+        """What a run shares with the controls that it is compared with."""
+        recipe = self.resolved.model_dump(mode="json", exclude={"control", "withhold", "probes"})
+        return digest(self.corpus, recipe)
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -151,9 +158,9 @@ def _checked(model: Any, table: Any, where: str) -> Any:
 
 def _grid(defaults: dict[str, Any], table: Any, where: str) -> _Grid:
     """Its keys replace the defaults', except that its `set` adds to theirs."""
-    own = _lowered(table, where)
-    first, second = (_lowered(part.get("set", {}), f"{where}: set") for part in (defaults, own))
-    return _checked(_Grid, defaults | own | {"set": first | second}, where)
+    keys = _lowered(table, where)
+    first, second = (_lowered(part.get("set", {}), f"{where}: set") for part in (defaults, keys))
+    return _checked(_Grid, defaults | keys | {"set": first | second}, where)
 
 
 def _beside(name: str, folder: Path) -> str:
@@ -163,8 +170,8 @@ def _beside(name: str, folder: Path) -> str:
 
 def _cells(grid: _Grid, corpora: dict[str, Corpus], folder: Path) -> list[Cell]:
     overrides = dict(grid.set)
-    if own := sorted(overrides.keys() & {"arch", "control"}):
-        raise MechgroundError(f"Give {own[0]} as a key of the grid, not under `set`.")
+    if misplaced := sorted(overrides.keys() & {"arch", "control"}):
+        raise MechgroundError(f"Give {misplaced[0]} as a key of the grid, not under `set`.")
     if str(overrides.get("stimuli", "frames")).lower() not in BUILT_IN_STIMULI:
         overrides["stimuli"] = str((folder / str(overrides["stimuli"])).resolve())
     select_probes(grid.probes, [])

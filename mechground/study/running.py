@@ -1,26 +1,24 @@
-"""Run a study: each piece of work starts as soon as the one before it is done."""
+"""Run a study, or estimate what it will take."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from filelock import FileLock
-
-from mechground.core.errors import MechgroundError, first_line
-from mechground.core.files import StrPath, require_free_or_ours, write_json
+from mechground.core.errors import MechgroundError
+from mechground.core.files import StrPath, write_json
+from mechground.core.outputs import claim, require_ours
 from mechground.core.progress import log, progress
-from mechground.core.text import read_json, read_manifest
-from mechground.corpus.dataset import MANIFEST as DATASET
-from mechground.game.sweep import Game, set_up
+from mechground.core.text import read_manifest
+from mechground.core.validation import check_device
+from mechground.game.sweep import set_up
 from mechground.report.rendering import Report
 from mechground.study import executors
 from mechground.study.costs import cost_table
 from mechground.study.jobs import Job
 from mechground.study.page import FORMAT, write_study_report
 from mechground.study.plan import Plan, read_plan
+from mechground.study.scheduling import Scheduler, turns
 from mechground.study.sources import Located, dataset_for, locate, one_path, require_located
 
 MANIFEST = "study.json"
@@ -33,85 +31,14 @@ def _share(shard: str | None) -> slice:
     return slice(int(match[1]), None, int(match[2]))
 
 
-class _Scheduler:
-    """A failure is recorded under its cell's name, and stops that cell alone."""
-
-    def __init__(self, submit: executors.Submit, out: Path, finished: Callable[[], Any]) -> None:
-        self.submit, self.out, self.finished = submit, out, finished
-        self.waiting: dict[Future, tuple[str, Callable[[Any], Any], Sequence[Job]]] = {}
-        self.failures: dict[str, str] = {}
-        self.game: Game | None = None
-
-    def start(
-        self,
-        name: str,
-        work: Callable[..., Any],
-        then: Callable[[Any], Any],
-        jobs: Sequence[Job] = (),
-    ) -> None:
-        """`jobs` are those that cannot go on if this fails."""
-        file = self.out / "logs" / f"{re.sub(r'[^a-zA-Z0-9_+-]+', '_', name)}.log"
-        self.waiting[self.submit(file, work)] = name, then, jobs
-
-    def drain(self) -> None:
-        while self.waiting:
-            for future in wait(self.waiting, return_when=FIRST_COMPLETED).done:
-                name, then, jobs = self.waiting.pop(future)
-                if name in self.failures:
-                    continue
-                if (error := future.exception()) is None:
-                    then(future.result())
-                    continue
-                cause = getattr(error, "cause", None) or error  # Ray wraps it
-                ours = isinstance(cause, MechgroundError)
-                self.failures[name] = str(cause) if ours else first_line(cause)
-                log.warning("%s failed: %s", name, self.failures[name])
-                for job in jobs:
-                    job.fail(self.failures[name])
-                for _ in range(len(jobs) or 1):
-                    self.finished()
-
-    def after_preparing(self, jobs: Sequence[Job], data: Path) -> None:
-        current = read_json(data / DATASET).get("hash")
-        for job in jobs:
-            if job.status().get("data") == current:
-                self.finished()
-            else:
-                self.start(
-                    job.cell.name,
-                    partial(job.train, data),
-                    partial(self.after_training, job),
-                    [job],
-                )
-
-    def after_training(self, job: Job, steps: list[int]) -> None:
-        name, left = job.cell.name, set(steps)
-        log.info("%s is trained", name)
-
-        def after_probing(step: int, _: None) -> None:
-            left.remove(step)
-            if not left:
-                self.start(name, job.report, lambda _: self.finished(), [job])
-
-        for step in reversed(steps):
-            self.start(name, partial(job.probe, step), partial(after_probing, step), [job])
-
-    def after_setting_up(self, share: slice, game: Game) -> None:
-        self.game = game
-        for cell in game.cells[share]:
-            if cell.stored() is None:
-                self.start(f"game {cell}", cell.play, lambda _: self.finished())
-            else:
-                self.finished()
-
-
 def _start(
-    scheduler: _Scheduler, plan: Plan, jobs: Sequence[Job], located: Located, share: slice
+    scheduler: Scheduler, plan: Plan, jobs: Sequence[Job], located: Located, share: slice
 ) -> None:
     for name, corpus in plan.corpora.items():
-        if own := [job for job in jobs if job.cell.corpus == name]:
+        if users := [job for job in jobs if job.cell.corpus == name]:
             work = partial(dataset_for, name, corpus, located, scheduler.out)
-            scheduler.start(f"prepare {name}", work, partial(scheduler.after_preparing, own), own)
+            then = partial(scheduler.after_preparing, users)
+            scheduler.start(f"prepare {name}", work, then, users)
     if game := plan.game:
         images, annotations, pairs = (
             one_path(located, n) for n in (game.images, game.annotations, game.pairs)
@@ -145,7 +72,8 @@ def run_study(
     """
     plan, share, folder = read_plan(Path(file)), _share(shard), Path(out).resolve()
     located = locate(plan, sources or {})
-    require_free_or_ours(folder, MANIFEST, "a study's folder")
+    check_device(device)
+    require_ours(folder, "study", [file, *(path for paths in located.values() for path in paths)])
     require_located(plan, located, folder)
     if (folder / MANIFEST).is_file():
         read_manifest(folder / MANIFEST, FORMAT, ())
@@ -153,18 +81,22 @@ def run_study(
         Job(c, folder, one_path(located, plan.corpora[c.corpus].annotations)) for c in plan.cells
     ]
     total = len(jobs[share]) + (len(range(len(plan.game.grid()))[share]) if plan.game else 0)
+
+    def write_page() -> Report:
+        games = {name: why for name, why in scheduler.failures.items() if name.split()[0] == "game"}
+        return write_study_report(Path(file).stem, folder, jobs, scheduler.game, games)
+
     with (
         executors.executor(executor, device, workers) as submit,
         progress("study", total, "run") as bar,
     ):
+        claim(folder, "study")
         write_json(folder / MANIFEST, {"format": FORMAT})
         log.info("each run's progress is in %s", folder / "logs")
-        scheduler = _Scheduler(submit, folder, bar.update)
+        scheduler = Scheduler(submit, folder, turns(plan.cells), bar.update)
         _start(scheduler, plan, jobs[share], located, share)
-        scheduler.drain()
-    games = {name: why for name, why in scheduler.failures.items() if name.split()[0] == "game"}
-    with FileLock(folder / ".report.lock"):
-        report = write_study_report(Path(file).stem, folder, jobs, scheduler.game, games)
+        scheduler.drain(partial(executors.capacity, executor, device, workers), write_page)
+    report = write_page()
     if scheduler.failures and not report.summary["done"]:
         name, reason = next(iter(scheduler.failures.items()))
         raise MechgroundError(f"No run succeeded. {name}: {reason}")

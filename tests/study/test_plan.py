@@ -1,13 +1,59 @@
+import ast
+import re
+from collections import Counter
+
 import pytest
 from helpers import ROOT
 
+from mechground.probes.catalogue import BUILT_IN
 from mechground.study.plan import read_plan
+from mechground.study.scheduling import turns
 
 
-@pytest.mark.parametrize(("name", "runs"), [("laptop", 23), ("paper", 60), ("game", 1)])
+@pytest.mark.parametrize(("name", "runs"), [("laptop", 29), ("paper", 60), ("game", 1)])
 def test_the_shipped_studies_can_be_estimated_without_data(cli, name, runs):
     code, out, _ = cli("study", ROOT / f"training/{name}.toml", "--dry-run")
     assert (code, out.count(" GB")) == (0, runs + 1)
+
+
+@pytest.mark.parametrize("name", ["laptop", "paper"])
+def test_each_judged_group_of_the_shipped_studies_has_three_seeds_of_its_own_control(name):
+    cells = read_plan(ROOT / f"training/{name}.toml").cells
+    seeds = Counter((c.setting, c.corpus, c.resolved.control) for c in cells if not c.variant)
+    judged = [(setting, corpus) for setting, corpus, control in seeds if control == "none"]
+    assert len(judged) >= 3
+    for setting, corpus in judged:
+        control = "shuffle-within" if corpus == "childes" else "shuffle-env"
+        assert seeds[setting, corpus, control] >= 3
+
+
+def test_whole_comparisons_come_first():
+    order = [
+        re.sub("childes_|_laptop|seed", "", name)
+        for name in turns(read_plan(ROOT / "training/laptop.toml").cells)
+    ]
+    assert order[:18] == [
+        f"{arch}{control}_{seed}"
+        for arch in ("gpt2", "mamba2", "lstm")
+        for control in ("", "_shuffle-within")
+        for seed in range(3)
+    ]
+    assert [name[-1] for name in order[-6:]] == list("333444")
+
+
+def test_the_study_names_no_probe():
+    names = {name for p in BUILT_IN.values() for name in (p.name, *(t.name for t in p.tables))}
+    files = [*ROOT.glob("mechground/study/*.py"), *ROOT.glob("mechground/report/pooled*.py")]
+    for file in files:
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Constant):
+                assert str(node.value).removesuffix(".csv") not in names, (file, node.value)
+            elif isinstance(node, ast.ImportFrom):
+                imported = {*node.module.split("."), *(alias.name for alias in node.names)}
+                assert not imported & names, (file, node.module)
+    template = (ROOT / "mechground/report/templates/study.html").read_text(encoding="utf-8")
+    assert not set(re.findall(r"\w+", template)) & names
+    assert len(files) > 10
 
 
 def test_shards_part_the_cells_between_them(cli):
@@ -57,6 +103,7 @@ def test_a_file_as_windows_saves_it_with_its_own_recipe(tmp_path):
         ('corpus = "a"', "--source a=. --shard 2/2", "from 0 to N - 1"),
         ('corpus = "a"', "--source a=. --executor slurm", "Unknown executor"),
         ('corpus = "a"', "--source a=. --workers 0", "1 to 1024"),
+        ('corpus = "a"', "--source a=. --device banana", "Unknown device"),
     ],
 )
 def test_bad_input_gets_one_message_and_writes_nothing(cli, tmp_path, text, flags, message):
@@ -64,3 +111,21 @@ def test_bad_input_gets_one_message_and_writes_nothing(cli, tmp_path, text, flag
     code, out, error = cli("study", tmp_path / "s.toml", "--out", tmp_path / "o", *flags.split())
     assert (code, out, message in error, "\n" in error) == (1, "", True, False), error
     assert not (tmp_path / "o").exists()
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"notes.txt": "mine"}, "it holds notes.txt"),
+        ({"study.json": '{"title": "mine"}'}, "study.json is damaged or is not mechground's"),
+        ({"study.json": '{"format": 1}', "index.html": "mine"}, "index.html would be overwritten"),
+    ],
+)
+def test_a_folder_of_someone_elses_is_refused_before_any_work(cli, tmp_path, files, message):
+    (tmp_path / "s.toml").write_text('corpus = "a"')
+    (out := tmp_path / "o").mkdir()
+    for name, text in files.items():
+        (out / name).write_text(text)
+    code, _, error = cli("study", tmp_path / "s.toml", "--out", out, "--source", "a=.")
+    assert (code, message in error) == (1, True), error
+    assert {file.name: file.read_text() for file in out.iterdir()} == files

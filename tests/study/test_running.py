@@ -4,6 +4,7 @@ import json
 import shutil
 import threading
 import time
+from unittest.mock import Mock
 
 import pandas as pd
 import psutil
@@ -12,7 +13,8 @@ from helpers import in_this_process
 
 import mechground
 from mechground import MechgroundError
-from mechground.study import executors
+from mechground.study import executors, running
+from mechground.study.jobs import Job
 
 STUDY = """
 corpus = "room"
@@ -81,12 +83,12 @@ def test_shards_add_up_and_a_failed_cell_is_listed(shards):
     table = pd.read_csv(folder / "table.csv").query("measure == 'gain' and step == 120")
     for seed, gain in enumerate(second["groups"][0]["gain_by_seed"]):
         link = f"runs/room_gpt2_tiny_seed{seed}/report/index.html"
-        own = json.loads((folder / link).with_name("summary.json").read_text())["checkpoints"][-1]
+        end = json.loads((folder / link).with_name("summary.json").read_text())["checkpoints"][-1]
         rows = table[(table["seed"] == seed) & table["variant"].isna()].fillna({"word": ""})
         assert dict(zip(rows["word"], rows["value"], strict=True)) == pytest.approx(
-            own["word_gain"] | {"": own["gain"]}
+            end["word_gain"] | {"": end["gain"]}
         )
-        assert (gain, link in page) == (pytest.approx(own["gain"]), True)
+        assert (gain, link in page) == (pytest.approx(end["gain"]), True)
     counted = {(r["predictor"], r["windows"]): r["mean"] for r in second["withheld"]}
     assert counted["direct counts", "withheld"] < 0 < counted["direct counts", "all windows"]
 
@@ -106,6 +108,47 @@ def test_running_again_does_only_what_is_missing(shards, study, tmp_path, monkey
         for f in changed
         if {"checkpoints", "cache", "data"} & set(f.parts[:-1]) and f.suffix != ".lock"
     ]
+
+
+def test_a_run_is_probed_before_the_next_trains_and_a_stopped_study_has_its_page(
+    shards, tmp_path, monkeypatch
+):
+    folder, begun = shutil.copytree(shards[1].page.parent, tmp_path / "copy"), []
+    shutil.rmtree(folder / "status")
+    (tmp_path / "s.toml").write_text(STUDY.split("[game]")[0])
+
+    def train(job, *arguments, real=Job.train):
+        begun.append((job.cell.name.split("tiny_")[1], len(list(folder.glob("status/*")))))
+        if len(begun) == 2:
+            raise MechgroundError("not this one")
+        return real(job, *arguments)
+
+    def write(*arguments, real=running.write_study_report):
+        real(*arguments)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(executors, "executor", in_this_process)
+    monkeypatch.setattr(Job, "train", train)
+    monkeypatch.setattr(running, "write_study_report", write)
+    monkeypatch.setattr("mechground.study.scheduling.PAGE_SECONDS", 0)
+    with pytest.raises(KeyboardInterrupt):
+        mechground.run_study(tmp_path / "s.toml", folder, workers=1, device="cpu")
+    assert begun == [("seed0", 0), ("seed1", 1)]
+    summary = json.loads((folder / "summary.json").read_text())
+    assert [(group["name"], group["seeds"]) for group in summary["groups"]] == [("gpt2", [0])]
+    assert "room_gpt2_tiny_bad_seed0" in summary["pending"]
+
+
+def test_a_page_that_fails_midway_leaves_the_old_one_whole(shards, tmp_path, monkeypatch):
+    folder = shutil.copytree(shards[0].page.parent, tmp_path / "copy")
+    before = {f: f.read_bytes() for f in folder.glob("[!.]*") if f.is_file()}
+    (tmp_path / "fewer.toml").write_text(STUDY.split("[[grid]]")[0])
+    monkeypatch.setattr(executors, "executor", in_this_process)
+    monkeypatch.setattr("mechground.report.rendering.render", Mock(side_effect=OSError("full")))
+    with pytest.raises(OSError, match="full"):
+        mechground.run_study(tmp_path / "fewer.toml", folder, device="cpu")
+    assert {f: f.read_bytes() for f in folder.glob("[!.]*") if f.is_file()} == before
+    assert len(before) == 5
 
 
 def test_a_local_worker_that_dies_is_replaced(tmp_path):

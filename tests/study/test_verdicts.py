@@ -1,5 +1,7 @@
 """The rules on synthetic tables with planted answers."""
 
+from dataclasses import replace
+from functools import cache
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,101 +9,257 @@ import pandas as pd
 import pytest
 
 from mechground import ProbeSettings
-from mechground.study import tables
-from mechground.study.groups import Member, make_groups
+from mechground.probes import head_sets
+from mechground.probes.catalogue import BUILT_IN
+from mechground.report.pooled_claims import judge
+from mechground.report.pooled_groups import Member
+from mechground.study.page import gather, make_groups
 from mechground.study.plan import Cell
-from mechground.study.verdicts import judge
 from mechground.training.recipe import load_recipe
 
 STEPS, WORDS = [0, 100, 200, 300], 60
-LOG_COUNT, OWN = np.random.default_rng(0).normal(size=(2, WORDS))
+DRAWN = np.random.default_rng(0).normal(size=(WORDS, 2))
+LOG_COUNT, OTHER = 8 * np.linalg.qr(DRAWN - DRAWN.mean(0)).Q.T  # centred, and uncorrelated
+PROBES = [*BUILT_IN.values(), head_sets.PROBE]
+CLAIMS = {claim.key: claim for probe in PROBES for claim in probe.pooled.claims}
+YES, NO, CLOSE = "supported", "not supported", "Too close to call."
+USUAL = {
+    "gain": 4.0,
+    "level": (0, 0.25, 0.75, 1),  # of the gain, by step
+    "r2": (0, 1, 0, 0),
+    "layer": 1,
+    "flow_layer": 1,
+    "layers": 4,
+    "lost": 2.0,  # gain, with the chosen heads zeroed
+    "control_lost": 0.0,
+    "cost": 2.0,  # match surprisal
+    "from_k": 1,  # smaller sets lose nothing
+    "noise": 0.1,
+    "heads": 1,
+    "unfair": False,
+    "sink": 0.0,
+    "words": WORDS,
+}
 
 
 def crossed(**axes):
     index = pd.MultiIndex.from_product([range(2 * WORDS), *axes.values()], names=["item", *axes])
     table = index.to_frame(index=False)
-    return table.assign(word=table["item"] // 2, context=table["item"] % 2).assign(
-        step=lambda t: t.get("step", 300)
-    )
+    word, second = divmod(table["item"], 2)
+    return table.assign(word=word, context=(word + second) % 10, step=table.get("step", 300))
+
+
+def centred(rng, table, spread):
+    """Noise whose mean over the prompts is exactly zero in every condition."""
+    noise = rng.normal(0, spread, (2 * WORDS, len(table) // (2 * WORDS)))
+    return (noise - noise.mean(0)).ravel()
+
+
+def plant(name, p, seed, rng):
+    if name == "gain":
+        t = crossed(step=STEPS)
+        r2, level = (np.array(by_step)[t["step"] // 100] for by_step in (p.r2, p.level))
+        by_word = r2**0.5 * LOG_COUNT[t["word"]] + (1 - r2) ** 0.5 * OTHER[t["word"]]
+        return t.assign(gain=p.gain * level + 0.2 * by_word + centred(rng, t, p.noise / 5))
+    if name == "saliency":
+        t = crossed(layer=range(p.layers))
+        return t.assign(flow=(t["layer"] == p.flow_layer) + centred(rng, t, p.noise))
+    if name == "lens":
+        t = crossed(layer=range(p.layers + 1))
+        return t.assign(lens="tuned", match=0.0, mismatch=(t["layer"] > p.layer) * p.gain)
+    if name == "ablation":
+        t = crossed(role=["aggregate", "gather"]).assign(selection="per-prompt", mode="zero")
+        fair = 1 if p.heads and not p.unfair else np.nan
+        t = t.assign(
+            heads=p.heads, unfair=p.unfair, intact=5.0, ablated=5 + p.cost, control=5 * fair
+        )
+        return t.assign(
+            intact_gain=p.gain,
+            ablated_gain=p.gain - p.lost + centred(rng, t, p.noise),
+            control_gain=(p.gain - p.control_lost) * fair,
+            **({} if p.sink is None else {"sink_heads": int(p.sink > 0.5)}),
+        )
+    if name == "head_sets":
+        t = crossed(k=[1, 2, 4, 8]).assign(cost=p.cost, control_cost=0.0, control_restored=0.0)
+        lost = p.lost * (t["k"] >= p.from_k) + centred(rng, t, p.noise)
+        return t.assign(gain_lost=lost, control=p.control_lost, restored=t["k"] / 4)
+    t = crossed(step=STEPS if name == "heads" else [300], layer=range(4), head=range(5))
+    chosen = (t["layer"] == p.layer) * (t["head"] == seed) * (t["step"] > 0)
+    if name == "head_ablation":
+        return t.assign(mode="zero", gain_lost=chosen + rng.normal(0, 1, len(t)))
+    t = t.assign(aggregate=0.9 * chosen, gather=0.9 * (t["layer"] == 3) * (t["head"] == 0))
+    return t if p.sink is None else t.assign(sink=p.sink)
 
 
 class Planted(Member):
     def table(self, name, last=False):
-        table = self.run.planted[name].copy()
-        return table[table["step"] == 300].copy() if last else table
+        table = self.run.planted(name)
+        return table[table["step"] >= 300 * last]
 
 
-def member(seed, arch="gpt2", control="none", gain=4.0, falls=True, layer=1, cost=2.0, fair=True):
-    rng, planted = np.random.default_rng([seed, len(arch + control)]), {}
-    t = crossed(step=STEPS)
-    by_count = np.where((t["step"] == 0) | (falls & (t["step"] > 100)), 0, 1)
-    pattern = np.where(by_count, LOG_COUNT[t["word"]], OWN[t["word"]])
-    level = t["step"].map({0: 0, 100: 0.25, 200: 0.75, 300: 1})
-    planted["gain"] = t.assign(gain=gain * level + 0.2 * pattern + rng.normal(0, 0.02, len(t)))
-    t = crossed(layer=range(4))
-    planted["saliency"] = t.assign(flow=(t["layer"] == layer) + rng.normal(0, 0.1, len(t)))
-    t = crossed(layer=range(5))
-    planted["lens"] = t.assign(lens="tuned", match=0.0, mismatch=(t["layer"] > layer) * gain)
-    t = crossed(role=["aggregate", "gather"]).assign(selection="per-prompt", mode="zero")
-    chosen = t["role"] == "aggregate"
-    ablated = (cost + rng.normal(0, 0.1, len(t))) * np.where(chosen, 1, np.nan)
-    control_bits = np.where(chosen & fair, 0, np.nan)
-    planted["ablation"] = t.assign(
-        heads=chosen * 1, unfair=chosen & (not fair), ablated=ablated, control=control_bits
-    )
-    t = crossed(step=STEPS, layer=range(4), head=range(5))
-    planted["heads"] = t.assign(
-        gather=0.0, aggregate=(t["layer"] == layer) * (t["head"] == seed) * (t["step"] > 0) * 0.9
-    )
-    t = crossed(layer=range(4), head=range(5)).assign(mode="zero")
-    planted["head_ablation"] = t.assign(
-        gain_lost=(t["layer"] == layer) * (t["head"] == seed) + rng.normal(0, 1, len(t))
-    )
+def runs(seeds=3, arch="gpt2", control="none", name="", without=(), layers_set=None, **changes):
+    p, found = SimpleNamespace(**USUAL | changes), {}
+    overrides = {"control": control} | ({"layers": layers_set} if layers_set else {})
+    recipe = load_recipe("tiny", arch, overrides)
     counts = pd.DataFrame({"word": range(WORDS), "cooccurrence": np.expm1(LOG_COUNT + 5)})
-    run = SimpleNamespace(
-        planted=planted, kind="transcripts", counts=lambda: counts, settings=ProbeSettings()
-    )
-    overrides = {"control": control}
-    cell = Cell("c", arch, "tiny", "", seed, overrides, None, load_recipe("tiny", arch, overrides))
-    return Planted(cell, run, list(planted))
+    tables = ["gain", "saliency", "lens", "ablation", "head_sets", "heads", "head_ablation"]
+    for seed in range(seeds):
+        rng = np.random.default_rng([seed, len(arch + control)])
+        run = SimpleNamespace(
+            planted=cache(lambda table, seed=seed, rng=rng: plant(table, p, seed, rng)),
+            kind="transcripts",
+            steps=STEPS,
+            counts=lambda: counts[: p.words],
+            settings=ProbeSettings(),
+        )
+        cell = Cell("c", arch, "tiny", name, seed, overrides, None, recipe)
+        found[cell] = Planted(seed, run, [table for table in tables if table not in without])
+    return found
 
 
-def verdicts(*kinds, seeds=3):
-    groups = make_groups([member(seed, **kind) for kind in kinds for seed in range(seeds)])
-    return {found.claim.key: found.verdict for found in judge(groups)}
+def judged(claim, *kinds):
+    members = {cell: member for kind in kinds for cell, member in runs(**kind).items()}
+    return judge(CLAIMS[claim], make_groups(members))
 
 
-WITHIN = {"control": "shuffle-within", "gain": 1.0}
+def check(found, expected):
+    """A verdict, or the reason for having none."""
+    [evidence] = found.groups.values()
+    assert found.verdict == (expected if expected in (YES, NO) else "inconclusive"), evidence
+    assert expected in (YES, NO) or expected in evidence.detail
+    assert evidence.detail.startswith(CLOSE) == (expected == CLOSE)
 
 
-def test_the_papers_own_pattern_supports_it_and_an_empty_set_is_inconclusive():
-    found = verdicts({}, {"arch": "mamba2"}, {"arch": "lstm", "gain": 1.0}, WITHIN)
-    assert found.pop("gather_causal") == "inconclusive"
-    assert set(found.values()) == {"supported"}
+@pytest.mark.parametrize(
+    ("claim", "arch", "if_above", "if_level"),
+    [
+        ("transformers_ground", "gpt2", YES, NO),
+        ("mamba2_grounds", "mamba2", YES, NO),
+        ("lstms_do_not", "lstm", NO, YES),
+    ],
+)
+def test_grounding_needs_three_seeds_of_the_architectures_own_control(
+    claim, arch, if_above, if_level
+):
+    real, control = {"arch": arch}, {"arch": arch, "control": "shuffle-within", "gain": 1.0}
+    for ours, theirs, expected in [
+        ({}, {}, if_above),
+        ({"gain": 1.0}, {}, if_level),
+        ({"gain": 1.1}, {}, CLOSE),
+        ({"seeds": 2}, {}, "Only 2 seeds"),
+        ({}, {"seeds": 2}, "only 2 seeds of shuffle-within"),
+        ({}, {"arch": "lstm" if arch == "gpt2" else "gpt2"}, "no run of shuffle-within"),
+        ({}, {"layers_set": 5}, "no run of shuffle-within"),
+        ({}, {"control": "shuffle-env"}, "no run of shuffle-within"),
+    ]:
+        check(judged(claim, real | ours, control | theirs), expected)
 
 
-def test_the_opposite_pattern_does_not():
-    opposite = {"gain": 1.0, "falls": False, "layer": 0, "cost": 0.0}
-    found = verdicts(opposite, {"arch": "lstm"}, WITHIN)
-    assert (found.pop("gather_causal"), found.pop("mamba2_grounds")) == ("inconclusive",) * 2
-    assert set(found.values()) == {"not supported"}
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({}, YES),
+        ({"r2": (0, 1, 1, 1)}, NO),
+        ({"r2": (1, 1, 0, 0)}, NO),
+        ({"level": (0, 1, 1, 1)}, NO),
+        ({"r2": (0, 1, 1, 0.97)}, NO),  # a fall that is certain, and too small
+        ({"r2": (0, 0.5, 0.4, 0.4)}, CLOSE),
+        ({"words": 5}, "the counts of 10 words"),
+        ({"seeds": 1}, "Only 1 seed"),
+    ],
+)
+def test_r_squared_rising_and_falling(changes, expected):
+    found = judged("r2_rises_and_falls", changes)
+    check(found, expected)
+    renamed = judged("r2_rises_and_falls", changes | {"name": "other"})
+    assert [*renamed.groups.values()] == [*found.groups.values()]
 
 
-def test_what_cannot_decide_is_inconclusive():
-    assert set(verdicts({}, WITHIN, seeds=2).values()) == {"inconclusive"}
-    found = verdicts(
-        {"fair": False}, {"arch": "mamba2", "falls": False}, {"control": "shuffle-env", "gain": 0}
-    )
-    assert [key for key, verdict in found.items() if verdict != "inconclusive"] == ["middle_layers"]
-    assert verdicts({"gain": 0.0})["aggregate_causal"] == "inconclusive"
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({}, YES),
+        ({"layer": 0}, NO),
+        ({"flow_layer": 3}, NO),
+        ({"flow_layer": None}, CLOSE),
+        ({"layers": 2}, "no middle"),
+        ({"gain": 0}, "no clear gain"),
+        ({"without": ["lens"]}, "needs the probe lens"),
+        ({"seeds": 2}, "Only 2 seeds"),
+    ],
+)
+def test_the_middle_layers(changes, expected):
+    check(judged("middle_layers", changes), expected)
 
 
-def test_onsets_and_heads_by_role_and_layer():
-    groups = make_groups([member(seed, falls=False) for seed in range(3)])
-    onsets = tables.onsets(groups).set_index("onset")
-    assert list(onsets["mean"]) == pytest.approx([150, 50, 100], abs=3)
-    assert 90 < onsets["low"]["lag"] < onsets["high"]["lag"] < 110
-    tests = tables.head_tests(groups)
+@pytest.mark.parametrize("claim", ["aggregate_causal", "gather_causal", "head_sets_causal"])
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({"cost": 0.0}, YES),  # the gain goes, though the match is no more surprising
+        ({"lost": 0.0}, NO),  # general damage
+        ({"control_lost": 2.0}, NO),
+        ({"lost": 0.0, "control_lost": -1.0}, NO),  # random heads only raised the gain
+        ({"lost": 0.1}, CLOSE),
+        ({"gain": 0.0}, "no clear gain"),
+        ({"seeds": 2}, "Only 2 seeds"),
+    ],
+)
+def test_a_cause_is_judged_on_the_gain_lost(claim, changes, expected):
+    check(judged(claim, changes), expected)
+
+
+@pytest.mark.parametrize(
+    ("claim", "changes", "expected"),
+    [
+        ("aggregate_causal", {"heads": 0}, "3 of 3 seeds have no aggregate head"),
+        ("aggregate_causal", {"unfair": True}, "no fair control"),
+        ("aggregate_causal", {"sink": 0.9}, YES),
+        ("gather_causal", {"sink": 0.9}, "attention sink"),
+        ("gather_causal", {"sink": None}, YES),  # as the release stored it
+        ("head_sets_causal", {"control_lost": np.nan}, "No set of heads has a control"),
+    ],
+)
+def test_heads_that_cannot_be_tested(claim, changes, expected):
+    check(judged(claim, changes), expected)
+
+
+def test_head_sets_answer_for_each_architecture_with_its_smallest_set():
+    kinds = {"from_k": 4, "cost": 0.5}, {"arch": "mamba2", "lost": 0.0}
+    found = judged("head_sets_causal", *kinds, {"arch": "lstm", "without": ["head_sets"]})
+    assert {name: evidence.verdict for name, evidence in found.groups.items()} == {
+        "gpt2": YES,
+        "mamba2": NO,
+    }
+    assert found.verdict == "inconclusive"
+    assert "top 4 heads loses 2.00 bits (98.8% interval" in found.groups["gpt2"].detail
+    assert "Match surprisal rises by 0.50 bits" in found.groups["gpt2"].detail
+    part = head_sets.PROBE.pooled.part(make_groups(runs(from_k=4, control_lost=0.5)))
+    lost, restored = (figure.data["mean"].tolist() for _, figure in part.figures)
+    assert lost == pytest.approx([-0.5, -0.5, 1.5, 1.5])
+    assert restored == pytest.approx([0.25, 0.5, 1, 2])
+
+
+@pytest.mark.parametrize(("sink", "gatherers"), [(None, 1), (0.9, 0)])
+def test_onsets_and_heads_by_role_and_layer(sink, gatherers):
+    whole = gather(make_groups(runs(r2=(0, 0, 0, 0), sink=sink)))
+    onsets = pd.DataFrame(whole.records["onsets"]).set_index("onset")
+    assert list(onsets["mean"]) == pytest.approx([150, 50, 100])
+    assert 90 < onsets["low"]["lag"] < 100 < onsets["high"]["lag"] < 110
+    _, tests = whole.files["heads.csv"]
     needed = tests[tests["needed"]][["seed", "layer", "head", "role"]]
     assert needed.to_numpy().tolist() == [[seed, 1, seed, "aggregate"] for seed in range(3)]
     assert (tests["p"] < 0.05).sum() > len(needed)
+    assert (tests["role"] == "gather").sum() == 3 * gatherers
+    figures = {figure.name: figure.data["mean"].tolist() for _, figure in whole.figures}
+    assert figures["gather_by_layer_c"] == [0, 0, 0, gatherers]
+    assert figures["lens_c"] == [0, 4, 0, 0]
+
+
+def test_seeds_that_end_a_step_apart_are_pooled_at_their_ends():
+    [group] = make_groups(runs())
+    first, second, _ = group.members
+    shorter = second.table("gain").replace({"step": {300: 299}})
+    run = SimpleNamespace(steps=[0, 100, 200, 299], planted=lambda _: shorter)
+    table = replace(group, members=[first, replace(second, run=run)]).table("gain")
+    assert table.groupby("step")["seed"].nunique().to_dict() == dict.fromkeys(STEPS, 2)

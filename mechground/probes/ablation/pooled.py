@@ -1,5 +1,135 @@
-"""What a study makes of this probe."""
+"""Ablation in a study: which heads are needed, and whether a role's heads cause the gain."""
 
-from mechground.report.pooled import Pooled
+from collections.abc import Sequence
+from functools import partial
 
-POOLED = Pooled()
+import pandas as pd
+
+from mechground.probes.gain.claims import of_architecture, without_mechanism
+from mechground.probes.heads.pooled import has_role
+from mechground.probes.heads.ranking import ROLES
+from mechground.report import charts
+from mechground.report.analysis import select
+from mechground.report.figure import Figure, in_layer_order
+from mechground.report.findings import ALPHA, EVIDENCE_BITS
+from mechground.report.pooled import LAYERS, Part, Pooled, Size, colours
+from mechground.report.pooled_claims import (
+    INCONCLUSIVE,
+    Claim,
+    Evidence,
+    above,
+    estimated,
+    every,
+    spelled,
+)
+from mechground.report.pooled_groups import Group, Member
+from mechground.stats.estimation import by_prompt, estimate_table, holm
+
+_HEAD = ["layer", "head"]
+
+
+def causal(rows: pd.DataFrame, tests: int = 1) -> Evidence:
+    """From each prompt's `gain_lost` and `cost`, and the `control` and `control_cost` beside them.
+
+    Random heads may even raise the gain, so the loss must be real as well as larger than theirs.
+    """
+    rows = rows.dropna(subset="control")
+    bits = by_prompt(rows, ["gain_lost", "control", "cost", "control_cost"])
+    lost = estimated(bits["gain_lost"], tests)
+    excess = estimated(bits["gain_lost"] - bits["control"], tests)
+    surprisal = estimated(bits["cost"] - bits["control_cost"])
+    detail = (
+        f"loses {spelled(lost, tests=tests)} of gain, which is {spelled(excess, tests=tests)} more "
+        f"than the control. Match surprisal rises by {spelled(surprisal)} more."
+    )
+    return Evidence(every(above(found, EVIDENCE_BITS) for found in (lost, excess)), detail)
+
+
+def _role_is_causal(role: str, group: Group, _: Sequence[Group]) -> Evidence:
+    if lacking := without_mechanism(group, "ablation"):
+        return lacking
+    table = group.table("ablation", last=True)
+    rows = select(table, role=role, selection="per-prompt", mode="zero")
+    rows = rows[rows["intact_gain"].notna()]  # gain is measured on a sample of the prompts
+    chosen = rows["heads"] > 0
+    sinks = chosen & (rows.get("sink_heads", 0) > 0) & (role == "gather")
+    fair = chosen & ~sinks & ~rows["unfair"]
+    by_seed = pd.DataFrame({"chosen": chosen, "sinks": sinks, "fair": fair}).groupby(rows["seed"])
+    counts = by_seed.sum()
+    if empty := (counts["chosen"] == 0).sum():
+        detail = f"{empty} of {len(counts)} seeds have no {role} head on any prompt."
+        return Evidence(INCONCLUSIVE, detail)
+    if (2 * counts["fair"] < counts["chosen"]).any():
+        mostly_sinks = sinks.sum() > (chosen & rows["unfair"]).sum()
+        fault = "have an attention sink among them" if mostly_sinks else "allow no fair control"
+        return Evidence(INCONCLUSIVE, f"In some seed, most prompts with such heads {fault}.")
+    verdict, detail = causal(
+        rows.assign(
+            gain_lost=rows["intact_gain"] - rows["ablated_gain"],
+            control=rows["intact_gain"] - rows["control_gain"],
+            cost=rows["ablated"] - rows["intact"],
+            control_cost=rows["control"] - rows["intact"],
+        )[fair]
+    )
+    return Evidence(verdict, f"On {fair.mean():.0%} of prompts, zeroing them {detail}")
+
+
+def _head_tests(group: Group, member: Member) -> pd.DataFrame:
+    """Does zeroing a head lose gain at the last step? Corrected for all heads of its run."""
+    table = member.table("heads", last=True)
+    scores = table.groupby(_HEAD)[[name for name in (*ROLES, "sink") if name in table]].mean()
+    roles = scores[list(ROLES)] * has_role(scores, member.run.settings.threshold)
+    zeroed = select(member.table("head_ablation", last=True), mode="zero")
+    lost = estimate_table(zeroed, ["gain_lost"], _HEAD).set_index(_HEAD)
+    tests = scores[list(ROLES)].assign(gain_lost=lost["mean"], p=lost["p"])
+    tests["p_holm"] = holm(tests["p"])
+    tests["role"] = roles.idxmax(axis=1).where(roles.any(axis=1), "neither")
+    tests["needed"] = (tests["p_holm"] < ALPHA) & (tests["gain_lost"] > EVIDENCE_BITS)
+    return pd.concat({(group.label, member.seed): tests}, names=["group", "seed"]).reset_index()
+
+
+def _part(groups: Sequence[Group]) -> Part:
+    runs = [_head_tests(g, m) for g in groups if g.has("head_ablation", "heads") for m in g.members]
+    if not runs:
+        return Part()
+    tests = pd.concat(runs, ignore_index=True)
+    counts = tests.groupby(["group", "layer", "seed"], sort=False)["needed"].sum()
+    data = counts.groupby(["group", "layer"], sort=False).agg(mean="mean", low="min", high="max")
+    data = in_layer_order(data.reset_index().rename(columns={"group": "series"}))
+    data = data.astype({"series": colours(groups)})
+    caption = (
+        f"Heads whose zeroing loses over {EVIDENCE_BITS} bit of gain, at p < {ALPHA} after Holm's "
+        "correction for all heads of the run. The band is the range over seeds."
+    )
+    chart = charts.lines(data, "Heads", "layer", "Layer")
+    figure = Figure("needed_heads", "Heads that are needed", caption, data, chart)
+    return Part([(LAYERS, figure)], files={"heads.csv": ("Each head's test", tests)})
+
+
+def _passes(size: Size) -> float:
+    alone = size.settings.prompts * (1 + size.settings.foils) * size.layers * size.heads
+    return alone + bool(size.heads) * size.stimuli * (6 + size.settings.control_draws)
+
+
+_RULES = {
+    "aggregate": (
+        f"Supported if zeroing each prompt's heads loses over {EVIDENCE_BITS} bit of gain, and "
+        f"over {EVIDENCE_BITS} bit more than zeroing others of their layers. Not supported if "
+        "either falls short. Inconclusive if a seed has no such head, or no fair control on most "
+        "prompts that have one, or if there is no clear gain."
+    ),
+    "gather": "As for aggregate heads, leaving out prompts on which one is an attention sink.",
+}
+_CLAIMS = [
+    Claim(
+        f"{role}_causal",
+        f"{role.capitalize()} heads are causal.",
+        rule,
+        of_architecture("gpt2"),
+        partial(_role_is_causal, role),
+    )
+    for role, rule in _RULES.items()
+]
+POOLED = Pooled(
+    _part, _CLAIMS, (*_HEAD, "role", "selection", "mode"), ("heads", "sink_heads"), passes=_passes
+)

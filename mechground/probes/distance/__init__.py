@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+from mechground.probes.distance.pooled import POOLED
 from mechground.probes.distance.view import VIEW
 from mechground.probes.probe import Probe, Sample, Table
 
@@ -14,5 +15,6 @@ PROBE = Probe(
     "distance",
     [Table("distance", f"{__name__}.measure:gain_by_distance", Settings, version=2)],
     VIEW,
+    POOLED,
     needs=["tagged"],
 )

@@ -1,5 +1,75 @@
-"""What a study makes of this probe."""
+"""The lens in a study: the gain that each layer adds, and whether the middle ones add most."""
 
-from mechground.report.pooled import Pooled
+from collections.abc import Sequence
 
-POOLED = Pooled()
+import numpy as np
+import pandas as pd
+
+from mechground.probes.gain.claims import of_architecture, without_mechanism
+from mechground.probes.gain.estimates import GAIN
+from mechground.report.analysis import select
+from mechground.report.pooled import AT_THE_END, DEPTH, LAYERS, Part, Pooled, Size, lines
+from mechground.report.pooled_claims import (
+    INCONCLUSIVE,
+    Claim,
+    Evidence,
+    above,
+    estimated,
+    every,
+    spelled,
+)
+from mechground.report.pooled_groups import Group, ordinary
+from mechground.stats.estimation import by_prompt, column_means, estimate_table
+
+
+def _added(group: Group) -> pd.DataFrame:
+    """The gain that each block adds, read through the tuned lens if every seed has one."""
+    table = group.table("lens", last=True)
+    tuned = select(table, lens="tuned")
+    rows = tuned if tuned["seed"].nunique() == len(group.members) else select(table, lens="logit")
+    added = (rows["mismatch"] - rows["match"]).groupby([rows["seed"], rows["item"]]).diff()
+    return rows.assign(added=added, layer=rows["layer"] - 1)[rows["layer"] > 0]
+
+
+def _part(groups: Sequence[Group]) -> Part:
+    curves = {g: estimate_table(_added(g), ["added"], ["layer"]) for g in ordinary(groups, "lens")}
+    texts = "lens", "Gain added, through the lens", GAIN, AT_THE_END
+    return Part(lines(LAYERS, groups, curves, DEPTH, texts))
+
+
+def _middle_layers(group: Group, _: Sequence[Group]) -> Evidence:
+    if lacking := without_mechanism(group, "lens", "saliency"):
+        return lacking
+    added = by_prompt(_added(group), ["added"], ["layer"])
+    flow = by_prompt(group.table("saliency", last=True), ["flow"], ["layer"])
+    if (layers := added.shape[1]) < 3:
+        return Evidence(INCONCLUSIVE, "A model with fewer than three layers has no middle.")
+    middle = np.abs((np.arange(layers) + 0.5) / layers - 0.5) < 0.25 - 1e-9
+    lens, saliency = (
+        estimated(by_layer.loc[:, middle].mean(axis=1) - by_layer.loc[:, ~middle].mean(axis=1))
+        for by_layer in (added, flow)
+    )
+    peaks = [column_means(by_layer).mean.argmax() for by_layer in (added, flow)]
+    detail = (
+        f"A middle layer less an outer one: {spelled(lens)} through the lens, and "
+        f"{spelled(saliency, '')} in saliency. They peak in layers {peaks[0]} and {peaks[1]} of 0 "
+        f"to {layers - 1}."
+    )
+    return Evidence(every([above(lens, 0), above(saliency, 0)]), detail)
+
+
+def _passes(size: Size) -> float:
+    fitting = 128 * size.settings.lens_steps * size.layers * size.readout
+    return size.settings.lens_prompts + fitting
+
+
+_MIDDLE = Claim(
+    "middle_layers",
+    "The lens and saliency point to the middle layers.",
+    "Supported if the layers in the middle half of the depth exceed the others on average, both "
+    "in the gain that they add through the lens and in saliency. Not supported if they fall short "
+    "in either. Inconclusive if there is no clear gain.",
+    of_architecture("gpt2"),
+    _middle_layers,
+)
+POOLED = Pooled(_part, [_MIDDLE], ("layer", "lens"), passes=_passes)

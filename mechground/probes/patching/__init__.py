@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+from mechground.probes.patching.pooled import POOLED
 from mechground.probes.patching.view import VIEW
 from mechground.probes.probe import Controls, Foils, Probe, Sample, Table
 
@@ -27,4 +28,5 @@ PROBE = Probe(
         Table("knockout", f"{__name__}.knockout:knock_out_edge", Sample, version=2, sites=["edge"]),
     ],
     VIEW,
+    POOLED,
 )

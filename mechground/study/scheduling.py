@@ -1,0 +1,130 @@
+"""The order of a study's work. A trained run is probed before another run starts."""
+
+import heapq
+import re
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from mechground.core.errors import MechgroundError, first_line
+from mechground.core.progress import log
+from mechground.core.text import read_json
+from mechground.corpus.dataset import MANIFEST as DATASET
+from mechground.game.sweep import Game
+from mechground.report.pooled_claims import FEWEST_SEEDS
+from mechground.study.executors import Submit
+from mechground.study.jobs import Job
+from mechground.study.plan import Cell
+
+PAGE_SECONDS = 600  # at least, between the pages of a study that is under way
+
+
+def turns(cells: Sequence[Cell]) -> dict[str, int]:
+    """Each cell's place in the queue, so that a stopped study has whole comparisons.
+
+    First come the seeds that a verdict needs, one setting with its controls after another. Then
+    come the groups that no verdict uses, and last every further seed.
+    """
+    sizes, seen = Counter(cell.group for cell in cells), Counter[str]()
+    settings, keys = dict[str, int](), {}
+    for cell in cells:
+        seen[cell.group] += 1
+        further = max(0, seen[cell.group] - FEWEST_SEEDS)
+        unjudged = sizes[cell.group] < FEWEST_SEEDS or bool(cell.resolved.withhold)
+        keys[cell.name] = further, unjudged, settings.setdefault(cell.setting, len(settings))
+    return {name: turn for turn, name in enumerate(sorted(keys, key=keys.__getitem__))}
+
+
+class Scheduler:
+    """A failure is recorded under its cell's name, and stops that cell alone."""
+
+    def __init__(
+        self, submit: Submit, out: Path, turns: Mapping[str, int], finished: Callable[[], Any]
+    ) -> None:
+        self.submit, self.out, self.turns, self.finished = submit, out, turns, finished
+        self.waiting: dict[Future, tuple[str, Callable[[Any], Any], Sequence[Job]]] = {}
+        self.untrained: list[tuple[int, Job, Path]] = []  # a heap, by turn
+        self.failures: dict[str, str] = {}
+        self.unreported = False  # a run has finished since the last page
+        self.game: Game | None = None
+
+    def start(
+        self,
+        name: str,
+        work: Callable[..., Any],
+        then: Callable[[Any], Any],
+        jobs: Sequence[Job] = (),
+    ) -> None:
+        """`jobs` are those that cannot go on if this fails."""
+        file = self.out / "logs" / f"{re.sub(r'[^a-zA-Z0-9_+-]+', '_', name)}.log"
+        self.waiting[self.submit(file, work)] = name, then, jobs
+
+    def drain(self, capacity: Callable[[], int], write_page: Callable[[], Any]) -> None:
+        """Executors take work in the order given, so training is held back until one is idle."""
+        page_due = time.monotonic() + PAGE_SECONDS
+        while self.waiting or self.untrained:
+            while self.untrained and len(self.waiting) < capacity():
+                _, job, data = heapq.heappop(self.untrained)
+                then = partial(self.after_training, job)
+                self.start(job.cell.name, partial(job.train, data), then, [job])
+            if self.unreported and time.monotonic() >= page_due:
+                try:
+                    write_page()
+                except MechgroundError as error:  # no reason to stop training
+                    log.warning("%s", error)
+                self.unreported, page_due = False, time.monotonic() + PAGE_SECONDS
+            patience = page_due - time.monotonic() if self.unreported else None
+            for future in wait(self.waiting, patience, FIRST_COMPLETED).done:
+                self._collect(future)
+
+    def _collect(self, future: Future) -> None:
+        name, then, jobs = self.waiting.pop(future)
+        if name in self.failures:
+            return
+        if (error := future.exception()) is None:
+            then(future.result())
+            return
+        cause = getattr(error, "cause", None) or error  # Ray wraps it
+        ours = isinstance(cause, MechgroundError)
+        self.failures[name] = str(cause) if ours else first_line(cause)
+        log.warning("%s failed: %s", name, self.failures[name])
+        for job in jobs:
+            job.fail(self.failures[name])
+        for _ in range(len(jobs) or 1):
+            self.finished()
+
+    def after_preparing(self, jobs: Sequence[Job], data: Path) -> None:
+        current = read_json(data / DATASET).get("hash")
+        for job in jobs:
+            if job.status().get("data") == current:
+                self.finished()
+            else:
+                heapq.heappush(self.untrained, (self.turns[job.cell.name], job, data))
+
+    def after_training(self, job: Job, steps: list[int]) -> None:
+        name, left = job.cell.name, set(steps)
+        log.info("%s is trained", name)
+
+        def after_probing(step: int, _: None) -> None:
+            left.remove(step)
+            if not left:
+                self.start(name, job.report, self.after_reporting, [job])
+
+        for step in reversed(steps):
+            self.start(name, partial(job.probe, step), partial(after_probing, step), [job])
+
+    def after_reporting(self, _: None) -> None:
+        self.unreported = True
+        self.finished()
+
+    def after_setting_up(self, share: slice, game: Game) -> None:
+        self.game = game
+        for cell in game.cells[share]:
+            if cell.stored() is None:
+                self.start(f"game {cell}", cell.play, lambda _: self.finished())
+            else:
+                self.finished()

@@ -11,6 +11,7 @@ import mechground
 from mechground.cli import flags
 from mechground.cli.flags import Device, Env, NoImages, Open, Sources
 from mechground.core.errors import MechgroundError
+from mechground.models.registry import TRAINABLE
 
 app = typer.Typer(
     help="When, where and through which heads a language model learns to ground its words.",
@@ -121,7 +122,7 @@ def train(
         ),
     ] = None,
     arch: Annotated[
-        str | None, Option(metavar="NAME", help="gpt2 (the default), mamba2 or lstm.")
+        str | None, Option(metavar="NAME", help=f"{', '.join(TRAINABLE)}. The default is gpt2.")
     ] = None,
     seed: Annotated[
         int, Option(metavar="N", help="Decides the initial weights and the order of the data.")

@@ -54,7 +54,7 @@ def _explanation(name: str, revision: str | None, cause: BaseException) -> Mechg
             return _unreachable(name, first_line(cause))
         case errors.RevisionResolutionError() | errors.LocalEntryNotFoundError():
             reason = cause.__cause__
-            said = reason and _explanation(name, revision, reason)
+            said = _explanation(name, revision, reason) if reason else None
             return said or _unreachable(name, first_line(reason) if reason else "offline mode")
     return None
 

@@ -9,7 +9,8 @@ from tiny_models import WORDS, tiny_model
 from mechground import MechgroundError, NotApplicable
 from mechground.models import hooked, llama
 from mechground.models.architecture import Architecture, architecture_named
-from mechground.models.build import build_tokenizer
+from mechground.models.build import build_model, build_tokenizer
+from mechground.models.registry import REGISTRY
 from mechground.models.shape import Shape
 from mechground.models.tree import Replacement
 from mechground.training.recipe import load_recipe
@@ -94,3 +95,15 @@ def test_an_unknown_architecture_is_an_error():
     for name in ("mamba3", "gpt_neox"):
         with pytest.raises(ValueError, match="must be one of gpt2, mamba2, lstm"):
             Shape(**sizes | {"arch": name})
+
+
+def test_a_build_and_a_count_of_heads_make_an_architecture_trainable(declare, monkeypatch):
+    declare(build=lambda shape, common, _: tiny_model("llama", hidden_size=shape.width, **common))
+    monkeypatch.setitem(REGISTRY, "llama", REGISTRY["llama"]._replace(heads=lambda s: s.heads))
+    sizes = load_recipe("tiny").model_dump(include=set(Shape.model_fields))
+    model = build_model(Shape(**sizes | {"arch": "llama", "width": 16}), 48, torch.device("cpu"))
+    embedded = model.get_input_embeddings()(torch.tensor([PROMPT]))
+    trained_on = model.lm_head(architecture_named("llama").final_hidden(model, embedded))
+    subject = subject_of(model)
+    assert subject.architecture == "llama"
+    assert torch.allclose(subject.run([PROMPT]), trained_on[:, -1].log_softmax(-1), atol=1e-5)

@@ -120,7 +120,7 @@ def test_the_python_runs(reader, home, capsys):
         ),
         ("data", "csv", lambda file: mechground.load_stimuli(file).words, ["box", "cup"]),
         ("training", "toml", lambda file: recipe.load_recipe(file, "lstm").probes.prompts, 300),
-        ("studies", "toml", lambda file: mechground.estimate_study(file).count("_seed"), 12),
+        ("studies", "toml", lambda file: mechground.estimate_study(file).count("_seed"), 15),
     ],
 )
 def test_the_example_files_are_read(tmp_path, page, language, read, expected):

@@ -1,6 +1,5 @@
 """The order of a study's work. A trained run is probed before another run starts."""
 
-import heapq
 import re
 import time
 from collections import Counter
@@ -47,7 +46,7 @@ class Scheduler:
     ) -> None:
         self.submit, self.out, self.turns, self.finished = submit, out, turns, finished
         self.waiting: dict[Future, tuple[str, Callable[[Any], Any], Sequence[Job]]] = {}
-        self.untrained: list[tuple[int, Job, Path]] = []  # a heap, by turn
+        self.held: dict[int, Callable[[], None]] = {}  # starts of runs and games, by turn
         self.failures: dict[str, str] = {}
         self.unreported = False  # a run has finished since the last page
         self.game: Game | None = None
@@ -64,13 +63,11 @@ class Scheduler:
         self.waiting[self.submit(file, work)] = name, then, jobs
 
     def drain(self, capacity: Callable[[], int], write_page: Callable[[], Any]) -> None:
-        """Executors take work in the order given, so training is held back until one is idle."""
+        """Work is taken in the order given, so new runs are held back until a worker is idle."""
         page_due = time.monotonic() + PAGE_SECONDS
-        while self.waiting or self.untrained:
-            while self.untrained and len(self.waiting) < capacity():
-                _, job, data = heapq.heappop(self.untrained)
-                then = partial(self.after_training, job)
-                self.start(job.cell.name, partial(job.train, data), then, [job])
+        while self.waiting or self.held:
+            while self.held and len(self.waiting) < capacity():
+                self.held.pop(min(self.held))()
             if self.unreported and time.monotonic() >= page_due:
                 try:
                     write_page()
@@ -103,7 +100,9 @@ class Scheduler:
             if job.status().get("data") == current:
                 self.finished()
             else:
-                heapq.heappush(self.untrained, (self.turns[job.cell.name], job, data))
+                name, then = job.cell.name, partial(self.after_training, job)
+                work = partial(job.train, data)
+                self.held[self.turns[name]] = partial(self.start, name, work, then, [job])
 
     def after_training(self, job: Job, steps: list[int]) -> None:
         name, left = job.cell.name, set(steps)
@@ -112,19 +111,21 @@ class Scheduler:
         def after_probing(step: int, _: None) -> None:
             left.remove(step)
             if not left:
-                self.start(name, job.report, self.after_reporting, [job])
+                self.start(name, job.report, self.after_finishing, [job])
 
         for step in reversed(steps):
             self.start(name, partial(job.probe, step), partial(after_probing, step), [job])
 
-    def after_reporting(self, _: None) -> None:
+    def after_finishing(self, _: None) -> None:
         self.unreported = True
         self.finished()
 
     def after_setting_up(self, share: slice, game: Game) -> None:
         self.game = game
-        for cell in game.cells[share]:
+        for turn, cell in enumerate(game.cells[share], len(self.turns)):
             if cell.stored() is None:
-                self.start(f"game {cell}", cell.play, lambda _: self.finished())
+                self.held[turn] = partial(
+                    self.start, f"game {cell}", cell.play, self.after_finishing
+                )
             else:
                 self.finished()

@@ -99,7 +99,8 @@ def test_running_again_does_only_what_is_missing(shards, study, tmp_path, monkey
     (folder / "runs/room_gpt2_tiny_seed1/results/gain.parquet").unlink()
     files = {f: f.stat().st_mtime_ns for f in folder.glob("*/**/*") if f.is_file()}
     assert study(folder).summary["groups"] == shards[1].summary["groups"]
-    changed = [f.relative_to(folder) for f, at in files.items() if f.stat().st_mtime_ns != at]
+    now = {f: f.stat().st_mtime_ns for f in files if f.exists()}
+    changed = [f.relative_to(folder) for f, at in files.items() if now.get(f) != at]
     assert {f.parts[1] for f in changed if f.parts[0] == "runs" and f.name != ".train.lock"} == {
         "room_gpt2_tiny_seed1"
     }

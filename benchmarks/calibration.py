@@ -102,7 +102,7 @@ def rates(design: Design, seeds: int, tables: int = TABLES) -> tuple[float, floa
     )
 
 
-Trial = Iterator[tuple[float, float, float]]  # the truth, and the ends of its interval
+Trial = Iterator[tuple[float, ...]]  # the truth, and the ends of its interval
 
 
 def differences(seeds: int, tables: int, rng: Generator) -> Trial:

@@ -120,7 +120,7 @@ def _complete(values: Floats, words: Codes, seeds: Codes, others: Sequence[Codes
     alone = found * (reach / expected.diagonal())[:, None]
     parts = alone[: len(outer)]
     variance = np.maximum(np.minimum(unbiased, parts.sum(0)), np.maximum(parts.max(0), alone[-1]))
-    freedoms = [_freedom(np.bincount(codes, weights)) for codes in outer]
+    freedoms = [_freedom(np.bincount(codes, weights).astype(float)) for codes in outer]
     residual = max(len(rows) - 1 - sum(freedoms), *freedoms)
     freedom = satterthwaite([*parts, variance - parts.sum(0)], [*freedoms, residual])
     return Means(mean, variance, freedom)

@@ -97,11 +97,3 @@ def plain(value: Any) -> Any:
 def write_json(path: Path, content: Any) -> None:
     text = json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False)
     write_bytes(path, (text + "\n").encode())
-
-
-def require_free_or_ours(folder: Path, marker: str, what: str) -> None:
-    """Refuse to write into a folder that holds something other than our own earlier output."""
-    if not folder.exists() or (folder / marker).is_file():
-        return
-    if not folder.is_dir() or any(not entry.name.startswith(".") for entry in folder.iterdir()):
-        raise MechgroundError(f"{folder} exists and is not {what}. Choose a new or empty folder.")

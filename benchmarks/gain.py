@@ -2,35 +2,34 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
 import torch
 
 from benchmarks.race import OURS, Row, agreement, race
 from benchmarks.setting import SIZES, Setting
 from mechground import Stimuli, Subject
 from mechground.models.subject import as_bits
-from mechground.probes.gain.measure import against_words
-from mechground.probes.items import DEFAULTS, Item, all_items, sample, swapped, word_ids
+from mechground.probes.gain.measure import gain_of
+from mechground.probes.scoring import DEFAULTS, contrasts_of
+from mechground.stimuli.contrasts import Contrast, sample
 
 _PROMPTS = {"laptop": 20, "large": 6}  # each with every foil
 _TARGETS = {("contexts", "large"): 2.5, ("frames", "laptop"): 100, ("frames", "large"): 100}
 
 
 @torch.no_grad()
-def plain_gains(subject: Subject, stimuli: Stimuli, items: Sequence[Item]) -> list[float]:
+def plain_gains(subject: Subject, items: Sequence[Contrast]) -> list[float]:
     """One batch for each prompt: its match and all its mismatches."""
-    ids, gains = word_ids(subject, stimuli), []
-    matches = np.array(list(ids))
+    gains = []
     for item in items:
-        prompts = [swapped(item.prompt, item.prompt[item.ground], env) for _, env in ids.values()]
+        prompts = [item.match.prompt, *(item.frame.fill(foil)[0] for foil in item.foils)]
         logits = subject.model(torch.tensor(prompts, device=subject.device), use_cache=False)
-        bits = as_bits(logits[:, -1].log_softmax(-1)[:, item.answer])
-        gains.append(bits[matches != item.word].mean() - bits[matches == item.word].item())
+        bits = as_bits(logits[:, -1].log_softmax(-1)[:, item.match.target[0]])
+        gains.append(bits[1:].mean() - bits[0])
     return gains
 
 
 def _row(subject: Subject, stimuli: Stimuli, size: str) -> Row:
-    items = all_items(subject, stimuli, DEFAULTS)
+    items = contrasts_of(subject, stimuli, DEFAULTS)
     if stimuli.name == "frames":
         ours = [item for item in items if item.context == items[0].context]
         theirs = ours[: _PROMPTS[size]]
@@ -38,14 +37,14 @@ def _row(subject: Subject, stimuli: Stimuli, size: str) -> Row:
         ours = theirs = sample(items, _PROMPTS[size], seed=0)
     laps = race(
         {
-            OURS: lambda: {
-                i: mis - own for i, own, mis, _ in against_words(subject, stimuli, ours)
-            },
-            "peer": lambda: plain_gains(subject, stimuli, theirs),
+            OURS: lambda: gain_of(subject, ours).set_index("item")["gain"],
+            "peer": lambda: plain_gains(subject, theirs),
         },
         rounds=5 if size == "laptop" else 2,
     )
-    check = agreement([laps[OURS].result[i] for i in theirs], laps["peer"].result, 1e-3, "bits")
+    check = agreement(
+        [laps[OURS].result[i.index] for i in theirs], laps["peer"].result, 1e-3, "bits"
+    )
     return Row(
         f"Gain, {stimuli.name}, {size} model",
         "TransformerLens",

@@ -14,9 +14,10 @@ from transformer_lens import ActivationCache, patching
 from benchmarks.race import OURS, Row, agreement, race
 from benchmarks.setting import SIZES, Setting
 from mechground import Subject
+from mechground.models.engine import Edit, surprisal
 from mechground.models.subject import as_bits
-from mechground.probes.intervene import Edit, intervene
-from mechground.probes.items import DEFAULTS, Item, all_items, sample
+from mechground.probes.scoring import DEFAULTS, contrasts_of
+from mechground.stimuli.contrasts import Contrast, sample
 
 _PROMPTS = {"laptop": 50, "large": 12}
 _ROUNDS = {"laptop": 5, "large": 2}
@@ -27,23 +28,25 @@ Heads = Sequence[tuple[int, int]]
 class Job:
     """Mean surprisal with each head patched from match into mismatch, or zeroed in the match."""
 
-    def __init__(self, subject: Subject, items: Sequence[Item], patched: bool) -> None:
+    def __init__(self, subject: Subject, items: Sequence[Contrast], patched: bool) -> None:
         self.subject, self.items, self.patched = subject, items, patched
-        self.prompts = [item.foils[0].prompt if patched else item.prompt for item in items]
+        self.prompts = [
+            item.mismatches[0].prompt if patched else item.match.prompt for item in items
+        ]
         self.tokens = torch.tensor(self.prompts, device=subject.device)
-        self.clean = torch.tensor([item.prompt for item in items], device=subject.device)
+        self.clean = torch.tensor([item.match.prompt for item in items], device=subject.device)
 
     def _mean_log_prob(self, logits: torch.Tensor) -> torch.Tensor:
-        answers = [item.answer for item in self.items]
+        answers = [item.match.target[0] for item in self.items]
         return logits[:, -1].log_softmax(-1)[range(len(answers)), answers].mean()
 
     def ours(self, heads: Heads) -> NDArray[np.float64]:
         edits = [
-            Edit(prompt, (item.answer,), (head,), item.prompt if self.patched else None)
+            Edit(prompt, (item.match.target,), (head,), item.match.prompt if self.patched else None)
             for head in heads
             for item, prompt in zip(self.items, self.prompts, strict=True)
         ]
-        return intervene(self.subject, "head", edits).reshape(len(heads), -1).mean(1)
+        return surprisal(self.subject, edits, "head").reshape(len(heads), -1).mean(1)
 
     def source(self) -> ActivationCache:
         """What the peers put in. It is computed off the clock, which favours them."""
@@ -73,9 +76,9 @@ class Job:
         found, tokens = [], self.tokens
         for layer, head in heads:
             value = source[self.subject.hook_names["head"][layer]][:, :, head]
-            own = slice(head * value.shape[-1], (head + 1) * value.shape[-1])
+            columns = slice(head * value.shape[-1], (head + 1) * value.shape[-1])
             with model.trace(tokens):
-                model.transformer.h[layer].attn.c_proj.input[..., own] = value
+                model.transformer.h[layer].attn.c_proj.input[..., columns] = value
                 logits = model.lm_head.output.save()
             found.append(self._mean_log_prob(logits))
         return as_bits(torch.stack(found))
@@ -124,8 +127,10 @@ def run(setting: Setting) -> Iterator[Row]:
             dispatch=True,
             device=subject.device,
         )
-        items = all_items(subject, trained.stimuli("frames"), DEFAULTS)
-        [(length, _)] = Counter(len(item.prompt) for item in items).most_common(1)
-        items = sample([item for item in items if len(item.prompt) == length], _PROMPTS[size], 0)
+        items = contrasts_of(subject, trained.stimuli("frames"), DEFAULTS)
+        [(length, _)] = Counter(len(item.match.prompt) for item in items).most_common(1)
+        items = sample(
+            [item for item in items if len(item.match.prompt) == length], _PROMPTS[size], 0
+        )
         for patched in (True, False):
             yield _row(Job(subject, items, patched), peer, size)

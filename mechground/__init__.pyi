@@ -9,8 +9,8 @@ from .models.subject import Subject as Subject
 from .pipeline.demo import demo as demo
 from .pipeline.game import play_game as play_game
 from .pipeline.notebook import head_view as head_view
+from .pipeline.patching import patch as patch
 from .pipeline.reporting import make_report as make_report
-from .probes.patching.pairs import patch as patch
 from .probes.probe import Probe as Probe
 from .probes.probe import Table as Table
 from .report.figure import Figure as Figure

@@ -21,6 +21,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+Bos = Annotated[bool, Option("--bos", help="Start each prompt with the model's BOS token.")]
+
 
 def _present(report: Any, in_browser: bool) -> None:
     print(report)
@@ -149,23 +151,39 @@ def train(
 @app.command()
 def report(
     ckpt_dir: Annotated[
-        list[Path],
+        list[Path] | None,
         Option(
             metavar="RUN",
             help="A run, a checkpoint, or a folder of checkpoint-N. Repeat it to overlay runs.",
         ),
-    ],
-    out: Annotated[Path | None, Option(metavar="DIR", help="Default: RUN/report.")] = None,
+    ] = None,
+    model: Annotated[
+        str | None, Option(metavar="NAME|FOLDER", help="A pretrained model, such as gpt2.")
+    ] = None,
+    revisions: Annotated[
+        str | None, Option(metavar="NAMES", help="The model's branches, such as step1000,step2000.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Default: RUN/report, or reports/NAME.")
+    ] = None,
     stimuli: Annotated[
         str | None,
-        Option(metavar="NAME|FILE", help="frames, contexts or a CSV. Default: the run's own."),
+        Option(
+            metavar="NAME|FILE",
+            help="frames, contexts, described, named, or a CSV of stimuli or pairs. Default: a "
+            "run's own, or described.",
+        ),
     ] = None,
+    text: Annotated[
+        Path | None, Option(metavar="FILE", help="Prose on which to fit the tuned lens.")
+    ] = None,
+    bos: Bos = False,
     probes: Annotated[
         str | None,
         Option(
             metavar="NAMES",
-            help="Some of gain, lens, saliency, heads, ablation, patching, distance, alignment "
-            "and boxes. Default: all.",
+            help="Some of gain, lens, saliency, heads, ablation, head_sets, patching, distance, "
+            "alignment and boxes. Default: all.",
         ),
     ] = None,
     steps: Annotated[
@@ -194,7 +212,11 @@ def report(
 ) -> None:
     """Probe every checkpoint and write an HTML report."""
     written = mechground.make_report(
-        ckpt_dir,
+        ckpt_dir or (),
+        model=model,
+        revisions=revisions,
+        text=text,
+        bos=bos,
         out=out,
         stimuli=stimuli,
         probes=flags.names(probes),
@@ -219,16 +241,14 @@ def patch(
     ],
     out: Annotated[Path, Option(metavar="FILE.csv", help="Gets one row a site.")],
     site: Annotated[str, Option(metavar="head|resid|mlp", help="What to patch.")] = "head",
-    bos: Annotated[
-        bool, Option("--bos", help="Start each prompt with the model's BOS token.")
-    ] = False,
+    bos: Bos = False,
     device: Device = "auto",
 ) -> None:
     """Patch clean activations into corrupt prompts, in any causal model."""
+    from mechground.core.outputs import require_ours
     from mechground.core.spreadsheets import write_csv
 
-    if out.is_dir() or out.resolve() == pairs.resolve():
-        raise MechgroundError(f"--out {out} is a folder or the pairs file itself. Name a new file.")
+    require_ours(out, "patch", [pairs])
     table = mechground.patch(
         model, mechground.load_pairs(pairs, bos=bos), site=site.lower(), device=device
     )

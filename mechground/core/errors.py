@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import warnings
 from collections.abc import Iterable
 
 
@@ -15,6 +16,10 @@ class NotApplicable(MechgroundError):
 
 class ProbeWarning(UserWarning):
     """A probe left something out. A sweep stores the message with the result and shows it."""
+
+
+def note(message: str) -> None:
+    warnings.warn(message, ProbeWarning, stacklevel=2)
 
 
 def unknown(what: str, name: str, choices: Iterable[str]) -> MechgroundError:

@@ -43,7 +43,7 @@ def _loading(name: str, what: str) -> Iterator[None]:
         raise MechgroundError(f"{name}: cannot load the {what}: {first_line(error)}") from None
 
 
-def _causal_config(files: ModelFiles) -> Any:
+def causal_config(files: ModelFiles) -> Any:
     """Read before the weights are downloaded."""
     if files.fetch("config.json") is None:
         raise MechgroundError(f"{files.name}: no config.json, so it is no transformers model.")
@@ -72,7 +72,7 @@ def _causal_config(files: ModelFiles) -> Any:
 def load_weights(source: StrPath | ModelFiles) -> PreTrainedModel:
     """The plain transformers model in float32, with every tensor present and finite."""
     files = source if isinstance(source, ModelFiles) else locate(source)
-    config = _causal_config(files)
+    config = causal_config(files)
     files.weights()
     with _loading(files.name, "model"):
         model, info = transformers.AutoModelForCausalLM.from_pretrained(

@@ -4,8 +4,9 @@ import uuid
 from dataclasses import dataclass, field
 
 from mechground.core.errors import MechgroundError
+from mechground.models.engine import mixing_and_flows
+from mechground.models.examples import Example
 from mechground.models.subject import Subject
-from mechground.probes.saliency.measure import mixing_and_flow
 from mechground.report.charts import COLOURS
 from mechground.report.embedding import circuitsvis_bundle, inline_json
 
@@ -30,8 +31,8 @@ def head_view(subject: Subject, prompt: str, layer: int, *, target: str | None =
     if target is None:
         matrices = subject.read([tokens], "mixing")[layer][0]
     else:
-        answer = subject.single_token(target)
-        matrices = mixing_and_flow(subject, [tokens], [answer])[1][0, layer].abs()
+        example = Example(tokens, (subject.single_token(target),))
+        matrices = list(mixing_and_flows(subject, [example]))[layer][1][0].abs()
     reach = matrices.abs().max().item() or 1.0
     properties = {
         "attention": matrices.tolist(),

@@ -1,31 +1,99 @@
-"""Probe the checkpoints of some runs, and report on them."""
+"""Probe the checkpoints of some series, and report on them."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
+
+import pandas as pd
+from pydantic import TypeAdapter
 
 from mechground.core.errors import MechgroundError
 from mechground.core.files import StrPath
-from mechground.corpus.kinds import has_images
-from mechground.probes.catalogue import select_probes
+from mechground.core.outputs import require_ours
+from mechground.core.text import read_text
+from mechground.core.validation import check_device, explained
+from mechground.probes.catalogue import offered_inputs, select_probes
 from mechground.probes.custom import CustomProbe
-from mechground.probes.sweep import sweep
+from mechground.probes.probe import Probe
+from mechground.probes.sweep import Sweep
 from mechground.report.page import write_report
 from mechground.report.rendering import Report
-from mechground.series import layout
-from mechground.series.run import Run, open_run
-from mechground.stimuli import Stimuli
+from mechground.report.results import Results
+from mechground.series import cache, layout
+from mechground.series.base import Series
+from mechground.series.opening import open_model, open_series
+from mechground.series.settings import ProbeSettings
+from mechground.stimuli import AnyStimuli, Pairs, is_pairs_file, load_pairs
 from mechground.training.recipe import override_probes
+
+if TYPE_CHECKING:
+    from mechground.models.subject import Subject
+
+MAX_TEXT_MB = 100
+
+
+def _names(given: str | Iterable[str]) -> list[str]:
+    names = given.split(",") if isinstance(given, str) else given
+    return [name.strip() for name in names if name.strip()]
+
+
+def _open(runs: Any, model: "StrPath | Subject | None", revisions: Sequence[str]) -> list[Series]:
+    several = isinstance(runs, Iterable) and not isinstance(runs, str | os.PathLike)
+    opened = [open_series(run) for run in (runs if several else [runs])]
+    if model is not None:
+        return [*opened, open_model(model, revisions)]
+    if revisions:
+        raise MechgroundError("--revisions needs --model, with a hub name.")
+    if not opened:
+        raise MechgroundError("Give at least one run to report on with --ckpt-dir, or a --model.")
+    return opened
+
+
+def _settings_of_custom(probes: Sequence[Probe], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Those `overrides` that only a user's probe declares, each as its type."""
+    types = {k: v for p in probes for table in p.tables for k, v in table.setting_types().items()}
+    found = {}
+    for key, value in overrides.items():
+        name = key.removeprefix("probes.")
+        if name in types and name not in ProbeSettings.model_fields:
+            with explained(f"--set {key}={value}"):
+                found[name] = TypeAdapter(types[name]).validate_python(value)
+    return found
+
+
+def _stimuli(
+    series: Series, source: StrPath | AnyStimuli | None, bos: bool, **options: Any
+) -> AnyStimuli:
+    if isinstance(source, str | os.PathLike) and is_pairs_file(source):
+        source = load_pairs(source)
+    if bos and not isinstance(source, Pairs) and series.kind != "prose":
+        raise MechgroundError(f"{series.label} has ENV tokens and takes no BOS. Leave out --bos.")
+    fitted = source if isinstance(source, Pairs) else series.stimuli(source, **options)
+    return replace(fitted, bos=True) if bos else fitted
+
+
+def _stored(results: Results) -> dict[str, pd.DataFrame]:
+    """The tables, each with what it was computed from."""
+    tables = {name: table.copy(deep=False) for name, table in results.tables.items()}
+    for table in tables.values():
+        table.attrs = {
+            "format": cache.FORMAT,
+            "stimuli": results.stimuli.name,
+            "settings": results.settings.model_dump(),
+            "model": results.model,
+        }
+    return tables
 
 
 def make_report(
-    runs: StrPath | Run | Iterable[StrPath | Run],
+    runs: "StrPath | Series | Subject | Iterable[StrPath | Series | Subject]" = (),
     *,
     out: StrPath | None = None,
-    stimuli: StrPath | Stimuli | None = None,
+    stimuli: StrPath | AnyStimuli | None = None,
     probes: Iterable[str] | None = None,
-    custom: Iterable[CustomProbe] = (),
+    custom: Iterable[CustomProbe | Probe] = (),
     steps: Iterable[int] | Literal["last"] | None = None,
     overrides: Mapping[str, Any] | None = None,
     full: bool = False,
@@ -33,30 +101,59 @@ def make_report(
     encoder: StrPath | None = None,
     gallery: bool = True,
     device: str = "auto",
+    model: "StrPath | Subject | None" = None,
+    revisions: Iterable[str] | None = None,
+    text: StrPath | None = None,
+    bos: bool = False,
 ) -> Report:
-    """Probe the checkpoints of one run, or of several to overlay them, and write the report.
+    """Probe the checkpoints of a run, a subject or a pretrained `model`, and write the report.
 
-    `probes` names built-in probes (by default all), and `custom` adds functions of a subject and
-    stimuli. `overrides` changes the recipe's probe settings; `full` lifts their budgets.
-    Results already on disk are reused. `annotations` and `encoder` are as for `Run.stimuli`;
-    `gallery=False` leaves pictures out of the page.
+    Several runs are overlaid. `probes` names built-in probes (by default all), and `custom` adds
+    your own. `overrides` changes probe settings; `full` lifts their budgets. Results already on
+    disk are reused. `annotations` and `encoder` are as for `Run.stimuli`; `gallery=False` leaves
+    pictures out of the page. `revisions` are branches of a `model` on the hub, `text` is a file of
+    prose for the tuned lens, and `bos` starts prose or pairs with a BOS token.
     """
-    given = [runs] if isinstance(runs, str | os.PathLike | Run) else list(runs)
-    opened = [open_run(run.path if isinstance(run, Run) else run) for run in given]
-    if not opened:
-        raise MechgroundError("Give at least one run to report on.")
-    default = opened[0].path / layout.REPORT / ("comparison" if len(opened) > 1 else "")
+    check_device(device)
+    prose = None if text is None else read_text(Path(text), MAX_TEXT_MB)
+    opened = _open(runs, model, _names(revisions or ()))
+    default = opened[0].report_folder() / ("comparison" if len(opened) > 1 else "")
     folder = default if out is None else Path(out)
-    if folder.exists() and not folder.is_dir():
-        raise MechgroundError(f"{folder} is a file. Give a folder for the report.")
-    names = probes.split(",") if isinstance(probes, str) else probes and list(probes)
+    require_ours(folder, "report", [p for p in (stimuli, text) if isinstance(p, str | os.PathLike)])
+    names = None if probes is None else _names(probes)
     wanted = None if steps is None else [None] if steps == "last" else sorted(set(steps))
-    custom, plans = list(custom), []
-    for number, run in enumerate(opened, 1):
-        chosen = select_probes(names, custom, ["tagged", *["pictures"] * has_images(run.kind)])
-        settings = override_probes(run.settings.full() if full else run.settings, overrides or {})
-        checkpoints = [run.checkpoint(step) for step in wanted or run.steps or [None]]
-        fitted = run.stimuli(stimuli, annotations=annotations, encoder=encoder, device=device)
-        results = run.results_folder() or folder / layout.RESULTS / str(number)
-        plans.append((run, fitted, settings, chosen, checkpoints, results))
-    return write_report([sweep(*plan, device) for plan in plans], folder, gallery)
+    as_usual = stimuli is None and steps is None and not overrides and not full
+    custom, overrides, plans = list(custom), overrides or {}, []
+    for number, series in enumerate(opened, 1):
+        series = series if prose is None else series.with_text(prose)
+        checkpoints = [series.checkpoint(step) for step in wanted or series.steps or [None]]
+        more = _settings_of_custom([p for p in custom if isinstance(p, Probe)], overrides)
+        changes = {k: v for k, v in overrides.items() if k.removeprefix("probes.") not in more}
+        settings = override_probes(series.settings.full() if full else series.settings, changes)
+        options = {"annotations": annotations, "encoder": encoder, "device": device}
+        fitted = _stimuli(series, stimuli, bos, **options)
+        chosen = select_probes(names, custom, offered_inputs(series, fitted))
+        home = series.results_folder()
+        # A side report must not replace the tables of the run's own report.
+        in_place = (
+            home is not None
+            and series.is_whole
+            and (as_usual or folder.resolve() == series.report_folder().resolve())
+        )
+        if home and in_place:
+            tables = [table.name for probe in chosen for table in probe.tables]
+            cache.require_our_tables(home, tables, bool(series.manifest))
+        sweep = Sweep(
+            series, fitted, settings, chosen, home or folder / layout.RESULTS, device, more
+        )
+        plans.append((sweep, checkpoints, in_place, f"{number}/" * (len(opened) > 1)))
+    swept = []
+    for sweep, checkpoints, in_place, prefix in plans:
+        swept.append(results := sweep.run(checkpoints))
+        if not results.tables and sweep.series.kind == "prose":
+            raise MechgroundError(f"No probe applies: {next(iter(results.skipped.values()))}.")
+        if in_place:
+            cache.write_tables(sweep.folder, _stored(results))
+        else:
+            results.enclosed = {prefix + name: table for name, table in _stored(results).items()}
+    return write_report(swept, folder, gallery)

@@ -5,10 +5,11 @@ from .boxes.measure import blank_objects as blank_objects
 from .boxes.measure import patch_saliency as patch_saliency
 from .distance.measure import gain_by_distance as gain_by_distance
 from .gain.measure import grounding_gain as grounding_gain
+from .head_sets.measure import top_head_sets as top_head_sets
+from .heads.measure import head_roles as head_roles
 from .lens.measure import fit_lens as fit_lens
 from .lens.measure import tuned_lens as tuned_lens
-from .patching.knockout import knock_out_edge as knock_out_edge
+from .patching.measure import knock_out_edge as knock_out_edge
 from .patching.measure import patch_aggregate_heads as patch_aggregate_heads
 from .patching.measure import patch_sites as patch_sites
-from .saliency.measure import head_roles as head_roles
 from .saliency.measure import saliency_flow as saliency_flow

@@ -16,13 +16,35 @@ from mechground.probes import (
     saliency,
 )
 from mechground.probes.custom import CustomProbe, as_probe
-from mechground.probes.probe import Probe
+from mechground.probes.probe import Input, Probe
+from mechground.series.base import Series
+from mechground.stimuli import AnyStimuli, Stimuli
 
 BUILT_IN = {
     folder.PROBE.name: folder.PROBE
-    for folder in (gain, boxes, distance, lens, saliency, heads, ablation, patching, alignment)
+    for folder in (
+        gain,
+        boxes,
+        distance,
+        lens,
+        saliency,
+        heads,
+        ablation,
+        head_sets,
+        patching,
+        alignment,
+    )
 }
-_LATER = head_sets
+
+
+def offered_inputs(series: Series, stimuli: AnyStimuli) -> list[Input]:
+    if not isinstance(stimuli, Stimuli):
+        return []
+    offered: dict[Input, bool] = {
+        "tagged": series.kind != "prose",
+        "pictures": bool(stimuli.pictures),
+    }
+    return [name for name, present in offered.items() if present]
 
 
 def select_probes(

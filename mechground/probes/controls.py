@@ -1,4 +1,4 @@
-"""Choose gather and aggregate heads, and draw the control sets that they are compared with."""
+"""Choose sets of heads, and draw the control sets that they are compared with."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,14 +6,28 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mechground.probes.intervene import Units
-from mechground.probes.items import Item
-from mechground.series.settings import ProbeSettings
+from mechground.models.engine import Bits, Units
+from mechground.probes.probe import Controls
+from mechground.stimuli.contrasts import Contrast
 
 
 class Choice(NamedTuple):
     heads: Units
     controls: list[Units]  # empty if no heads were chosen, or no fair control exists
+
+    @property
+    def sets(self) -> list[Units]:
+        """No heads, the chosen ones, and each control."""
+        return [(), self.heads, *self.controls]
+
+    def means(self, bits: Bits) -> tuple[Bits, Bits, Bits]:
+        """From a row for each of `sets`: intact, chosen and control. What is empty gives NaN."""
+        nothing = np.full_like(bits[0], np.nan)
+        return (
+            bits[0],
+            bits[1] if self.heads else nothing,
+            bits[2:].mean(0) if self.controls else nothing,
+        )
 
     def describe(self) -> dict[str, object]:
         return {
@@ -23,16 +37,16 @@ class Choice(NamedTuple):
         }
 
 
-def choose(scores: NDArray[np.float64], item: Item, settings: ProbeSettings) -> Choice:
-    """The heads whose score (layer, head) reaches the threshold, and draws of as many other heads
-    from each of their layers. A layer with more than half of its heads chosen allows no draw.
+def with_controls(chosen: NDArray[np.bool_], contrast: Contrast, settings: Controls) -> Choice:
+    """The `chosen` heads, as (layer, head), and draws of as many others from each of their layers.
+
+    A layer with more than half of its heads chosen allows no draw.
     """
-    chosen = scores >= settings.threshold
     heads = tuple((int(layer), int(head)) for layer, head in np.argwhere(chosen))
     needed = chosen.sum(axis=1)
     if not heads or (2 * needed > chosen.shape[1]).any():
         return Choice(heads, [])
-    rng = np.random.default_rng([settings.seed, item.index, 1])
+    rng = np.random.default_rng([settings.seed, contrast.index, 1])
     controls = [
         tuple(
             (int(layer), int(head))
@@ -44,13 +58,16 @@ def choose(scores: NDArray[np.float64], item: Item, settings: ProbeSettings) -> 
     return Choice(heads, controls)
 
 
-def scores_from_other_words(
-    scores: NDArray[np.float64], items: Sequence[Item], seed: int
-) -> NDArray[np.float64]:
-    """Split the words in two; each item gets the mean scores of the half that it is not in."""
-    words = np.array([item.word for item in items])
+def in_first_half(contrasts: Sequence[Contrast], seed: int) -> NDArray[np.bool_]:
+    """A seeded split of the words in two. A lone word is in the second half."""
+    words = np.array([contrast.word for contrast in contrasts])
     distinct = np.random.default_rng(seed).permutation(np.unique(words))
-    first = np.isin(words, distinct[: len(distinct) // 2])
+    return np.isin(words, distinct[: len(distinct) // 2])
+
+
+def scores_from_other_words(scores: Bits, contrasts: Sequence[Contrast], seed: int) -> Bits:
+    """Each contrast gets the mean scores of the half of the words that it is not in."""
+    first = in_first_half(contrasts, seed)
     if not first.any():
         return np.zeros_like(scores)
     return np.where(first[:, None, None], scores[~first].mean(0), scores[first].mean(0))

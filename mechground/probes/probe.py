@@ -12,7 +12,7 @@ import pandas as pd
 from mechground.report.pooled import Pooled
 from mechground.report.view import View
 
-Input = Literal["tagged", "pictures", "boxes"]
+Input = Literal["tagged", "pictures", "boxes", "text"]
 
 
 class Seeded(Protocol):
@@ -46,6 +46,9 @@ class Table:
     version: int | str = 1  # change it whenever the numbers change
     sites: Sequence[str] = ()  # the table does not apply to a model without them
     reads: Sequence[Input] = ()  # inputs beyond the prompts on which its numbers depend
+    # For the estimate of time: about how many prompts it runs from end to end, given its settings
+    # and the `layers`, `heads` (in all), `contrasts` and `length` in tokens.
+    passes: Callable[[Any], float] = lambda work: 0
 
     def setting_types(self) -> dict[str, Any]:
         return get_type_hints(self.settings, include_extras=True)

@@ -28,7 +28,7 @@ _DATA_BYTES = 11e6  # for all runs together; with its libraries a page then stay
 
 
 def _labels(results: Sequence[Results]) -> list[str]:
-    names = [r.run.path.resolve().name for r in results]
+    names = [r.run.name for r in results]
     return [f"{name} ({i + 1})" if names.count(name) > 1 else name for i, name in enumerate(names)]
 
 
@@ -46,7 +46,7 @@ def _facts(a: Results) -> list[str]:
         facts.append(f"control: {recipe['control']}")
     if recipe.get("withhold"):
         facts.append(f"withheld: {listing(recipe['withhold'])}")
-    if a.run.steps[-1] < recipe.get("steps", 0) and a.run.path == a.run.folder:
+    if a.run.unfinished:
         facts.append(f"still training, to step {recipe['steps']:,}")
     return [*facts, f"stimuli: {a.stimuli.name}"]
 

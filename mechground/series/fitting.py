@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from mechground.core.errors import MechgroundError
 from mechground.core.progress import listing
 from mechground.corpus.kinds import has_images
 from mechground.series import layout
+from mechground.series.base import Series
 from mechground.series.speakers import with_speakers
 from mechground.stimuli import Stimuli
 from mechground.stimuli.pictured import (
@@ -17,18 +17,15 @@ from mechground.stimuli.pictured import (
     with_own_pictures,
 )
 
-if TYPE_CHECKING:
-    from mechground.series.run import Run
 
-
-def _without_rare_words(run: "Run", stimuli: Stimuli) -> Stimuli:
+def _without_rare_words(run: Series, stimuli: Stimuli) -> Stimuli:
     least, counts = run.manifest.get("recipe", {}).get("min_count", 0), run.counts()
     if not least or counts is None:
         return stimuli
     rare = layout.rare_words(counts, stimuli.words, least)
     if len(stimuli.words) - len(rare) < (1 if has_images(run.kind) else 2):
         raise MechgroundError(
-            f"Too few of the stimuli's words occur {least} times in both streams of {run.path}'s "
+            f"Too few of the stimuli's words occur {least} times in both streams of {run.label}'s "
             "training text. Give other --stimuli, or train with --set min_count=0."
         )
     note = (
@@ -40,7 +37,7 @@ def _without_rare_words(run: "Run", stimuli: Stimuli) -> Stimuli:
 
 
 def fit_stimuli(
-    run: "Run",
+    run: Series,
     stimuli: Stimuli,
     annotations: Path | None,
     encoder: str | None,
@@ -50,8 +47,6 @@ def fit_stimuli(
     if stimuli.pictures is not None:
         return stimuli
     scenes = run.scenes()
-    if scenes is None and annotations is not None:
-        raise MechgroundError(f"{run.path} was not trained on images. Leave out --annotations.")
     contexts = [
         replace(c, kind=run.kind, environment=() if scenes else c.environment)
         for c in stimuli.contexts
@@ -61,10 +56,10 @@ def fit_stimuli(
     if scenes is None:
         return stimuli
     reencoder = Reencoder(scenes, results / "cache", encoder, device)
-    own = stimuli.names_own_pictures
-    pictured = (
-        with_own_pictures(stimuli, reencoder) if own else with_held_out_pictures(stimuli, scenes)
-    )
+    if stimuli.names_own_pictures:
+        pictured = with_own_pictures(stimuli, reencoder)
+    else:
+        pictured = with_held_out_pictures(stimuli, scenes)
     if annotations is None:
         return pictured
     boxed = boxed_stimuli(stimuli, annotations, reencoder)

@@ -37,3 +37,19 @@ class ProbeSettings(BaseModel):
         lifted = dict.fromkeys([*budgets, "role_prompts", "head_prompts"], _UNLIMITED)
         lifted["control_draws"] = max(self.control_draws, _FULL_CONTROL_DRAWS)
         return self.model_copy(update=lifted)
+
+
+# From each number of parameters on. More prompts tell more than more foils for each.
+_SMALLER_BUDGETS = {
+    30_000_000: {"prompts": 100, "role_prompts": 60, "head_prompts": 20, "patching_prompts": 20},
+    100_000_000: {"prompts": 60, "role_prompts": 30, "head_prompts": 8, "patching_prompts": 10},
+    500_000_000: {"prompts": 40, "role_prompts": 20, "head_prompts": 4, "patching_prompts": 4},
+}
+
+
+def settings_for_size(parameters: int) -> ProbeSettings:
+    """The defaults of a model that has no recipe."""
+    reached = [budgets for size, budgets in _SMALLER_BUDGETS.items() if parameters >= size]
+    if not reached:
+        return ProbeSettings()
+    return ProbeSettings.model_validate(reached[-1] | {"foils": 1, "lens_prompts": 200})

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +11,8 @@ from mechground.core.text import read_json
 from mechground.corpus.dataset import stream_mask
 from mechground.corpus.kinds import SPEAKERS
 from mechground.corpus.tokens import SPECIAL_TOKENS, speaker_token
+from mechground.series.base import Series
 from mechground.stimuli import Stimuli
-
-if TYPE_CHECKING:
-    from mechground.series.run import Run
 
 _USUAL = SPEAKERS["transcripts"]
 _LEAST_SHARE = 0.01  # of a stream's segments
@@ -44,7 +41,7 @@ def speakers_note(speakers: Sequence[str]) -> str:
     )
 
 
-def _stored_speakers(run: "Run") -> Sequence[str] | None:
+def _stored_speakers(run: Series) -> Sequence[str] | None:
     """An older run has no record, and is judged by its held-out text. None if it has neither."""
     if recorded := run.manifest.get("speakers"):
         return list(recorded)
@@ -60,7 +57,7 @@ def _stored_speakers(run: "Run") -> Sequence[str] | None:
     return None
 
 
-def with_speakers(run: "Run", stimuli: Stimuli) -> Stimuli:
+def with_speakers(run: Series, stimuli: Stimuli) -> Stimuli:
     """`stimuli` as the run's own speakers say them, with a note if that is not the child."""
     found = _stored_speakers(run) if run.kind == "transcripts" else _USUAL
     speakers, notes = None, []

@@ -103,6 +103,7 @@ class Stimuli:
     # Pictures with known boxes. Each has two foils: its object blanked, and another area blanked.
     boxed: "Stimuli | None" = field(default=None, repr=False)
     notes: tuple[str, ...] = field(default=(), repr=False)  # what was left out, and why
+    bos: bool = False  # start prose with a BOS token, even if the tokenizer adds none
 
     @property
     def words(self) -> list[str]:
@@ -132,7 +133,9 @@ class Stimuli:
     def fingerprint(self) -> str:
         """A hash of everything here that a result can depend on, `boxed` aside."""
         features = [self.pictures.features] if self.pictures else []
-        return digest([context._identity() for context in self.contexts], *features)
+        return digest(
+            [context._identity() for context in self.contexts], *features, *["bos"] * self.bos
+        )
 
     def to_json(self) -> dict[str, Any]:
         """The words and their text. Pictures are chosen anew each time."""

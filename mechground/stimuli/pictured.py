@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from mechground.core.errors import MechgroundError
-from mechground.core.files import atomic
+from mechground.core.files import write_array
 from mechground.core.hashing import digest
 from mechground.core.progress import listing, progress
 from mechground.corpus.inflection import plurals
@@ -72,8 +72,7 @@ class Reencoder:
             while batch := list(islice(waiting, _BATCH)):
                 parts.append(self.encoder.encode(batch, self.scenes.encoder["grid"]))
                 bar.update(len(batch))
-        with atomic(file) as new, new.open("wb") as stream:
-            np.save(stream, features := np.concatenate(parts))
+        write_array(file, features := np.concatenate(parts))
         return features
 
 
@@ -87,14 +86,14 @@ def with_held_out_pictures(stimuli: Stimuli, scenes: Scenes) -> Stimuli:
     A word's contexts take its pictures in turn, so that every word has equally many prompts.
     """
     contexts, absent = [], []
-    for word, own in _by_word(stimuli).items():
+    for word, of_word in _by_word(stimuli).items():
         forms = {word, *plurals(word)}
         shows = np.array([not forms.isdisjoint(scene.words) for scene in scenes.scenes], bool)
         matches, foils = np.flatnonzero(shows).tolist(), tuple(np.flatnonzero(~shows).tolist())
         if matches and foils:
             contexts += [
                 replace(c, image=matches[i % len(matches)], foil_images=foils)
-                for i, c in enumerate(own)
+                for i, c in enumerate(of_word)
             ]
         else:
             absent.append(word)
@@ -156,7 +155,7 @@ def _boxed_contexts(
     ]
     smallest, largest = _AREA_RANGE
     contexts = []
-    for word, own in _by_word(stimuli).items():
+    for word, of_word in _by_word(stimuli).items():
         found = []
         for index in sorted(present.keys() - misshapen):
             by_category = present[index].boxes
@@ -165,7 +164,7 @@ def _boxed_contexts(
             if smallest <= box_mask(within, scenes.encoder["side"]).mean() <= largest:
                 found.append((index, tuple(within)))
         contexts += [
-            replace(own[i % len(own)], image=index, boxes=boxes)
+            replace(of_word[i % len(of_word)], image=index, boxes=boxes)
             for i, (index, boxes) in enumerate(found[:BOXED_PER_WORD])
         ]
     names = listing([scenes.scenes[i].name for i in misshapen])

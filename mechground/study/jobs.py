@@ -11,7 +11,7 @@ from mechground.core.text import read_json
 from mechground.corpus.kinds import has_images
 from mechground.pipeline.reporting import make_report
 from mechground.probes.catalogue import select_probes
-from mechground.probes.sweep import cache_checkpoint
+from mechground.probes.sweep import Sweep
 from mechground.series import layout
 from mechground.series.run import open_run
 from mechground.study.plan import Cell
@@ -79,7 +79,9 @@ class Job:
         probes = select_probes(
             self.cell.probes, [], ["tagged", *["pictures"] * has_images(run.kind)]
         )
-        cache_checkpoint(run, stimuli, probes, step, self.run / layout.RESULTS, device)
+        Sweep(run, stimuli, run.settings, probes, self.run / layout.RESULTS, device).cache_step(
+            step
+        )
 
     def report(self, device: str) -> None:
         summary = make_report(

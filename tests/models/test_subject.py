@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 
 import mechground
 from mechground import MechgroundError, NotApplicable
-from mechground.probes.intervene import Edit, intervene
+from mechground.models.engine import Edit, surprisal
 
 PROMPTS = [(3, 9, 11, 5, 20), (3, 8), (4, 30, 31, 32, 33, 34, 35, 36, 37), (3, 7, 12, 6, 21), (5,)]
 
@@ -44,7 +44,9 @@ def test_zeroing_a_head_is_zeroing_its_slice_of_the_output_projection(trained, a
         plain.transformer.h[0].attn.c_proj.weight.data[16:24] = 0
     else:
         plain.backbone.layers[0].mixer.out_proj.weight.data[:, 64:96] = 0
-    bits = intervene(subject, "head", [Edit(PROMPTS[0], (7,), ((0, 2),)), Edit(PROMPTS[0], (7,))])
+    bits = surprisal(
+        subject, [Edit(PROMPTS[0], ((7,),), units) for units in (((0, 2),), ())], "head"
+    )
     assert bits[:, 0] == pytest.approx([plain_bits(plain, PROMPTS[0], 7), intact], abs=1e-4)
     assert abs(bits[0, 0] - intact) > 1e-3
 

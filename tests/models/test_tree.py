@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import GPT2Config, GPT2LMHeadModel
 
-from mechground import MechgroundError, Subject, probes
+from mechground import MechgroundError, ProbeSettings, Subject, probes
+from mechground.models import engine
+from mechground.models.engine import Edit, surprisal
 from mechground.models.hooked import make_subject
-from mechground.probes.intervene import Edit, intervene
-from mechground.probes.saliency import measure as saliency
 
 PROMPTS = [(5, 6, 7, 8), (5, 6, 9, 8), (5, 6, 7, 8, 9)]
 TARGETS = [[10, 11]] * 3
@@ -43,12 +43,14 @@ def test_any_batch_of_interventions_equals_the_hooked_model(loaded, arch, data):
     )
     unit = st.tuples(st.integers(0, len(subject.hook_names[site]) - 1), within)
     units = st.lists(unit, max_size=3).map(tuple)
-    edit = st.builds(Edit, prompt, st.just((7, 30)), units, prompt if patched else st.none())
+    edit = st.builds(
+        Edit, prompt, st.just(((7,), (30, 8))), units, prompt if patched else st.none()
+    )
     edits = data.draw(st.lists(edit, min_size=1, max_size=12))
     fill = [x[0, 0] for x in subject.read([(9,)], site)] if filled else None
     assert subject.stages() is not None
-    expected = intervene(hooked(subject), site, edits, fill)
-    assert intervene(subject, site, edits, fill) == pytest.approx(expected, abs=1e-4)
+    expected = surprisal(hooked(subject), edits, site, fill)
+    assert surprisal(subject, edits, site, fill) == pytest.approx(expected, abs=1e-4)
 
 
 def test_shared_positions_and_layers_are_computed_once(loaded):
@@ -57,8 +59,10 @@ def test_shared_positions_and_layers_are_computed_once(loaded):
     blocks = [b._replace(mlp=lambda h, b=b: seen.append(len(h)) or b.mlp(h)) for b in stages.blocks]
     counting = replace(subject, stages=lambda: stages._replace(blocks=blocks))
     match, mismatch = PROMPTS[:2]
-    intervene(
-        counting, "head", [Edit(mismatch, (1,), ((n, h),), match) for n in (0, 1) for h in (0, 1)]
+    surprisal(
+        counting,
+        [Edit(mismatch, ((1,),), ((n, h),), match) for n in (0, 1) for h in (0, 1)],
+        "head",
     )
     # Layer 0: two shared positions, then two each for match, mismatch and layer 0's two patches.
     assert seen == [2 + 2 * 4, 1 + 4]
@@ -103,10 +107,10 @@ def test_variants_of_gpt2_equal_the_hooked_model(loaded, variant):
 def test_probes_that_share_a_memory_share_their_backward_passes(trained, loaded, monkeypatch):
     subject, stimuli, passes = loaded("gpt2"), few(trained().stimuli()), []
     alone = probes.ablate_roles(subject, stimuli)
-    real = saliency.mixing_and_flow
-    monkeypatch.setattr(saliency, "mixing_and_flow", lambda *a: passes.extend(a[1]) or real(*a))
+    real = engine.mixing_and_flows
+    monkeypatch.setattr(engine, "mixing_and_flows", lambda *a: passes.extend(a[1]) or real(*a))
     sharing = replace(subject, memory={})
-    probes.saliency_flow(sharing, stimuli, probes.items.DEFAULTS.model_copy(update={"prompts": 3}))
+    probes.saliency_flow(sharing, stimuli, ProbeSettings(prompts=3))
     probes.head_roles(sharing, stimuli)
     shared = probes.ablate_roles(sharing, stimuli)
     assert len(passes) == len(stimuli.contexts)

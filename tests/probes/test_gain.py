@@ -8,8 +8,9 @@ from transformers import AutoTokenizer
 import mechground
 from mechground import NotApplicable, ProbeSettings, ProbeWarning, Stimuli, Subject, probes
 from mechground.probes.distance.measure import neutral_talk
-from mechground.probes.items import all_items, sample
+from mechground.probes.scoring import contrasts_of
 from mechground.stimuli import Context
+from mechground.stimuli.contrasts import sample
 
 
 def plain_scorer(run):
@@ -124,10 +125,12 @@ def test_distance_equals_a_plain_loop(trained):
 def test_a_sample_covers_the_words_and_is_the_same_at_every_checkpoint(trained):
     run = trained()
     first, last = (
-        sample(all_items(run.subject(step), run.stimuli(), ProbeSettings()), 24, 0)
+        sample(contrasts_of(run.subject(step), run.stimuli(), ProbeSettings()), 24, 0)
         for step in (0, None)
     )
     assert first == last
     assert len({item.word for item in first}) == 24
-    assert all(foil.word != item.word for item in first for foil in item.foils)
-    assert len(all_items(run.subject(), run.stimuli(), ProbeSettings().full())[0].foils) == 23
+    assert all(m.prompt != item.match.prompt for item in first for m in item.mismatches)
+    assert (
+        len(contrasts_of(run.subject(), run.stimuli(), ProbeSettings().full())[0].mismatches) == 23
+    )

@@ -6,7 +6,7 @@ from helpers import ARCHITECTURES, few, plain_model
 
 import mechground
 from mechground import MechgroundError, ProbeSettings, ProbeWarning, probes
-from mechground.probes.items import DEFAULTS, all_items
+from mechground.probes.scoring import DEFAULTS, contrasts_of
 
 QUICK = ProbeSettings(lens_steps=30, lens_tokens=2048)
 
@@ -64,10 +64,10 @@ def test_the_tuned_lens_package_reads_and_fits_alike(trained, monkeypatch):
     for layer, translator in enumerate(theirs):
         translator.load_state_dict({"weight": ours.weight[layer], "bias": ours.bias[layer]})
     assert kl_bits(test).tolist() == pytest.approx(ours.kl_bits["tuned"][:2], abs=1e-4)
-    item = all_items(subject, stimuli, DEFAULTS)[0]
-    hidden = plain(torch.tensor([item.prompt]), output_hidden_states=True).hidden_states
+    item = contrasts_of(subject, stimuli, DEFAULTS)[0]
+    hidden = plain(torch.tensor([item.match.prompt]), output_hidden_states=True).hidden_states
     expected = [
-        -theirs(hidden[n], n)[0, -1].log_softmax(-1)[item.answer].item() / math.log(2)
+        -theirs(hidden[n], n)[0, -1].log_softmax(-1)[item.match.target[0]].item() / math.log(2)
         for n in range(2)
     ]
     table = probes.tuned_lens(subject, stimuli, lens=ours).query("item == 0 and lens == 'tuned'")

@@ -9,7 +9,7 @@ from transformer_lens import patching
 
 import mechground
 from mechground import MechgroundError, ProbeSettings, probes
-from mechground.probes.items import DEFAULTS, all_items
+from mechground.probes.scoring import DEFAULTS, contrasts_of
 
 PAIRS = ROOT / "probes/playroom_pairs.csv"
 PEERS = {
@@ -45,12 +45,12 @@ def test_the_sweeps_patching_equals_transformer_lens_in_both_directions(trained)
     subject, stimuli = trained().subject(device="cpu"), few(trained().stimuli(), 2, 1)
     table, item = (
         probes.patch_sites(subject, stimuli).query("item == 0"),
-        all_items(subject, stimuli, DEFAULTS)[0],
+        contrasts_of(subject, stimuli, DEFAULTS)[0],
     )
-    match, mismatch = (torch.tensor([prompt]) for prompt in item.conditions)
+    match, mismatch = (torch.tensor([e.prompt]) for e in (item.match, *item.mismatches))
 
     def bits(logits):
-        return -logits[0, -1].log_softmax(-1)[item.answer] / math.log(2)
+        return -logits[0, -1].log_softmax(-1)[item.match.target[0]] / math.log(2)
 
     for direction, source, target, sign in [
         ("restore", match, mismatch, -1),
@@ -61,7 +61,7 @@ def test_the_sweeps_patching_equals_transformer_lens_in_both_directions(trained)
             expected = sign * (
                 peer(subject.model, target, cache, bits) - bits(subject.model(target))
             )
-            expected = expected if site == "head" else expected[:, item.ground :]
+            expected = expected if site == "head" else expected[:, item.match.ground.start :]
             ours = table[
                 (table["site"] == site) & (table["direction"] == direction) & (table["layer"] < 2)
             ]
@@ -73,13 +73,13 @@ def test_mean_and_resample_ablation_and_knock_out_equal_plain_transformers(train
     subject, stimuli = run.subject(), few(run.stimuli())
     plain, items = (
         plain_model(run.checkpoint().path, attn_implementation="eager"),
-        all_items(subject, stimuli, DEFAULTS),
+        contrasts_of(subject, stimuli, DEFAULTS),
     )
     item, projection, seen = items[0], plain.transformer.h[0].attn.c_proj, []
     with projection.register_forward_pre_hook(lambda module, x: seen.append(x[0][0, :, 8:16])):
-        for prompt in [item.donor, *(other.prompt for other in items)]:
+        for prompt in [item.donor.prompt, *(other.match.prompt for other in items)]:
             plain_bits(plain, prompt, 0)
-    intact = plain_bits(plain, item.prompt, item.answer)
+    intact = plain_bits(plain, item.match.prompt, item.match.target[0])
     table = (
         probes.ablate_heads(subject, stimuli)
         .query("item == 0 and layer == 0 and head == 1")
@@ -90,15 +90,15 @@ def test_mean_and_resample_ablation_and_knock_out_equal_plain_transformers(train
             lambda module, x, value=value: x[0].__setitem__((0, ..., slice(8, 16)), value)
         ):
             assert table["cost"][mode] == pytest.approx(
-                plain_bits(plain, item.prompt, item.answer) - intact, abs=1e-4
+                plain_bits(plain, item.match.prompt, item.match.target[0]) - intact, abs=1e-4
             )
 
-    mask = torch.full((len(item.prompt),) * 2, -torch.inf).triu(1)
-    mask[-1, item.ground] = -torch.inf
+    mask = torch.full((len(item.match.prompt),) * 2, -torch.inf).triu(1)
+    mask[-1, item.match.ground.start] = -torch.inf
     cut = (
-        -plain(torch.tensor([item.prompt]), attention_mask=mask[None, None])
+        -plain(torch.tensor([item.match.prompt]), attention_mask=mask[None, None])
         .logits[0, -1]
-        .log_softmax(-1)[item.answer]
+        .log_softmax(-1)[item.match.target[0]]
     )
     cost = probes.knock_out_edge(subject, stimuli).query("item == 0 and layer == -1")["cost"].item()
     assert cost == pytest.approx(cut.item() / math.log(2) - intact, abs=1e-4)
@@ -166,9 +166,9 @@ def test_probes_work_on_other_architectures(trained, tmp_path, family):
     )
     subject = mechground.load_subject(tmp_path, text="<CHI> the:<LAN> ball:<LAN> " * 80)
     pairs, settings = mechground.load_pairs(PAIRS, bos=True), ProbeSettings(lens_steps=2)
-    item = all_items(subject, pairs, settings)[0]
-    assert item.prompt[0] == subject.tokenizer.bos_token_id
-    intact = plain_bits(plain, item.prompt, item.answer)
+    item = contrasts_of(subject, pairs, settings)[0]
+    assert item.match.prompt[0] == subject.tokenizer.bos_token_id
+    intact = plain_bits(plain, item.match.prompt, item.match.target[0])
     assert probes.tuned_lens(subject, pairs, settings).query("item == 0")["match"].iloc[
         -1
     ] == pytest.approx(intact, abs=1e-4)
@@ -181,7 +181,9 @@ def test_probes_work_on_other_architectures(trained, tmp_path, family):
     cost = (
         probes.ablate_heads(subject, pairs).query("item == 0 and mode == 'zero'")["cost"].iloc[-1]
     )
-    assert cost == pytest.approx(plain_bits(plain, item.prompt, item.answer) - intact, abs=1e-4)
+    assert cost == pytest.approx(
+        plain_bits(plain, item.match.prompt, item.match.target[0]) - intact, abs=1e-4
+    )
     assert (probes.saliency_flow(subject, pairs)["flow"] > 0).all()
     assert (probes.knock_out_edge(subject, pairs)["cost"] != 0).all()
     assert set(probes.patch_sites(subject, pairs)["site"]) == {"resid", "head", "mlp"}

@@ -65,9 +65,9 @@ def test_gain_on_pictures_equals_a_plain_loop_and_every_probe_runs(seeing, shape
     assert table["gain"].mean() > 1 or arch == "lstm"  # too small to carry a picture that far
 
     tables = {}
-    for probe in select_probes(None, [], pictures=True):
+    for probe in (t for p in select_probes(None, [], ["tagged", "pictures"]) for t in p.tables):
         try:
-            tables[probe.name] = probe.run(subject, stimuli, run.settings)
+            tables[probe.name] = probe.run(subject, stimuli, run.settings.model_dump())
         except mechground.NotApplicable:
             assert arch == "lstm"
     whole = tables["patching"].query("site == 'resid' and layer == 0 and region == 'ground'")
@@ -199,7 +199,7 @@ def test_a_projector_resumes_exactly(shapes_data, tmp_path, monkeypatch):
             overrides={"stimuli": "shapes"},
             device="cpu",
         )
-        return run.checkpoint().fingerprint()
+        return run.checkpoint().identity()
 
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         update = Trainer.update

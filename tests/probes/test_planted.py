@@ -9,8 +9,9 @@ from transformers import GPT2Config, GPT2LMHeadModel
 from mechground import ProbeSettings, load_stimuli, probes
 from mechground.models.build import build_tokenizer
 from mechground.models.hooked import make_subject
-from mechground.probes.controls import choose, scores_from_other_words
-from mechground.probes.items import all_items
+from mechground.probes.controls import scores_from_other_words, with_controls
+from mechground.probes.head_sets.measure import leading_heads
+from mechground.probes.scoring import contrasts_of
 
 STIMULI = few(load_stimuli("playroom"), words=8, contexts=3)
 NOUN, WRITTEN, HEAD = (
@@ -100,6 +101,41 @@ def test_patching_and_knock_out_find_the_path(subject):
     assert lost[[-1, 0, 1, 2]].tolist() == pytest.approx([gain, 0, gain, 0], abs=0.15)
 
 
+def test_head_sets_find_the_head_on_words_that_did_not_choose_it(subject):
+    table = probes.top_head_sets(subject, STIMULI)
+    assert (sorted(set(table["k"])), table["word"].nunique()) == ([1, 2, 4], 4)
+    assert set(table.query("k == 1")["chosen"]) == {"1.2"}
+    for _, rows in table.groupby("k"):
+        means = rows.mean(numeric_only=True)
+        assert means[["gain_lost", "restored"]].tolist() == pytest.approx(
+            [means["gain"]] * 2, abs=0.1
+        )
+        assert (
+            means[["control", "control_cost", "control_restored"]].abs().max()
+            < 0.1
+            < 2
+            < means["cost"]
+        )
+
+
+def test_head_sets_take_at_most_half_of_a_layer():
+    flow = np.array([[9, 8, 7, 6], [1, 4, 3, 2.0]])
+    assert np.argwhere(leading_heads(flow, 3)).tolist() == [[0, 0], [0, 1], [1, 1]]
+
+
+@pytest.mark.parametrize("arch", ["gpt2", "mamba2"])
+def test_head_sets_answer_after_training_and_find_nothing_before(trained, arch):
+    run = trained(arch)
+    before, after = (
+        probes.top_head_sets(run.subject(step), run.stimuli(), ProbeSettings(prompts=24))
+        .eval("excess = gain_lost - control")
+        .groupby("k")["excess"]
+        .mean()
+        for step in (0, None)
+    )
+    assert before.abs().max() < 0.05 < after.max()
+
+
 def test_an_empty_set_gives_no_result(subject):
     table = probes.ablate_roles(subject, STIMULI, ProbeSettings(threshold=1.0))
     assert (table["heads"] == 0).all()
@@ -107,20 +143,22 @@ def test_an_empty_set_gives_no_result(subject):
 
 
 def test_controls_are_other_heads_of_the_same_layers_or_none(subject):
-    item = all_items(subject, STIMULI, ProbeSettings())[0]
-    choice = choose(
-        np.array([[0.5, 0.4, 0, 0], [0, 0, 0, 0], [0, 0.3, 0, 0]]),
+    item = contrasts_of(subject, STIMULI, ProbeSettings())[0]
+    choice = with_controls(
+        np.array([[0.5, 0.4, 0, 0], [0, 0, 0, 0], [0, 0.3, 0, 0]]) > 0,
         item,
         ProbeSettings(control_draws=30),
     )
     assert choice.heads == ((0, 0), (0, 1), (2, 1))
     assert set(choice.controls) == {((0, 2), (0, 3), (2, head)) for head in (0, 2, 3)}
-    assert choose(np.array([[0.5, 0.4, 0.9, 0]]), item, ProbeSettings()).describe()["unfair"]
+    assert with_controls(np.array([[0.5, 0.4, 0.9, 0]]) > 0, item, ProbeSettings()).describe()[
+        "unfair"
+    ]
 
 
 def test_the_strict_choice_never_sees_the_word_that_it_is_tested_on(subject):
-    items = all_items(subject, STIMULI, ProbeSettings())
-    own = np.eye(8)[[STIMULI.words.index(item.word) for item in items]][:, None]
-    others = scores_from_other_words(own, items, seed=0)
-    assert (others * own).sum() == 0
+    items = contrasts_of(subject, STIMULI, ProbeSettings())
+    by_word = np.eye(8)[[STIMULI.words.index(item.word) for item in items]][:, None]
+    others = scores_from_other_words(by_word, items, seed=0)
+    assert (others * by_word).sum() == 0
     assert ((others > 0).sum((1, 2)) == 4).all()

@@ -5,15 +5,15 @@ import torch
 from helpers import few, plain_model
 
 from mechground import ProbeWarning, Stimuli, probes
-from mechground.probes.items import DEFAULTS, all_items
-from mechground.probes.saliency.measure import mixing_and_flow
+from mechground.models.engine import mixing_and_flows
+from mechground.probes.scoring import DEFAULTS, contrasts_of
 
 
 @pytest.mark.parametrize("arch", ["gpt2", "mamba2"])
 def test_flow_equals_a_finite_difference(trained, arch):
     subject = trained(arch).subject(device="cpu")
-    item = all_items(subject, trained(arch).stimuli(), DEFAULTS)[0]
-    flow = mixing_and_flow(subject, [item.prompt], [item.answer])[1][0]
+    item = contrasts_of(subject, trained(arch).stimuli(), DEFAULTS)[0]
+    flow = torch.cat([flow for _, flow in mixing_and_flows(subject, [item.match])])
 
     def loss(layer, entry, factor):
         def scaled(A):
@@ -21,7 +21,9 @@ def test_flow_equals_a_finite_difference(trained, arch):
             A[(0, *entry)] *= factor
             return A
 
-        return -subject.run([item.prompt], {("mixing", layer): scaled})[0, item.answer].item()
+        return -subject.run([item.match.prompt], {("mixing", layer): scaled})[
+            0, item.match.target[0]
+        ].item()
 
     for index in flow.abs().flatten().topk(6).indices:
         layer, *entry = map(int, torch.unravel_index(index, flow.shape))
@@ -34,12 +36,15 @@ def test_scores_equal_their_definitions_on_plain_transformers(trained):
     subject, stimuli = run.subject(), few(run.stimuli())
     plain = plain_model(run.checkpoint().path, attn_implementation="eager")
     layers, heads = probes.saliency_flow(subject, stimuli), probes.head_roles(subject, stimuli)
-    for item in all_items(subject, stimuli, DEFAULTS):
-        out = plain(torch.tensor([item.prompt]), output_attentions=True)
+    for item in contrasts_of(subject, stimuli, DEFAULTS):
+        out = plain(torch.tensor([item.match.prompt]), output_attentions=True)
         gradients = torch.autograd.grad(
-            -out.logits[0, -1].log_softmax(-1)[item.answer], out.attentions
+            -out.logits[0, -1].log_softmax(-1)[item.match.target[0]], out.attentions
         )
-        flow, g = (torch.cat(out.attentions) * torch.cat(gradients)).detach(), item.ground
+        flow, g = (
+            (torch.cat(out.attentions) * torch.cat(gradients)).detach(),
+            item.match.ground.start,
+        )
         total = flow.abs().sum((2, 3))
         expected = [
             (layers, "flow", flow.sum(1)[:, -1, g].abs()),
@@ -69,7 +74,12 @@ def test_mamba_counts_the_convolutions_reach_and_drops_prompts_within_it(trained
     with pytest.warns(ProbeWarning, match="1 prompts with fewer than 4 tokens"):
         table = probes.head_roles(subject, stimuli)
     assert 1 not in set(table["item"])
-    item = all_items(subject, stimuli, DEFAULTS)[0]
-    flow = mixing_and_flow(subject, [item.prompt], [item.answer])[1][0]
-    expected = flow[:, :, -1, item.ground : item.ground + 4].abs().sum(-1).flatten()
+    item = contrasts_of(subject, stimuli, DEFAULTS)[0]
+    flow = torch.cat([flow for _, flow in mixing_and_flows(subject, [item.match])])
+    expected = (
+        flow[:, :, -1, item.match.ground.start : item.match.ground.start + 4]
+        .abs()
+        .sum(-1)
+        .flatten()
+    )
     assert table.query("item == 0")["flow"].tolist() == pytest.approx(expected.tolist(), abs=1e-4)

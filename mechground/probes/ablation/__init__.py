@@ -14,14 +14,29 @@ class Settings(Controls, Protocol):
 
 class SingleHeadSettings(Sample, Protocol):
     head_prompts: int
+    role_prompts: int
 
 
 PROBE = Probe(
     "ablation",
     [
-        Table("ablation", f"{__name__}.measure:ablate_roles", Settings, sites=["head"]),
         Table(
-            "head_ablation", f"{__name__}.measure:ablate_heads", SingleHeadSettings, sites=["head"]
+            "ablation",
+            f"{__name__}.measure:ablate_roles",
+            Settings,
+            2,
+            ["head"],
+            passes=lambda w: (
+                min(w.role_prompts, w.contrasts) * 3 * (1 + w.control_draws) * (1 + w.foils)
+            ),
+        ),
+        Table(
+            "head_ablation",
+            f"{__name__}.measure:ablate_heads",
+            SingleHeadSettings,
+            2,
+            ["head"],
+            passes=lambda w: min(w.prompts, w.head_prompts) * 1.5 * w.heads * (1 + w.foils),
         ),
     ],
     VIEW,

@@ -4,30 +4,40 @@ A head is replaced at every position by `zero`; by its `mean` over all positions
 prompts; or by a `resample`, its output on the same context with an independently drawn ground.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from mechground.models.subject import Prompt, Subject
-from mechground.probes.controls import Choice, choose, scores_from_other_words
-from mechground.probes.intervene import Edit, Units, intervene
-from mechground.probes.items import DEFAULTS, Item, all_items, chunks, labels, sample, tidy
-from mechground.probes.saliency.measure import flow_items, score_heads
-from mechground.series.settings import ProbeSettings
-from mechground.stimuli import Pairs, Stimuli
+from mechground.core.errors import note
+from mechground.models.engine import Bits, Units
+from mechground.models.subject import Subject
+from mechground.probes.ablation import Settings, SingleHeadSettings
+from mechground.probes.controls import scores_from_other_words, with_controls
+from mechground.probes.saliency.measure import flow_contrasts, score_heads
+from mechground.probes.scoring import (
+    DEFAULTS,
+    Case,
+    Condition,
+    as_they_are,
+    contrasts_of,
+    head_axes,
+    labels,
+    mean_bits,
+    tidy,
+)
+from mechground.stimuli import AnyStimuli
+from mechground.stimuli.contrasts import Contrast, sample
 
 MODES = ("zero", "mean", "resample")
+_SINK = 0.5  # a head that puts more of its attention on the first position
 
-Request = tuple[Item, Prompt, Units]
 
-
-def _mean_outputs(subject: Subject, items: Sequence[Item]) -> list[Tensor]:
-    prompts = tuple(item.prompt for item in items)
+def _mean_outputs(subject: Subject, contrasts: Sequence[Contrast]) -> list[Tensor]:
+    prompts = tuple(contrast.match.prompt for contrast in contrasts)
 
     def summed(rows: list[int]) -> Tensor:
         outputs = subject.read([prompts[row] for row in rows], "head")
@@ -42,69 +52,52 @@ def _mean_outputs(subject: Subject, items: Sequence[Item]) -> list[Tensor]:
     return subject.remembered(("mean outputs", prompts), mean)
 
 
+def _conditions(contrast: Contrast, mode: str, with_gain: bool) -> list[Condition]:
+    """The match, and the mismatches. A resample needs prompts as long as its donor."""
+    match, mismatches = as_they_are(contrast)
+    if mode == "resample":
+        donor = contrast.donor
+        match = [(contrast.match, donor)] if donor else []
+        mismatches = [(mismatch, donor) for mismatch in contrast.aligned]
+    return [match, mismatches if with_gain else []]
+
+
 def _ablated(
-    subject: Subject, requests: Sequence[Request], mode: str, means: list[Tensor]
-) -> NDArray[np.float64]:
-    edits = [
-        Edit(prompt, (item.answer,), units, item.donor if mode == "resample" else None)
-        for item, prompt, units in requests
+    subject: Subject, jobs: Sequence[tuple[Contrast, Sequence[Units], bool]], means: list[Tensor]
+) -> list[Bits]:
+    """For each contrast, its sets, and whether gain is wanted: (mode, set, match or gain)."""
+    if any(contrast.donor is None for contrast, *_ in jobs):
+        note("Resample ablation leaves out prompts that have no mismatch of their own length.")
+    by_mode = [
+        mean_bits(
+            subject,
+            "head",
+            (Case(sets, _conditions(c, mode, with_gain)) for c, sets, with_gain in jobs),
+            means if mode == "mean" else None,
+        )
+        for mode in MODES
     ]
-    return intervene(subject, "head", edits, means if mode == "mean" else None)[:, 0]
+    stacked = map(np.stack, zip(*by_mode, strict=True))
+    return [np.stack([b[..., 0], b[..., 1] - b[..., 0]], axis=-1) for b in stacked]
 
 
 def ablate_heads(
-    subject: Subject, stimuli: Stimuli | Pairs, settings: ProbeSettings = DEFAULTS
+    subject: Subject, stimuli: AnyStimuli, settings: SingleHeadSettings = DEFAULTS
 ) -> pd.DataFrame:
     """Each head alone. `cost` is the rise in match surprisal and `gain_lost` the fall in gain."""
     subject.require("head")
-    everything = all_items(subject, stimuli, settings)
-    items, means = (
-        sample(everything, settings.prompts, settings.seed),
-        _mean_outputs(subject, everything),
-    )
+    everything = contrasts_of(subject, stimuli, settings)
+    contrasts = sample(everything, min(settings.prompts, settings.head_prompts), settings.seed)
+    means = _mean_outputs(subject, sample(everything, settings.role_prompts, settings.seed))
     sets: list[Units] = [(), *((unit,) for unit in np.ndindex(subject.n_layers, subject.n_heads))]
-    axes = {"mode": MODES, "layer": range(subject.n_layers), "head": range(subject.n_heads)}
-    tables = []
-    for chunk in chunks(items, len(sets) * len(items[0].conditions)):
-        requests = [(item, p, units) for item in chunk for units in sets for p in item.conditions]
-        shape = (len(chunk), len(sets), -1)
-        bits = np.stack(
-            [_ablated(subject, requests, m, means).reshape(shape) for m in MODES], axis=1
-        )
-        match, gain = bits[..., 0], bits[..., 1:].mean(-1) - bits[..., 0]  # item, mode, set
-        grid = (len(chunk), *map(len, axes.values()))
-        cost, gain_lost = match[..., 1:] - match[..., :1], gain[..., :1] - gain[..., 1:]
-        tables.append(tidy(chunk, axes, cost=cost.reshape(grid), gain_lost=gain_lost.reshape(grid)))
-    return pd.concat(tables, ignore_index=True)
-
-
-def _set_rows(
-    subject: Subject, cases: Sequence[tuple[Item, Choice, list[Prompt]]], means: list[Tensor]
-) -> Iterator[dict[str, Any]]:
-    """Each case is an item, its heads, and the prompts to score: the match, then any mismatches."""
-    sets = [
-        [(), *([choice.heads] if choice.heads else []), *choice.controls] for _, choice, _ in cases
-    ]
-    requests = [
-        (item, prompt, units)
-        for (item, _, prompts), own in zip(cases, sets, strict=True)
-        for units in own
-        for prompt in prompts
-    ]
-    ends = np.cumsum([len(own) * len(case[2]) for case, own in zip(cases, sets, strict=True)])
-    for mode in MODES:
-        parts = np.split(_ablated(subject, requests, mode, means), ends[:-1])
-        for (item, choice, prompts), part in zip(cases, parts, strict=True):
-            bits = part.reshape(-1, len(prompts))
-            row = labels(item) | {"mode": mode} | choice.describe()
-            for name, own in (("intact", bits[:1]), ("ablated", bits[1:2]), ("control", bits[2:])):
-                row[name] = own[:, 0].mean() if own.size else np.nan
-                row[f"{name}_gain"] = own[:, 1:].mean() - row[name] if own[:, 1:].size else np.nan
-            yield row
+    bits = np.stack(_ablated(subject, [(contrast, sets, True) for contrast in contrasts], means))
+    change = (bits[:, :, 1:] - bits[:, :, :1]).reshape(*bits.shape[:2], subject.n_layers, -1, 2)
+    axes = {"mode": MODES} | head_axes(subject)
+    return tidy(contrasts, axes, cost=change[..., 0], gain_lost=-change[..., 1])
 
 
 def ablate_roles(
-    subject: Subject, stimuli: Stimuli | Pairs, settings: ProbeSettings = DEFAULTS
+    subject: Subject, stimuli: AnyStimuli, settings: Settings = DEFAULTS
 ) -> pd.DataFrame:
     """Match surprisal and gain with a role's heads ablated, and with control heads in their place.
 
@@ -113,25 +106,27 @@ def ablate_roles(
     An empty set gives NaN, not a zero effect; so does the control where `unfair` is true.
     """
     subject.require("head")
-    items = flow_items(subject, stimuli, settings)
-    sampled = {item.index for item in sample(items, settings.prompts, settings.seed)}
-    scores, means = score_heads(subject, items), _mean_outputs(subject, items)
-    passes = (2 + settings.control_draws) * len(items[0].conditions)
-    rows = []
-    for role, own in (("gather", scores.gather), ("aggregate", scores.aggregate)):
-        others = scores_from_other_words(own, items, settings.seed)
-        for selection, role_scores in (("per-prompt", own), ("strict", others)):
-            by_index = {item.index: s for item, s in zip(items, role_scores, strict=True)}
-            tested = [item for item in items if selection == "per-prompt" or item.index in sampled]
-            for chunk in chunks(tested, passes):
-                cases = [
-                    (
-                        item,
-                        choose(by_index[item.index], item, settings),
-                        item.conditions[: None if item.index in sampled else 1],
-                    )
-                    for item in chunk
-                ]
-                named = {"role": role, "selection": selection}
-                rows += [row | named for row in _set_rows(subject, cases, means)]
+    contrasts = flow_contrasts(subject, stimuli, settings)
+    contrasts = sample(contrasts, settings.role_prompts, settings.seed)
+    sampled = {contrast.index for contrast in sample(contrasts, settings.prompts, settings.seed)}
+    scores, means = score_heads(subject, contrasts), _mean_outputs(subject, contrasts)
+    rows: list[dict[str, Any]] = []
+    for role, per_prompt in (("gather", scores.gather), ("aggregate", scores.aggregate)):
+        strict = scores_from_other_words(per_prompt, contrasts, settings.seed)
+        for selection, by_contrast in (("per-prompt", per_prompt), ("strict", strict)):
+            tested = [
+                (c, with_controls(found >= settings.threshold, c, settings), sink)
+                for c, found, sink in zip(contrasts, by_contrast, scores.sink, strict=True)
+                if selection == "per-prompt" or c.index in sampled
+            ]
+            jobs = [(c, choice.sets, c.index in sampled) for c, choice, _ in tested]
+            ablated = _ablated(subject, jobs, means)
+            for place, mode in enumerate(MODES):
+                for (contrast, choice, sink), bits in zip(tested, ablated, strict=True):
+                    row = labels(contrast) | {"mode": mode} | choice.describe()
+                    names = ("intact", "ablated", "control")
+                    for name, (match, gain) in zip(names, choice.means(bits[place]), strict=True):
+                        row |= {name: match, f"{name}_gain": gain}
+                    sinks = sum(int(sink[head] > _SINK) for head in choice.heads)
+                    rows.append(row | {"role": role, "selection": selection, "sink_heads": sinks})
     return pd.DataFrame(rows)

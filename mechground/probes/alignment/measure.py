@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 import torch
 
-from mechground.core.errors import NotApplicable
+from mechground.core.errors import NotApplicable, note
 from mechground.models.subject import Subject
-from mechground.probes.gain.measure import require_words
-from mechground.probes.items import DEFAULTS, note, word_ids
-from mechground.series.settings import ProbeSettings
+from mechground.probes.probe import Seeded
+from mechground.probes.scoring import DEFAULTS, tagged_stimuli
 from mechground.stats.similarity import permuted_rsa
-from mechground.stimuli import Pairs, Stimuli
+from mechground.stimuli import AnyStimuli, Stimuli
+from mechground.stimuli.renderers.tagged import word_ids
 
 _FEWEST, _MOST = 4, 500  # words or pictures; the permutations take time with their square
 
@@ -26,7 +26,7 @@ def _chosen(count: int, what: str, seed: int) -> list[int]:
 
 
 def _between_streams(subject: Subject, stimuli: Stimuli, seed: int) -> list[dict[str, Any]]:
-    ids = np.array(list(word_ids(subject, stimuli).values()))
+    ids = np.array(list(word_ids(subject, stimuli.spelled_for(subject.vocabulary).words).values()))
     lan, env = subject.embed(ids[_chosen(len(ids), "words", seed)].T).cpu().numpy()
     return [
         {"space": "words", "layer": 0, "items": len(lan)} | permuted_rsa(env, lan, seed)._asdict()
@@ -39,7 +39,7 @@ def _with_the_encoder(subject: Subject, features: np.ndarray, seed: int) -> list
     def averaged(rows: list[int]) -> torch.Tensor:
         return torch.stack([h.mean(1) for h in subject.read([prompts[n] for n in rows], "resid")])
 
-    batches = [own for _, own in subject.in_batches([len(p) for p in prompts], averaged)]
+    batches = [means for _, means in subject.in_batches([len(p) for p in prompts], averaged)]
     seen = features.mean(1, dtype=np.float64)
     return [
         {"space": "images", "layer": layer, "items": len(seen)}
@@ -50,14 +50,14 @@ def _with_the_encoder(subject: Subject, features: np.ndarray, seed: int) -> list
 
 @torch.no_grad()
 def representational_alignment(
-    subject: Subject, stimuli: Stimuli | Pairs, settings: ProbeSettings = DEFAULTS
+    subject: Subject, stimuli: AnyStimuli, settings: Seeded = DEFAULTS
 ) -> pd.DataFrame:
     """RSA, beside its `baseline` when the items of one side are shuffled.
 
     `words`: between the test words' ENV and LAN embeddings. `images`: between the encoder's
     features and the stream into each block and out of the last, both averaged over the patches.
     """
-    stimuli = require_words(stimuli)
+    stimuli = tagged_stimuli(subject, stimuli)
     if not stimuli.pictures:
         return pd.DataFrame(_between_streams(subject, stimuli, settings.seed))
     features = np.asarray(stimuli.pictures.features)

@@ -6,8 +6,8 @@ from mechground.probes.probe import Foils, Probe, Sample, Table
 PROBE = Probe(
     "boxes",
     [
-        Table("blanking", f"{__name__}.measure:blank_objects", Foils, reads=["boxes"]),
-        Table("patch_saliency", f"{__name__}.measure:patch_saliency", Sample, reads=["boxes"]),
+        Table("blanking", f"{__name__}.measure:blank_objects", Foils, 2, reads=["boxes"]),
+        Table("patch_saliency", f"{__name__}.measure:patch_saliency", Sample, 2, reads=["boxes"]),
     ],
     VIEW,
     needs=["pictures"],

@@ -13,7 +13,7 @@ class Settings(Sample, Protocol):
 
 PROBE = Probe(
     "distance",
-    [Table("distance", f"{__name__}.measure:gain_by_distance", Settings, version=2)],
+    [Table("distance", f"{__name__}.measure:gain_by_distance", Settings, version=3)],
     VIEW,
     POOLED,
     needs=["tagged"],

@@ -5,14 +5,15 @@ from itertools import cycle, islice
 import numpy as np
 import pandas as pd
 
-from mechground.core.errors import NotApplicable
+from mechground.core.errors import NotApplicable, note
 from mechground.corpus.tokens import word_token
-from mechground.models.subject import Prompt, Subject
-from mechground.probes.gain.measure import require_words
-from mechground.probes.intervene import Edit, intervene
-from mechground.probes.items import DEFAULTS, all_items, note, sample, tidy, token_ids
-from mechground.series.settings import ProbeSettings
-from mechground.stimuli import Pairs, Stimuli
+from mechground.models.examples import Example
+from mechground.models.subject import Subject
+from mechground.probes.distance import Settings
+from mechground.probes.scoring import DEFAULTS, Case, contrasts_of, mean_bits, tagged_stimuli, tidy
+from mechground.stimuli import AnyStimuli
+from mechground.stimuli.contrasts import Contrast, sample
+from mechground.stimuli.renderers.tagged import token_ids
 
 # Model-written, from very common words and no noun. Each turn is five tokens with its speaker.
 _NEUTRAL_TALK = {
@@ -48,34 +49,32 @@ def neutral_talk(length: int, speaker: str = "<CHI>") -> list[str]:
 
 
 def gain_by_distance(
-    subject: Subject, stimuli: Stimuli | Pairs, settings: ProbeSettings = DEFAULTS
+    subject: Subject, stimuli: AnyStimuli, settings: Settings = DEFAULTS
 ) -> pd.DataFrame:
     """Gain in bits with `distance` tokens of talk put between the ENV segment and the utterance."""
-    stimuli = require_words(stimuli)
-    items = sample(all_items(subject, stimuli, settings), settings.prompts, settings.seed)
-    room = (subject.max_tokens or np.inf) - max(len(item.prompt) for item in items)
+    speaker = tagged_stimuli(subject, stimuli).contexts[0].speech()[0]
+    contrasts = sample(contrasts_of(subject, stimuli, settings), settings.prompts, settings.seed)
+    room = (subject.max_tokens or np.inf) - max(len(c.match.prompt) for c in contrasts)
     distances = sorted({distance for distance in settings.distances if distance <= room})
     if not distances:
         raise NotApplicable(f"no distance fits in the model's {subject.max_tokens} tokens")
     if too_far := sorted(set(settings.distances) - set(distances)):
         note(f"Distances {too_far} do not fit in the model's {subject.max_tokens} tokens.")
-    talk = neutral_talk(distances[-1], stimuli.contexts[0].speech()[0])
+    talk = neutral_talk(distances[-1], speaker)
     if unknown := sorted(set(talk) - set(subject.vocabulary)):
         note(f"The neutral talk has words that are read as <unk>: {', '.join(unknown)}.")
     filler = token_ids(subject, talk)
 
-    def stretched(prompt: Prompt, index: int, distance: int) -> Prompt:
-        cut = -len(stimuli.contexts[index].speech())
-        return prompt[:cut] + filler[:distance] + prompt[cut:]
+    def case(contrast: Contrast, distance: int) -> Case:
+        cut = -len(contrast.frame.bare)
+        match, *mismatches = (
+            (Example(prompt[:cut] + filler[:distance] + prompt[cut:], target), None)
+            for prompt, target, _ in (contrast.match, *contrast.mismatches)
+        )
+        return Case([()], [[match], mismatches])
 
-    edits = [
-        Edit(stretched(prompt, item.index, distance), (item.answer,))
-        for item in items
-        for distance in distances
-        for prompt in item.conditions
-    ]
-    bits = intervene(subject, "resid", edits).reshape(len(items), len(distances), -1)
-    match, mismatch = bits[..., 0], bits[..., 1:].mean(-1)
+    bits = mean_bits(subject, "resid", (case(c, d) for c in contrasts for d in distances))
+    match, mismatch = np.reshape(bits, (len(contrasts), len(distances), 2)).transpose(2, 0, 1)
     return tidy(
-        items, {"distance": distances}, match=match, mismatch=mismatch, gain=mismatch - match
+        contrasts, {"distance": distances}, match=match, mismatch=mismatch, gain=mismatch - match
     )

@@ -5,5 +5,16 @@ from mechground.probes.gain.view import VIEW
 from mechground.probes.probe import Probe, Seeded, Table
 
 PROBE = Probe(
-    "gain", [Table("gain", f"{__name__}.measure:grounding_gain", Seeded, version=2)], VIEW, POOLED
+    "gain",
+    [
+        Table(
+            "gain",
+            f"{__name__}.measure:grounding_gain",
+            Seeded,
+            version=3,
+            passes=lambda w: w.contrasts,
+        )
+    ],
+    VIEW,
+    POOLED,
 )

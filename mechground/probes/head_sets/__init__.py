@@ -6,7 +6,15 @@ from mechground.probes.probe import Controls, Probe, Table
 
 PROBE = Probe(
     "head_sets",
-    [Table("head_sets", f"{__name__}.measure:top_head_sets", Controls, sites=["head"])],
+    [
+        Table(
+            "head_sets",
+            f"{__name__}.measure:top_head_sets",
+            Controls,
+            sites=["head"],
+            passes=lambda w: w.prompts * (1 + w.control_draws) * (1 + 2 * w.foils),
+        )
+    ],
     VIEW,
     POOLED,
 )

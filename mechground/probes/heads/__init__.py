@@ -7,8 +7,8 @@ from mechground.probes.probe import Foils, Probe, Sample, Table
 PROBE = Probe(
     "heads",
     [
-        Table("heads", f"{__name__}.measure:head_roles", Sample, sites=["mixing"]),
-        Table("patterns", f"{__name__}.patterns:example_patterns", Foils, sites=["mixing"]),
+        Table("heads", f"{__name__}.measure:head_roles", Sample, 2, sites=["mixing"]),
+        Table("patterns", f"{__name__}.measure:example_patterns", Foils, 2, sites=["mixing"]),
     ],
     VIEW,
     POOLED,

@@ -18,13 +18,16 @@ from jaxtyping import Float
 from numpy.typing import NDArray
 from torch import Tensor
 
-from mechground.core.errors import MechgroundError, NotApplicable
+from mechground.core.errors import MechgroundError, NotApplicable, note
+from mechground.core.muon import Muon
+from mechground.core.progress import progress
 from mechground.corpus.tokens import PAD
+from mechground.models.engine import Bits, Edit, Pass, score_with
 from mechground.models.subject import Subject, as_bits
-from mechground.probes.items import DEFAULTS, all_items, note, sample, tidy
-from mechground.series.settings import ProbeSettings
-from mechground.stimuli import Pairs, Stimuli
-from mechground.training.optimizers import Muon
+from mechground.probes.lens import Settings
+from mechground.probes.scoring import DEFAULTS, contrasts_of, tidy
+from mechground.stimuli import AnyStimuli
+from mechground.stimuli.contrasts import sample
 
 _TOKENS_PER_STEP = 512
 _MAX_TEST_TOKENS = 8192
@@ -62,7 +65,7 @@ def _at_words(subject: Subject, windows: NDArray[np.int32]) -> list[Streams]:
     """Each window's residual streams, without padding and patches."""
     kept = torch.from_numpy((windows >= 0) & (windows != subject.vocabulary.get(PAD, -1)))
     streams = torch.stack(subject.read(windows.tolist(), "resid"), dim=1)
-    return [own[:, words.to(own.device)] for own, words in zip(streams, kept, strict=True)]
+    return [layers[:, words.to(layers.device)] for layers, words in zip(streams, kept, strict=True)]
 
 
 class _Pool:
@@ -77,9 +80,9 @@ class _Pool:
         fresh = (
             dict(zip(new, _at_words(self.subject, self.windows[new]), strict=True)) if new else {}
         )
-        for row, own in fresh.items():
-            if own.numel() <= self.room:
-                self.kept[row], self.room = own, self.room - own.numel()
+        for row, streams in fresh.items():
+            if streams.numel() <= self.room:
+                self.kept[row], self.room = streams, self.room - streams.numel()
         return torch.cat([fresh[row] if row in fresh else self.kept[row] for row in rows], dim=1)
 
 
@@ -101,7 +104,7 @@ def _held_out_kl(
     return {"tuned": tuned.tolist(), "logit": logit.tolist()}
 
 
-def fit_lens(subject: Subject, settings: ProbeSettings = DEFAULTS) -> Lens:
+def fit_lens(subject: Subject, settings: Settings = DEFAULTS) -> Lens:
     """Fit a tuned lens on `subject.held_out`, keeping a quarter of it back to measure the KL."""
     if subject.held_out is None or len(subject.held_out) < 2:
         raise NotApplicable("there is no held-out text to fit a tuned lens on")
@@ -129,6 +132,7 @@ def fit_lens(subject: Subject, settings: ProbeSettings = DEFAULTS) -> Lens:
     ]
     every = [*optimizers, torch.optim.Adam(groups, betas=(_MOMENTUM, 0.99))]
     schedules = [torch.optim.lr_scheduler.LinearLR(o, 1.0, 0.0, settings.lens_steps) for o in every]
+    bar = progress("fitting the lens", settings.lens_steps, "step", transient=True)
     for _ in range(settings.lens_steps):
         streams = pool.streams(rng.choice(len(fit), size, replace=False).tolist())[:, None]
         with torch.no_grad():
@@ -143,6 +147,8 @@ def fit_lens(subject: Subject, settings: ProbeSettings = DEFAULTS) -> Lens:
             optimizer.step()
             optimizer.zero_grad()
             schedule.step()
+        bar.update()
+    bar.close()
 
     weight = torch.stack(weights).detach()
     bias = scale[:, None] * torch.stack(biases).detach() - torch.einsum(
@@ -156,51 +162,43 @@ def fit_lens(subject: Subject, settings: ProbeSettings = DEFAULTS) -> Lens:
 @torch.no_grad()
 def tuned_lens(
     subject: Subject,
-    stimuli: Stimuli | Pairs,
-    settings: ProbeSettings = DEFAULTS,
+    stimuli: AnyStimuli,
+    settings: Settings = DEFAULTS,
     lens: Lens | None = None,
 ) -> pd.DataFrame:
     """Match and mismatch surprisal read from the embedding (layer 0) and after each block.
 
     Without `lens` one is fitted; if there is no text for that, only the logit lens is given.
     """
-    items = sample(all_items(subject, stimuli, settings), settings.lens_prompts, settings.seed)
-    example = [items[0].prompt]
-    own_output = subject.decode(subject.read(example, "resid")[-1])[:, -1]
-    if not torch.allclose(own_output, subject.run(example), atol=1e-3):
-        raise NotApplicable("this model's output is not its final norm and unembedding alone")
+    contrasts = contrasts_of(subject, stimuli, settings)
+    contrasts = sample(contrasts, settings.lens_prompts, settings.seed)
     if lens is not None and lens.model_hash != _hash(subject):
         raise MechgroundError("This lens was fitted to another checkpoint. Fit one to this one.")
     try:
         lens = lens or fit_lens(subject, settings)
     except NotApplicable as reason:
         note(f"Only the logit lens is given: {reason}.")
-
     kinds, layers = ["logit", "tuned"] if lens else ["logit"], range(subject.n_layers + 1)
-    wanted: dict[tuple[int, ...], list[tuple[int, int]]] = {}
-    for row, item in enumerate(items):
-        for column, prompt in enumerate(item.conditions):
-            wanted.setdefault(prompt, []).append((row, column))
-    prompts = list(wanted)
-    bits = np.empty((len(items), len(items[0].conditions), len(kinds), len(layers)))
 
-    def cells(batch: list[int]) -> list[list[int]]:
-        """For each use of a batch's prompts: its place in the batch, its item and its condition."""
-        uses = [(i, *cell) for i, index in enumerate(batch) for cell in wanted[prompts[index]]]
-        return [list(column) for column in zip(*uses, strict=True)]
-
-    def score(batch: list[int]) -> NDArray[np.float64]:
-        at, rows, _ = cells(batch)
-        answers, own = [items[row].answer for row in rows], np.empty((len(at), *bits.shape[2:]))
-        for layer, stream in enumerate(subject.read([prompts[i] for i in batch], "resid")):
+    def read_out(passes: list[Pass], tokens: NDArray[np.int64]) -> Bits:
+        rows = {prompt: row for row, prompt in enumerate(dict.fromkeys(p.prompt for p in passes))}
+        at, bits = (
+            [rows[p.prompt] for p in passes],
+            np.empty((*tokens.shape, len(kinds), len(layers))),
+        )
+        for layer, stream in enumerate(subject.read(list(rows), "resid")):
             h = stream[:, -1:]
             for kind, read in enumerate([h, lens.translate(h, layer)] if lens else [h]):
-                own[:, kind, layer] = as_bits(subject.decode(read)[at, 0, answers])
-        return own
+                bits[:, 0, kind, layer] = as_bits(
+                    subject.decode(read)[at, 0, tokens[:, 0].tolist()]
+                )
+        return bits
 
-    for batch, own in subject.in_batches([len(prompt) for prompt in prompts], score):
-        _, rows, columns = cells(batch)
-        bits[rows, columns] = own
+    edits = [Edit(e.prompt, (e.target,)) for c in contrasts for e in (c.match, *c.mismatches)]
+    bits = score_with(subject, edits, read_out, (len(kinds), len(layers)))
+    bits = bits.reshape(len(contrasts), -1, len(kinds), len(layers))
     kl_bits = [lens.kl_bits[kind] for kind in kinds] if lens else np.nan
     axes = {"lens": kinds, "layer": layers}
-    return tidy(items, axes, match=bits[:, 0], mismatch=bits[:, 1:].mean(1), held_out_kl=kl_bits)
+    return tidy(
+        contrasts, axes, match=bits[:, 0], mismatch=bits[:, 1:].mean(1), held_out_kl=kl_bits
+    )

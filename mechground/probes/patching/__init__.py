@@ -18,14 +18,29 @@ class SufficiencySettings(Controls, Protocol):
 PROBE = Probe(
     "patching",
     [
-        Table("patching", f"{__name__}.measure:patch_sites", SiteSettings),
+        Table(
+            "patching",
+            f"{__name__}.measure:patch_sites",
+            SiteSettings,
+            2,
+            passes=lambda w: w.patching_prompts * w.foils * (w.heads + 6 * w.layers),
+        ),
         Table(
             "sufficiency",
             f"{__name__}.measure:patch_aggregate_heads",
             SufficiencySettings,
-            sites=["head"],
+            2,
+            ["head"],
+            passes=lambda w: w.prompts * w.foils * w.control_draws / 2,
         ),
-        Table("knockout", f"{__name__}.knockout:knock_out_edge", Sample, version=2, sites=["edge"]),
+        Table(
+            "knockout",
+            f"{__name__}.measure:knock_out_edge",
+            Sample,
+            3,
+            ["edge"],
+            passes=lambda w: w.prompts * (1 + w.foils) * (2 + w.layers),
+        ),
     ],
     VIEW,
     POOLED,

@@ -1,141 +1,157 @@
-"""Activation patching between match and mismatch.
+"""Activation patching between match and mismatch, and knock-out of the ground's edge.
 
 `restore` puts the match's activation into the mismatch run; `corrupt` does the reverse. Either way
 `effect` is in bits of the target's surprisal, and is positive if the site carries the ground:
 
     restore: s(mismatch) − s(patched mismatch)        corrupt: s(patched match) − s(match)
+
+Only prompts of equal length are patched into each other.
 """
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from mechground.core.errors import note
+from mechground.models.engine import Units
+from mechground.models.examples import Example
 from mechground.models.subject import Subject
 from mechground.models.tree import UnitSite
-from mechground.probes.controls import choose
-from mechground.probes.intervene import Edit, Units, intervene
-from mechground.probes.items import DEFAULTS, Item, all_items, chunks, labels, sample
-from mechground.probes.saliency.measure import flow_items, score_heads
-from mechground.series.settings import ProbeSettings
-from mechground.stimuli import Pairs, Stimuli
+from mechground.probes.controls import with_controls
+from mechground.probes.patching import SiteSettings, SufficiencySettings
+from mechground.probes.probe import Sample
+from mechground.probes.saliency.measure import flow_contrasts, flow_sample, score_heads
+from mechground.probes.scoring import (
+    DEFAULTS,
+    Case,
+    as_they_are,
+    contrasts_of,
+    labels,
+    mean_bits,
+    restoring,
+    tidy,
+    with_aligned,
+)
+from mechground.stimuli import AnyStimuli
+from mechground.stimuli.contrasts import Contrast, sample
 
 SITES: tuple[UnitSite, ...] = ("resid", "head", "mlp")
+EVERY_LAYER = -1
 _NAMED_OFFSETS = 3  # as far as Mamba-2's convolution reaches
 
 
-def _region(item: Item, position: int) -> str:
-    """A name for a position that prompts of different lengths share."""
-    offset = position - item.end + 1
-    if position == len(item.prompt) - 1:
-        return "last"
-    return "ground" if offset <= 0 else f"+{offset}" if offset <= _NAMED_OFFSETS else "later"
-
-
-def _units(subject: Subject, site: UnitSite, item: Item) -> list[tuple[int, int]]:
-    """Positions before the ground are left out: the two runs are the same there."""
-    within = (
-        range(subject.n_heads)
-        if site == "head"
-        else [item.ground, *range(item.end, len(item.prompt))]
+def positions_from(example: Example, position: int) -> range:
+    """The last position stands for all that predict a token of the target."""
+    return range(
+        position, len(example.fed) if position == len(example.prompt) - 1 else position + 1
     )
-    return [(layer, unit) for layer in range(len(subject.hook_names[site])) for unit in within]
 
 
-def _patched(site: UnitSite, item: Item, layer: int, unit: int) -> Units:
-    """A ground that spans many positions is patched whole."""
-    whole = site != "head" and unit == item.ground
-    return tuple((layer, n) for n in range(unit, item.end if whole else unit + 1))
+def _places(match: Example) -> Iterator[tuple[dict[str, Any], Sequence[int]]]:
+    """The ground, patched whole, and each later position. `region` is shared across lengths."""
+    last, (start, stop) = len(match.prompt) - 1, (match.ground.start, match.ground.stop)
+    ground = range(start, positions_from(match, stop - 1).stop)
+    yield {"position": start, "region": "last" if start == last else "ground"}, ground
+    for offset, position in enumerate(range(stop, last + 1), 1):
+        region = f"+{offset}" if offset <= _NAMED_OFFSETS else "later"
+        where = {"position": position, "region": "last" if position == last else region}
+        yield where, positions_from(match, position)
 
 
-def _site_rows(subject: Subject, site: UnitSite, items: list[Item]) -> list[dict[str, Any]]:
-    units = [_units(subject, site, item) for item in items]
-    edits = [
-        Edit(prompt, (item.answer,), patched, source)
-        for item, own in zip(items, units, strict=True)
-        for foil in item.foils
-        for prompt, source in ((foil.prompt, item.prompt), (item.prompt, foil.prompt))
-        for patched in [(), *(_patched(site, item, *unit) for unit in own)]
+def _patches(
+    subject: Subject, site: UnitSite, match: Example
+) -> list[tuple[dict[str, Any], Units]]:
+    heads = [({"head": head}, [head]) for head in range(subject.n_heads)]
+    return [
+        ({"layer": layer} | where, tuple((layer, unit) for unit in units))
+        for layer in range(len(subject.hook_names[site]))
+        for where, units in (heads if site == "head" else _places(match))
     ]
-    foils = len(items[0].foils)
-    ends = np.cumsum([2 * foils * (1 + len(own)) for own in units])
-    rows = []
-    for item, own, part in zip(
-        items, units, np.split(intervene(subject, site, edits), ends[:-1]), strict=True
-    ):
-        mismatch, match = part.reshape(foils, 2, -1).mean(0)  # each: unpatched, then every unit
+
+
+def _site_rows(
+    subject: Subject, site: UnitSite, contrasts: Sequence[Contrast]
+) -> Iterator[dict[str, Any]]:
+    cases = (
+        Case(
+            [(), *(units for _, units in _patches(subject, site, c.match))],
+            [restoring(c), [(c.match, mismatch) for mismatch in c.aligned]],
+        )
+        for c in contrasts
+    )
+    for contrast, bits in zip(contrasts, mean_bits(subject, site, cases), strict=True):
+        mismatch, match = bits.T  # each: unpatched, then every patch
         effects = {"restore": mismatch[0] - mismatch[1:], "corrupt": match[1:] - match[0]}
-        for direction, by_unit in effects.items():
-            shared = labels(item) | {
-                "site": site,
-                "direction": direction,
-                "gain": mismatch[0] - match[0],
-            }
-            for (layer, unit), effect in zip(own, by_unit, strict=True):
-                where = (
-                    {"head": unit}
-                    if site == "head"
-                    else {"position": unit, "region": _region(item, unit)}
-                )
-                rows.append(shared | {"layer": layer, "effect": effect} | where)
-    return rows
+        shared = labels(contrast) | {"site": site, "gain": mismatch[0] - match[0]}
+        patches = _patches(subject, site, contrast.match)
+        for direction, by_patch in effects.items():
+            for (where, _), effect in zip(patches, by_patch, strict=True):
+                yield shared | where | {"direction": direction, "effect": effect}
 
 
 def patch_sites(
-    subject: Subject, stimuli: Stimuli | Pairs, settings: ProbeSettings = DEFAULTS
+    subject: Subject, stimuli: AnyStimuli, settings: SiteSettings = DEFAULTS
 ) -> pd.DataFrame:
     """The residual stream and MLPs by layer and position, and each head, in both directions.
 
     Residual layer n is the stream into block n; the last is the stream out of the final block.
     """
-    items = sample(all_items(subject, stimuli, settings), settings.patching_prompts, settings.seed)
-    tables = [
-        pd.DataFrame(_site_rows(subject, site, list(chunk)))
-        for site in SITES
-        if site in subject.hook_names
-        for chunk in chunks(items, 2 * len(items[0].foils) * len(_units(subject, site, items[0])))
-    ]
-    columns = [
-        *labels(items[0]),
-        "site",
-        "direction",
-        "layer",
-        "head",
-        "position",
-        "region",
-        "effect",
-        "gain",
-    ]
-    table = pd.concat(tables, ignore_index=True).reindex(columns=columns)
-    return table.astype({"head": "Int64", "position": "Int64"})
+    contrasts = with_aligned(contrasts_of(subject, stimuli, settings))
+    contrasts = sample(contrasts, settings.patching_prompts, settings.seed)
+    for site in set(SITES) & subject.refusals.keys():
+        note(f"The site {site!r} is not patched: {subject.refusals[site]}.")
+    sites = [site for site in SITES if site in subject.hook_names]
+    table = pd.concat([pd.DataFrame(_site_rows(subject, site, contrasts)) for site in sites])
+    where = ["site", "direction", "layer", "head", "position", "region"]
+    table = table.reindex(columns=[*labels(contrasts[0]), *where, "effect", "gain"])
+    return table.astype({"head": "Int64", "position": "Int64"}).reset_index(drop=True)
 
 
 def patch_aggregate_heads(
-    subject: Subject, stimuli: Stimuli | Pairs, settings: ProbeSettings = DEFAULTS
+    subject: Subject, stimuli: AnyStimuli, settings: SufficiencySettings = DEFAULTS
 ) -> pd.DataFrame:
     """Sufficiency: the bits of `gain` that are `restored` when only the prompt's aggregate heads
     are patched from match into mismatch, and the bits that `control` heads restore.
     """
     subject.require("head")
-    items = sample(flow_items(subject, stimuli, settings), settings.prompts, settings.seed)
-    scores = dict(zip(items, score_heads(subject, items).aggregate, strict=True))
-    foils, rows = len(items[0].foils), []
-    for chunk in chunks(items, (2 + settings.control_draws) * foils):
-        choices = [choose(scores[item], item, settings) for item in chunk]
-        edits = [
-            Edit(foil.prompt, (item.answer,), units, item.prompt)
-            for item, choice in zip(chunk, choices, strict=True)
-            for units in [(), choice.heads, *choice.controls]
-            for foil in item.foils
-        ]
-        ends = np.cumsum([2 + len(choice.controls) for choice in choices])
-        parts = np.split(intervene(subject, "head", edits).reshape(-1, foils).mean(1), ends[:-1])
-        match = subject.surprisal_bits([i.prompt for i in chunk], [[i.answer] for i in chunk])[:, 0]
-        for item, choice, bits, match_bits in zip(chunk, choices, parts, match, strict=True):
-            effects = {
-                "gain": bits[0] - match_bits,
-                "restored": bits[0] - bits[1] if choice.heads else np.nan,
-                "control": bits[0] - bits[2:].mean() if choice.controls else np.nan,
-            }
-            rows.append(labels(item) | choice.describe() | effects)
+    contrasts = with_aligned(flow_contrasts(subject, stimuli, settings))
+    contrasts = sample(contrasts, settings.prompts, settings.seed)
+    passing = score_heads(subject, contrasts).aggregate >= settings.threshold
+    tests = [
+        (c, with_controls(mask, c, settings)) for c, mask in zip(contrasts, passing, strict=True)
+    ]
+    patched = mean_bits(subject, "head", (Case(ch.sets, [restoring(c)]) for c, ch in tests))
+    matches = mean_bits(subject, "head", (Case([()], as_they_are(c)[:1]) for c in contrasts))
+    rows = []
+    for (contrast, choice), bits, match in zip(tests, patched, matches, strict=True):
+        mismatch, chosen, control = choice.means(bits[:, 0])
+        effects = {"restored": mismatch - chosen, "control": mismatch - control}
+        rows.append(
+            labels(contrast) | choice.describe() | {"gain": mismatch - match.item()} | effects
+        )
     return pd.DataFrame(rows)
+
+
+def knock_out_edge(
+    subject: Subject, stimuli: AnyStimuli, settings: Sample = DEFAULTS
+) -> pd.DataFrame:
+    """Cut the edge from the ground to the last position in one layer, or with `layer` −1 in all.
+
+    Attention is cut before the softmax, so the remaining weights still sum to 1. `cost` is the
+    rise in match surprisal and `gain_lost` the fall in gain, in bits.
+    """
+    subject.require("edge")
+    contrasts, layers = flow_sample(subject, stimuli, settings), range(subject.n_layers)
+    cuts = [tuple((layer, head) for head in range(subject.n_heads)) for layer in layers]
+    sets = [(), *cuts, sum(cuts, ())]
+    bits = np.stack(mean_bits(subject, "edge", (Case(sets, as_they_are(c)) for c in contrasts)))
+    match, gain = bits[..., 0], bits[..., 1] - bits[..., 0]
+    return tidy(
+        contrasts,
+        {"layer": [*layers, EVERY_LAYER]},
+        cost=match[:, 1:] - match[:, :1],
+        gain_lost=gain[:, :1] - gain[:, 1:],
+        gain=gain[:, :1],
+    )

@@ -6,7 +6,16 @@ from mechground.probes.saliency.view import VIEW
 
 PROBE = Probe(
     "saliency",
-    [Table("saliency", f"{__name__}.measure:saliency_flow", Sample, sites=["mixing"])],
+    [
+        Table(
+            "saliency",
+            f"{__name__}.measure:saliency_flow",
+            Sample,
+            2,
+            ["mixing"],
+            passes=lambda w: 3 * w.prompts,
+        )
+    ],
     VIEW,
     POOLED,
 )

@@ -1,0 +1,143 @@
+"""Checkpoints in order. A run folder, the hub and a model in memory each give such a series."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from mechground.core.errors import MechgroundError
+from mechground.core.files import StrPath
+from mechground.core.progress import listing
+from mechground.series.checkpoint import Checkpoint
+from mechground.series.settings import ProbeSettings, settings_for_size
+from mechground.stimuli import Stimuli, load_stimuli
+from mechground.vision.scenes import Scenes
+
+if TYPE_CHECKING:
+    from mechground.models.subject import Subject
+
+
+@dataclass(frozen=True, kw_only=True)
+class Series:
+    """On its own it knows nothing of its training. `Run` adds what a run folder records."""
+
+    label: str  # its path or hub name
+    checkpoints: tuple[Checkpoint, ...] = field(repr=False)
+    manifest: dict[str, Any] = field(default_factory=dict, repr=False)  # run.json, or empty
+    text: str | None = field(default=None, repr=False)  # prose on which to fit the tuned lens
+    notes: tuple[str, ...] = field(default=(), repr=False)  # what was left out, and why
+
+    @property
+    def name(self) -> str:
+        return self.label.rsplit("/", 1)[-1]
+
+    @property
+    def steps(self) -> list[int]:
+        return [checkpoint.step for checkpoint in self.checkpoints]
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether its training has not reached its last step."""
+        return False
+
+    @property
+    def is_whole(self) -> bool:
+        """False for a checkpoint that was picked out of a run."""
+        return True
+
+    @cached_property
+    def kind(self) -> str:
+        """The kind of corpus that it was trained on; `prose` if it has no ENV tokens."""
+        if self.manifest:
+            return self.manifest["data"]["kind"]
+        return "transcripts" if self.checkpoint().tagged else "prose"
+
+    @property
+    def settings(self) -> ProbeSettings:
+        """The probe settings of its recipe, or else those that suit its size."""
+        if self.manifest:
+            return ProbeSettings(**self.manifest["recipe"]["probes"])
+        return settings_for_size(self.checkpoint().parameters())
+
+    def counts(self) -> pd.DataFrame | None:
+        """Per word: `env_count`, `lan_count` and `cooccurrence` in the training windows."""
+        return None
+
+    def held_out(self) -> NDArray[np.int32] | None:
+        """Windows of token ids that training never saw."""
+        return None
+
+    def scenes(self) -> Scenes | None:
+        return None
+
+    def results_folder(self) -> Path | None:
+        """Where its results are kept, if not with each report."""
+        return None
+
+    def report_folder(self) -> Path:
+        """Where its report goes unless another place is named."""
+        return Path("reports", self.name)
+
+    def _default_stimuli(self) -> Stimuli:
+        return load_stimuli("described" if self.kind == "prose" else "frames", kind=self.kind)
+
+    def stimuli(
+        self,
+        source: StrPath | Stimuli | None = None,
+        *,
+        annotations: StrPath | None = None,
+        encoder: StrPath | None = None,
+        device: str = "auto",
+    ) -> Stimuli:
+        """`source`, or by default the stimuli that suit the series."""
+        if annotations is not None and self.scenes() is None:
+            raise MechgroundError(
+                f"{self.label} was not trained on images. Leave out --annotations."
+            )
+        if isinstance(source, Stimuli):
+            return source
+        return self._default_stimuli() if source is None else load_stimuli(source, kind=self.kind)
+
+    def with_text(self, text: str) -> "Series":
+        if self.manifest:
+            raise MechgroundError(f"{self.label} has held-out text of its own. Leave out --text.")
+        return replace(self, text=text)
+
+    def checkpoint(self, step: int | None = None) -> Checkpoint:
+        if not self.checkpoints:
+            raise MechgroundError(f"{self.label} has no checkpoint yet. Let `train` run first.")
+        if step is not None and step not in self.steps:
+            have = listing([str(s) for s in self.steps], 40)
+            raise MechgroundError(f"{self.label} has no checkpoint at step {step}. It has: {have}.")
+        return self.checkpoints[-1 if step is None else self.steps.index(step)]
+
+    def _load(self, checkpoint: Checkpoint, device: str) -> "Subject":
+        from mechground.models.load import load_model
+
+        scenes = self.scenes()
+        features = scenes.features if scenes else None
+        try:
+            return load_model(
+                checkpoint.path, checkpoint.tokenizer_folder(), device, self.held_out(), features
+            )
+        except MechgroundError as error:  # name a hub model, not its folder in the hub's cache
+            raise type(error)(str(error).replace(str(checkpoint.path), checkpoint.label)) from None
+
+    def subject(self, step: int | None = None, *, device: str = "auto") -> "Subject":
+        """Load the checkpoint at `step`, by default the last."""
+        subject = self._load(self.checkpoint(step), device)
+        return subject if self.text is None else subject.with_text(self.text)
+
+
+def in_order(checkpoints: list[Checkpoint]) -> tuple[Checkpoint, ...]:
+    by_step = {checkpoint.step: checkpoint for checkpoint in checkpoints}
+    for checkpoint in checkpoints:
+        if (other := by_step[checkpoint.step]) != checkpoint:
+            raise MechgroundError(
+                f"{checkpoint.label} and {other.label} name one step. Keep one of them."
+            )
+    return tuple(by_step[step] for step in sorted(by_step))

@@ -1,0 +1,58 @@
+"""Stimuli as one model's token ids: a match and its mismatches."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from mechground.models.examples import Example, Prompt
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """What contrasts share when they differ only in their ground and their target."""
+
+    number: int
+    fill: Callable[[Any], tuple[Prompt, range]]  # the prompt with a foil, and where that stands
+    bare: Prompt = ()  # the prompt with no scene, if it has one
+
+    def example(self, foil: Hashable, target: Prompt) -> Example:
+        prompt, ground = self.fill(foil)
+        return Example(prompt, target, ground)
+
+
+@dataclass(frozen=True)
+class Contrast:
+    index: int  # its row in the stimuli
+    word: str
+    context: int  # shared by contrasts that differ only in their word, or that have one picture
+    match: Example
+    mismatches: tuple[Example, ...]  # a seeded sample, each with the match's target
+    donor: Example | None  # one more, as long as the match, for resample ablation
+    frame: Frame = field(compare=False, repr=False)
+    foils: Sequence[Hashable] = field(compare=False, repr=False)  # all, as `frame` takes them
+    near_foils: Sequence[Hashable] = field(default=(), compare=False, repr=False)  # of its category
+    rival: Prompt = ()  # the target that its first mismatch calls for, if any
+    labels: Mapping[str, Any] = field(default_factory=dict, compare=False)  # for every table
+    columns: Mapping[str, str] = field(default_factory=dict, compare=False)  # the user's
+
+    @property
+    def aligned(self) -> list[Example]:
+        """The mismatches whose positions line up with the match's."""
+        return [m for m in self.mismatches if len(m.prompt) == len(self.match.prompt)]
+
+
+def shuffled(foils: Sequence[Any], seed: int, index: int) -> list[Any]:
+    """One row's own order, from the seed alone, so that it is the same at every checkpoint."""
+    return [foils[i] for i in np.random.default_rng([seed, index]).permutation(len(foils))]
+
+
+def sample(contrasts: Sequence[Contrast], size: int, seed: int) -> list[Contrast]:
+    """A seeded sample that takes one context of every word before a second of any."""
+    taken: dict[str, int] = {}
+    ranked = []
+    for place, i in enumerate(np.random.default_rng(seed).permutation(len(contrasts))):
+        taken[contrasts[i].word] = taken.get(contrasts[i].word, 0) + 1
+        ranked.append((taken[contrasts[i].word], place, i))
+    return [contrasts[i] for i in sorted(i for *_, i in sorted(ranked)[:size])]

@@ -159,7 +159,13 @@ def _require_room(out: Path, names: Iterable[str], written: set[str]) -> None:
             )
 
 
+def _require_no_file(folders: Iterable[Path]) -> None:
+    for file in filter(Path.is_file, folders):
+        raise MechgroundError(f"{file} is a file, where --out needs a folder. Choose another.")
+
+
 def _require_patch_table(out: Path) -> None:
+    _require_no_file(out.parents)
     if out.is_dir():
         raise MechgroundError(f"{out} is a folder. Name a file to write.")
     if out.is_file() and out.stat().st_size:
@@ -175,8 +181,7 @@ def _require_folder(out: Path, kind: str) -> set[str]:
     """Gives the files that new output would replace."""
     facts = _KINDS[kind]
     if not out.is_dir():
-        if blocked := [path for path in (out, *out.parents) if path.is_file()]:
-            raise MechgroundError(f"{blocked[0]} is a file. Give a folder for --out.")
+        _require_no_file([out, *out.parents])
         return set()
     marked = _ledger(out, kind).is_file() or _ready(out, kind).is_dir()
     if kind != "report" and not marked and not _has_keys(out / facts.manifest, facts.keys):

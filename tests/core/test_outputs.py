@@ -192,6 +192,6 @@ def test_a_patch_table_is_known_by_its_header(tmp_path):
     put(tmp_path, {"ours.csv": "layer,head,effect\n0,0,1\n", "theirs.csv": "drug,effect\na,1\n"})
     require_ours(tmp_path / "ours.csv", "patch")
     require_ours(tmp_path / "new.csv", "patch")
-    for name, inputs in (("theirs.csv", []), (".", []), ("ours.csv", [tmp_path / "ours.csv"])):
+    for name in ("theirs.csv", "theirs.csv/new.csv", ".", "ours.csv"):
         with pytest.raises(MechgroundError):
-            require_ours(tmp_path / name, "patch", inputs)
+            require_ours(tmp_path / name, "patch", [tmp_path / "ours.csv"])

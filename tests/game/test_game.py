@@ -150,7 +150,7 @@ def test_a_speaker_with_one_message_has_no_topsim_and_chance_accuracy(
         ("--annotations {in}/i.json", "Give --images too"),
         ("--images {in}/a", "no folders of images"),
         ("--images {in} --annotations {in}/a/synthetic_0004.png", "not a COCO instances"),
-        ("--images {in} --out {in}", "not a game's folder"),
+        ("--images {in} --out {in}", "is the input"),
         ("--images {in} --encoder {in}", "Cannot load the encoder"),
         ("--images {in} --encoder pixels --set distractors=9", "Too few images"),
     ],

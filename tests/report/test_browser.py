@@ -6,16 +6,14 @@ import json
 import shutil
 
 import numpy as np
-import pandas as pd
+import planted_results as planted
 import pytest
 from helpers import ARCHITECTURES, drawn, few
 from PIL import Image
 from playwright.sync_api import expect
 
 import mechground
-from mechground.probes.catalogue import BUILT_IN
 from mechground.report.page import write_report
-from mechground.report.results import Results
 from mechground.stimuli import Context, Stimuli
 
 HOSTILE = "</script><img src=x>"
@@ -205,73 +203,24 @@ def test_a_notebooks_head_view_draws_offline(trained, visit, tmp_path):
         expect(page.locator("body")).to_contain_text("0.3")
 
 
-def paper_sized(run):
-    """A run's real tables, tiled to 100 words, 33 checkpoints and 12 × 12 heads."""
-    steps, tables = list(range(33)), {}
-
-    def tiled(table, column, size):
-        old = table[column].max() + 1
-        copies = [table.assign(**{column: table[column] + old * i}) for i in range(size // old + 1)]
-        return pd.concat(
-            [
-                table[table[column].isna() | (table[column] < 0)],
-                *(
-                    c[
-                        c[column].between(0, size - 1).fillna(False)
-                        & (table[column] >= 0).fillna(False)
-                    ]
-                    for c in copies
-                ),
-            ],
-            ignore_index=True,
-        )
-
-    for name in (file.stem for file in run.path.glob("results/*.parquet")):
-        table = (
-            pd.read_parquet(run.path / f"results/{name}.parquet")
-            .query("step == 240")
-            .reset_index(drop=True)
-        )
-        if name == "gain":
-            table = pd.concat(
-                [
-                    table.assign(item=table["item"] + 240 * i, word=table["word"] + "x" * i)
-                    for i in range(5)
-                ]
-            ).head(1000)
-        for column in {"layer", "head"} & set(table):
-            table = tiled(table, column, 12)
-        tables[name] = pd.concat([table.assign(step=step) for step in steps], ignore_index=True)
-    checkpoints = tuple(dataclasses.replace(run.checkpoint(), step=step) for step in steps)
-    model = {
-        "architecture": "gpt2",
-        "layers": 12,
-        "heads": 12,
-        "spread": 0,
-        "device": "cpu",
-        "versions": {},
-    }
-    stimuli = Stimuli("tiled", run.stimuli().contexts * 5)
-    return Results(
-        dataclasses.replace(run, checkpoints=checkpoints),
-        stimuli,
-        run.settings,
-        tables,
-        steps=steps,
-        model=model,
-        views=[probe.view for probe in BUILT_IN.values()],
-    )
-
-
-def test_a_paper_sized_page_stays_small_and_works(reported, visit, tmp_path):
-    report = write_report([paper_sized(mechground.open_run(reported()))], tmp_path / "large")
+@pytest.mark.parametrize(
+    ("steps", "layers", "heads", "kind"), [(33, 12, 12, "transcripts"), (1, 30, 9, "prose")]
+)
+def test_a_large_page_stays_small_and_works(
+    visit, tmp_path, no_drawing, steps, layers, heads, kind
+):
+    stimuli = "described" if kind == "prose" else "frames"
+    a = planted.results(100, range(steps), layers, heads, stimuli, contexts=2, kind=kind)
+    report = write_report([planted.everything(a, every=41, length=40)], tmp_path / "large")
     assert report.page.stat().st_size < 15e6
-    assert (reported() / "report/index.html").stat().st_size < 10e6
     with visit(report.page) as page:
-        page.click("[data-head='11.11']")
-        page.locator("#checkpoint").press("Home")
-        drawn(page)
+        page.click(f"[data-head='{layers - 1}.{heads - 1}']")
         canvas_colours(page)
+        expect(page.locator(".prompt .ground")).to_have_text(["★ t2", "t3"])
+        page.select_option("[name=condition]", "mismatch")
+        expect(page.locator(".prompt .ground")).to_have_text(["☆ t2", "t3", "t4"])
+        expect(page.locator("#checkpoint")).to_be_visible(visible=steps > 1)
+        drawn(page)
 
 
 def test_the_games_page_draws_a_sweep_and_keeps_names_as_text(visit, shapes, tmp_path):

@@ -1,0 +1,281 @@
+"""Every finding, on planted tables where the answer is yes, no, and too little data."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import planted_results as planted
+import pytest
+from helpers import ROOT
+from planted_results import in_head, plant, results
+
+import mechground
+from mechground.probes.ablation.judging import against_control
+from mechground.report.analysis import one
+from mechground.report.comparison import difference_finding, differences
+from mechground.report.findings import TOO_LITTLE
+from mechground.report.sections import sections
+from mechground.report.summary import summarise
+from mechground.stimuli import Stimuli
+
+NONE = "There is no evidence"
+
+
+def grounded(**facts):
+    return planted.gain(results(**facts))
+
+
+def findings(a):
+    return [finding for view in a.filled_views() for finding in view.findings(a)]
+
+
+def found(a, question):
+    [finding] = [finding for finding in findings(a) if question in finding.question]
+    return finding
+
+
+def of_two_words(a, table):
+    a.tables[table] = a.tables[table][a.tables[table]["word"].isin(a.stimuli.words[:2])]
+    return a
+
+
+@pytest.mark.parametrize(
+    ("words", "bits", "answer"),
+    [(12, 3.0, "Yes, by 3.0"), (12, 0.09, NONE), (12, -2.0, NONE), (2, 3.0, TOO_LITTLE)],
+)
+def test_whether_it_grounds(words, bits, answer):
+    a = planted.everything(results(words))
+    first, *rest = findings(planted.gain(a, bits))
+    assert first.answer.startswith(answer)
+    assert "95% interval" in first.detail
+    assert (len(rest) > 1) == ("Yes" in answer), "without gain there is nothing to locate"
+
+
+def test_a_large_gain_in_one_context_or_frame_alone_is_no_evidence():
+    bits = lambda t: 9.0 * (t["context"] == 0)  # noqa: E731
+    a = planted.gain(results(), bits)
+    assert findings(a)[0].answer.startswith(NONE)
+    pictures = a.tables["gain"].assign(frame=lambda t: t["context"], context=lambda t: t["item"])
+    assert findings(replace(a, tables={"gain": pictures}))[0].answer.startswith(NONE)
+    unknown = {"gain": pictures.drop(columns="frame")}
+    assert findings(replace(a, tables=unknown))[0].answer.startswith("Yes")
+
+
+def test_copying_is_not_called_grounding():
+    named, described = (grounded(kind="prose", stimuli=name) for name in ("named", "described"))
+    assert findings(named)[0].answer.startswith("It copies")
+    assert findings(described)[0].answer.startswith("Yes")
+
+
+def test_onset_is_the_step_from_which_gain_stays():
+    by_step = lambda t: t["step"].map({0: 2.0, 120: 0.05, 240: 1.0, 360: 2.0})  # noqa: E731
+    a = planted.gain(results(steps=[0, 120, 240, 360]), by_step)
+    assert found(a, "Since when").answer == "By step 240."
+    assert found(grounded(steps=[7]), "Since when").answer == "One checkpoint cannot tell."
+    assert len(findings(grounded(steps=[0]))) == 1, "a lone model has no time"
+
+
+@pytest.mark.parametrize(
+    ("words", "slope", "answer"),
+    [(30, 1.0, "Counts explain 100%"), (30, 0.0, NONE), (9, 1.0, TOO_LITTLE)],
+)
+def test_whether_counts_explain_it(words, slope, answer):
+    counts = pd.DataFrame({"word": results(words).stimuli.words, "env_count": 9, "lan_count": 9})
+    counts["cooccurrence"] = np.expm1(np.arange(words))
+    a = planted.gain(results(words, counts=counts), lambda t: 3 + slope * (t["item"] // 3))
+    assert found(a, "co-occurrence").answer.startswith(answer)
+
+
+def test_three_points_give_no_r_squared_and_the_reason():
+    stimuli = mechground.load_stimuli(ROOT / "tests/fixtures/cases/three_words.csv")
+    counts = pd.DataFrame({"word": stimuli.words, "cooccurrence": [1, 10, 100]})
+    a = planted.gain(
+        results(steps=[0, 9], stimuli=stimuli, counts=counts), lambda t: 3.0 + t["item"] / 2
+    )
+    reason = "It would rest on 3 words, and this finding needs 10."
+    assert found(a, "co-occurrence")[1:] == (TOO_LITTLE, reason)
+    [limits] = [section for section in sections(a) if section.name == "limits"]
+    assert (limits.figures, reason in limits.absent[0]) == ([], True)
+
+
+def test_equal_counts_cannot_tell():
+    counts = pd.DataFrame({"word": results().stimuli.words, "cooccurrence": 4})
+    assert found(grounded(counts=counts), "co-occurrence").answer == "These words cannot tell."
+
+
+@pytest.mark.parametrize("table", ["saliency", "lens"])
+@pytest.mark.parametrize(
+    ("by_layer", "answer"),
+    [
+        ([0, 0, 2, 0, 1, 0], "Most in layer 2."),
+        ([0, 2, 0, 0, 2, 0], "Most in layers 1 and 4."),
+        ([1, 1, 1, 1, 1, 1], NONE),
+    ],
+)
+def test_in_which_layer(table, by_layer, answer):
+    a = grounded(layers=6)
+    if table == "lens":
+        read = lambda t: np.cumsum([0.0, *by_layer])[t["layer"]]  # noqa: E731
+        plant(a, table, {"lens": ["logit"], "layer": range(7)}, match=0.0, mismatch=read)
+    else:
+        plant(a, table, {"layer": range(6)}, flow=lambda t: np.array(by_layer, float)[t["layer"]])
+    assert found(a, "In which layer").answer.startswith(answer)
+    assert found(of_two_words(a, table), "In which layer").answer == TOO_LITTLE
+
+
+@pytest.mark.parametrize(
+    ("score", "answer"),
+    [
+        (in_head(1, 2, 0.8), "Head 1.2."),
+        (in_head(1, 2, 0.2), NONE),
+        (lambda t: in_head(1, 2, 0.35)(t) * 2 * (t["item"] // 3 % 2), "It is too close to call."),
+    ],
+)
+def test_through_which_heads(score, answer):
+    a = planted.heads(grounded(), aggregate=score)
+    assert found(a, "which heads").answer.startswith(answer)
+    assert found(of_two_words(replace(a), "heads"), "which heads").answer == TOO_LITTLE
+
+
+def test_a_model_without_heads_says_so():
+    assert found(grounded(heads=0), "which heads").answer == "Not applicable."
+
+
+@pytest.mark.parametrize(
+    ("table", "answer"),
+    [
+        ({}, "Yes, even if chosen on other words."),
+        ({"cost": 0.0}, "Yes, even if chosen on other words."),
+        ({"lost": lambda t: 2.0 * (t["selection"] != "strict")}, "Yes, if chosen on the prompt"),
+        ({"lost": 0.0, "cost": 4.0}, f"{NONE} that they do."),  # mere damage
+        ({"control_lost": 2.0}, f"{NONE} that they do."),
+        ({"lost": -0.5, "control_lost": -2.0}, f"{NONE} that they do."),
+        ({"heads": 0, "ablated": np.nan, "control": np.nan}, f"{NONE}: it has none to test."),
+        ({"unfair": True, "control": np.nan, "control_gain": np.nan}, f"{NONE}: no fair control"),
+        (
+            {
+                "unfair": lambda t: t["context"] > 0,
+                "control": lambda t: np.where(t["unfair"], np.nan, 5),
+            },
+            f"{NONE}: most prompts allow no fair control.",
+        ),
+    ],
+)
+def test_heads_are_causal_by_the_gain_that_they_lose(table, answer):
+    assert found(planted.ablation(grounded(), **table), "aggregate heads").answer.startswith(answer)
+
+
+def test_a_causal_finding_quotes_surprisal_and_needs_three_words():
+    a = planted.ablation(grounded(), lost=2.5, cost=-1.5)
+    detail = found(a, "aggregate heads").detail
+    assert ("loses 2.5" in detail or "loses 2.4" in detail, "rises −1." in detail) == (True, True)
+    assert found(of_two_words(replace(a), "ablation"), "aggregate heads").answer == TOO_LITTLE
+
+
+def test_a_sink_is_never_called_a_gather_head():
+    gather = lambda t: in_head(0, 0, 0.9)(t) + in_head(0, 1, 0.5)(t)  # noqa: E731
+    a = planted.heads(planted.patterns(grounded()), gather=gather, sink=in_head(0, 0, 0.9))
+    planted.ablation(a, sink_heads=1)
+    assert found(a, "gather heads").answer == f"{NONE}: attention sinks are in the way."
+    assert found(a, "aggregate heads").answer.startswith("Yes")
+    figures = {figure.name: figure for section in sections(a) for figure in section.figures}
+    assert set(figures["gather_head"].data["head"]) == {"head 0.1"}
+    assert "0.0" not in set(figures["gather_scores"].data["series"])
+    assert "gather heads" not in figures["ablation_gather"].title
+    assert "100% are attention sinks" in figures["ablation_gather_gain"].caption
+
+    only_sinks_matter = {
+        "sink_heads": lambda t: 1 * (t["item"] < 15),
+        "lost": lambda t: 3.0 * t["sink_heads"],
+    }
+    a = planted.ablation(grounded(), **only_sinks_matter)
+    assert found(a, "gather heads").answer == f"{NONE} that they do."
+    assert found(a, "aggregate heads").answer.startswith("Yes")
+    [heads] = [s for s in sections(planted.heads(grounded(), sink=0.9)) if s.name == "heads"]
+    assert [figure.name for figure in heads.figures] == ["aggregate_scores"]
+
+
+@pytest.mark.parametrize(
+    ("table", "lost", "restored"),
+    [
+        ({}, "Yes: 2 heads lose 1.", "Yes: 4 heads restore 1."),
+        ({"gain_lost": lambda t: 0.2 * t["k"]}, "In part: 4 heads lose 0.", "Yes"),
+        ({"control": lambda t: t["gain_lost"], "restored": 0.0}, NONE, NONE),
+    ],
+)
+def test_whether_a_few_heads_carry_it(table, lost, restored):
+    a = planted.head_sets(grounded(), **table)
+    assert found(a, "carry the gain").answer.startswith(lost)
+    assert found(a, "bring it back").answer.startswith(restored)
+    few = of_two_words(replace(a), "head_sets")
+    assert {finding.answer for finding in findings(few)[1:]} == {TOO_LITTLE}
+
+
+def test_head_sets_allow_for_trying_several_sizes():
+    lost = lambda t: 0.75 + np.where(t["item"] // 3 % 2, 0.93, -0.93)  # noqa: E731
+    a = planted.head_sets(grounded(), gain_lost=lost)
+    assert all(0.05 / 3 < s["p"] < 0.05 for s in summarise(a)["checkpoints"][0]["head_sets"])
+    assert found(a, "carry the gain").answer.startswith(NONE)
+    a = replace(a, tables=a.tables | {"head_sets": a.tables["head_sets"].query("k == 1")})
+    assert found(a, "carry the gain").answer.startswith("In part")
+
+
+def test_head_sets_in_the_summary_are_the_estimators():
+    a = planted.head_sets(grounded())
+    rows, entry = (
+        a.tables["head_sets"].query("k == 2"),
+        summarise(a)["checkpoints"][0]["head_sets"][1],
+    )
+    excess = mechground.estimate(rows["gain_lost"] - rows["control"], rows["word"], rows["context"])
+    assert (entry["k"], entry["heads"]) == (2, ["0.0", "1.0"])
+    assert entry["excess_ci"] == pytest.approx([excess.low, excess.high])
+    for key in ("gain_lost", "control", "restored"):
+        assert entry[key] == pytest.approx(rows[key].mean())
+
+
+@pytest.mark.parametrize(("control", "answer"), [(0.5, "Yes."), (2.0, NONE)])
+def test_whether_it_relies_on_the_object(control, answer):
+    a = plant(grounded(), "blanking", gain=2.0, control=control)
+    assert found(a, "the object").answer.startswith(answer)
+    assert found(of_two_words(replace(a), "blanking"), "the object").answer == TOO_LITTLE
+
+
+def test_heads_and_their_controls_are_averaged_over_the_same_prompts():
+    nan, sides = np.nan, ["intact", "ablated", "control"]
+    rows = pd.DataFrame({"item": range(4), "word": list("abcd"), "context": 0, "step": 0}).assign(
+        heads=[1, 1, 3, 0],
+        unfair=[False, False, True, False],
+        intact=[1.0, 3, 5, 7],
+        ablated=[4, 6, 90, nan],
+        control=[2, 4, nan, nan],
+    )
+    table = against_control(rows, "ablated", sides)
+    assert [one(table, measure=side)["mean"] for side in sides] == [2, 5, 3]
+    counts = one(table)[["unpaired", "heads", "unfair_prompts", "judged_prompts"]]
+    assert counts.tolist() == pytest.approx([100 / 3, 1.25, 1, 2])
+    table = against_control(rows[2:], "ablated", sides).set_index("measure")["mean"]
+    assert table[["ablated", "control"]].tolist() == pytest.approx([90, nan], nan_ok=True)
+
+
+@pytest.mark.parametrize(
+    ("kept", "more", "answer"),
+    [(33, 0.3, "Its gain is 0.3"), (33, 0.0, NONE), (6, 0.3, TOO_LITTLE)],
+)
+def test_two_runs_are_compared_on_the_prompts_that_they_share(kept, more, answer):
+    """Words differ by far more than the runs do, and the second run numbers its items anew."""
+    first = results()
+    by_word = dict(zip(first.stimuli.words, np.arange(12.0), strict=True))
+    second = results(stimuli=Stimuli("fewer", first.contexts[-kept:]))
+    planted.gain(first, lambda t: t["word"].map(by_word))
+    planted.gain(second, lambda t: t["word"].map(by_word) + more, seed=1)
+    entry = differences([first, second])[0]
+    rows = second.tables["gain"].merge(first.tables["gain"], on=["word", "context"])
+    expected = mechground.estimate(rows["gain_x"] - rows["gain_y"], rows["word"], rows["context"])
+    assert [entry["mean"], *entry["ci"], entry["p"]] == pytest.approx(expected)
+    assert (entry["measure"], entry["prompts"]) == ("gain", kept)
+    assert difference_finding(entry).answer.startswith(answer)
+
+
+def test_runs_with_no_prompt_in_common_are_not_compared():
+    runs = [grounded(kind="prose", stimuli=name) for name in ("named", "described")]
+    assert difference_finding(differences(runs)[0]).answer == "They cannot be compared."

@@ -1,0 +1,190 @@
+"""The report names no probe, words its page for the kind of model, and replaces its folder whole."""
+
+import html
+import json
+import re
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import planted_results as planted
+import pytest
+from helpers import ROOT
+
+import mechground
+from mechground import Finding, MechgroundError, Probe, Table, View
+from mechground.probes.catalogue import BUILT_IN
+from mechground.report.page import write_report
+from mechground.stimuli import Pair, Pairs
+
+
+def text_of(report):
+    page = re.sub(r"(?s)<(script|style).*?</\1>", "", report.page.read_text(encoding="utf-8"))
+    return html.unescape(re.sub(r"<[^>]*>", " ", page))
+
+
+def files(folder):
+    found = (file for file in folder.rglob("*") if file.is_file())
+    return {f.relative_to(folder).as_posix(): f.read_bytes() for f in found if f.name[0] != "."}
+
+
+def test_the_shell_names_no_probe():
+    names = {*BUILT_IN, *(table.name for probe in BUILT_IN.values() for table in probe.tables)}
+    folder = ROOT / "mechground/report"
+    sources = [*folder.glob("*.py"), *folder.glob("templates/*")]
+    shell = [file for file in sources if not file.name.startswith(("game", "study", "pooled"))]
+    assert len(shell) > 20
+    for file in shell:
+        words = set(re.findall(r"[a-z_]+", file.read_text(encoding="utf-8").lower()))
+        assert not names & words, file
+
+
+def test_a_probe_from_outside_has_its_table_key_finding_and_figure(tmp_path):
+    def lengths(subject, stimuli, settings):
+        rows = [
+            (n, c.word, n % 2, len(c.word) * settings.scale) for n, c in enumerate(stimuli.contexts)
+        ]
+        return pd.DataFrame(rows, columns=["item", "word", "context", "letters"])
+
+    class Settings:
+        scale: float = 2.0
+
+    def means(a):
+        return a.estimate("lengths", ["letters"])
+
+    view = View(
+        "lengths",
+        summary=lambda a, step: {"letters": means(a).set_index("step")["mean"][step]},
+        findings=lambda a: [Finding("How long?", f"{means(a)['mean'].iloc[-1]:.1f} <b>.", "So.")],
+        figures=lambda a: [a.curve("letters", "Word length", "Counted.", means(a), "Letters")],
+        methods=lambda a: "Letters were counted.",
+    )
+    run = shutil.copytree(
+        ROOT / "tests/fixtures/format1/study/runs/room_lstm_tiny_seed0", tmp_path / "run"
+    )
+    probe = Probe("length", [Table("lengths", lengths, Settings)], view)
+    report = mechground.make_report(run, probes=[], custom=[probe], device="cpu")
+    expected = 2 * np.mean([len(word) for word in mechground.open_run(run).stimuli().words])
+    assert pd.read_parquet(run / "results/lengths.parquet")["letters"].mean() == expected
+    assert [c["letters"] for c in report.summary["checkpoints"]] == pytest.approx([expected] * 2)
+    for text in ("How long?", f"{expected:.1f} <b>.", "Word length", "Letters were counted."):
+        assert text in text_of(report)
+    assert "Word length" in (run / "report/figures/letters.svg").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("view", "message"),
+    [
+        (View(summary=lambda a, step: {"gain": 9.0}), "summary key 'gain'"),
+        (
+            View(figures=lambda a: [a.curve("gain", "", "", a.estimate("gain", ["gain"]), "")]),
+            "'gain'",
+        ),
+        (
+            View(figures=lambda a: [a.curve("../x", "", "", a.estimate("gain", ["gain"]), "")]),
+            "'../x'",
+        ),
+    ],
+)
+def test_a_view_cannot_take_anothers_key_or_file(view, message, tmp_path):
+    a = planted.gain(planted.results())
+    with pytest.raises(MechgroundError, match=message):
+        write_report([replace(a, views=[*a.views, view])], tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_lone_pretrained_model_has_no_steps_streams_or_training(tmp_path, no_drawing):
+    a = planted.everything(planted.results(kind="prose", stimuli="described"))
+    report = write_report([a], tmp_path)
+    text = text_of(report)
+    article = text[text.index("Findings") :]
+    assert not re.search(r"ENV|LAN\b|<IMG>|[Tt]rain|co-occ|checkpoint|\bstep|not run|nan", article)
+    for phrase in ("without naming it", "the logit lens stands in", "model-written"):
+        assert phrase in article
+    assert "Training step" not in json.dumps(
+        re.search(r'id="data">(.*?)</script>', report.page.read_text(encoding="utf-8"))[1]
+    )
+    released = json.loads(
+        (ROOT / "tests/fixtures/golden/room_gpt2_tiny_seed0/summary.json").read_text()
+    )
+    assert set(released) <= set(report.summary)
+    assert set(released["checkpoints"][0]) < set(report.summary["checkpoints"][0])
+
+
+def test_pairs_have_no_scene_and_no_foils(tmp_path, no_drawing):
+    pairs = Pairs("pairs.csv", tuple(Pair(f"a {n}", f"b {n}", f"x{n % 4}", "y") for n in range(12)))
+    a = planted.everything(planted.results(kind="prose", stimuli=pairs))
+    report = write_report([planted.gain(a, no_env=np.nan)], tmp_path)
+    assert report.summary["checkpoints"][0]["no_env"] is None
+    assert "All 12 pairs." in text_of(report)
+    assert not re.search("scene|foils|noun", text_of(report))
+
+
+@pytest.fixture
+def small(monkeypatch):
+    """Results with some gain, whose figures are quick to draw."""
+    monkeypatch.setattr("vl_convert.vegalite_to_svg", lambda spec, **_: json.dumps(spec))
+    monkeypatch.setattr("vl_convert.svg_to_pdf", str.encode)
+
+    def with_gain(bits):
+        a = planted.gain(planted.results(), bits)
+        return replace(a, enclosed=dict(a.tables))
+
+    return with_gain
+
+
+@pytest.mark.parametrize("name", ["index.html", "summary.json", "results/gain.parquet"])
+def test_someones_own_file_is_refused_by_name(small, name, tmp_path):
+    (tmp_path / "results").mkdir()
+    (tmp_path / name).write_text("{}")
+    with pytest.raises(MechgroundError, match=f"{name} would be overwritten"):
+        write_report([small(1.0)], tmp_path)
+    assert files(tmp_path) == {name: b"{}"}
+
+
+def test_a_folder_is_all_old_or_all_new(small, tmp_path, monkeypatch):
+    out, a = tmp_path / "out", small(1.0)
+    planted.head_sets(a)
+    write_report([replace(a, enclosed=a.tables)], out)
+    for name in ("results/cache/kept.parquet", "figures/mine.svg", "figures/.partial-1/new"):
+        (out / name).parent.mkdir(exist_ok=True)
+        (out / name).write_text("x")
+    kept = {"results/cache/kept.parquet": b"x", "figures/mine.svg": b"x"}
+    old = {name: content for name, content in files(out).items() if ".partial" not in name}
+    assert {"figures/head_sets_lost.svg", "results/head_sets.parquet"} < set(old)
+
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("vl_convert.svg_to_pdf", interrupt)
+        write_report([small(2.0)], out)
+    assert files(out) == old
+
+    def write(bits, folder):
+        return write_report([small(bits)], folder).page.parent
+
+    alone = [files(write(bits, tmp_path / str(bits))) | kept for bits in (2.0, 3.0)]
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(write, (2.0, 3.0), (out, out)))
+    assert files(out) in alone
+    assert not list(out.rglob(".partial-*"))
+
+
+def test_enclosed_tables_are_those_in_hand_and_the_page_links_to_them(small, tmp_path):
+    runs = [small(1.0), small(2.0)]
+    page = write_report(runs, tmp_path).page.read_text(encoding="utf-8")
+    links = re.findall(r'href="(results/[^"]*)"', page)
+    for a, link in zip(runs, links, strict=True):
+        assert pd.read_parquet(tmp_path / link)["gain"].equals(a.tables["gain"]["gain"])
+
+
+def test_only_figures_that_changed_are_drawn_again(small, tmp_path, monkeypatch):
+    write_report([small(1.0)], tmp_path)
+    before, drawn = files(tmp_path), []
+    monkeypatch.setattr("vl_convert.svg_to_pdf", lambda svg: drawn.append(svg) or svg.encode())
+    (tmp_path / "figures/gain.pdf").write_bytes(b"")
+    write_report([small(1.0)], tmp_path)
+    assert (len(drawn), files(tmp_path)) == (1, before)

@@ -1,11 +1,11 @@
 """Synthetic probe tables with a known answer, and no model behind them."""
 
 import itertools
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
-from mechground.series.base import Series
 
 from mechground import ProbeSettings, load_stimuli
 from mechground.probes.catalogue import BUILT_IN
@@ -16,18 +16,20 @@ NOISE = 0.05
 
 
 def results(words=12, steps=(0,), layers=2, heads=4, stimuli="frames", contexts=3, **facts):
-    """With no tables yet. `facts` replace those of the series: its `kind`, `counts` or `label`."""
+    """With no tables yet. `facts` replace those of the series: its `kind`, `counts` or `name`."""
     kind = facts.get("kind", "transcripts")
     if isinstance(stimuli, str):
         every = load_stimuli(stimuli, kind=kind).contexts
         kept = [c for n, c in enumerate(every[: 10 * words]) if n % 10 < contexts]
         stimuli = Stimuli(stimuli, tuple(kept))
-    checkpoints = tuple(SimpleNamespace(step=step, record=dict) for step in steps)
-    attributes = {"kind": kind, "counts": lambda _: facts.get("counts")}
-    series = type("Planted", (Series,), attributes)
+    name = facts.get("name", "planted")
+    series = SimpleNamespace(name=name, label=name, kind=kind, manifest={}, steps=list(steps))
+    series.unfinished, series.counts = False, lambda: facts.get("counts")
+    series.checkpoint = lambda _: SimpleNamespace(record=dict)
+    series.path = Path(name)
     model = {"architecture": "gpt2", "layers": layers, "heads": heads, "spread": 0}
     return Results(
-        series(label=facts.get("label", "planted"), checkpoints=checkpoints),
+        series,
         stimuli,
         ProbeSettings(),
         steps=list(steps),

@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
@@ -18,10 +19,12 @@ def inline_script(source: str) -> str:
     return re.sub(r"<(?=/script|!--)", r"\\x3C", source, flags=re.IGNORECASE)
 
 
+@cache
 def vega_bundle() -> str:
     return inline_script(vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;"))
 
 
+@cache
 def circuitsvis_bundle() -> str:
     """Read from the wheel: importing circuitsvis loads torch, and its own snippets use a CDN."""
     bundle = Path(str(distribution("circuitsvis").locate_file("circuitsvis/dist/cdn/iife.js")))

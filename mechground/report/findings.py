@@ -35,7 +35,7 @@ def p_value(value: float) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def too_little(question: str, row: pd.Series, least: int = LEAST_WORDS) -> Finding | None:

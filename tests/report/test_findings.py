@@ -11,7 +11,7 @@ from planted_results import in_head, plant, results
 
 import mechground
 from mechground.probes.ablation.judging import against_control
-from mechground.report.analysis import one
+from mechground.report.analysis import one, select
 from mechground.report.comparison import difference_finding, differences
 from mechground.report.findings import TOO_LITTLE
 from mechground.report.sections import sections
@@ -35,13 +35,12 @@ def found(a, question):
 
 
 def of_two_words(a, table):
-    a.tables[table] = a.tables[table][a.tables[table]["word"].isin(a.stimuli.words[:2])]
-    return a
+    return replace(a, tables=a.tables | {table: select(a.tables[table], word=a.stimuli.words[:2])})
 
 
 @pytest.mark.parametrize(
     ("words", "bits", "answer"),
-    [(12, 3.0, "Yes, by 3.0"), (12, 0.09, NONE), (12, -2.0, NONE), (2, 3.0, TOO_LITTLE)],
+    [(12, 3.05, "Yes, by 3.0"), (12, 0.09, NONE), (12, -2.0, NONE), (2, 3.0, TOO_LITTLE)],
 )
 def test_whether_it_grounds(words, bits, answer):
     a = planted.everything(results(words))
@@ -134,7 +133,7 @@ def test_in_which_layer(table, by_layer, answer):
 def test_through_which_heads(score, answer):
     a = planted.heads(grounded(), aggregate=score)
     assert found(a, "which heads").answer.startswith(answer)
-    assert found(of_two_words(replace(a), "heads"), "which heads").answer == TOO_LITTLE
+    assert found(of_two_words(a, "heads"), "which heads").answer == TOO_LITTLE
 
 
 def test_a_model_without_heads_says_so():
@@ -169,7 +168,7 @@ def test_a_causal_finding_quotes_surprisal_and_needs_three_words():
     a = planted.ablation(grounded(), lost=2.5, cost=-1.5)
     detail = found(a, "aggregate heads").detail
     assert ("loses 2.5" in detail or "loses 2.4" in detail, "rises −1." in detail) == (True, True)
-    assert found(of_two_words(replace(a), "ablation"), "aggregate heads").answer == TOO_LITTLE
+    assert found(of_two_words(a, "ablation"), "aggregate heads").answer == TOO_LITTLE
 
 
 def test_a_sink_is_never_called_a_gather_head():
@@ -207,7 +206,7 @@ def test_whether_a_few_heads_carry_it(table, lost, restored):
     a = planted.head_sets(grounded(), **table)
     assert found(a, "carry the gain").answer.startswith(lost)
     assert found(a, "bring it back").answer.startswith(restored)
-    few = of_two_words(replace(a), "head_sets")
+    few = of_two_words(a, "head_sets")
     assert {finding.answer for finding in findings(few)[1:]} == {TOO_LITTLE}
 
 
@@ -237,7 +236,7 @@ def test_head_sets_in_the_summary_are_the_estimators():
 def test_whether_it_relies_on_the_object(control, answer):
     a = plant(grounded(), "blanking", gain=2.0, control=control)
     assert found(a, "the object").answer.startswith(answer)
-    assert found(of_two_words(replace(a), "blanking"), "the object").answer == TOO_LITTLE
+    assert found(of_two_words(a, "blanking"), "the object").answer == TOO_LITTLE
 
 
 def test_heads_and_their_controls_are_averaged_over_the_same_prompts():

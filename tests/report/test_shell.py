@@ -1,4 +1,4 @@
-"""The report names no probe, words its page for the kind of model, and replaces its folder whole."""
+"""The report names no probe, words its page to suit the model, and replaces its folder whole."""
 
 import html
 import json

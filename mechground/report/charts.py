@@ -57,8 +57,9 @@ def _quantity(field: str, title: str, domain: list[float] | None = None) -> Spec
     return {"field": field, "type": "quantitative", "title": title, "scale": scale}
 
 
-def _category(field: str, title: str | None, order: Sequence[Any]) -> Spec:
-    axis = {"labelAngle": 0, "labelOverlap": True}
+def _category(field: str, title: str | None, order: Sequence[Any], gap: int = 0) -> Spec:
+    """Labels that would come closer than `gap` pixels are thinned out."""
+    axis = {"labelAngle": 0, "labelOverlap": True, "labelSeparation": gap}
     return {
         "field": field,
         "type": "ordinal",
@@ -115,7 +116,7 @@ def lines(
 ) -> Spec:
     """`mean` against `x` for each `series`, with a band from `low` to `high` where given."""
     numeric = pd.api.types.is_numeric_dtype(data[x])
-    across = _quantity(x, x_title) if numeric else _category(x, x_title, _order(data, x))
+    across = _quantity(x, x_title) if numeric else _category(x, x_title, _order(data, x), gap=5)
     domain = _extent(data, ["mean", "low", "high"], zero)
     shared = {"x": across, "color": _by_series(data, COLOURS)}
     centre = shared | {"y": _quantity("mean", y_title, domain)}
@@ -171,7 +172,7 @@ def twin_lines(data: pd.DataFrame, titles: Sequence[str]) -> Spec:
 def line_per_step(data: pd.DataFrame, x: str, x_title: str, y_title: str) -> Spec:
     """One line a checkpoint, coloured by step, with the chosen one drawn heavier."""
     encoding = {
-        "x": _category(x, x_title, _order(data, x)),
+        "x": _category(x, x_title, _order(data, x), gap=5),
         "y": _quantity("mean", y_title, _extent(data, ["mean"], False)),
         "color": {
             "field": "step",
@@ -208,7 +209,7 @@ def heatmap(
         }
     legend = {"gradientThickness": 8, "gradientLength": 160, "titleLimit": 300, "format": ".2~r"}
     encoding = {
-        "x": _category(*x, _order(data, x[0])),
+        "x": _category(*x, _order(data, x[0]), gap=5),
         "y": _category(*y, _order(data, y[0])),
         "color": {
             "field": value[0],

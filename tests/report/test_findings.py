@@ -179,7 +179,7 @@ def test_a_sink_is_never_called_a_gather_head():
     assert found(a, "aggregate heads").answer.startswith("Yes")
     figures = {figure.name: figure for section in sections(a) for figure in section.figures}
     assert set(figures["gather_head"].data["head"]) == {"head 0.1"}
-    assert "0.0" not in set(figures["gather_scores"].data["series"])
+    assert {"head 0.0", "head 0.1"} & set(figures["gather_scores"].data["series"]) == {"head 0.1"}
     assert "gather heads" not in figures["ablation_gather"].title
     assert "100% are attention sinks" in figures["ablation_gather_gain"].caption
 

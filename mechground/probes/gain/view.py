@@ -13,7 +13,7 @@ from mechground.report.figure import Figure, named_series
 from mechground.report.findings import EVIDENCE_BITS, Finding, counted, quantity, too_little
 from mechground.report.view import Overlay, Topic, View
 
-_TOPIC = Topic("learning", "Does it ground its words?", 10)
+_TOPIC = Topic("grounding", "Does it ground its words?", 10)
 _LOSS = "Loss (bits a token)"
 _CATEGORIES = 20
 

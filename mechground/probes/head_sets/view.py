@@ -124,11 +124,11 @@ VIEW = View(
     ),
     keys=["head_sets"],
     title="Head sets",
-    topic=Topic("sets", "Do a few heads carry it?", 55),
+    topic=Topic("head-sets", "Do a few heads carry it?", 62),
     guide=lambda a: (
-        "The k heads with most saliency from the referent are chosen on half of the words, and "
-        "tested on the other half. The control is as many random heads of the same layers. This "
-        "test needs no threshold."
+        "This test needs no threshold. The top heads are the k with most saliency from the "
+        "referent. They are chosen on half of the words, and tested on the other half. The "
+        "control is as many random heads of the same layers."
     ),
     overlays=_overlays,
 )

@@ -55,7 +55,7 @@ def _headless(a: Analysis) -> Iterator[Finding]:
 def _leaders(a: Analysis, role: str) -> Figure:
     rows, top = candidates(a, role), ranked(a, role, a.last)["name"][:_NAMED_HEADS]
     rest = rows[~rows["name"].isin(top)].groupby("step", as_index=False)["mean"].max()
-    data = named_series(rows, {name: name for name in top}, by="name")
+    data = named_series(rows, {name: f"head {name}" for name in top}, by="name")
     data = pd.concat([data, rest.assign(series="top other")]) if len(rest) else data
     title = f"{role.capitalize()} scores through training"
     caption = (
@@ -119,7 +119,7 @@ def _guide(a: Analysis) -> str:
         "referent to the last position. Each score is the share of the head's saliency that does "
         f"so; {a.settings.threshold} or more earns the name. An attention sink puts most of its "
         "attention on the first token, whatever that is, and is never called a gather head. "
-        f"This model has {counted(sinks, 'sink')}{' at the last step' * (len(a.steps) > 1)}."
+        f"This model has {counted(sinks, 'sink') if sinks else 'none'}{' at the last step' * (len(a.steps) > 1)}."
     )
 
 

@@ -97,7 +97,7 @@ def _knockout_summary(a: Analysis, step: int) -> dict[str, Any]:
 def _knockout_figures(a: Analysis) -> Iterator[Figure]:
     data = in_layer_order(named_series(_knockout(a), {"gain_lost": "gain lost"}, "layer"))
     data = data.replace({"layer": {"-1": "all"}})
-    caption = f"The last position may not read the referent directly. {a.sample_size('knockout')}"
+    caption = f"The last position is kept from reading the referent. {a.sample_size('knockout')}"
     chart = charts.intervals(data, *charts.LAYER, "Gain lost (bits)")
     yield Figure("knockout", "Cutting the one edge", caption, data, chart, True)
 

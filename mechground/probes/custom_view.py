@@ -20,8 +20,8 @@ def _means(a: Analysis, name: str) -> pd.DataFrame:
     measures = [column for column in numeric if column not in (*LABELS, "step", "layer", "head")]
     if "word" in table and measures:
         return a.estimate(name, measures)[["step", "measure", "mean", "low", "high"]]
-    means = table.groupby("step")[measures].mean().reset_index()
-    return means.melt("step", var_name="measure").rename(columns={"value": "mean"})
+    means = table.groupby("step")[measures].mean().rename_axis(columns="measure")
+    return means.stack().rename("mean").reset_index()
 
 
 def means_view(name: str) -> View:

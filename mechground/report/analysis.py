@@ -115,7 +115,8 @@ class Analysis:
     def prompts(self, table: str) -> int:
         """For a table with no row an item, the words or pictures behind it; 0 if unknown."""
         rows = self.tables[table]
-        return rows["item"].nunique() if "item" in rows else int(np.max(rows.get("items", 0)))
+        counts = rows.select_dtypes("integer").get("items", ())
+        return rows["item"].nunique() if "item" in rows else int(max(counts, default=0))
 
     @remembered
     def estimate(self, table: str, measures: Sequence[str], by: Sequence[str] = ()) -> pd.DataFrame:
@@ -144,7 +145,9 @@ class Analysis:
         if self.form == "pictures":
             count = min(len(context.foil_images) for context in self.contexts)
         else:
-            count = max(t["word"].nunique() for t in self.tables.values() if "word" in t) - 1
+            count = (
+                self.tables[table]["word"].nunique() if foils == "all" else len(stimuli.words)
+            ) - 1
         count = count if foils == "all" else min(self.settings.foils, count)
         if self.form == "pictures":
             least = "at least " * (foils == "all" and count > 1)

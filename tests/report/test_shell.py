@@ -16,6 +16,7 @@ from helpers import ROOT
 import mechground
 from mechground import Finding, MechgroundError, Probe, Table, View
 from mechground.probes.catalogue import BUILT_IN
+from mechground.probes.custom_view import means_view
 from mechground.report.page import write_report
 from mechground.stimuli import Pair, Pairs
 
@@ -93,6 +94,26 @@ def test_a_view_cannot_take_anothers_key_or_file(view, message, tmp_path):
     with pytest.raises(MechgroundError, match=message):
         write_report([replace(a, views=[*a.views, view])], tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("table", "means"),
+    [
+        (
+            {"value": [1, 2, 6], "items": "abc", "mean": [True, False, False]},
+            {"value": 3, "mean": 1 / 3},
+        ),
+        ({"word": ["a", "a", "b"], "layer": 3, "value": [1, 3, 6]}, {"value": 4}),
+        ({"word": ["a", "b"], "text": "no numbers"}, {}),
+    ],
+)
+def test_a_plain_functions_table_is_averaged_whatever_its_columns(
+    table, means, tmp_path, no_drawing
+):
+    a = replace(planted.results(), views=[means_view("mine")])
+    a.tables["mine"] = pd.DataFrame(table).assign(step=0, seed=None)
+    [checkpoint] = write_report([a], tmp_path).summary["checkpoints"]
+    assert checkpoint["custom"] == {"mine": pytest.approx(means)}
 
 
 def test_a_lone_pretrained_model_has_no_steps_streams_or_training(tmp_path, no_drawing):

@@ -14,7 +14,7 @@ from mechground.probes.saliency.view import REFERENCE as SALIENCY_REFERENCE
 from mechground.report import charts
 from mechground.report.analysis import Analysis, select
 from mechground.report.figure import Figure, named_series
-from mechground.report.findings import Finding, counted, quantity, too_little
+from mechground.report.findings import Finding, quantity, too_little
 from mechground.report.view import Topic, View
 
 REFERENCE = "Bick, Xing and Gu (2025). Understanding the skill gap in recurrent models. ICML."
@@ -119,7 +119,7 @@ def _guide(a: Analysis) -> str:
         "referent to the last position. Each score is the share of the head's saliency that does "
         f"so; {a.settings.threshold} or more earns the name. An attention sink puts most of its "
         "attention on the first token, whatever that is, and is never called a gather head. "
-        f"This model has {counted(sinks, 'sink') if sinks else 'none'}{' at the last step' * (len(a.steps) > 1)}."
+        f"This model has {sinks or 'none'}{' at the last step' * (len(a.steps) > 1)}."
     )
 
 

@@ -1,7 +1,6 @@
 """Synthetic probe tables with a known answer, and no model behind them."""
 
 import itertools
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -26,7 +25,6 @@ def results(words=12, steps=(0,), layers=2, heads=4, stimuli="frames", contexts=
     series = SimpleNamespace(name=name, label=name, kind=kind, manifest={}, steps=list(steps))
     series.unfinished, series.counts = False, lambda: facts.get("counts")
     series.checkpoint = lambda _: SimpleNamespace(record=dict)
-    series.path = Path(name)
     model = {"architecture": "gpt2", "layers": layers, "heads": heads, "spread": 0}
     return Results(
         series,

@@ -10,10 +10,10 @@ import pandas as pd
 
 from mechground.report import charts
 from mechground.report.figure import Figure
-from mechground.series.run import Run
+from mechground.series.base import Series
 from mechground.series.settings import ProbeSettings
 from mechground.stats.estimation import estimate_table
-from mechground.stimuli import Context, Pairs, Stimuli
+from mechground.stimuli import AnyStimuli, Context, Pairs
 
 
 def select(table: pd.DataFrame, **values: Any) -> pd.DataFrame:
@@ -59,8 +59,8 @@ def remembered(function: Callable[..., pd.DataFrame]) -> Callable[..., pd.DataFr
 
 @dataclass
 class Analysis:
-    run: Run
-    stimuli: Stimuli | Pairs
+    run: Series
+    stimuli: AnyStimuli
     settings: ProbeSettings
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)  # each with `step` and `seed`
     steps: list[int] = field(default_factory=list)  # of the checkpoints that could be read
@@ -142,14 +142,13 @@ class Analysis:
         prompts = f"All {total:,} {unit}" if used == total else f"{used:,} of {total:,} {unit}"
         if foils == "none":
             return f"{prompts}."
+        every = foils == "all"
         if self.form == "pictures":
             count = min(len(context.foil_images) for context in self.contexts)
-        else:
-            count = (
-                self.tables[table]["word"].nunique() if foils == "all" else len(stimuli.words)
-            ) - 1
-        count = count if foils == "all" else min(self.settings.foils, count)
-        if self.form == "pictures":
-            least = "at least " * (foils == "all" and count > 1)
+            count = count if every else min(self.settings.foils, count)
+            least = "at least " * (every and count > 1)
             return f"{prompts}, each against {least}{count} other picture{'s' * (count > 1)}."
+        if not every and self.settings.foils >= len(stimuli.words) - 1:
+            return f"{prompts}, with every foil."
+        count = self.tables[table]["word"].nunique() - 1 if every else self.settings.foils
         return f"{prompts}, {count} foil{'s' * (count > 1)} each."

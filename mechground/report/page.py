@@ -66,7 +66,7 @@ class _Article:
     """One run's part of the page."""
 
     a: Results
-    folder: str  # of its files, within figures/ and results/
+    folder: str  # of its files, within figures/
     facts: list[str]
     findings: list[Finding]
     sections: list[Section]
@@ -157,7 +157,7 @@ def write_report(results: Sequence[Results], out: Path, with_pictures: bool = Tr
         write_bytes(new / "index.html", html)
         for article in articles:
             for name, table in article.a.enclosed.items():
-                cache.write_table(new / layout.RESULTS / f"{article.folder}{name}.parquet", table)
+                cache.write_table(new / layout.RESULTS / f"{name}.parquet", table)
         publish(prints, new / "figures", out / "figures")
     findings = {
         f"{each.a.label}{' (synthetic data)' * each.a.synthetic}": each.findings

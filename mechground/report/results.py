@@ -14,18 +14,9 @@ from mechground.report.view import View
 class Results(Analysis):
     # Each probe's, whether it was run or left out.
     views: Sequence[View | Sequence[View]] = ()
-    custom: list[str] = field(default_factory=list)  # names of the tables from users' functions
     notes: list[str] = field(default_factory=list)
-    # Tables that belong in the report's own folder, under results/, each with its `attrs`.
+    # Tables that belong in the report's own folder, by path under results/, each with its `attrs`.
     enclosed: dict[str, pd.DataFrame] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        """Until the calculations give these columns."""
-        later = {"heads": {"sink": 0.0}, "ablation": {"sink_heads": 0}}
-        later["patterns"] = {"ground_end": lambda t: t["ground"] + 1}  # type: ignore[dict-item]
-        for name in later.keys() & self.tables.keys():
-            new = {k: v for k, v in later[name].items() if k not in self.tables[name]}
-            self.tables[name] = self.tables[name].assign(**new)
 
     def note(self, message: str) -> None:
         if message not in self.notes:

@@ -196,6 +196,7 @@ def test_a_folder_is_all_old_or_all_new(small, tmp_path, monkeypatch):
 
 def test_enclosed_tables_are_those_in_hand_and_the_page_links_to_them(small, tmp_path):
     runs = [small(1.0), small(2.0)]
+    runs[1].enclosed = {"2/gain": runs[1].tables["gain"]}
     page = write_report(runs, tmp_path).page.read_text(encoding="utf-8")
     links = re.findall(r'href="(results/[^"]*)"', page)
     for a, link in zip(runs, links, strict=True):

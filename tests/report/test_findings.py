@@ -1,5 +1,6 @@
 """Every finding, on planted tables where the answer is yes, no, and too little data."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -208,6 +209,19 @@ def test_whether_a_few_heads_carry_it(table, lost, restored):
     assert found(a, "bring it back").answer.startswith(restored)
     few = of_two_words(a, "head_sets")
     assert {finding.answer for finding in findings(few)[1:]} == {TOO_LITTLE}
+
+
+def test_gain_restored_is_set_against_the_gain_of_the_prompts_that_can_be_patched():
+    patchable = lambda t: t["context"] == 0  # noqa: E731
+    columns = {"gain": lambda t: np.where(patchable(t), 1.55, 9.0)}
+    a = planted.head_sets(
+        grounded(), restored=lambda t: np.where(patchable(t), 1.05, np.nan), **columns
+    )
+    assert re.match(r"Yes: 1 head restores 1\.0\d of 1\.5\d bits", found(a, "bring it back").answer)
+    a = planted.head_sets(grounded(), restored=np.nan, control_restored=np.nan)
+    [section] = [section for section in sections(a) if section.name == "head-sets"]
+    assert (len(findings(a)), len(section.figures)) == (2, 1)
+    assert "no prompt has a mismatch of its own length" in section.absent[0]
 
 
 def test_head_sets_allow_for_trying_several_sizes():

@@ -192,7 +192,8 @@ def _alone_summary(a: Analysis, step: int) -> dict[str, Any]:
 def _alone_figures(a: Analysis) -> Iterator[Figure]:
     edits = {"zero": "set to zero", "resample": "given its output under another referent"}
     for mode, edit in edits.items():
-        rows = select(_alone(a, "gain_lost"), mode=mode)
+        if not len(rows := select(_alone(a, "gain_lost"), mode=mode).dropna(subset="mean")):
+            continue
         data = rows[["step", "layer", "head"]].assign(
             gain_lost=rows["mean"], cost=select(_alone(a, "cost"), mode=mode)["mean"]
         )

@@ -27,6 +27,8 @@ _ACROSS = ("k", "Heads in the set (k)")
 def _means(a: Analysis) -> pd.DataFrame:
     table = a.tables["head_sets"]
     excess = {name: table[chosen] - table[control] for name, (chosen, control) in _EXCESS.items()}
+    # Only a mismatch as long as its match can be patched, so `restored` may have fewer prompts.
+    excess["restorable"] = table["gain"].where(table["restored"].notna())
     names = table.groupby(["step", "k"])["chosen"].first()
     return estimates(table.assign(**excess), [*_MEANS, *excess], ["k"]).join(
         names, on=["step", "k"]
@@ -49,7 +51,7 @@ def _summary(a: Analysis, step: int) -> dict[str, Any]:
     }
 
 
-def _finding(a: Analysis, question: str, effect: str, excess: str) -> Finding:
+def _finding(a: Analysis, question: str, effect: str, excess: str, whole: str) -> Finding:
     """Of the sets that beat their control, the smallest with half of the gain, or else the best."""
     sets = _sets(a, a.last)
     if short := too_little(question, one(_means(a), step=a.last, measure=excess)):
@@ -57,7 +59,7 @@ def _finding(a: Analysis, question: str, effect: str, excess: str) -> Finding:
     beating = [
         rows for rows in sets if beyond_control(rows.loc[effect], rows.loc[excess], len(sets))
     ]
-    halving = [rows for rows in beating if 2 * rows.loc[effect, "mean"] >= rows.loc["gain", "mean"]]
+    halving = [rows for rows in beating if 2 * rows.loc[effect, "mean"] >= rows.loc[whole, "mean"]]
     rows = halving[0] if halving else max(beating or sets, key=lambda r: r.loc[excess, "mean"])
     names, zeroed = rows["chosen"].iloc[0].split(), effect == "gain_lost"
     heads = f"head{'s' * (len(names) > 1)} {listing(names)}"
@@ -74,7 +76,7 @@ def _finding(a: Analysis, question: str, effect: str, excess: str) -> Finding:
     verb = ("lose" if zeroed else "restore") + "s" * (len(names) == 1)
     answer = (
         f"{'Yes' if halving else 'In part'}: {counted(len(names), 'head')} {verb} "
-        f"{number(rows.loc[effect, 'mean'])} of {number(rows.loc['gain', 'mean'])} bits"
+        f"{number(rows.loc[effect, 'mean'])} of {number(rows.loc[whole, 'mean'])} bits"
         f"{' when zeroed' * zeroed}."
     )
     return Finding(question, answer, detail)
@@ -82,27 +84,27 @@ def _finding(a: Analysis, question: str, effect: str, excess: str) -> Finding:
 
 def _findings(a: Analysis) -> Iterator[Finding]:
     if grounded(a) or not a.has("gain"):
-        yield _finding(a, "Do a few heads carry the gain?", "gain_lost", "excess")
-        yield _finding(a, "Do a few heads bring it back?", "restored", "excess_restored")
+        yield _finding(a, "Do a few heads carry the gain?", "gain_lost", "excess", "gain")
+        if a.tables["head_sets"]["restored"].notna().any():
+            question = "Do a few heads bring it back?"
+            yield _finding(a, question, "restored", "excess_restored", "restorable")
 
 
-def _figures(a: Analysis) -> Iterator[Figure]:
-    for name, title, how, effect, control in (
-        ("lost", "Zeroing the top heads", "zeroed", "gain_lost", "control"),
-        (
-            "restored",
-            "Restoring the top heads",
-            "patched from the match into the mismatch",
-            "restored",
-            "control_restored",
-        ),
-    ):
-        names = {effect: "top heads", control: "control heads", "gain": "the whole gain"}
-        data = named_series(_means(a), names, "k", "chosen").astype({"k": str})
-        data["chosen"] = data["chosen"].where(data["series"] == "top heads", "")
-        chart = charts.lines(data, f"Gain {name} (bits)", *_ACROSS)
-        caption = f"The set is {how}. {a.sample_size('head_sets')}"
-        yield Figure(f"head_sets_{name}", title, caption, data, chart, True)
+def _figure(a: Analysis, name: str, title: str, how: str, *measures: str) -> Figure | str:
+    names = dict(zip(measures, ["top heads", "control heads", "the whole gain"], strict=True))
+    data = named_series(_means(a), names, "k", "chosen").astype({"k": str})
+    data["chosen"] = data["chosen"].where(data["series"] == "top heads", "")
+    if not (prompts := data["prompts"].max()):
+        return f"{title}: not applicable, as no prompt has a mismatch of its own length."
+    chart = charts.lines(data, f"Gain {name} (bits)", *_ACROSS)
+    caption = f"The set is {how}. {counted(prompts, 'prompt')}."
+    return Figure(f"head_sets_{name}", title, caption, data, chart, True)
+
+
+def _figures(a: Analysis) -> Iterator[Figure | str]:
+    yield _figure(a, "lost", "Zeroing the top heads", "zeroed", "gain_lost", "control", "gain")
+    how, measures = "patched into the mismatch", ("restored", "control_restored", "restorable")
+    yield _figure(a, "restored", "Restoring the top heads", how, *measures)
 
 
 def _overlays(a: Analysis) -> Iterator[Overlay]:

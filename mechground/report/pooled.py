@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from mechground.report import charts
-from mechground.report.figure import Figure, in_layer_order
+from mechground.report.figure import Figure
 from mechground.report.pooled_claims import Claim
 from mechground.report.pooled_groups import Group
 from mechground.series.settings import ProbeSettings
@@ -28,8 +28,8 @@ LEARNING = Topic(
     "Who grounds, and when?",
     "Bands are 95% intervals over seeds, words and contexts.",
     "In training steps, with 95% intervals. Something appears at the step from which it stays "
-    "above the middle of its rise, interpolated between checkpoints. A positive lag means that "
-    "the heads come first.",
+    "above the middle of its rise, interpolated between checkpoints. The interval takes that "
+    "interpolation as exact. A positive lag means that the heads come first.",
 )
 LAYERS = Topic(
     "layers",
@@ -99,7 +99,8 @@ def lines(
         ]
         if parts:
             data = pd.concat(parts).astype({"series": colours(groups)})
-            data = in_layer_order(data) if column == "layer" else data
+            if column != "step":  # labels, in an order that holds for models of several sizes
+                data = data.sort_values(column, kind="stable").astype({column: str})
             chart = charts.lines(data, axis, column, across, marker=False)
             # One line has no legend, so the title names it.
             which = [data["series"].iloc[0]] if len(parts) == 1 else [corpus] * (len(corpora) > 1)

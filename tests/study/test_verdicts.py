@@ -9,7 +9,6 @@ import pandas as pd
 import pytest
 
 from mechground import ProbeSettings
-from mechground.probes import head_sets
 from mechground.probes.catalogue import BUILT_IN
 from mechground.report.pooled_claims import judge
 from mechground.report.pooled_groups import Member
@@ -20,8 +19,7 @@ from mechground.training.recipe import load_recipe
 STEPS, WORDS = [0, 100, 200, 300], 60
 DRAWN = np.random.default_rng(0).normal(size=(WORDS, 2))
 LOG_COUNT, OTHER = 8 * np.linalg.qr(DRAWN - DRAWN.mean(0)).Q.T  # centred, and uncorrelated
-PROBES = [*BUILT_IN.values(), head_sets.PROBE]
-CLAIMS = {claim.key: claim for probe in PROBES for claim in probe.pooled.claims}
+CLAIMS = {claim.key: claim for probe in BUILT_IN.values() for claim in probe.pooled.claims}
 YES, NO, CLOSE = "supported", "not supported", "Too close to call."
 USUAL = {
     "gain": 4.0,
@@ -234,7 +232,7 @@ def test_head_sets_answer_for_each_architecture_with_its_smallest_set():
     assert found.verdict == "inconclusive"
     assert "top 4 heads loses 2.00 bits (98.8% interval" in found.groups["gpt2"].detail
     assert "Match surprisal rises by 0.50 bits" in found.groups["gpt2"].detail
-    part = head_sets.PROBE.pooled.part(make_groups(runs(from_k=4, control_lost=0.5)))
+    part = BUILT_IN["head_sets"].pooled.part(make_groups(runs(from_k=4, control_lost=0.5)))
     lost, restored = (figure.data["mean"].tolist() for _, figure in part.figures)
     assert lost == pytest.approx([-0.5, -0.5, 1.5, 1.5])
     assert restored == pytest.approx([0.25, 0.5, 1, 2])

@@ -79,7 +79,7 @@ def _grounds(
         runs = f"only {counted(len(control.members), 'seed')}" if control else "no run"
         detail = (
             f"Gain is {spelled(estimated(gains))}, but this architecture has {runs} of {name}. "
-            f"A comparison needs {FEWEST_SEEDS}."
+            f"A comparison needs {FEWEST_SEEDS} seeds."
         )
         return Evidence(INCONCLUSIVE, detail)
     excess = Estimate.of(difference(gains, last_gain(control)))

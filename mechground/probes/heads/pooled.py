@@ -28,6 +28,11 @@ def _counted(group: Group, by: str) -> pd.DataFrame:
     return roles.groupby(keys, dropna=False).sum().reset_index()
 
 
+def _curve(counts: pd.DataFrame, role: str, by: str) -> pd.DataFrame:
+    found = estimate_table(counts, [role], [by])
+    return found.assign(low=found["low"].clip(lower=0))  # no count is negative
+
+
 def _lag(gain: pd.Series, heads: pd.Series) -> pd.Series:
     """Heads are scored on a sample of the prompts. The lag varies as it does on those, about the
     difference of the two onsets.
@@ -39,12 +44,12 @@ def _lag(gain: pd.Series, heads: pd.Series) -> pd.Series:
 def _part(groups: Sequence[Group]) -> Part:
     part, probed = Part(), ordinary(groups, "heads")
     by_step, by_layer = ({g: _counted(g, by) for g in probed} for by in ("step", "layer"))
-    curves = {g: estimate_table(rows, ["aggregate"], ["step"]) for g, rows in by_step.items()}
+    curves = {g: _curve(rows, "aggregate", "step") for g, rows in by_step.items()}
     caption = "Heads that reach the threshold."
     texts = "aggregate_heads", "Aggregate heads", "Heads a prompt", caption
     part.figures += lines(LEARNING, groups, curves, STEPS, texts)
     for role in ROLES:
-        curves = {g: estimate_table(rows, [role], ["layer"]) for g, rows in by_layer.items()}
+        curves = {g: _curve(rows, role, "layer") for g, rows in by_layer.items()}
         caption = AT_THE_END + " Attention sinks are left out." * (role == "gather")
         texts = f"{role}_by_layer", f"{role.capitalize()} heads by layer", "Heads a prompt", caption
         part.figures += lines(LAYERS, groups, curves, DEPTH, texts)

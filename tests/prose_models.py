@@ -15,6 +15,10 @@ ROWS = [
     ("dog", "A {} is here.", "Look, a dog!", "barking animal"),
     ("cat", "A {} is here.", "Look, a cat!", "animal that purrs"),
 ]
+KNOWN = [
+    "The child looks at the animal that barks purrs tall cold one. She says: I see dog cat A",
+    "A is here Look, a",
+]
 
 
 def write_stimuli(path):
@@ -23,8 +27,8 @@ def write_stimuli(path):
     return path
 
 
-def save_prose_model(folder, family="gpt_neox", seed=0, template=None):
-    """`template` is what the tokenizer adds by itself, such as "<eos> $A"."""
+def save_prose_model(folder, family="gpt_neox", seed=0, template=None, known=KNOWN):
+    """The words of `known` are single tokens. `template`, such as "<eos> $A", adds special ones."""
     inner = Tokenizer(models.BPE())
     inner.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     inner.decoder = decoders.ByteLevel()

@@ -12,6 +12,7 @@ from unittest.mock import Mock
 import pytest
 import typer
 from helpers import ROOT, code_blocks, in_this_process
+from prose_models import save_prose_model
 
 import mechground
 from mechground.cli.commands import app
@@ -27,6 +28,14 @@ SMALL |= {
     f"probes.{key}": 2 for key in ("prompts", "lens_prompts", "patching_prompts", "lens_steps")
 }
 SMALL |= {"probes.control_draws": 1, "probes.lens_tokens": 256}
+PUBLISHED = [("EleutherAI/pythia-160m", name) for name in ("main", "step1000", "step8000")]
+PUBLISHED += [
+    (name, "main")
+    for name in ("openai-community/gpt2", "EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M")
+]
+FEW = mechground.ProbeSettings(
+    **{k.removeprefix("probes."): v for k, v in SMALL.items() if "." in k}, role_prompts=4
+)
 
 
 def commands(page):
@@ -58,11 +67,18 @@ def home(tmp_path_factory, shapes, trained):
         (folder / name).symlink_to(ROOT / name)
     for name, arch in (("demo", "gpt2"), ("mamba2_s0", "mamba2"), ("lstm_s0", "lstm")):
         shutil.copytree(trained(arch).path, folder / "runs" / name)
+    scenes = [c.prose for c in mechground.load_stimuli("described").contexts]
+    known = [f"{prose.environment} {prose.utterance}{prose.target}" for prose in scenes]
+    for seed in (0, 1):
+        save_prose_model(folder / f"published{seed}", seed=seed, known=known)
     return folder
 
 
 @pytest.fixture
-def reader(home, monkeypatch, no_drawing):
+def reader(home, hub, monkeypatch, no_drawing):
+    for name, revision in PUBLISHED:
+        hub.publish(name, home / f"published{int(revision == 'step1000')}", revision)
+
     def small_recipe(source, arch, overrides, kind):
         return recipe.load_recipe(source, arch, overrides | SMALL, kind)
 
@@ -74,6 +90,7 @@ def reader(home, monkeypatch, no_drawing):
 
     monkeypatch.chdir(home)
     monkeypatch.setattr(start, "load_recipe", small_recipe)
+    monkeypatch.setattr("mechground.series.base.settings_for_size", lambda _: FEW)
     monkeypatch.setattr(encoder, "load_encoder", pixels)
     monkeypatch.setattr(sweep, "game_settings", small_game)
     monkeypatch.setattr(sweep, "SEEDS", (16, 22))
@@ -97,7 +114,7 @@ def test_every_command_runs(reader, cli, monkeypatch):
             code, _, error = cli(*arguments)
             assert code == 0 or (arguments[0], error) == ("patch", "error: parsed"), (line, error)
             ran.add(arguments[0])
-    assert ran >= set(typer.main.get_command(app).commands) - {"show"}
+    assert ran >= set(typer.main.get_command(app).commands)
 
 
 def test_the_python_runs(reader, home, capsys):

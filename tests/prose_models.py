@@ -37,10 +37,7 @@ def save_prose_model(folder, family="gpt_neox", seed=0, template=None, known=KNO
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
-    known = (
-        "The child looks at the animal that barks purrs tall cold one. She says: I see dog cat A"
-    )
-    inner.train_from_iterator([known, "A is here Look, a"], trainer)
+    inner.train_from_iterator(known, trainer)
     if template:
         inner.post_processor = processors.TemplateProcessing(
             template, special_tokens=[("<eos>", 2)]

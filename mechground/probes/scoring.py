@@ -42,7 +42,7 @@ def with_aligned(contrasts: Sequence[Contrast]) -> list[Contrast]:
         raise NotApplicable("no prompt has a mismatch of its own length to patch")
     if len(kept) < len(contrasts):
         note(
-            f"Patching and resampling leave out {len(contrasts) - len(kept)} of {len(contrasts)} "
+            f"Patching leaves out {len(contrasts) - len(kept)} of {len(contrasts)} "
             "prompts, which have no mismatch of their own length."
         )
     return kept

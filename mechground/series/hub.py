@@ -4,8 +4,10 @@ import re
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import snapshot_download
+from huggingface_hub.utils import tqdm
 
 from mechground.core.errors import MechgroundError
 from mechground.core.progress import listing
@@ -17,6 +19,11 @@ from mechground.series.checkpoint import Checkpoint
 MAX_REVISIONS = 2000
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja"]
+
+
+class _Silent(tqdm):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options | {"disable": True})
 
 
 def _step(revision: str, alone: bool) -> int:
@@ -39,6 +46,7 @@ def _download(files: ModelFiles) -> Path:
                 revision=files.commit,
                 allow_patterns=_SMALL_FILES,
                 ignore_patterns="*/*",
+                tqdm_class=_Silent,
             )
         )
     if not any(folder.glob("*.safetensors")):

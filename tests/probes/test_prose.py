@@ -137,7 +137,7 @@ def test_an_edit_holds_for_every_token_of_the_target(subject, stimuli, plain, fa
 
 
 def test_patching_counts_what_it_leaves_out_and_restores_all_at_either_end(subject, stimuli):
-    with pytest.warns(ProbeWarning, match="leave out 1 of 6 prompts"):
+    with pytest.warns(ProbeWarning, match="leaves out 1 of 6 prompts"):
         table = probes.patch_sites(subject, stimuli, ALL_FOILS)
     whole = table.query(
         "site == 'resid' and (layer == 0 and region == 'ground' or layer == 2 and region == 'last')"

@@ -27,7 +27,7 @@ PROBE = Probe(
             2,
             ["head"],
             passes=lambda w: (
-                min(w.role_prompts, w.contrasts) * 3 * (1 + w.control_draws) * (1 + w.foils)
+                min(w.role_prompts, w.contrasts) * 6 * (1 + w.control_draws) * (1 + w.foils)
             ),
         ),
         Table(

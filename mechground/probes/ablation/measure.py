@@ -66,8 +66,11 @@ def _ablated(
     subject: Subject, jobs: Sequence[tuple[Contrast, Sequence[Units], bool]], means: list[Tensor]
 ) -> list[Bits]:
     """For each contrast, its sets, and whether gain is wanted: (mode, set, match or gain)."""
-    if any(contrast.donor is None for contrast, *_ in jobs):
-        note("Resample ablation leaves out prompts that have no mismatch of their own length.")
+    if lacking := sum(contrast.donor is None for contrast, *_ in jobs):
+        note(
+            f"Resample ablation leaves out {lacking} of {len(jobs)} prompts, which have no "
+            "mismatch of their own length."
+        )
     by_mode = [
         mean_bits(
             subject,

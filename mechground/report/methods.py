@@ -100,13 +100,10 @@ def _probing(a: Analysis) -> str:
 
 
 def methods(a: Results) -> str:
-    size = f" and {a.parameters:,} parameters" if a.parameters else ""
-    given = (
-        f"We studied {a.label}, a {title_of(a.model['architecture'])} model with "
-        f"{counted(a.model['layers'], 'layer')}{size}."
-    )
+    size = f", {a.parameters:,} parameters" if a.parameters else ""
+    shape = f"{title_of(a.model['architecture'])}, {counted(a.model['layers'], 'layer')}{size}"
     sentences = [
-        _training(a, a.run.manifest) if a.run.manifest else given,
+        _training(a, a.run.manifest) if a.run.manifest else f"We studied {a.label} ({shape}).",
         _probing(a),
         *(view.methods(a) for view in a.filled_views()),
         "Intervals are 95% t intervals that treat words and contexts as crossed samples, with "

@@ -19,7 +19,7 @@ from mechground.report.sections import sections
 from mechground.report.summary import summarise
 from mechground.stimuli import Stimuli
 
-NONE = "There is no evidence"
+NONE, CANNOT = "There is no evidence", "This test cannot tell"
 
 
 def grounded(**facts):
@@ -151,13 +151,13 @@ def test_a_model_without_heads_says_so():
         ({"control_lost": 2.0}, f"{NONE} that they do."),
         ({"lost": -0.5, "control_lost": -2.0}, f"{NONE} that they do."),
         ({"heads": 0, "ablated": np.nan, "control": np.nan}, f"{NONE}: it has none to test."),
-        ({"unfair": True, "control": np.nan, "control_gain": np.nan}, f"{NONE}: no fair control"),
+        ({"unfair": True, "control": np.nan, "control_gain": np.nan}, f"{CANNOT}: no fair control"),
         (
             {
                 "unfair": lambda t: t["context"] > 0,
                 "control": lambda t: np.where(t["unfair"], np.nan, 5),
             },
-            f"{NONE}: most prompts allow no fair control.",
+            f"{CANNOT}: most prompts allow no fair control.",
         ),
     ],
 )
@@ -176,7 +176,7 @@ def test_a_sink_is_never_called_a_gather_head():
     gather = lambda t: in_head(0, 0, 0.9)(t) + in_head(0, 1, 0.5)(t)  # noqa: E731
     a = planted.heads(planted.patterns(grounded()), gather=gather, sink=in_head(0, 0, 0.9))
     planted.ablation(a, sink_heads=1)
-    assert found(a, "gather heads").answer == f"{NONE}: attention sinks are in the way."
+    assert found(a, "gather heads").answer == f"{CANNOT}: every set holds an attention sink."
     assert found(a, "aggregate heads").answer.startswith("Yes")
     figures = {figure.name: figure for section in sections(a) for figure in section.figures}
     assert set(figures["gather_head"].data["head"]) == {"head 0.1"}
@@ -184,6 +184,8 @@ def test_a_sink_is_never_called_a_gather_head():
     assert "gather heads" not in figures["ablation_gather"].title
     assert "100% are attention sinks" in figures["ablation_gather_gain"].caption
 
+    a = planted.ablation(grounded(), sink_heads=lambda t: 1 * (t["item"] < 21))
+    assert found(a, "gather heads").answer == f"{CANNOT}: most sets hold an attention sink."
     only_sinks_matter = {
         "sink_heads": lambda t: 1 * (t["item"] < 15),
         "lost": lambda t: 3.0 * t["sink_heads"],

@@ -18,11 +18,19 @@ from mechground.probes.heads.view import REFERENCE
 from mechground.report import charts
 from mechground.report.analysis import Analysis, interval, one, remembered, select
 from mechground.report.figure import Figure, named_series
-from mechground.report.findings import EVIDENCE_BITS, Finding, p_value, quantity, too_little
+from mechground.report.findings import (
+    EVIDENCE_BITS,
+    Finding,
+    counted,
+    p_value,
+    quantity,
+    too_little,
+)
 from mechground.report.view import Overlay, View
 
 _BY = ["role", "selection", "mode"]
 _AS_IN_PAPER = {"selection": "per-prompt", "mode": "zero"}
+_CANNOT = "This test cannot tell"
 _LOST, _RISE = "Gain lost (bits)", "Rise in match surprisal (bits)"
 # Each is its first column less its second.
 _DIFFERENCES = {
@@ -91,9 +99,8 @@ def _causal(a: Analysis, role: str) -> Finding:
             f"On {with_sink:,} of {with_set:,} prompts an attention sink is among the heads that "
             "reach the threshold. A sink is no gather head, so those prompts are left out."
         )
-        if 2 * with_sink > with_set:
-            answer = "There is no evidence: attention sinks are in the way."
-            return Finding(question, answer, limits[0])
+        if with_sink == with_set:
+            return Finding(question, f"{_CANNOT}: every set holds an attention sink.", limits[0])
     means = _compared(table[(table["sink_heads"] == 0) | (role != "gather")])
 
     def row(selection: str, measure: str) -> pd.Series:
@@ -103,7 +110,7 @@ def _causal(a: Analysis, role: str) -> Finding:
     if unfair := excess["unfair_prompts"]:
         limits.append(f"On {unfair:,} prompts a layer has too few other heads for a fair control.")
     if not surprisal["prompts"]:
-        return Finding(question, "There is no evidence: no fair control exists.", " ".join(limits))
+        return Finding(question, f"{_CANNOT}: no fair control exists.", " ".join(limits))
     if short := too_little(question, excess):
         return short._replace(detail=" ".join([short.detail, *limits]))
     details = [
@@ -116,7 +123,9 @@ def _causal(a: Analysis, role: str) -> Finding:
         details.append(f"Chosen on other words, they lose {quantity(strict)} more gain.")
     answer = "There is no evidence that they do."
     if unfair > excess["judged_prompts"]:
-        answer = "There is no evidence: most prompts allow no fair control."
+        answer = f"{_CANNOT}: most prompts allow no fair control."
+    elif role == "gather" and 2 * with_sink > with_set:
+        answer = f"{_CANNOT}: most sets hold an attention sink."
     elif beyond_control(row("per-prompt", "lost"), excess):
         answer = "Yes, if chosen on the prompt itself."
         if strict_known and beyond_control(row("strict", "lost"), strict):
@@ -133,7 +142,7 @@ def _role_figures(a: Analysis, role: str) -> Iterator[Figure | str]:
     if role == "gather" and table["sink_heads"].any():
         heads = "heads over the gather threshold"
         share = table["sink_heads"].sum() / table["heads"].sum()
-        sinks = f" Of these, {share:.0%} are attention sinks."
+        sinks = f" Of the chosen heads, {share:.0%} are attention sinks."
     as_in_paper = select(rows, **_AS_IN_PAPER)
     zeroed = (
         f"Each prompt's {heads} are zeroed, against {a.settings.control_draws} draws of other "
@@ -143,7 +152,8 @@ def _role_figures(a: Analysis, role: str) -> Iterator[Figure | str]:
     )
     lost = {"lost": "chosen heads", "control_lost": "control heads"}
     data = named_series(as_in_paper, lost, "heads")
-    caption = f"{zeroed} Gain is measured on {data['prompts'].max():,} prompts at most."
+    prompts = "up to " * (len(a.steps) > 1) + counted(data["prompts"].max(), "prompt")
+    caption = f"{zeroed} Gain is measured on {prompts}."
     yield a.curve(f"ablation_{role}_gain", f"Zeroing {heads}: gain", caption, data, _LOST)
 
     data = named_series(

@@ -64,6 +64,9 @@ def _leaders(a: Analysis, role: str) -> Figure:
     if len(a.steps) == 1:
         title = f"The leading heads' {role} scores"
         caption = "Heads are named layer.head. The last row is the highest of the rest."
+    caption += " Those over the threshold lead by the saliency that they carry." * (
+        role != "gather"
+    )
     caption += " Attention sinks are left out." * (len(rows) < len(scores(a, role)))
     caption += f" {a.sample_size('heads', 'none')}"
     axis = f"{role.capitalize()} score (share of saliency)"
@@ -118,7 +121,8 @@ def _guide(a: Analysis) -> str:
         "A gather head pools earlier tokens into the referent. An aggregate head carries the "
         "referent to the last position. Each score is the share of the head's saliency that does "
         f"so; {a.settings.threshold} or more earns the name. An attention sink puts most of its "
-        "attention on the first token, whatever that is, and is never called a gather head. "
+        "attention on the first token, whatever that is, and is never called a gather head. It can "
+        "still be an aggregate head. "
         f"This model has {sinks or 'none'}{' at the last step' * (len(a.steps) > 1)}."
     )
 

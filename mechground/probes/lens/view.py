@@ -55,7 +55,7 @@ def _findings(a: Analysis) -> Iterator[Finding]:
         wording = (
             f"Through the {_best(a)} lens, the gain that is read after layer {{layer}} exceeds "
             "that read before it by {amount}."
-        )
+        ) + " That lens can read more gain than the model has." * (_best(a) == "logit")
         yield leading_layer("In which layer does the gain appear?", rows, "added", wording, " bits")
 
 

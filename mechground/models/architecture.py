@@ -47,6 +47,9 @@ class Architecture(NamedTuple):
         "mlp": "hook_mlp_out",
         "mixing": "attn.hook_pattern",
         "edge": "attn.hook_attn_scores",
+        "q": "attn.hook_q",
+        "k": "attn.hook_k",
+        "v": "attn.hook_v",
     }
     cut_value: float = -torch.inf
     spread: Callable[[Any], int] = lambda config: 0

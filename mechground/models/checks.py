@@ -13,7 +13,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from mechground.core.errors import MechgroundError
-from mechground.models.subject import Site, Subject, attached
+from mechground.models.subject import HEAD_INPUTS, Site, Subject, attached
 from mechground.models.tree import last_logits
 
 _LENGTH = 5
@@ -50,7 +50,7 @@ def _fault(
         return "runs more than once" if calls else "never runs"
     shape = tuple(calls[0][0].shape)
     expected = {
-        "head": (2, length, heads, shape[-1]),
+        **dict.fromkeys(("head", *HEAD_INPUTS), (2, length, heads, shape[-1])),
         "mixing": (2, heads, length, length),
         "edge": (2, heads, length, length),
     }.get(site, (2, length, shape[-1]))
@@ -80,8 +80,9 @@ def checked(subject: Subject, tokens: Tokens, plain: Logits) -> Subject:
     reached = {name for name, slope in zip(nudges, gradients, strict=True) if slope is not None}
     refusals: dict[Site, str] = {}
     for site, names in subject.hook_names.items():
+        heads = subject.heads_at(site)
         for name in names:
-            if fault := _fault(site, calls[name], name in reached, subject.n_heads, len(tokens[0])):
+            if fault := _fault(site, calls[name], name in reached, heads, len(tokens[0])):
                 refusals.setdefault(site, f"its hook {name} {fault}")
     if not refusals.keys() & {"mlp", "resid"}:  # some MLPs add the stream to their own output
         mlps, streams = subject.hook_names.get("mlp", []), subject.hook_names["resid"][1:]

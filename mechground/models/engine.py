@@ -21,6 +21,7 @@ from mechground.models.tree import Replacement, UnitSite
 
 Units = tuple[tuple[int, int], ...]  # (layer, head), or for `resid` and `mlp` (layer, position)
 EditSite = UnitSite | Literal["edge"]
+BY_POSITION = ("resid", "mlp")
 Bits = NDArray[np.float64]
 Matrices = Float[Tensor, "batch head dest src"]
 
@@ -118,9 +119,8 @@ def _replaced(
     sources = [p.edit.source + p.begun if p.edit.source and p.edit.units else () for p in passes]
     rows = {s: row for row, s in enumerate(dict.fromkeys(filter(None, sources)), len(passes))}
     prompts += rows
-    mask = _mask(
-        subject, passes, len(prompts), subject.n_heads if site == "head" else len(prompts[0])
-    )
+    width = len(prompts[0]) if site in BY_POSITION else subject.heads_at(site)
+    mask = _mask(subject, passes, len(prompts), width)
     taken = [*(rows.get(source, row) for row, source in enumerate(sources)), *rows.values()]
     change = Replacement(site, mask, np.array(taken) if rows else None, fill)
     return subject.batch_bits(prompts, np.pad(tokens, [(0, len(rows)), (0, 0)]), change)[

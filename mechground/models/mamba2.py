@@ -21,6 +21,7 @@ from transformers import Mamba2Config, Mamba2ForCausalLM
 from transformers.models.mamba2.modeling_mamba2 import Mamba2Mixer
 
 from mechground.models.architecture import Architecture
+from mechground.models.parts import Features, Part, by_head
 from mechground.models.shape import Shape
 from mechground.models.stages import bare, bridged_stages, causal
 from mechground.models.tree import Block
@@ -211,11 +212,22 @@ def _block(block: Any) -> Block:
         both = bare(mixer.in_proj)(bare(block.norm)(stream))
         return both[:, mixer.intermediate_size :], both[:, : mixer.intermediate_size]
 
+    def act(normed: Features) -> Features:
+        both = bare(mixer.in_proj)(normed[:, :, 0])
+        gate, shared = both.tensor_split([mixer.intermediate_size], dim=-1)
+        z = bare(mixer.norm)(mixer.mix_untapped(shared), gate)
+        return rearrange(z, "b t (h p) -> b t h p", p=mixer.head_dim)
+
+    def parts() -> list[Part]:
+        writes = by_head(bare(mixer.out_proj), mixer.num_heads)
+        return [Part("mixer", bare(block.norm), act, writes=writes)]
+
     return Block(
         project,
         causal(mixer.mix_untapped),
         heads=lambda scanned, gate: bare(mixer.norm)(scanned, gate),
         write=lambda stream, z: stream + bare(mixer.out_proj)(z),
+        parts=parts,
     )
 
 

@@ -12,6 +12,7 @@ from einops import rearrange
 from jaxtyping import Float
 from torch import Tensor
 
+from mechground.models.parts import Features, Part, attention_part, mlp_part
 from mechground.models.tree import Block, Nodes, Stages
 
 Heads = Float[Tensor, "row head pos size"]
@@ -57,10 +58,10 @@ def attention_block(
         qkv = [bare(part)(normed) for part in (attention.q, attention.k, attention.v)]
         return torch.cat(qkv, dim=1), stream
 
-    def mix(qkv: Tensor, last: bool, cuts: Tensor | None = None) -> Tensor:
-        qkv = rearrange(qkv, "b t (h d) -> b h t d", h=heads + 2 * key_heads)
-        qk, v = qkv.split([heads + key_heads, key_heads], dim=1)
-        q, k = (rotate(qk) if rotate else qk).split([heads, key_heads], dim=1)
+    def attend(qkv: Features, last: bool = False, cuts: Tensor | None = None) -> Features:
+        groups = (qkv.shape[2] - heads) // 2
+        qk, v = rearrange(qkv, "b t h d -> b h t d").split([heads + groups, groups], dim=1)
+        q, k = (rotate(qk) if rotate else qk).split([heads, groups], dim=1)
         dests = slice(-1 if last else 0, None)
         z = F.scaled_dot_product_attention(
             q[:, :, dests],
@@ -68,9 +69,19 @@ def attention_block(
             v,
             attn_mask=None if cuts is None else (~cuts).tril()[:, :, dests],
             is_causal=cuts is None and not last,
-            enable_gqa=key_heads < heads,
+            enable_gqa=groups < heads,
         )
-        return rearrange(z, "b h t d -> b t (h d)")
+        return rearrange(z, "b h t d -> b t h d")
+
+    def mix(qkv: Tensor, last: bool, cuts: Tensor | None = None) -> Tensor:
+        return attend(qkv.unflatten(2, (heads + 2 * key_heads, -1)), last, cuts).flatten(2)
+
+    def parts() -> list[Part]:
+        qkv = [bare(part) for part in (attention.q, attention.k, attention.v)]
+        return [
+            attention_part(bare(block.ln1), qkv, bare(attention.o), heads, attend),
+            mlp_part(bare(block.ln2), mlp, parallel),
+        ]
 
     return Block(
         project,
@@ -80,6 +91,8 @@ def attention_block(
         mlp=lambda stream: mlp(bare(block.ln2)(stream)),
         mix_without=mix,
         parallel=parallel,
+        margins={"q": (0, 2 * key_heads), "k": (heads, key_heads), "v": (heads + key_heads, 0)},
+        parts=parts,
     )
 
 

@@ -29,12 +29,14 @@ from mechground.models.tree import Replacement, Stages, last_logits
 # mlp      batch pos width                    the MLP's output
 # mixing   batch head dest src                attention weights, or Mamba-2's mixing matrix
 # edge     batch head dest src                where setting an entry to `cut_value` cuts that edge
-Site = Literal["resid", "head", "mlp", "mixing", "edge"]
+# q, k, v  batch pos head size                before any rotation; k and v have one head a group
+Site = Literal["resid", "head", "mlp", "mixing", "edge", "q", "k", "v"]
+HEAD_INPUTS: tuple[Literal["q", "k", "v"], ...] = ("q", "k", "v")
 Hooks = Mapping[tuple[Site, int], Callable[[Tensor], Tensor | None]]
 Prompt = tuple[int, ...]
 T = TypeVar("T")
 
-_PARTS = {"resid": "residual stream", "mlp": "MLPs"}
+_PARTS = {"resid": "residual stream", "mlp": "MLPs", "q": "queries", "k": "keys", "v": "values"}
 _TEXT_WINDOW = 64
 _TOKENS_PER_BATCH = {"cpu": 4096, "cuda": 32_768}
 
@@ -114,6 +116,11 @@ class Subject:
         if site not in self.hook_names:
             lacking = _PARTS.get(site, "heads")
             raise NotApplicable(f"this {self.architecture} model has no {lacking} to hook")
+
+    def heads_at(self, site: Site) -> int:
+        """In grouped-query attention, several heads share one head of keys and of values."""
+        groups = self.model.cfg.n_key_value_heads if site in ("k", "v") else None
+        return groups or self.n_heads
 
     def token_ids(self, text: str) -> Prompt:
         """As `encode`, for a caller that deals with unknown words itself."""
@@ -196,7 +203,7 @@ class Subject:
         return in_batches(lengths, work, budget)
 
     @cached_property
-    def _hook_points(self) -> dict[str, Any]:
+    def hook_points(self) -> dict[str, Any]:
         return dict(self.model.hook_dict)
 
     def _require_known(self, ids: NDArray[np.int64], *, patches: bool = False) -> None:
@@ -248,7 +255,7 @@ class Subject:
             tokens = tokens.clamp(min=0)
         named += [(self._hook_name(*place), function) for place, function in (hooks or {}).items()]
         named.append(("unembed.hook_in", lambda resid: resid[:, -positions:]))
-        with attached(self._hook_points, named) as idle:
+        with attached(self.hook_points, named) as idle:
             logits = self.model(tokens, use_cache=False)
         if idle:  # it would be a wrong answer, in silence
             raise NotApplicable(f"this {self.architecture} model never runs the hook {min(idle)}")
@@ -284,7 +291,8 @@ class Subject:
 
     def _as_hooks(self, change: Replacement) -> Hooks:
         layouts = {"head": "l b head -> l b 1 head 1", "edge": "l b head -> l b head 1 1"}
-        layout = layouts.get(change.site, "l b pos -> l b pos 1")
+        site = "head" if change.site in HEAD_INPUTS else change.site
+        layout = layouts.get(site, "l b pos -> l b pos 1")
         mask = rearrange(torch.from_numpy(change.mask), layout).to(self.device)
 
         def replaced(layer: int, activation: Tensor) -> Tensor:

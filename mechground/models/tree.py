@@ -5,18 +5,21 @@ forks its prompt off the tree at the layer and position where it first changes s
 last position leaves the last layer. The hooked model is the slow twin, and gives the same numbers.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from einops import rearrange
 from jaxtyping import Bool, Float, Int
 from numpy.typing import NDArray
 from torch import Tensor
 
-UnitSite = Literal["head", "resid", "mlp"]
+from mechground.models.parts import Part
+
+UnitSite = Literal["head", "resid", "mlp", "q", "k", "v"]
 Nodes = Float[Tensor, "node _"]
 Ints = NDArray[np.int64]
 
@@ -32,6 +35,9 @@ class Block(NamedTuple):
     # As `mix`, without some edges. None if only the hooked model can cut them.
     mix_without: Callable[[Tensor, bool, Bool[Tensor, "row head dest src"]], Tensor] | None = None
     parallel: bool = False  # the MLP reads the stream from before the heads wrote to it
+    # For the sites q, k and v: how many heads of what `project` shares lie before and after each.
+    margins: Mapping[str, tuple[int, int]] = {}
+    parts: Callable[[], list[Part]] = list  # the same layer, for a circuit's graph
 
 
 class Stages(NamedTuple):
@@ -133,6 +139,15 @@ def _fork(
     return forked, rearrange(replaced, "node unit size -> node (unit size)"), tree.nodes[at]
 
 
+def _among_shared(change: Replacement | None, block: Block) -> Replacement | None:
+    """A change to q, k or v, as one to heads among all three."""
+    if change is None or change.site not in block.margins:
+        return None
+    margins = block.margins[change.site]
+    fill = change.fill and [F.pad(heads, (0, 0, *margins)) for heads in change.fill]
+    return Replacement("head", np.pad(change.mask, [(0, 0), (0, 0), margins]), change.sources, fill)
+
+
 def last_logits(
     stages: Stages, prompts: Ints, device: torch.device, change: Replacement | None = None
 ) -> tuple[Float[Tensor, "distinct vocab"], Ints]:
@@ -144,6 +159,8 @@ def last_logits(
     for layer, block in enumerate(stages.blocks):
         tree, stream, _ = _fork(tree, stream, change, "resid", layer)
         shared, kept = block.project(stream)
+        tree, shared, old = _fork(tree, shared, _among_shared(change, block), "head", layer)
+        stream, kept = _take(stream, old), _take(kept, old)
         tree, cuts, old = _cut(tree, change, layer)
         stream, shared, kept = (_take(values, old) for values in (stream, shared, kept))
         rows, found = tree.distinct_rows()

@@ -36,7 +36,7 @@ def test_a_hook_whose_edit_is_thrown_away_is_an_error_and_not_a_zero(monkeypatch
     cut = Replacement("edge", np.ones((2, 1, 4), bool), edges=np.eye(3, k=-1, dtype=bool)[None])
     with pytest.raises(NotApplicable, match=r"'edge' is refused on this gptj .* has no effect"):
         subject.batch_bits([PROMPT], [[3]], cut)
-    assert set(subject.hook_names) == {"resid", "head", "mlp"}
+    assert set(subject.hook_names) == {"resid", "head", "mlp", "q", "k", "v"}
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from mechground.core.files import StrPath
 from mechground.core.outputs import require_ours
 from mechground.core.text import read_text
 from mechground.core.validation import check_device, explained
-from mechground.probes.catalogue import offered_inputs, select_probes
+from mechground.probes.catalogue import BUILT_IN, offered_inputs, select_probes
 from mechground.probes.custom import CustomProbe
 from mechground.probes.probe import Probe
 from mechground.probes.sweep import Sweep
@@ -51,8 +51,8 @@ def _open(runs: Any, model: "StrPath | Subject | None", revisions: Sequence[str]
     return opened
 
 
-def _settings_of_custom(probes: Sequence[Probe], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Those `overrides` that only a user's probe declares, each as its type."""
+def _settings_of_probes(probes: Sequence[Probe], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Those `overrides` that only a probe declares, each as its type."""
     types = {k: v for p in probes for table in p.tables for k, v in table.setting_types().items()}
     found = {}
     for key, value in overrides.items():
@@ -124,10 +124,11 @@ def make_report(
     wanted = None if steps is None else [None] if steps == "last" else sorted(set(steps))
     as_usual = stimuli is None and steps is None and not overrides and not full
     custom, overrides, plans = list(custom), overrides or {}, []
+    declared = [probe for probe in (*BUILT_IN.values(), *custom) if isinstance(probe, Probe)]
     for number, series in enumerate(opened, 1):
         series = series if prose is None else series.with_text(prose)
         checkpoints = [series.checkpoint(step) for step in wanted or series.steps or [None]]
-        more = _settings_of_custom([p for p in custom if isinstance(p, Probe)], overrides)
+        more = _settings_of_probes(declared, overrides)
         changes = {k: v for k, v in overrides.items() if k.removeprefix("probes.") not in more}
         settings = override_probes(series.settings.full() if full else series.settings, changes)
         options = {"annotations": annotations, "encoder": encoder, "device": device}

@@ -53,7 +53,11 @@ def select_probes(
     offered: Collection[str] = ("tagged",),
 ) -> list[Probe]:
     """Those named, by default all whose inputs are `offered`; then the user's own."""
-    usual = [name for name, probe in BUILT_IN.items() if set(probe.needs) <= set(offered)]
+    usual = [
+        name
+        for name, probe in BUILT_IN.items()
+        if not probe.on_request and set(probe.needs) <= set(offered)
+    ]
     wanted = usual if names is None else [name.strip().lower() for name in names]
     for name in wanted:
         if name not in BUILT_IN:

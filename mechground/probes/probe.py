@@ -77,3 +77,4 @@ class Probe:
     view: View | Sequence[View] = ()  # each shows one table
     pooled: Pooled = field(default_factory=Pooled)
     needs: Sequence[Input] = ()  # it is run unasked only where the stimuli have these
+    on_request: bool = False  # it is run only when named

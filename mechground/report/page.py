@@ -9,6 +9,7 @@ from typing import Any
 from mechground.core.files import plain, write_bytes, write_json
 from mechground.core.outputs import replacing
 from mechground.core.progress import listing
+from mechground.core.spreadsheets import write_csv
 from mechground.models.registry import title_of
 from mechground.report import comparison
 from mechground.report.charts import COLOURS, CONFIG
@@ -156,6 +157,9 @@ def write_report(results: Sequence[Results], out: Path, with_pictures: bool = Tr
         write_json(new / "summary.json", summary)
         write_bytes(new / "index.html", html)
         for article in articles:
+            for view in article.a.filled_views():
+                for name, sheet in view.sheets(article.a).items():
+                    write_csv(new / f"{article.folder}{name}", sheet)
             for name, table in article.a.enclosed.items():
                 cache.write_table(new / layout.RESULTS / f"{name}.parquet", table)
         publish(prints, new / "figures", out / "figures")

@@ -67,6 +67,7 @@ class View:
     references: Sequence[str] = ()
     notes: Callable[[Analysis], Iterable[str]] = lambda a: ()  # warnings for the top of the page
     widget: Widget | None = None
+    sheets: Callable[[Analysis], Mapping[str, pd.DataFrame]] = lambda a: {}  # CSV files, by name
     overlays: Callable[[Analysis], Iterable[Overlay]] = lambda a: ()
     # Columns in bits, with their names, by which runs are compared prompt by prompt. The page's
     # first also stands beside the slider.

@@ -42,6 +42,7 @@ def test_the_shell_names_no_probe():
         assert not names & words, file
 
 
+@pytest.mark.slow
 def test_a_probe_from_outside_has_its_table_key_finding_and_figure(tmp_path):
     def lengths(subject, stimuli, settings):
         rows = [

@@ -19,6 +19,8 @@ def grid(rows: pd.DataFrame, value: str = "mean") -> np.ndarray:
 def scores(a: Analysis, measure: str) -> pd.DataFrame:
     """An estimate for each step and head, with the head's `name`."""
     rows = a.estimate("heads", [measure], _PLACE[1:]).reset_index(drop=True)
+    if measure != "flow":  # the others are shares
+        rows[["low", "high"]] = rows[["low", "high"]].clip(0, 1)
     return rows.assign(name=rows["layer"].astype(str) + "." + rows["head"].astype(str))
 
 

@@ -61,7 +61,9 @@ def _leaders(a: Analysis, role: str) -> Figure:
     caption = (
         "The heads (layer.head) that lead at the end, and at each step the highest of the rest."
     )
-    if len(a.steps) == 1:
+    if len(a.steps) > 1:
+        data = data.drop(columns=["low", "high"])  # so many bands would hide the lines
+    else:
         title = f"The leading heads' {role} scores"
         caption = "Heads are named layer.head. The last row is the highest of the rest."
     caption += " Those over the threshold lead by the saliency that they carry." * (

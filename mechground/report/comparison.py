@@ -1,5 +1,6 @@
 """Several runs on the same axes, and how each differs from the first on the same prompts."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -56,7 +57,7 @@ def differences(runs: Sequence[Results]) -> list[dict[str, Any]]:
 def difference_finding(entry: dict[str, Any]) -> Finding:
     title = entry["title"].lower()
     question = f"Does {entry['run']} differ from {entry['against']} in {title}?"
-    low, high = entry["ci"] or (None, None)
+    low, high = entry["ci"] or (math.nan, math.nan)
     row = pd.Series(entry | {"low": low, "high": high})
     if not entry["prompts"]:
         return Finding(question, "They cannot be compared.", "They share no prompt.")

@@ -200,6 +200,12 @@ def report(
     full: Annotated[
         bool, Option("--full", help="Lift the probes' budgets: every prompt and foil.")
     ] = False,
+    images: Annotated[
+        Path | None, Option(metavar="DIR", help="Pictures to show a vision-language model.")
+    ] = None,
+    split_images: Annotated[
+        bool, Option("--split-images", help="Let its processor cut each picture into tiles.")
+    ] = False,
     annotations: Annotated[
         Path | None, Option(metavar="FILE", help="COCO instances, for blanking and boxes.")
     ] = None,
@@ -223,6 +229,8 @@ def report(
         steps=flags.steps(steps),
         overrides=flags.assignments(settings),
         full=full,
+        images=images,
+        split_images=split_images,
         annotations=annotations,
         encoder=encoder,
         gallery=not no_images,

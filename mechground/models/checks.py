@@ -43,6 +43,12 @@ def plain_trial(model: PreTrainedModel, max_tokens: int | None) -> tuple[Tokens,
     return tokens, logits
 
 
+def require_same_logits(inner: PreTrainedModel, whole: PreTrainedModel) -> None:
+    """For the language model that was taken out of a vision-language model."""
+    if not _agree(plain_trial(inner, None)[1], plain_trial(whole, None)[1]):
+        raise MechgroundError("its language model alone gives other logits than the whole model")
+
+
 def _fault(
     site: Site, calls: list[tuple[Tensor, Tensor]], reached: bool, heads: int, length: int
 ) -> str | None:

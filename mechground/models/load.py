@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +20,14 @@ from mechground.core.files import StrPath
 from mechground.core.progress import listing
 from mechground.core.quiet import quiet_transformers
 from mechground.models.architecture import register_with_transformers
+from mechground.models.checks import require_same_logits
 from mechground.models.files import ModelFiles, locate
 from mechground.models.hub_errors import explained
 from mechground.models.patches import PatchEmbedder, PictureInput
+from mechground.models.registry import vision_language_titles
 from mechground.models.subject import Subject
+from mechground.models.vlm.family import Family, family_of, language_model
+from mechground.models.vlm.sight import Sight
 
 # The names under which transformers saves a tokenizer that is all in its tokenizer.json.
 _WHOLE_TOKENIZERS = ("TokenizersBackend", "PreTrainedTokenizerFast")
@@ -52,6 +57,18 @@ def causal_config(files: ModelFiles) -> Any:
         config = transformers.AutoConfig.from_pretrained(
             files.name, revision=files.commit, trust_remote_code=False
         )
+    config.transformers_weights = None  # it could name a pickle
+    family, refusal = family_of(config), None
+    if family and not (refusal := family.refusal(config)):
+        return config
+    if (
+        hasattr(config, "vision_config")
+        and type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    ):
+        raise MechgroundError(
+            f"{files.name} is refused: {refusal or f'the family {config.model_type}'} does not "
+            f"work here. The vision-language models that do are {vision_language_titles()}."
+        )
     kind = (config.architectures or [config.model_type])[0]
     # transformers would give BERT, or a classifier, a head for the next token without complaint.
     masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
@@ -65,7 +82,6 @@ def causal_config(files: ModelFiles) -> Any:
             f"{files.name} is not a causal language model, but a {kind}. "
             "Choose one that predicts the next token, such as gpt2."
         )
-    config.transformers_weights = None  # it could name a pickle
     return config
 
 
@@ -74,15 +90,19 @@ def load_weights(source: StrPath | ModelFiles) -> PreTrainedModel:
     files = source if isinstance(source, ModelFiles) else locate(source)
     config = causal_config(files)
     files.weights()
+    kind: Any = transformers.AutoModelForCausalLM
+    attention: Any = "eager"
+    if family_of(config):  # no probe looks into the image encoder, so it keeps its fast attention
+        kind, attention = transformers.AutoModelForImageTextToText, {"text_config": "eager"}
     with _loading(files.name, "model"):
-        model, info = transformers.AutoModelForCausalLM.from_pretrained(
+        model, info = kind.from_pretrained(
             files.name,
             revision=files.commit,
             config=config,
             dtype=torch.float32,
             use_safetensors=True,
             trust_remote_code=False,
-            attn_implementation="eager",
+            attn_implementation=attention,
             output_loading_info=True,
             ignore_mismatched_sizes=True,  # reported below, by name
         )
@@ -115,6 +135,19 @@ def load_tokenizer(source: StrPath | ModelFiles) -> PreTrainedTokenizerBase:
     return tokenizer
 
 
+def _load_processor(source: StrPath | ModelFiles, family: Family) -> Any:
+    files = source if isinstance(source, ModelFiles) else locate(source)
+    with _loading(files.name, "processor"):
+        processor = family.processor.from_pretrained(
+            files.name, revision=files.commit, trust_remote_code=False
+        )
+    if not (hasattr(processor, "image_processor") and processor.chat_template):
+        raise MechgroundError(
+            f"{files.name}: no processor with a chat template. Save one beside the model."
+        )
+    return processor
+
+
 @torch.inference_mode(False)  # or no gradient could pass through the weights
 def load_model(
     source: StrPath | ModelFiles,
@@ -125,8 +158,9 @@ def load_model(
 ) -> Subject:
     """`features` are the held-out pictures of a model that was trained on pictures."""
     chosen = choose_device(device)
-    model, tokenizer, pictures = load_weights(source), load_tokenizer(tokenizer_source), None
-    name = model.name_or_path
+    model, tokenizer = load_weights(source).to(chosen), load_tokenizer(tokenizer_source)
+    name, family = model.name_or_path, family_of(model.config)
+    pictures: PictureInput | Sight | None = None
     if features is not None:
         embedder = PatchEmbedder(features.shape[-1], model.config.hidden_size)
         embedder.load(Path(name))
@@ -135,9 +169,15 @@ def load_model(
 
     with _loading(name, f"{model.config.model_type} model into TransformerLens"):
         try:
-            subject = make_subject(model.to(chosen), tokenizer)
+            if family:
+                pictures = Sight(model, family, partial(_load_processor, tokenizer_source, family))
+                whole, model = model, language_model(model, family)
+                require_same_logits(model, whole)
+            subject = make_subject(model, tokenizer)
         except MechgroundError as reason:
             raise MechgroundError(f"{name}: {reason}.") from None
+    if family and family.arguments:  # the fast path knows no masks or positions but the usual ones
+        subject = replace(subject, stages=lambda: None)
     return replace(subject, held_out=held_out, pictures=pictures)
 
 
@@ -145,6 +185,8 @@ def load_subject(
     source: StrPath, *, text: str | None = None, device: str = "auto", revision: str | None = None
 ) -> Subject:
     """Load any causal model that TransformerLens supports, by folder or by hub name.
+
+    Of a vision-language model, the subject is the language model inside it.
 
     `text` is held-out prose on which a tuned lens can be fitted. `revision` is a branch, tag or
     commit on the hub.

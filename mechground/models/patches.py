@@ -5,6 +5,7 @@ row of integers, and every probe treats it like any other.
 """
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -85,3 +86,14 @@ class PictureInput:
         if number == len(self.features):
             self.features.append(picture)
         return tuple(patch_ids(number, len(picture)))
+
+    def embed(self, tokens: Tensor, words: Tensor) -> Tensor:
+        return self.embedder(tokens, words, self.features)
+
+    def arranged(self, tokens: Tensor) -> AbstractContextManager[None]:
+        """Patches are attended to as words are."""
+        return nullcontext()
+
+    def seconds_to_encode(self) -> float:
+        """They come as features."""
+        return 0.0

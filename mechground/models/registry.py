@@ -44,6 +44,25 @@ REGISTRY = {
 TRAINABLE = tuple(name for name, entry in REGISTRY.items() if entry.heads)
 
 
+class Seeing(NamedTuple):
+    title: str
+    file: str  # in vlm/
+
+
+# By the model type in config.json.
+VISION_LANGUAGE = {
+    "idefics3": Seeing("Idefics3 (SmolVLM)", "idefics3"),
+    "llava": Seeing("LLaVA", "llava"),
+    "gemma3": Seeing("Gemma 3", "gemma3"),
+    "qwen2_vl": Seeing("Qwen2-VL", "qwen"),
+    "qwen2_5_vl": Seeing("Qwen2.5-VL", "qwen"),
+}
+
+
+def vision_language_titles() -> str:
+    return ", ".join(entry.title for entry in VISION_LANGUAGE.values())
+
+
 def title_of(architecture: str) -> str:
     """For display. A family with no file of its own goes by its model type."""
     return REGISTRY[architecture].title if architecture in REGISTRY else architecture

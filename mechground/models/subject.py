@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import takewhile
@@ -22,6 +22,7 @@ from mechground.models.batching import in_batches
 from mechground.models.patches import PictureInput
 from mechground.models.targets import as_ids, read_targets
 from mechground.models.tree import Replacement, Stages, last_logits
+from mechground.models.vlm.sight import Sight
 
 # site     one tensor a layer, of shape       what it is
 # resid    batch pos width                    the stream into a block; one more follows the last
@@ -85,7 +86,7 @@ class Subject:
     spread: int = field(default=0, repr=False)
     cut_value: float = field(default=-torch.inf, repr=False)
     held_out: NDArray[np.int32] | None = field(default=None, repr=False)  # windows of token ids
-    pictures: PictureInput | None = field(default=None, repr=False)
+    pictures: PictureInput | Sight | None = field(default=None, repr=False)
     batch_tokens: int | None = field(default=None, repr=False)
     # Gives the stages for `tree`, or None whenever only the hooked model would be right.
     stages: Callable[[], Stages | None] = field(default=lambda: None, repr=False)
@@ -166,8 +167,11 @@ class Subject:
         ids = np.array(self.token_ids(text), dtype=np.int32)
         return replace(self, held_out=ids[: len(ids) // window * window].reshape(-1, window))
 
-    def encode_picture(self, features: NDArray[np.float16]) -> Prompt:
-        """Ids that stand for a picture's patches in a prompt, from its (patch, width) features."""
+    def encode_picture(self, features: Any) -> Prompt:
+        """Ids that stand for a picture's patches in a prompt, from its (patch, width) features.
+
+        A pretrained vision-language model takes the picture itself, as a PIL image.
+        """
         if self.pictures is None:
             raise NotApplicable("this model was not trained on pictures")
         return self.pictures.ids(features)
@@ -248,14 +252,14 @@ class Subject:
         """As `run`, after each of the prompts' last few `positions`."""
         tokens = torch.from_numpy(self._as_batch(prompts)).to(self.device)
         named: list[tuple[str, Callable]] = []
+        arranged: AbstractContextManager[None] = nullcontext()
         if (pictures := self.pictures) is not None:
-            named.append(
-                ("embed.hook_out", partial(pictures.embedder, tokens, features=pictures.features))
-            )
+            named.append(("embed.hook_out", partial(pictures.embed, tokens)))
+            arranged = pictures.arranged(tokens)
             tokens = tokens.clamp(min=0)
         named += [(self._hook_name(*place), function) for place, function in (hooks or {}).items()]
         named.append(("unembed.hook_in", lambda resid: resid[:, -positions:]))
-        with attached(self.hook_points, named) as idle:
+        with arranged, attached(self.hook_points, named) as idle:
             logits = self.model(tokens, use_cache=False)
         if idle:  # it would be a wrong answer, in silence
             raise NotApplicable(f"this {self.architecture} model never runs the hook {min(idle)}")
@@ -316,9 +320,7 @@ class Subject:
             return as_bits(self.run(prompts, change and self._as_hooks(change)).gather(1, wanted))
         if (pictures := self.pictures) is not None:
             words = stages.embed
-            stages = stages._replace(
-                embed=lambda ids: pictures.embedder(ids, words(ids.clamp(min=0)), pictures.features)
-            )
+            stages = stages._replace(embed=lambda ids: pictures.embed(ids, words(ids.clamp(min=0))))
         logits, rows = last_logits(stages, self._as_batch(prompts), self.device, change)
         return as_bits(logits.log_softmax(-1)[torch.from_numpy(rows)[:, None], wanted])
 

@@ -24,8 +24,9 @@ from mechground.report.results import Results
 from mechground.series import cache, layout
 from mechground.series.base import Series
 from mechground.series.opening import open_model, open_series
-from mechground.series.settings import ProbeSettings
+from mechground.series.settings import ProbeSettings, settings_for_size
 from mechground.stimuli import AnyStimuli, Pairs, is_pairs_file, load_pairs
+from mechground.stimuli.shown import Album, from_annotations, from_csv
 from mechground.training.recipe import override_probes
 
 if TYPE_CHECKING:
@@ -74,6 +75,27 @@ def _stimuli(
     return replace(fitted, bos=True) if bos else fitted
 
 
+def _chat_stimuli(
+    series: Series,
+    source: StrPath | AnyStimuli | None,
+    annotations: StrPath | None,
+    bos: bool,
+    album: Album,
+    settings: ProbeSettings,
+) -> AnyStimuli:
+    if series.kind != "prose":
+        raise MechgroundError(f"{series.label} is no vision-language model. Leave out --images.")
+    if bos:
+        raise MechgroundError("The chat template decides how a prompt starts. Leave out --bos.")
+    if source is None and annotations is not None:
+        return from_annotations(Path(annotations), album, settings.prompts, settings.seed)
+    if isinstance(source, str | os.PathLike) and annotations is None:
+        return from_csv(Path(source), album, settings.seed)
+    raise MechgroundError(
+        "--images needs either --annotations with a COCO instances file, or --stimuli with a CSV."
+    )
+
+
 def _stored(results: Results) -> dict[str, pd.DataFrame]:
     """The tables, each with what it was computed from."""
     tables = {name: table.copy(deep=False) for name, table in results.tables.items()}
@@ -105,6 +127,8 @@ def make_report(
     revisions: Iterable[str] | None = None,
     text: StrPath | None = None,
     bos: bool = False,
+    images: StrPath | None = None,
+    split_images: bool = False,
 ) -> Report:
     """Probe the checkpoints of a run, a subject or a pretrained `model`, and write the report.
 
@@ -112,14 +136,22 @@ def make_report(
     your own. `overrides` changes probe settings; `full` lifts their budgets. Results already on
     disk are reused. `annotations` and `encoder` are as for `Run.stimuli`; `gallery=False` leaves
     pictures out of the page. `revisions` are branches of a `model` on the hub, `text` is a file of
-    prose for the tuned lens, and `bos` starts prose or pairs with a BOS token.
+    prose for the tuned lens, and `bos` starts prose or pairs with a BOS token. `images` is a folder
+    of pictures for a vision-language `model`, which `annotations` or a CSV of `stimuli` describes;
+    `split_images` lets its processor cut them into tiles.
     """
     check_device(device)
+    if split_images and images is None:
+        raise MechgroundError("--split-images needs --images.")
     prose = None if text is None else read_text(Path(text), MAX_TEXT_MB)
     opened = _open(runs, model, _names(revisions or ()))
     default = opened[0].report_folder() / ("comparison" if len(opened) > 1 else "")
     folder = default if out is None else Path(out)
-    require_ours(folder, "report", [p for p in (stimuli, text) if isinstance(p, str | os.PathLike)])
+    require_ours(
+        folder,
+        "report",
+        [p for p in (stimuli, text, annotations) if isinstance(p, str | os.PathLike)],
+    )
     names = None if probes is None else _names(probes)
     wanted = None if steps is None else [None] if steps == "last" else sorted(set(steps))
     as_usual = stimuli is None and steps is None and not overrides and not full
@@ -130,9 +162,17 @@ def make_report(
         checkpoints = [series.checkpoint(step) for step in wanted or series.steps or [None]]
         more = _settings_of_probes(declared, overrides)
         changes = {k: v for k, v in overrides.items() if k.removeprefix("probes.") not in more}
-        settings = override_probes(series.settings.full() if full else series.settings, changes)
-        options = {"annotations": annotations, "encoder": encoder, "device": device}
-        fitted = _stimuli(series, stimuli, bos, **options)
+        usual = series.settings
+        if images is not None:
+            usual = settings_for_size(series.checkpoint().parameters(), pictures=True)
+        settings = override_probes(usual.full() if full else usual, changes)
+        if images is None:
+            options = {"annotations": annotations, "encoder": encoder, "device": device}
+            fitted = _stimuli(series, stimuli, bos, **options)
+        else:
+            kept = folder / layout.RESULTS / "cache"
+            album = Album(Path(images), split_images, kept)
+            fitted = _chat_stimuli(series, stimuli, annotations, bos, album, settings)
         chosen = select_probes(names, custom, offered_inputs(series, fitted))
         home = series.results_folder()
         # A side report must not replace the tables of the run's own report.

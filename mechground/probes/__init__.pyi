@@ -2,6 +2,7 @@ from .ablation.measure import ablate_heads as ablate_heads
 from .ablation.measure import ablate_roles as ablate_roles
 from .alignment.measure import representational_alignment as representational_alignment
 from .boxes.measure import blank_objects as blank_objects
+from .boxes.measure import head_boxes as head_boxes
 from .boxes.measure import patch_saliency as patch_saliency
 from .distance.measure import gain_by_distance as gain_by_distance
 from .gain.measure import grounding_gain as grounding_gain

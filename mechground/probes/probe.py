@@ -47,7 +47,7 @@ class Table:
     sites: Sequence[str] = ()  # the table does not apply to a model without them
     reads: Sequence[Input] = ()  # inputs beyond the prompts on which its numbers depend
     # For the estimate of time: about how many prompts it runs from end to end, given its settings
-    # and the `layers`, `heads` (in all), `contrasts` and `length` in tokens.
+    # and the `layers`, `heads` (in all), `contrasts`, `boxed` objects and `length` in tokens.
     passes: Callable[[Any], float] = lambda work: 0
 
     def setting_types(self) -> dict[str, Any]:

@@ -30,7 +30,11 @@ def contrasts_of(subject: Subject, stimuli: AnyStimuli, settings: Foils) -> list
 
 
 def tagged_stimuli(subject: Subject, stimuli: AnyStimuli) -> Stimuli:
-    if not isinstance(stimuli, Stimuli) or not (subject.tagged or stimuli.pictures):
+    if (
+        not isinstance(stimuli, Stimuli)
+        or stimuli.is_chat
+        or not (subject.tagged or stimuli.pictures)
+    ):
         raise NotApplicable("this probe needs words in ENV and LAN contexts")
     return stimuli
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,8 +17,14 @@ _TIMED_TOKENS = 500
 def estimate_seconds(
     subject: Subject, stimuli: AnyStimuli, tables: Iterable[Table], settings: Mapping[str, Any]
 ) -> float:
-    """For one checkpoint."""
+    """For one checkpoint, with the encoding of the pictures that rendering asks for."""
     contrasts = render(subject, stimuli, settings["foils"], settings["seed"])
+    tables = list(tables)
+    boxed = getattr(stimuli, "boxed", None)
+    if boxed and any("boxes" in table.reads for table in tables):
+        with suppress(NotApplicable):
+            render(subject, boxed, settings["foils"], settings["seed"])
+    encoding = subject.pictures.seconds_to_encode() if subject.pictures else 0
     prompt = sorted((contrast.match.prompt for contrast in contrasts), key=len)[len(contrasts) // 2]
     batch = [prompt] * max(1, _TIMED_TOKENS // len(prompt))
     subject.read([prompt], "resid")  # the first pass pays for reading the weights
@@ -31,10 +38,11 @@ def estimate_seconds(
     work |= {"layers": subject.n_layers, "heads": subject.n_layers * subject.n_heads}
     work |= {
         "contrasts": len(contrasts),
+        "boxed": len(boxed.contexts) if boxed else 0,
         "length": len(prompt),
         "text": subject.held_out is not None,
     }
-    return seconds * sum(table.passes(SimpleNamespace(**work)) for table in tables)
+    return encoding + seconds * sum(table.passes(SimpleNamespace(**work)) for table in tables)
 
 
 def in_words(seconds: float) -> str:

@@ -87,12 +87,12 @@ class Analysis:
         return bool(self.run.manifest.get("data", {}).get("synthetic"))
 
     @property
-    def form(self) -> Literal["tagged", "pictures", "prose", "pairs"]:
-        """Of the prompts. Tagged ones have ENV and LAN tokens."""
+    def form(self) -> Literal["tagged", "pictures", "chat", "prose", "pairs"]:
+        """Of the prompts. Tagged ones have ENV and LAN tokens. A chat has a picture too."""
         if isinstance(self.stimuli, Pairs):
             return "pairs"
         if self.stimuli.pictures:
-            return "pictures"
+            return "chat" if self.stimuli.is_chat else "pictures"
         return "prose" if self.run.kind == "prose" else "tagged"
 
     @property
@@ -143,10 +143,10 @@ class Analysis:
         if foils == "none":
             return f"{prompts}."
         every = foils == "all"
-        if self.form == "pictures":
+        if self.form in ("pictures", "chat"):
             count = min(len(context.foil_images) for context in self.contexts)
             count = count if every else min(self.settings.foils, count)
-            least = "at least " * (every and count > 1)
+            least = "at least " * (every and any(len(c.foil_images) > count for c in self.contexts))
             return f"{prompts}, each against {least}{count} other picture{'s' * (count > 1)}."
         if not every and self.settings.foils >= len(stimuli.words) - 1:
             return f"{prompts}, with every foil."

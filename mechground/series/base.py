@@ -96,7 +96,9 @@ class Series:
         """`source`, or by default the stimuli that suit the series."""
         if annotations is not None and self.scenes() is None:
             raise MechgroundError(
-                f"{self.label} was not trained on images. Leave out --annotations."
+                "--annotations needs --images, the folder of its pictures."
+                if self.kind == "prose"
+                else f"{self.label} was not trained on images. Leave out --annotations."
             )
         if isinstance(source, Stimuli):
             return source

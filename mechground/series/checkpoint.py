@@ -20,6 +20,12 @@ from mechground.series import layout
 TOKENIZER_FILES = ("tokenizer.json", "vocab.json", "tokenizer.model", "vocab.txt")
 # These decide the special tokens of prose. Results of tagged models are stored without them.
 _TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "merges.txt")
+_PROCESSOR_FILES = (
+    "preprocessor_config.json",
+    "processor_config.json",
+    "chat_template.json",
+    "chat_template.jinja",
+)
 
 
 class Identity(NamedTuple):
@@ -82,7 +88,7 @@ class Checkpoint:
 
     def _files(self) -> list[Path]:
         files = [*sorted(self.path.glob("*.safetensors")), self.path / "config.json"]
-        names = TOKENIZER_FILES + (() if self.tagged else _TOKENIZER_SETTINGS)
+        names = TOKENIZER_FILES + (() if self.tagged else _TOKENIZER_SETTINGS + _PROCESSOR_FILES)
         return [file for file in files if file.is_file()] + self._tokenizer_files(names)
 
     def identity(self) -> Identity:

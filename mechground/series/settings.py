@@ -29,7 +29,9 @@ class ProbeSettings(BaseModel):
     seed: int = Field(default=0, ge=0)
     # These two can only lower a budget. A large model's defaults use them.
     role_prompts: int = Field(default=_UNLIMITED, ge=1)  # for heads chosen on the prompt itself
-    head_prompts: int = Field(default=_UNLIMITED, ge=1)  # for ablating each head alone
+    head_prompts: int = Field(
+        default=_UNLIMITED, ge=0
+    )  # for ablating each head alone; 0: not at all
 
     def full(self) -> Self:
         """Every prompt, every foil and all the held-out text."""
@@ -45,11 +47,21 @@ _SMALLER_BUDGETS = {
     100_000_000: {"prompts": 60, "role_prompts": 30, "head_prompts": 8, "patching_prompts": 10},
     500_000_000: {"prompts": 40, "role_prompts": 20, "head_prompts": 4, "patching_prompts": 4},
 }
+# A picture makes a prompt five times as long or more, and an edit to a head changes all of it.
+_WITH_PICTURES = {
+    "prompts": 40,
+    "role_prompts": 8,
+    "head_prompts": 0,
+    "patching_prompts": 3,
+    "lens_prompts": 40,
+    "control_draws": 3,
+}
 
 
-def settings_for_size(parameters: int) -> ProbeSettings:
+def settings_for_size(parameters: int, pictures: bool = False) -> ProbeSettings:
     """The defaults of a model that has no recipe."""
     reached = [budgets for size, budgets in _SMALLER_BUDGETS.items() if parameters >= size]
     if not reached:
         return ProbeSettings()
-    return ProbeSettings.model_validate(reached[-1] | {"foils": 1, "lens_prompts": 200})
+    budgets = _WITH_PICTURES if pictures else reached[-1]
+    return ProbeSettings.model_validate({"foils": 1, "lens_prompts": 200} | budgets)

@@ -1,7 +1,8 @@
 """Target words in contexts, where the scene is text or a picture."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -17,6 +18,7 @@ from mechground.corpus.tokens import speaker_token, word_token
 from mechground.vision.pictures import Box
 
 IMAGE_TOKEN = "<IMG>"  # stands for a picture's patches wherever a prompt is shown
+BLANKED = (-1, -2)  # in a chat, as foils: its own picture with the object blanked, or another area
 
 
 class Prose(NamedTuple):
@@ -89,8 +91,17 @@ class Context:
 class Pictures:
     names: list[str]
     files: list[Path]  # for showing; a blanked picture points to its original
-    features: NDArray[np.float16]  # picture, patch, width
-    side: int  # of the encoder's crop, in pixels
+    features: NDArray[np.float16] | None  # picture, patch, width; None if the model encodes them
+    side: int  # of the square on which boxes are measured, in pixels
+    # The rest is for a model that encodes them.
+    sizes: Sequence[tuple[int, int]] = ()  # upright width and height
+    split: bool = False  # into tiles, by its processor
+    cache: Path | None = None  # a folder for their embeddings
+
+    @cached_property
+    def contents(self) -> list[Any]:
+        """For a hash."""
+        return [digest(*self.files, self.split) if self.features is None else self.features]
 
 
 @dataclass(frozen=True)
@@ -108,6 +119,11 @@ class Stimuli:
     @property
     def words(self) -> list[str]:
         return list(dict.fromkeys(context.word for context in self.contexts))
+
+    @property
+    def is_chat(self) -> bool:
+        """For a vision-language model: each context's `environment` in prose is a question."""
+        return self.pictures is not None and self.pictures.features is None
 
     @property
     def names_own_pictures(self) -> bool:
@@ -132,7 +148,7 @@ class Stimuli:
 
     def fingerprint(self) -> str:
         """A hash of everything here that a result can depend on, `boxed` aside."""
-        features = [self.pictures.features] if self.pictures else []
+        features = self.pictures.contents if self.pictures else []
         return digest(
             [context._identity() for context in self.contexts], *features, *["bos"] * self.bos
         )

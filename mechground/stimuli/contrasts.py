@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mechground.models.examples import Example, Prompt
+from mechground.vision.boxes import Cells
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,7 @@ class Contrast:
     rival: Prompt = ()  # the target that its first mismatch calls for, if any
     labels: Mapping[str, Any] = field(default_factory=dict, compare=False)  # for every table
     columns: Mapping[str, str] = field(default_factory=dict, compare=False)  # the user's
+    cells: Cells | None = field(default=None, compare=False, repr=False)  # of the match's picture
 
     @property
     def aligned(self) -> list[Example]:

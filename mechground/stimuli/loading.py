@@ -32,7 +32,7 @@ def visual_nouns() -> dict[str, str]:
     return {row["word"]: row["coco_category"] for _, row in rows}
 
 
-def _frames(kind: str) -> list[tuple[str, str]]:
+def frames_of(kind: str) -> list[tuple[str, str]]:
     rows = read_rows(_HERE / "frames.csv", ["kind", "utterance"])
     return [(row["environment"], row["utterance"]) for _, row in rows if row["kind"] == kind]
 
@@ -48,8 +48,8 @@ def _nouns_and_frames(name: str, kind: str) -> tuple[Mapping[str, str], list[tup
         return grounded | dict.fromkeys(playroom.DECOYS, "decoy"), frames
     if name == "frames":
         nouns = dict.fromkeys(visual_nouns(), "") if has_images(kind) else paper_nouns()
-        return nouns, _frames("transcripts" if kind == "prose" else kind)
-    return paper_nouns(), _frames("prose")
+        return nouns, frames_of("transcripts" if kind == "prose" else kind)
+    return paper_nouns(), frames_of("prose")
 
 
 def _crossed(name: str, kind: str) -> Iterable[Context]:
@@ -62,7 +62,7 @@ def _crossed(name: str, kind: str) -> Iterable[Context]:
             yield context_of(row | texts, kind)
 
 
-def _unify_categories(path: Path, rows: list[tuple[int, dict[str, str]]]) -> None:
+def unify_categories(path: Path, rows: list[tuple[int, dict[str, str]]]) -> None:
     """`Toy.` becomes `toy` if that came first. A word may have only one category."""
     spellings: dict[str, str] = {}
     firsts: dict[str, tuple[int, str]] = {}
@@ -89,7 +89,7 @@ def _read_contexts(path: Path, kind: str) -> dict[int, Context]:
     """By their line."""
     columns = ("word", "utterance") if has_images(kind) else COLUMNS
     rows = read_rows(path, columns, most_rows=MAX_CONTEXTS)
-    _unify_categories(path, rows)
+    unify_categories(path, rows)
     pictures = PAIR_COLUMNS if has_images(kind) and set(PAIR_COLUMNS) & set(rows[0][1]) else ()
     contexts, ambiguous = {}, {}
     for line, row in rows:

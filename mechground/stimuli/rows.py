@@ -100,6 +100,16 @@ def context_of(row: Mapping[str, str], kind: str) -> Context:
     )
 
 
+def chat_context(row: Mapping[str, str]) -> Context:
+    """From `word`, `question` and `utterance`. Raises a ValueError that says what is wrong."""
+    if not (words := words_of(row["word"])):
+        raise ValueError(f"{row['word']!r} is no word")
+    utterance, target = _cut(row["utterance"].strip(), words)
+    extra = {k: cell.strip() for k, cell in row.items() if k not in (*COLUMNS, "question")}
+    prose = Prose(row["question"].strip(), utterance, target, "", ())
+    return Context(" ".join(words), (), tuple(words_of(utterance)), extra, "prose", prose=prose)
+
+
 def leaked_form(context: Context) -> str | None:
     """The word, or what may be a form of it, where a mismatch would leave it in the scene."""
     if context.prose is None:

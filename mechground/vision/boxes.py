@@ -2,13 +2,13 @@
 
 import json
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
 from mechground.core.errors import MechgroundError
@@ -16,6 +16,9 @@ from mechground.core.text import read_text
 from mechground.vision.pictures import Box, image_number
 
 _LIMIT_MB = 2048
+_LONGEST_MASK = 1024  # pixels
+
+Cells = NDArray[np.float64]  # for each of a picture's tokens, the Box that it stands for
 
 
 class Annotated(NamedTuple):
@@ -54,11 +57,13 @@ def _instances(path: Path) -> Iterator[dict[str, Any]]:
         ) from None
 
 
-def read_boxes(path: Path, wanted: Collection[int | str]) -> dict[int | str, Annotated]:
-    """The boxes of the `wanted` pictures in a COCO instances file, by `picture_key`."""
+def read_annotated(
+    path: Path, wanted: Callable[[str], bool] = lambda name: True
+) -> tuple[list[str], dict[str, Annotated]]:
+    """The categories of a COCO instances file, and the boxes of its pictures by file name."""
     with _instances(path) as content:
         names = {c["id"]: c["name"].strip().lower() for c in content["categories"]}
-        images = {i["id"]: i for i in content["images"] if picture_key(i["file_name"]) in wanted}
+        images = {i["id"]: i for i in content["images"] if wanted(i["file_name"])}
         found = {
             n: Annotated(_number(i["width"]) / _number(i["height"]), {}) for n, i in images.items()
         }
@@ -70,7 +75,14 @@ def read_boxes(path: Path, wanted: Collection[int | str]) -> dict[int | str, Ann
                 found[image["id"]].boxes.setdefault(names[annotation["category_id"]], []).append(
                     box
                 )
-    return {picture_key(images[n]["file_name"]): annotated for n, annotated in found.items()}
+        by_name = {images[n]["file_name"].strip(): annotated for n, annotated in found.items()}
+    return list(dict.fromkeys(names.values())), by_name
+
+
+def read_boxes(path: Path, wanted: Collection[int | str]) -> dict[int | str, Annotated]:
+    """The boxes of the `wanted` pictures, by `picture_key`."""
+    _, annotated = read_annotated(path, lambda name: picture_key(name) in wanted)
+    return {picture_key(name): boxes for name, boxes in annotated.items()}
 
 
 def read_supercategories(path: Path) -> tuple[dict[str, list[str]], bool]:
@@ -104,11 +116,32 @@ def within_view(boxes: Sequence[Box], view: Box) -> list[Box]:
     ]
 
 
-def box_mask(boxes: Sequence[Box], side: int) -> NDArray[np.bool_]:
-    """Every pixel that a box touches."""
-    mask = np.zeros((side, side), bool)
+def grid_cells(rows: int, columns: int, view: ArrayLike = (0, 0, 1, 1)) -> Cells:
+    """Row by row, over the part `view` of a picture. Padding lies beyond 0 to 1."""
+    left, top, right, bottom = np.asarray(view)
+    x, y = np.meshgrid(np.linspace(left, right, columns + 1), np.linspace(top, bottom, rows + 1))
+    return np.stack([x[:-1, :-1], y[:-1, :-1], x[1:, 1:], y[1:, 1:]], axis=-1).reshape(-1, 4)
+
+
+def view_of(cells: Cells) -> Box:
+    """The part of the picture that the model sees."""
+    left, top, right, bottom = np.hstack([cells.min(0)[:2], cells.max(0)[2:]]).clip(0, 1).tolist()
+    return left, top, right, bottom
+
+
+def covered(cells: Cells, mask: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """The share of each cell that lies in a square `mask`."""
+    edges = np.rint(cells * len(mask)).astype(int)
+    inside = [mask[top:bottom, left:right].sum() for left, top, right, bottom in edges.clip(min=0)]
+    return inside / (edges[:, 2:] - edges[:, :2]).prod(1).clip(min=1)
+
+
+def box_mask(boxes: Sequence[Box], side: int | tuple[int, int]) -> NDArray[np.bool_]:
+    """Every pixel that a box touches, in a square or in a width and a height."""
+    size = np.broadcast_to(side, 2)
+    mask = np.zeros(size[::-1], bool)
     for box in boxes:
-        scaled = np.round(np.multiply(box, side), 6)
+        scaled = np.round(np.multiply(box, np.tile(size, 2)), 6)
         (left, top), (right, bottom) = (
             np.floor(scaled[:2]).astype(int),
             np.ceil(scaled[2:]).astype(int),
@@ -131,3 +164,19 @@ def blanked(image: Image.Image, mask: NDArray[np.bool_]) -> Image.Image:
     pixels = np.array(image)
     pixels[mask] = (124, 116, 104)
     return Image.fromarray(pixels)
+
+
+def blanked_in_view(
+    image: Image.Image, boxes: Sequence[Box], view: Box, seed: int | None
+) -> Image.Image:
+    """With `boxes` blanked, or given a `seed`, an equal area elsewhere. Both lie within `view`."""
+    left, top, right, bottom = np.rint(np.multiply(view, image.size * 2)).astype(int).tolist()
+    part = image.crop((left, top, right, bottom))
+    width, height = (math.ceil(n * min(1, _LONGEST_MASK / max(part.size))) for n in part.size)
+    mask = box_mask(within_view(boxes, view), (width, height))
+    if seed is not None:
+        mask = control_mask(mask, np.random.default_rng(seed))
+    enlarged = np.array(Image.fromarray(mask).resize(part.size, Image.Resampling.NEAREST))
+    changed = image.copy()
+    changed.paste(blanked(part, enlarged), (left, top))
+    return changed

@@ -12,7 +12,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from mechground.core.errors import note
+from mechground.core.errors import NotApplicable, note
 from mechground.models.engine import Bits, Units
 from mechground.models.subject import Subject
 from mechground.probes.ablation import Settings, SingleHeadSettings
@@ -89,6 +89,8 @@ def ablate_heads(
 ) -> pd.DataFrame:
     """Each head alone. `cost` is the rise in match surprisal and `gain_lost` the fall in gain."""
     subject.require("head")
+    if not settings.head_prompts:
+        raise NotApplicable("it is slow on this model, and so probes.head_prompts is 0")
     everything = contrasts_of(subject, stimuli, settings)
     contrasts = sample(everything, min(settings.prompts, settings.head_prompts), settings.seed)
     means = _mean_outputs(subject, sample(everything, settings.role_prompts, settings.seed))

@@ -1,14 +1,29 @@
 """Where in a picture the ground lies."""
 
-from mechground.probes.boxes.view import VIEW
+from mechground.probes.boxes import head_view, view
 from mechground.probes.probe import Foils, Probe, Sample, Table
 
 PROBE = Probe(
     "boxes",
     [
-        Table("blanking", f"{__name__}.measure:blank_objects", Foils, 2, reads=["boxes"]),
-        Table("patch_saliency", f"{__name__}.measure:patch_saliency", Sample, 2, reads=["boxes"]),
+        Table(
+            "blanking",
+            f"{__name__}.measure:blank_objects",
+            Foils,
+            2,
+            reads=["boxes"],
+            passes=lambda w: 3 * w.boxed,
+        ),
+        Table(
+            "patch_saliency",
+            f"{__name__}.measure:patch_saliency",
+            Sample,
+            3,
+            reads=["boxes"],
+            passes=lambda w: 3 * w.boxed,
+        ),
+        Table("head_boxes", f"{__name__}.measure:head_boxes", Sample, reads=["boxes"]),
     ],
-    VIEW,
+    (*view.VIEW, head_view.VIEW),
     needs=["pictures"],
 )

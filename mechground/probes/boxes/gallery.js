@@ -1,29 +1,49 @@
-// Each picture with its saliency laid over it, and its object's boxes.
+// Each picture with the saliency of all heads or of one laid over it, and its object's boxes.
 
 WIDGETS.gallery = (root, entries) => {
   const percent = (share) => `${Math.round(100 * share)}%`;
+  const shape = (tag, attributes) => {
+    const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+    for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+    return node;
+  };
+  // A spotlight: the less saliency a patch has, the darker it is drawn.
+  const shade = (d, light) => shape("path", { d, fill: "#081428", "fill-opacity": 0.82 * (1 - light), "fill-rule": "evenodd" });
+  const outline = ([left, top, right, bottom]) => `M${left} ${top}H${right}V${bottom}H${left}Z`;
+
   const tiles = entries.map((entry) => {
-    const heat = element("div", { class: "heat" });
+    const heat = shape("svg", { class: "heat", viewBox: "0 0 1 1", preserveAspectRatio: "none", "shape-rendering": "crispEdges" });
     const boxes = entry.boxes.map(([left, top, right, bottom]) => element("div", {
       class: "box",
       style: `inset: ${100 * top}% ${100 - 100 * right}% ${100 - 100 * bottom}% ${100 * left}%`,
     }));
     const picture = entry.picture ? [element("img", { src: entry.picture, alt: `${entry.word} in ${entry.name}` })] : [];
     const caption = element("span", { class: "hint" });
-    const frame = element("div", { class: "frame", title: entry.name }, ...picture, heat, ...boxes);
-    root.querySelector(".gallery").append(element("div", {}, frame, element("strong", {}, entry.word), " ", caption));
+    const frame = element("div", { class: "frame", title: entry.name, style: `aspect-ratio: ${entry.aspect}` }, ...picture, heat, ...boxes);
+    root.querySelector(".gallery").append(element("div", {}, frame, element("strong", {}, entry.word), caption));
     return { entry, heat, caption };
   });
 
-  return (step) => {
+  const choice = root.querySelector("[name=overlay]");
+  let step;
+  const draw = () => {
     for (const { entry, heat, caption } of tiles) {
-      const shares = entry.shares[step] ?? [];
+      const { shares, inside } = entry.overlays[step]?.[choice.value] ?? { shares: [], inside: null };
       const most = Math.max(...shares, 1e-9);
-      heat.style.gridTemplateColumns = `repeat(${Math.sqrt(shares.length)}, 1fr)`;
-      // A spotlight: the less saliency a patch has, the darker it is drawn.
-      heat.replaceChildren(...shares.map((share) =>
-        element("div", { style: `background: rgb(8 20 40 / ${0.82 * (1 - share / most)})` })));
-      caption.textContent = entry.area === null ? "" : `${percent(entry.inside[step])} in ${percent(entry.area)} of the area`;
+      const seen = [...entry.cells[0].slice(0, 2), ...entry.cells.at(-1).slice(2)];
+      const cropped = shade(outline([-9, -9, 9, 9]) + outline(seen), 0);
+      heat.replaceChildren(cropped, ...shares.map((share, n) => shade(outline(entry.cells[n]), share / most)));
+      caption.textContent = inside === null ? "" : `${percent(inside)} in ${percent(entry.area)} of the area`;
     }
+  };
+  choice.addEventListener("change", draw);
+
+  return (chosen) => {
+    step = chosen;
+    const names = Object.keys(entries[0].overlays[step] ?? {});
+    const kept = choice.value;
+    choice.replaceChildren(...names.map((name) => element("option", {}, name)));
+    if (names.includes(kept)) choice.value = kept;
+    draw();
   };
 };

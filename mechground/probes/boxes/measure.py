@@ -1,19 +1,22 @@
 """Where in a picture the ground lies: blank the object, and compare saliency with its box."""
 
 import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from einops import reduce
 
 from mechground.core.errors import NotApplicable
+from mechground.models.engine import Bits
 from mechground.models.subject import Subject
+from mechground.probes.head_sets.measure import choosing_flow, leading_heads
 from mechground.probes.probe import Foils, Sample
-from mechground.probes.saliency.measure import match_flows
+from mechground.probes.saliency.measure import flow_sample, match_flows
 from mechground.probes.scoring import DEFAULTS, Case, contrasts_of, labels, mean_bits
 from mechground.stimuli import AnyStimuli, Stimuli
-from mechground.stimuli.contrasts import sample
-from mechground.vision.boxes import box_mask
+from mechground.stimuli.contrasts import Contrast, sample
+from mechground.vision.boxes import box_mask, covered
 
 
 def _pictured(stimuli: AnyStimuli) -> Stimuli:
@@ -30,7 +33,7 @@ def blank_objects(
     """
     boxed = _pictured(stimuli).boxed
     if boxed is None or boxed.pictures is None:
-        raise NotApplicable("no boxes were given with --annotations")
+        raise NotApplicable("no boxes were given, with --annotations or in a box column")
     contrasts = contrasts_of(subject, boxed, settings)
     shown = (
         [c.match, *(c.frame.example(foil, c.match.target) for foil in c.foils)] for c in contrasts
@@ -42,29 +45,71 @@ def blank_objects(
     )
 
 
+class _Seen(NamedTuple):
+    """One match, by the patches of its picture."""
+
+    contrast: Contrast
+    flow: Bits  # layer, head, patch: signed, into the positions that predict the word
+    covered: Bits  # each patch's share that lies in the boxes; NaN without boxes
+
+    def row(self, saliency: Bits) -> dict[str, Any]:
+        shares = saliency / max(saliency.sum(), np.finfo(float).tiny)
+        found = {"inside": shares @ self.covered, "area": self.covered.mean(), "shares": shares}
+        return labels(self.contrast) | found
+
+
+def _seen(subject: Subject, stimuli: AnyStimuli, settings: Sample) -> Iterator[_Seen]:
+    """Every boxed object, or without boxes a sample of the prompts."""
+    stimuli = _pictured(stimuli)
+    chosen = stimuli.boxed or stimuli
+    assert chosen.pictures is not None
+    contrasts = contrasts_of(subject, chosen, settings)
+    contrasts = contrasts if stimuli.boxed else sample(contrasts, settings.prompts, settings.seed)
+    for contrast, flow in zip(contrasts, match_flows(subject, contrasts), strict=True):
+        assert contrast.cells is not None
+        # The tiles of a split picture have words between them.
+        patches = np.flatnonzero(np.take(contrast.match.prompt, contrast.match.ground) < 0)
+        inside = np.full(len(patches), np.nan)
+        if boxes := chosen.contexts[contrast.index].boxes:
+            grid = math.isqrt(len(patches))  # so that a square grid's cells are whole pixels
+            inside = covered(contrast.cells, box_mask(boxes, chosen.pictures.side // grid * grid))
+        yield _Seen(contrast, flow.from_ground[..., patches], inside)
+
+
 def patch_saliency(
     subject: Subject, stimuli: AnyStimuli, settings: Sample = DEFAULTS
 ) -> pd.DataFrame:
     """`shares` is each patch's share of Σ_layers |Σ_heads A ⊙ ∂L/∂A| at the last position.
 
     With boxes, `inside` is the share within them, a patch counting as far as they cover it, and
-    `area` is their share of the picture: what `inside` would be if saliency were even.
+    `area` is their share of the picture: what `inside` would be if saliency were even. `cells` has
+    each patch's left, top, right and bottom, as shares of the picture's width and height.
     """
-    stimuli = _pictured(stimuli)
-    chosen = stimuli.boxed or stimuli
-    assert chosen.pictures is not None
-    contrasts = contrasts_of(subject, chosen, settings)
-    contrasts = contrasts if stimuli.boxed else sample(contrasts, settings.prompts, settings.seed)
+    return pd.DataFrame(
+        seen.row(np.abs(seen.flow.sum(1)).sum(0)) | {"cells": np.ravel(seen.contrast.cells)}
+        for seen in _seen(subject, stimuli, settings)
+    )
+
+
+def head_boxes(subject: Subject, stimuli: AnyStimuli, settings: Sample = DEFAULTS) -> pd.DataFrame:
+    """As `patch_saliency`, for each head of the largest head set, the one with most flow first.
+
+    Objects tend to lie in the middle, and a head may too. So `usual` is the share that these boxes
+    would hold of the head's mean saliency on the other pictures that have as many patches.
+    """
+    seen = list(_seen(subject, stimuli, settings))
+    contrasts = flow_sample(subject, stimuli, settings)
+    flow, sizes = choosing_flow(subject, contrasts, settings.seed)
+    heads = sorted(map(tuple, np.argwhere(leading_heads(flow, sizes[-1]))), key=lambda h: -flow[h])
     rows = []
-    for contrast, flow in zip(contrasts, match_flows(subject, contrasts), strict=True):
-        patches = len(contrast.match.ground)
-        by_patch = np.abs(flow.from_ground[..., :patches].sum(1)).sum(0)
-        shares = by_patch / max(by_patch.sum(), np.finfo(float).tiny)
-        covered = np.full(patches, np.nan)
-        if boxes := chosen.contexts[contrast.index].boxes:
-            grid = math.isqrt(patches)
-            mask = box_mask(boxes, chosen.pictures.side // grid * grid).astype(float)
-            covered = reduce(mask, "(r y) (c x) -> (r c)", "mean", r=grid, c=grid)
-        found = {"inside": shares @ covered, "area": covered.mean(), "shares": shares}
-        rows.append(labels(contrast) | found)
+    for rank, (layer, head) in enumerate(heads, 1):
+        found = [one.row(np.abs(one.flow[layer, head])) for one in seen]
+        for one, row in zip(seen, found, strict=True):
+            others = [
+                other["shares"]
+                for other in found
+                if other["context"] != row["context"] and len(other["shares"]) == len(one.covered)
+            ]
+            usual = np.mean(others, axis=0) @ one.covered if others else np.nan
+            rows.append(row | {"layer": layer, "head": head, "rank": rank, "usual": usual})
     return pd.DataFrame(rows)

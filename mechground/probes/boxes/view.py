@@ -1,23 +1,19 @@
 """Where in the picture: blanking, saliency against boxes, and the gallery of overlays."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from mechground.probes.boxes import gallery
 from mechground.probes.gain.estimates import grounded
 from mechground.report.analysis import Analysis, estimates, interval, one, remembered, select
 from mechground.report.figure import Figure, named_series
 from mechground.report.findings import Finding, quantity, too_little
-from mechground.report.rendering import thumbnail
-from mechground.report.view import Topic, View, Widget
-from mechground.stimuli import Stimuli
+from mechground.report.view import Topic, View
 
-_TOPIC = Topic("pictures", "Where in the picture?", 20)
+TOPIC = Topic("pictures", "Where in the picture?", 20)
 _SIDES = {"blanking": ["gain", "control"], "patch_saliency": ["inside", "area"]}
-_GALLERY = 12
-_THUMBNAIL = 224
 
 
 @remembered
@@ -54,8 +50,8 @@ def _findings(a: Analysis) -> Iterator[Finding]:
 def _blanking_figures(a: Analysis) -> Iterator[Figure]:
     data = named_series(_means(a, "blanking"), {"gain": "the object", "control": "an equal area"})
     caption = (
-        f"Pixels are blanked before encoding. {a.prompts('blanking'):,} boxed objects in held-out "
-        "pictures."
+        f"Pixels are blanked before encoding. {a.prompts('blanking'):,} boxed objects"
+        f"{' in held-out pictures' * (a.form == 'pictures')}."
     )
     yield a.curve("blanking", "Blanking the object", caption, data, "Rise in surprisal (bits)")
 
@@ -73,29 +69,6 @@ def _saliency_figures(a: Analysis) -> Iterator[Figure]:
         )
 
 
-def _gallery(a: Analysis, room_bytes: float) -> list[dict[str, Any]]:
-    """The first prompt of each of the first words, however well its saliency fits."""
-    assert isinstance(a.stimuli, Stimuli)
-    stimuli, table = a.stimuli.boxed or a.stimuli, a.tables["patch_saliency"]
-    assert stimuli.pictures is not None
-    entries = []
-    for item in table.drop_duplicates("word")["item"][:_GALLERY]:
-        context, rows = stimuli.contexts[item], select(table, item=item).set_index("step")
-        file = stimuli.pictures.files[context.image or 0]
-        entries.append(
-            {
-                "word": context.word,
-                "name": stimuli.pictures.names[context.image or 0],
-                "picture": thumbnail(file, _THUMBNAIL) if a.with_pictures else None,
-                "boxes": context.boxes,
-                "area": rows["area"].iloc[0],
-                "inside": rows["inside"].to_dict(),
-                "shares": {step: shares.round(4) for step, shares in rows["shares"].items()},
-            }
-        )
-    return entries
-
-
 VIEW = (
     View(
         "blanking",
@@ -104,8 +77,8 @@ VIEW = (
         _blanking_figures,
         keys=["blanking"],
         title="Blanking",
-        topic=_TOPIC,
-        relevant=lambda a: a.form == "pictures",
+        topic=TOPIC,
+        relevant=lambda a: a.form in ("pictures", "chat"),
     ),
     View(
         "patch_saliency",
@@ -113,13 +86,13 @@ VIEW = (
         figures=_saliency_figures,
         keys=["box_saliency"],
         title="Saliency by patch",
-        topic=_TOPIC,
+        topic=TOPIC,
         guide=lambda a: (
             "The brighter a patch, the more saliency flows from it to the word; an orange frame "
             "is the object's box. A patch embedding also carries its surroundings, so blanking "
             "pixels is the stricter test."
         ),
-        relevant=lambda a: a.form == "pictures",
-        widget=Widget(Path(__file__).with_name("gallery"), _gallery),
+        relevant=lambda a: a.form in ("pictures", "chat"),
+        widget=gallery.WIDGET,
     ),
 )

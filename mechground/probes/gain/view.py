@@ -12,6 +12,7 @@ from mechground.report.analysis import Analysis, interval, select
 from mechground.report.figure import Figure, named_series
 from mechground.report.findings import EVIDENCE_BITS, Finding, counted, quantity, too_little
 from mechground.report.view import Overlay, Topic, View
+from mechground.stimuli.shown import FOIL_PICTURES
 
 _TOPIC = Topic("grounding", "Does it ground its words?", 10)
 _LOSS = "Loss (bits a token)"
@@ -149,6 +150,8 @@ def _guide(a: Analysis) -> str:
     task = {
         "pairs": "The model predicts each pair's answer, after its clean prompt (match) and after "
         "its corrupt one (mismatch).",
+        "chat": "The model is shown a picture and asked a question, and then predicts a noun in its "
+        "answer. The picture shows that noun (match) or does not (mismatch).",
         "prose": f"The model reads a scene in prose, then predicts a noun. The scene {shown} "
         "(match), or has another noun's referent, a foil, in its place (mismatch).",
     }.get(
@@ -166,9 +169,11 @@ def _methods(a: Analysis) -> str:
     foils = {
         "pairs": "each pair's corrupt prompt as the mismatch",
         "pictures": "held-out pictures whose captions name the word against those that do not",
+        "chat": f"a seeded choice of up to {FOIL_PICTURES} pictures without the object as each "
+        "word's foils, and surprisal summed over a word's tokens",
         "prose": "every other word's referent as a foil and surprisal summed over a word's tokens",
     }.get(a.form, "every other word as a foil")
-    if a.form == "pictures" and "mismatch" in a.contexts[0].extra:
+    if a.form in ("pictures", "chat") and any(c.extra.get("mismatch") for c in a.contexts):
         foils = "given pairs of pictures"
     return (
         "Grounding gain (Wu et al., 2025) is mismatch minus match surprisal in bits, over "

@@ -24,6 +24,9 @@ def _prompt(a: Analysis, item: int) -> dict[str, Any]:
         text = f"{prose.environment} {prose.utterance}"
         pieces = [text[start:end] for start, end in pairwise(cuts)]
         return {"tokens": pieces, "marked": list(range(1, len(pieces), 2))}
+    if a.form == "chat" and (prose := context.prose) and (pictures := a.stimuli.pictures):
+        picture = pictures.names[context.image or 0]
+        return {"tokens": [picture, prose.environment, prose.utterance], "marked": [0]}
     tokens = context.prompt()
     places = [n for n, token in enumerate(tokens) if token == word_token(context.word, "ENV")]
     return {"tokens": tokens, "marked": [0] if a.form == "pictures" else places[-1:]}

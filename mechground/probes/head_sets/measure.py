@@ -1,5 +1,7 @@
 """The k heads with most flow from the ground to the last position, against random ones."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -12,6 +14,7 @@ from mechground.probes.probe import Controls
 from mechground.probes.saliency.measure import flow_sample, score_heads
 from mechground.probes.scoring import DEFAULTS, Case, as_they_are, labels, mean_bits, restoring
 from mechground.stimuli import AnyStimuli
+from mechground.stimuli.contrasts import Contrast
 
 SIZES = (1, 2, 4, 8)
 
@@ -23,6 +26,17 @@ def leading_heads(flow: Bits, k: int) -> NDArray[np.bool_]:
     chosen = np.zeros(flow.size, bool)
     chosen[(-allowed).argsort(axis=None, kind="stable")[:k]] = True
     return chosen.reshape(flow.shape)
+
+
+def choosing_flow(
+    subject: Subject, contrasts: Sequence[Contrast], seed: int
+) -> tuple[Bits, list[int]]:
+    """Each head's mean flow on the first half of the words, and the sizes of set that fit."""
+    choosing = in_first_half(contrasts, seed)
+    sizes = [k for k in SIZES if k <= subject.n_layers * (subject.n_heads // 2)]
+    if not sizes or not choosing.any():
+        raise NotApplicable("head sets need two heads in a layer, and two words")
+    return score_heads(subject, contrasts).flow[choosing].mean(0), sizes
 
 
 def top_head_sets(
@@ -37,10 +51,7 @@ def top_head_sets(
     subject.require("head")
     contrasts = flow_sample(subject, stimuli, settings)
     choosing = in_first_half(contrasts, settings.seed)
-    sizes = [k for k in SIZES if k <= subject.n_layers * (subject.n_heads // 2)]
-    if not sizes or not choosing.any():
-        raise NotApplicable("head sets need two heads in a layer, and two words")
-    flow = score_heads(subject, contrasts).flow[choosing].mean(0)
+    flow, sizes = choosing_flow(subject, contrasts, settings.seed)
     masks = {k: leading_heads(flow, k) for k in sizes}
     tests = [
         (contrast, k, with_controls(mask, contrast, settings))

@@ -35,7 +35,7 @@ def _example(a: Analysis, rows: pd.DataFrame) -> dict[str, Any]:
     word = rows["word"].iloc[0]
     return {
         "word": word,
-        "target": word if a.form in ("prose", "pairs") else word_token(word, "LAN"),
+        "target": word if a.form in ("prose", "pairs", "chat") else word_token(word, "LAN"),
         "prompts": {
             row.condition: {"tokens": row.tokens, "marked": np.arange(row.ground, row.ground_end)}
             for row in rows.drop_duplicates("condition").itertuples()

@@ -5,11 +5,11 @@ from typing import Any
 from mechground.core.errors import NotApplicable, note
 from mechground.models.subject import Subject
 from mechground.stimuli.contrasts import Contrast
-from mechground.stimuli.renderers import pairs, pictures, prose, tagged
+from mechground.stimuli.renderers import chat, pairs, pictures, prose, tagged
 
 # Each has `accepts(subject, stimuli)` and `render(subject, stimuli, foils, seed)`. The first that
 # accepts is used.
-RENDERERS = (pairs, pictures, tagged, prose)
+RENDERERS = (pairs, chat, pictures, tagged, prose)
 
 
 def render(subject: Subject, stimuli: Any, foils: int = 1, seed: int = 0) -> list[Contrast]:

@@ -1,5 +1,6 @@
 """For a model trained on pictures: the patches are the ground, and other pictures the foils."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -9,6 +10,7 @@ from mechground.models.subject import Subject
 from mechground.stimuli import Stimuli
 from mechground.stimuli.contrasts import Contrast, Frame, shuffled
 from mechground.stimuli.renderers.tagged import note_unknown, token_ids, word_ids
+from mechground.vision.boxes import grid_cells
 
 
 def accepts(subject: Subject, stimuli: Any) -> bool:
@@ -21,8 +23,9 @@ def _filled(patches: Sequence[Prompt], speech: Prompt, picture: int) -> tuple[Pr
 
 def render(subject: Subject, stimuli: Stimuli, foils: int, seed: int) -> Iterator[Contrast]:
     stimuli = stimuli.spelled_for(subject.vocabulary)
-    assert stimuli.pictures is not None
+    assert stimuli.pictures is not None and stimuli.pictures.features is not None
     patches = [subject.encode_picture(features) for features in stimuli.pictures.features]
+    cells = grid_cells(*[math.isqrt(len(patches[0]))] * 2)
     targets = word_ids(subject, stimuli.words, ["LAN"])
     contexts = {index: c for index, c in enumerate(stimuli.contexts) if c.word in targets}
     note_unknown(subject, (context.speech() for context in contexts.values()))
@@ -45,4 +48,5 @@ def render(subject: Subject, stimuli: Stimuli, foils: int, seed: int) -> Iterato
             foils=context.foil_images,
             labels={"frame": frame.number},
             columns=context.extra,
+            cells=cells,
         )

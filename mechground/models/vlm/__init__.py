@@ -1,0 +1,1 @@
+"""Pretrained vision-language models. The subject is the language model inside one."""

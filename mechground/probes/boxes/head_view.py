@@ -1,0 +1,114 @@
+"""Whether the leading heads look at the object."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from mechground.core.progress import listing
+from mechground.probes.boxes.gallery import head_names
+from mechground.probes.boxes.view import TOPIC
+from mechground.probes.gain.estimates import grounded
+from mechground.report import charts
+from mechground.report.analysis import Analysis, estimates, interval, one, remembered, select
+from mechground.report.figure import Figure, named_series
+from mechground.report.findings import ALPHA, Finding, counted, quantity, too_little
+from mechground.report.view import View
+
+_SHARES = {"inside": "of its saliency", "usual": "on other pictures", "area": "of the area"}
+_EXCESS = {"excess": "area", "beyond_usual": "usual"}
+
+
+def _boxed(a: Analysis) -> bool:
+    return a.tables["head_boxes"]["area"].notna().any()
+
+
+@remembered
+def _means(a: Analysis) -> pd.DataFrame:
+    table = a.tables["head_boxes"]
+    excess = {name: table["inside"] - table[chance] for name, chance in _EXCESS.items()}
+    names = table.assign(name=head_names(table)).groupby(["step", "rank"])["name"].first()
+    means = estimates(table.assign(**excess), [*_SHARES, *excess], ["rank"])
+    return means.join(names, on=["step", "rank"])
+
+
+def _heads(a: Analysis, step: int) -> list[pd.DataFrame]:
+    """Each head's estimates by measure, the one with most flow first."""
+    by_rank = select(_means(a), step=step).groupby("rank")
+    return [rows.set_index("measure") for _, rows in by_rank]
+
+
+def _summary(a: Analysis, step: int) -> dict[str, Any]:
+    return {
+        "head_boxes": [
+            {"head": rows["name"].iloc[0]}
+            | rows["mean"][list(_SHARES)].to_dict()
+            | {f"{name}_ci": interval(rows.loc[name]) for name in _EXCESS}
+            for rows in _heads(a, step)
+        ]
+        if _boxed(a)
+        else None
+    }
+
+
+def _looks(rows: pd.DataFrame, tests: int) -> bool:
+    """Where no other picture has as many patches, the area alone decides."""
+    excess = rows.loc[list(_EXCESS)].dropna(subset="mean")
+    return bool(((excess["mean"] > 0) & (excess["p"] < ALPHA / tests)).all())
+
+
+def _findings(a: Analysis) -> Iterator[Finding]:
+    if not _boxed(a) or (a.has("gain") and not grounded(a)):
+        return
+    question, heads = "Do the leading heads look at the object?", _heads(a, a.last)
+    if short := too_little(question, one(_means(a), step=a.last, measure="excess")):
+        yield short
+        return
+    looking = [rows for rows in heads if _looks(rows, len(heads))]
+    best = max(looking or heads, key=lambda rows: rows.loc["inside", "mean"])
+    detail = (
+        f"The box holds {quantity(best.loc['inside'], '')} of the saliency of head "
+        f"{best['name'].iloc[0]}, in {best.loc['area', 'mean']:.2f} of the area."
+    )
+    if pd.notna(usual := best.loc["usual", "mean"]):
+        detail += f" On other pictures, that head puts {usual:.2f} in the same place."
+    answer = "There is no evidence that they do."
+    if looking:
+        answer = f"Yes: {len(looking)} of {counted(len(heads), 'head')}."
+        detail = f"They are {listing([rows['name'].iloc[0] for rows in looking])}. {detail}"
+    yield Finding(question, answer, detail)
+
+
+def _figures(a: Analysis) -> Iterator[Figure]:
+    if _boxed(a):
+        data = named_series(_means(a), _SHARES, "name").dropna(subset="mean")
+        caption = (
+            "A head that looks at the object puts more in its box than the box's share of the "
+            "area, and more than it puts in that place on other pictures. "
+            f"{a.prompts('head_boxes'):,} boxed objects."
+        )
+        # The leading heads change from step to step, and one chart has room for one step's.
+        data = select(data, step=a.last).rename(columns={"name": "head"})
+        chart = charts.intervals(data, "head", "Head, by flow", "Share inside the box")
+        title = "The leading heads and the box" + f", at step {a.last:,}" * (len(a.steps) > 1)
+        yield Figure("head_boxes", title, caption, data, chart)
+
+
+VIEW = View(
+    "head_boxes",
+    _summary,
+    _findings,
+    _figures,
+    lambda a: (
+        (
+            "A head of the largest head set counts as looking at the object if its share of saliency "
+            "inside the box exceeds both the box's share of the area and the share that the head puts "
+            "in that place on other pictures, with Bonferroni's correction for the number of heads."
+        )
+        * bool(_boxed(a))
+    ),
+    keys=["head_boxes"],
+    title="Saliency by head",
+    topic=TOPIC,
+    relevant=lambda a: a.form in ("pictures", "chat"),
+)

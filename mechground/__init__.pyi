@@ -26,6 +26,7 @@ from .stats.similarity import topsim as topsim
 from .stimuli import Stimuli as Stimuli
 from .stimuli import load_pairs as load_pairs
 from .stimuli import load_stimuli as load_stimuli
+from .stimuli.crossing import make_stimuli as make_stimuli
 from .study.running import estimate_study as estimate_study
 from .study.running import run_study as run_study
 from .training.start import train as train

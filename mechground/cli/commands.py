@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import mechground
 from mechground.cli import flags
-from mechground.cli.flags import Device, Env, NoImages, Open, Sources
+from mechground.cli.flags import Ages, Device, Env, NoImages, Open, Sources, Speakers
 from mechground.core.errors import MechgroundError
 from mechground.models.registry import TRAINABLE
 
@@ -65,9 +65,13 @@ def show(
     sources: Sources,
     limit: Annotated[int | None, Option(metavar="N", min=1, help="Stop after N lines.")] = None,
     env: Env = None,
+    speakers: Speakers = None,
+    ages: Ages = None,
 ) -> None:
     """Print the token stream, one segment a line."""
-    for line in mechground.show(sources, limit=limit, env=flags.names(env)):
+    for line in mechground.show(
+        sources, limit=limit, env=flags.names(env), speakers=flags.names(speakers), ages=ages
+    ):
         print(line)
 
 
@@ -96,6 +100,8 @@ def prepare(
         int, Option(metavar="N", help="Pool the patches to N × N; 16 leaves DINOv2's unpooled.")
     ] = 4,
     device: Device = "auto",
+    speakers: Speakers = None,
+    ages: Ages = None,
 ) -> None:
     """Turn transcripts, dialogs or captioned images into a dataset."""
     print(
@@ -108,8 +114,36 @@ def prepare(
             encoder=encoder,
             grid=grid,
             device=device,
+            speakers=flags.names(speakers),
+            ages=ages,
         )
     )
+
+
+@app.command()
+def stimuli(
+    out: Annotated[Path, Option(metavar="STIMULI.csv", help="The file to write.")],
+    data: Annotated[
+        Path | None, Option("--data", metavar="DATA", help="A dataset, in which words are counted.")
+    ] = None,
+    frames: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE.csv",
+            help="environment,utterance with {word}. Without it, only the words are written.",
+        ),
+    ] = None,
+    words: Annotated[
+        Path | None,
+        Option(metavar="FILE.csv", help="Default: words that are frequent in both streams."),
+    ] = None,
+    top: Annotated[
+        int | None,
+        Option(metavar="N", help="Keep the N most frequent. Default: 50, or all --words."),
+    ] = None,
+) -> None:
+    """Cross a few frames with a list of words, in any language."""
+    print(mechground.make_stimuli(out, data=data, frames=frames, words=words, top=top))
 
 
 @app.command()

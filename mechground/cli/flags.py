@@ -25,6 +25,22 @@ Env = Annotated[
         ),
     ),
 ]
+Speakers = Annotated[
+    str | None,
+    Option(
+        metavar="NAMES",
+        help="Keep only the words of these codes or roles, such as MOT,Father. -CHI leaves one "
+        "out. Scenes stay.",
+    ),
+]
+Ages = Annotated[
+    str | None,
+    Option(
+        metavar="RANGE",
+        help='Keep the transcripts in which the child is this old: "1;6-2;6", or 18-30 in months. '
+        "Both ends are included.",
+    ),
+]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.")]
 NoImages = Annotated[bool, Option("--no-images", help="Leave the pictures out of the page.")]
 Open = Annotated[bool, Option("--open", help="Open the report in a browser.")]

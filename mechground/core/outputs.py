@@ -164,10 +164,27 @@ def _require_no_file(folders: Iterable[Path]) -> None:
         raise MechgroundError(f"{file} is a file, where --out needs a folder. Choose another.")
 
 
-def _require_patch_table(out: Path) -> None:
+def _require_no_folder(out: Path) -> None:
     _require_no_file(out.parents)
     if out.is_dir():
         raise MechgroundError(f"{out} is a folder. Name a file to write.")
+
+
+def _require_recorded_file(out: Path, kind: str) -> None:
+    """Users edit such a file, so its header proves nothing."""
+    _require_no_folder(out)
+    recorded = _listed(out.parent, kind).get(out.name) or ""
+    _require_room(out.parent, [out.name], {out.name} if _unchanged(out, recorded) else set())
+
+
+def record_file(out: Path, kind: str) -> None:
+    """Note that we wrote this one file, so that the command may replace it while it is unedited."""
+    files = _listed(out.parent, kind) | {out.name: digest(out)}
+    write_json(_ledger(out.parent, kind), {"format": 1, "files": files})
+
+
+def _require_patch_table(out: Path) -> None:
+    _require_no_folder(out)
     if out.is_file() and out.stat().st_size:
         with out.open(encoding="utf-8", errors="replace") as file:
             header = file.readline(1000).strip().split(",")
@@ -202,8 +219,9 @@ def _require_folder(out: Path, kind: str) -> set[str]:
 def require_ours(out: StrPath, kind: str, inputs: Iterable[StrPath | None] = ()) -> None:
     """Refuse an `out` that holds what we cannot show we wrote, or whose writing harms an input.
 
-    `kind` is dataset, run, report, game, study, export or patch (one CSV file). A report may share
-    its folder with other files; the rest start in an empty one. Nothing is written.
+    `kind` is dataset, run, report, game, study, export, or for one CSV file patch or stimuli. A
+    report may share its folder with other files; the rest start in an empty one. Nothing is
+    written.
     """
     out = Path(out)
     place, given = out.resolve(), [Path(path) for path in inputs if path is not None]
@@ -212,6 +230,8 @@ def require_ours(out: StrPath, kind: str, inputs: Iterable[StrPath | None] = ())
             raise MechgroundError(f"--out {out} is the input {path} itself. Choose another --out.")
     if kind == "patch":
         return _require_patch_table(out)
+    if kind == "stimuli":
+        return _require_recorded_file(out, kind)
     files = [Path(name) for name in _require_folder(out, kind)]
     replaced = {place / part for file in files for part in [file, *file.parents][:-1]}
     for path in given:

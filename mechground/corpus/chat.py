@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from rustling.chat import CHAT
 
 from mechground.corpus import chat_markup
+from mechground.corpus.ages import Ages, read_ages
 from mechground.corpus.env_sources import DEFAULT_ENV_SOURCES
 from mechground.corpus.episodes import Episode, Segment, Skipped
 
@@ -91,6 +92,22 @@ def _segments(
         yield from later
 
 
+def _people(headers: dict[str, str], ids: list[str]) -> tuple[set[tuple[str, str]], Ages | None]:
+    """Each code with its role; and the age of CHI, or else the span of the target children's."""
+    listed = [entry.split() for entry in headers.get("participants", "").split(",")]
+    roles = {(entry[0].upper(), entry[-1]) for entry in listed if len(entry) > 1}
+    written = {name[7:].upper(): text for name, text in headers.items() if name[:7] == "age of "}
+    for line in ids:
+        _, _, code, age, _, _, _, role, *_ = (cell.strip() for cell in (line + "|" * 8).split("|"))
+        roles |= {(code.upper(), role)} if role else set()
+        written |= {code.upper(): age} if age else {}
+    targets = [code for code, role in roles if role.lower() == "target_child"]
+    for codes in (["CHI"], targets):
+        if spans := [span for code in codes if (span := read_ages(written.get(code, "")))]:
+            return roles, Ages(min(s.youngest for s in spans), max(s.oldest for s in spans))
+    return roles, None
+
+
 def _episode(
     turns: list[_Turn], headers: dict[str, str], synthetic: bool, env_sources: Collection[str]
 ) -> Episode:
@@ -112,6 +129,7 @@ def read_chat(
     turn: _Turn | None = None
     faults: list[Skipped] = []
     headers: dict[str, str] = {}
+    ids: list[str] = []
     situations: list[tuple[str, str]] = []  # waiting for the turn that they lead up to
     synthetic = False
     for number, line in _logical_lines(lines):
@@ -138,6 +156,7 @@ def read_chat(
         elif match := _HEADER.match(line):
             header = match[1].strip().lower()
             headers[header] = text = line[match.end() :]
+            ids += [text] * (header == "id")
             if header == "situation" and header in env_sources:
                 if len(line) > MAX_LINE_CHARACTERS:
                     faults.append(Skipped(name, number, str(_fault(line))))
@@ -155,4 +174,6 @@ def read_chat(
     if turns and situations:
         turns.append(_Turn(turns[-1].speaker, "", situations))
     yield from faults
-    yield _episode(turns, headers, synthetic, env_sources)
+    roles, ages = _people(headers, ids)
+    episode = _episode(turns, headers, synthetic, env_sources)
+    yield episode._replace(roles=frozenset(roles), ages=ages, origin=(name, None))

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from mechground.corpus.ages import Ages
 from mechground.corpus.kinds import Kind
 from mechground.corpus.tokens import Stream, speaker_token, word_token
 
@@ -26,6 +27,9 @@ class Episode(NamedTuple):
     kind: Kind = "transcripts"
     image: str | None = None  # the file name of its picture
     codes: frozenset[str] = frozenset()  # of its participants, in lower case
+    roles: frozenset[tuple[str, str]] = frozenset()  # such as ("MOT", "Mother")
+    ages: Ages | None = None  # of the child
+    origin: tuple[str, int | None] = ("", None)  # its file, and its line if it is only one
 
 
 class Skipped(NamedTuple):

@@ -7,6 +7,7 @@ from typing import Any
 
 from mechground.core.errors import MechgroundError, unknown
 from mechground.core.text import MAX_LINE_MB
+from mechground.corpus.ages import read_ages
 from mechground.corpus.episodes import Episode, Segment, Skipped
 from mechground.corpus.tokens import Stream, words_of
 
@@ -50,7 +51,9 @@ def _episode(line: str) -> Episode:
     segments = [segment for turn in record["turns"] for segment in _segments(turn)]
     if not segments:
         raise MechgroundError("the episode has no words")
-    return Episode(segments, str(record.get("synthetic")).lower() in ("true", "1", "yes"))
+    synthetic = str(record.get("synthetic")).lower() in ("true", "1", "yes")
+    age = re.sub(r"^(\d+)\.\d+$", r"\1", str(record.get("age")))  # 18.5 is in the month 18
+    return Episode(segments, synthetic, ages=read_ages(age))
 
 
 def read_jsonl(name: str, lines: Iterable[str]) -> Iterator[Episode | Skipped]:
@@ -62,7 +65,7 @@ def read_jsonl(name: str, lines: Iterable[str]) -> Iterator[Episode | Skipped]:
         elif text := line.strip().strip("\ufeff\x1a"):
             empty = False
             try:
-                yield _episode(text)
+                yield _episode(text)._replace(origin=(name, number))
             except MechgroundError as error:
                 yield Skipped(name, number, str(error))
     if empty:

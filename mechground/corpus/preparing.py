@@ -16,6 +16,7 @@ from mechground.corpus.dataset import FORMAT, MANIFEST, content_hash
 from mechground.corpus.env_sources import EnvTally, chosen_sources
 from mechground.corpus.episodes import Episode, Skipped
 from mechground.corpus.images import FEATURES, EncodedPictures, described
+from mechground.corpus.selection import Selection
 from mechground.corpus.sources import Sources, nothing_usable, read_sources, source_paths
 from mechground.corpus.writer import EpisodeWriter
 from mechground.vision import DEFAULT_ENCODER, scenes
@@ -43,15 +44,23 @@ class Prepared:
     skipped: tuple[Skipped, ...] = field(repr=False)
     # For each source of ENV text, how often it gave each word.
     env_words: Mapping[str, Counter[str]] = field(default_factory=dict, repr=False, compare=False)
+    filter: Mapping[str, Any] = field(default_factory=dict, compare=False)  # speakers and ages
 
     def __str__(self) -> str:
         sources = [
             f"  {source:<14}{words.total():>10,}  {' '.join(dict(words.most_common(_WORDS_SHOWN)))}"
             for source, words in sorted(self.env_words.items(), key=lambda s: -s[1].total())
         ]
+        chosen = []
+        if "speakers" in self.filter:
+            chosen.append(f"speakers        {', '.join(self.filter['speakers'])}")
+        if "ages" in self.filter:
+            left = "left out: {other_ages:,} of other ages, {without_age:,} with no age"
+            chosen.append(f"ages            {self.filter['ages']} ({left.format(**self.filter)})")
         return "\n".join(
             [
                 f"dataset         {self.path} ({'synthetic ' * self.synthetic}{self.kind})",
+                *chosen,
                 f"files read      {self.files:,}",
                 f"episodes        {self.episodes:,} ({self.held_out_episodes:,} held out)",
                 f"LAN tokens      {self.lan_tokens:,}",
@@ -170,12 +179,16 @@ def prepare(
     encoder: StrPath | None = None,
     grid: int = 4,
     device: str = "auto",
+    speakers: Collection[str] | None = None,
+    ages: str | None = None,
 ) -> Prepared:
     """Read CHAT, JSONL, Visual Dialog or COCO files, folders and zips into a dataset at `out`.
 
     `env` names the CHAT sources of ENV text, or changes to them such as `+com` and `-event`.
     `validation` is the share of episodes held out. With a folder of `images`, the ENV tokens are
     the `encoder`'s patches, pooled to `grid` × `grid`.
+    `speakers` are the codes or roles whose words are kept, or with a `-` left out. `ages` is a
+    range of the child's age, such as "1;6-2;6" or "18-30", with both ends included.
     An earlier dataset at `out` is replaced once the new one is complete.
     """
     out = Path(out)
@@ -184,9 +197,12 @@ def prepare(
     if encoder is not None and images is None:
         raise MechgroundError("--encoder has nothing to encode. Give --images DIR too.")
     paths, env_sources = source_paths(sources), chosen_sources(env)
+    selection = Selection(speakers, ages)
     require_ours(out, "dataset", [*paths, images, encoder])
     reading, pictures = _Reading(images is not None), None
-    episodes: Iterable[Episode] = reading.episodes(read_sources(paths, env_sources))
+    episodes: Iterable[Episode] = reading.episodes(
+        selection.apply(read_sources(paths, env_sources))
+    )
     if images is not None:
         if not (episodes := list(episodes)):
             raise nothing_usable(reading.skipped)
@@ -200,6 +216,8 @@ def prepare(
         counts, facts = _write(folder, episodes, reading, pictures, validation)
         if reading.kind == "transcripts":
             facts["env_sources"] = env_sources
+        if chosen := selection.record():
+            facts["filter"] = chosen
         identity = {"kind": reading.kind, "hash": content_hash(folder, facts.get("features"))}
         write_json(
             folder / MANIFEST,
@@ -216,5 +234,6 @@ def prepare(
         synthetic=reading.synthetic,
         skipped=tuple(reading.skipped),
         env_words=dict(reading.tally.words),
+        filter=chosen,
         **counts,
     )

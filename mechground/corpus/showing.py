@@ -5,19 +5,26 @@ from collections.abc import Collection, Iterator
 from mechground.core.progress import log
 from mechground.corpus.env_sources import EnvTally, chosen_sources
 from mechground.corpus.episodes import Skipped
+from mechground.corpus.selection import Selection
 from mechground.corpus.sources import Sources, nothing_usable, read_sources, source_paths
 
 
 def show(
-    sources: Sources, *, limit: int | None = None, env: Collection[str] | None = None
+    sources: Sources,
+    *,
+    limit: int | None = None,
+    env: Collection[str] | None = None,
+    speakers: Collection[str] | None = None,
+    ages: str | None = None,
 ) -> Iterator[str]:
     """Yield the token stream of `sources`, one segment a line, up to `limit` lines.
 
-    `env` names the CHAT sources of ENV text, as for `prepare`.
+    `env`, `speakers` and `ages` are as for `prepare`.
     """
     shown, tally = 0, EnvTally()
     skipped: list[Skipped] = []
-    for _, item in read_sources(source_paths(sources), chosen_sources(env)):
+    selection = Selection(speakers, ages)
+    for _, item in selection.apply(read_sources(source_paths(sources), chosen_sources(env))):
         if isinstance(item, Skipped):
             skipped.append(item)
         elif item.segments:

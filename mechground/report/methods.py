@@ -51,6 +51,10 @@ def _corpus(a: Analysis, manifest: dict[str, Any]) -> str:
         )
     elif data["kind"] == "captions":
         kept = "began with the dialog's caption"
+    chosen = data.get("filter", {})
+    limits = [f"speakers {', '.join(chosen['speakers'])}"] if "speakers" in chosen else []
+    limits += [f"ages {chosen['ages']}"] if "ages" in chosen else []
+    unit += f" ({'; '.join(limits)})" * bool(limits)
     return (
         f"The {'synthetic ' * a.synthetic}corpus had {data['episodes']:,} {unit}, "
         f"{data['held_out_episodes']:,} of them held out, with {data['lan_tokens']:,} linguistic "

@@ -60,7 +60,8 @@ class Series:
     def settings(self) -> ProbeSettings:
         """The probe settings of its recipe, or else those that suit its size."""
         if self.manifest:
-            return ProbeSettings(**self.manifest["recipe"]["probes"])
+            # A run that names no filler is from a release that had only the English one.
+            return ProbeSettings(**{"filler": "english"} | self.manifest["recipe"]["probes"])
         return settings_for_size(self.checkpoint().parameters())
 
     def counts(self) -> pd.DataFrame | None:

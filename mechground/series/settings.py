@@ -1,6 +1,6 @@
 """How much work each probe does, and its thresholds. A recipe holds them under `[probes]`."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -29,9 +29,8 @@ class ProbeSettings(BaseModel):
     seed: int = Field(default=0, ge=0)
     # These two can only lower a budget. A large model's defaults use them.
     role_prompts: int = Field(default=_UNLIMITED, ge=1)  # for heads chosen on the prompt itself
-    head_prompts: int = Field(
-        default=_UNLIMITED, ge=0
-    )  # for ablating each head alone; 0: not at all
+    head_prompts: int = Field(default=_UNLIMITED, ge=0)  # for ablating each head alone, if any
+    filler: Literal["held-out", "english"] = "held-out"  # the talk that makes the distances
 
     def full(self) -> Self:
         """Every prompt, every foil and all the held-out text."""

@@ -60,6 +60,8 @@ def _stored_speakers(run: Series) -> Sequence[str] | None:
 def with_speakers(run: Series, stimuli: Stimuli) -> Stimuli:
     """`stimuli` as the run's own speakers say them, with a note if that is not the child."""
     found = _stored_speakers(run) if run.kind == "transcripts" else _USUAL
+    if all(context.own_speaker for context in stimuli.contexts):
+        found = _USUAL
     speakers, notes = None, []
     if found is None:
         notes.append(

@@ -14,7 +14,7 @@ from mechground.core.hashing import digest
 from mechground.core.text import checked, read_json
 from mechground.corpus.inflection import noun_forms
 from mechground.corpus.kinds import SPEAKERS
-from mechground.corpus.tokens import speaker_token, word_token
+from mechground.corpus.tokens import speaker_token, word_token, words_of
 from mechground.vision.pictures import Box
 
 IMAGE_TOKEN = "<IMG>"  # stands for a picture's patches wherever a prompt is shown
@@ -57,21 +57,36 @@ class Context:
     speakers: tuple[str, str] | None = None  # the scene's and the utterance's; None: the kind's
     former: Spelling | None = field(default=None, compare=False)  # in earlier datasets, if other
 
+    @property
+    def own_speaker(self) -> str:
+        """The code in its `speaker` column, which may be written `*MOT:` or `<MOT>`."""
+        return self.extra.get("speaker", "").strip(" *:<>").upper()
+
+    def _speaker(self, of_utterance: bool) -> str:
+        return speaker_token(
+            self.own_speaker or (self.speakers or SPEAKERS[self.kind])[of_utterance]
+        )
+
+    def forms(self) -> frozenset[str]:
+        """The word and those of its `forms` column, or else its English plurals and possessives."""
+        given = words_of(self.extra.get("forms", ""))
+        return frozenset([self.word, *given]) if given else noun_forms(self.word)
+
     def prompt(self, ground: str | None = None) -> list[str]:
         """The tokens of the match prompt, or with `ground` in the word's place, of a mismatch.
 
-        `ground` also takes the place of the word's plurals and possessives.
+        `ground` also takes the place of the word's other `forms`.
         """
         if not self.environment:
             return [IMAGE_TOKEN, *self.speech()]
-        forms = () if ground in (None, self.word) else noun_forms(self.word)
+        forms = () if ground in (None, self.word) else self.forms()
         shown = [ground if ground and word in forms else word for word in self.environment]
-        speaker = speaker_token((self.speakers or SPEAKERS[self.kind])[0])
+        speaker = self._speaker(of_utterance=False)
         return [speaker, *(word_token(word, "ENV") for word in shown), *self.speech()]
 
     def speech(self) -> list[str]:
         """The prompt without its scene."""
-        speaker = speaker_token((self.speakers or SPEAKERS[self.kind])[1])
+        speaker = self._speaker(of_utterance=True)
         return [speaker, *(word_token(word, "LAN") for word in self.utterance)]
 
     def _as_formerly(self) -> "Context":
@@ -81,8 +96,12 @@ class Context:
 
     def _identity(self) -> dict[str, Any]:
         """Its fields. Those that stored results were hashed without count only when set."""
-        forms = sorted(noun_forms(self.word).intersection(self.environment) - {self.word})
-        optional = {"prose": self.prose, "speakers": self.speakers, "forms": forms}
+        forms = sorted(self.forms().intersection(self.environment) - {self.word})
+        optional = {
+            "prose": self.prose,
+            "speakers": self.own_speaker or self.speakers,
+            "forms": forms,
+        }
         fields = vars(self) | optional
         return {k: v for k, v in fields.items() if k != "former" and (v or k not in optional)}
 

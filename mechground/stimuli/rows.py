@@ -48,11 +48,13 @@ def _cut(utterance: str, words: list[str]) -> tuple[str, str]:
     return before, word
 
 
-def _ground(environment: str, words: list[str], referent: str) -> tuple[str, list[Span]]:
+def _ground(
+    environment: str, words: list[str], referent: str, forms: str
+) -> tuple[str, list[Span]]:
     """The referent, and its mentions."""
     if not referent or words_of(referent) == words:
         start, end = _held("environment", environment, words)[-1]
-        places = _mentions(environment, words, noun_forms(words[-1]))
+        places = _mentions(environment, words, words_of(forms) or noun_forms(words[-1]))
         return referent or environment[start:end], places
     literal = re.finditer(rf"(?<!\w){re.escape(referent)}(?!\w)", environment, re.IGNORECASE)
     places = [match.span() for match in literal] or _mentions(environment, words_of(referent))
@@ -90,7 +92,9 @@ def context_of(row: Mapping[str, str], kind: str) -> Context:
     scene, prose = "", None
     if not has_images(kind):
         scene = row["environment"].strip()
-        referent, places = _ground(scene, written, row.get("referent", "").strip())
+        referent, places = _ground(
+            scene, written, row.get("referent", "").strip(), extra.get("forms", "")
+        )
         prose = Prose(scene, utterance, target, referent, tuple(places))
     spoken = (*words_of(utterance), *written[: -len(words)])
     spelling = Spelling(word, _scene_words(words_of(scene), word), spoken)
@@ -115,7 +119,8 @@ def leaked_form(context: Context) -> str | None:
     if context.prose is None:
         return None
     scene, words = context.prose.environment, context.word.split()
-    for start, end in _mentions(scene, words, word_forms(words[-1])):
+    forms = context.forms() if context.extra.get("forms") else word_forms(words[-1])
+    for start, end in _mentions(scene, words, forms):
         if not any(a <= start and end <= b for a, b in context.prose.places):
             return scene[start:end]
     return None

@@ -36,7 +36,7 @@ def make_groups(members: Mapping[Cell, Member]) -> list[Group]:
             unsaid |= values
     groups = []
     for cells in by_name.values():
-        labels, withheld = cells[0].labels, cells[0].resolved.withhold
+        labels, withheld = cells[0].labels, cells[0].resolved.withheld_words
         label = " ".join(v for key, v in labels.items() if v and (key, v) not in unsaid)
         groups.append(Group([members[c] for c in cells], label, labels, withheld, cells[0].setting))
     return groups

@@ -20,6 +20,7 @@ from mechground.core.errors import MechgroundError, unknown
 from mechground.core.hashing import digest
 from mechground.core.text import read_toml
 from mechground.core.validation import explained
+from mechground.corpus.selection import Selection
 from mechground.game.sweep import Grid, make_grid
 from mechground.probes.catalogue import select_probes
 from mechground.stimuli.loading import BUILT_IN as BUILT_IN_STIMULI
@@ -51,6 +52,8 @@ class Corpus(_Table):
     grid: int = 4
     env: Words | None = None
     validation: float | None = None
+    speakers: Words | None = None
+    ages: Annotated[str, BeforeValidator(str)] | None = None
 
     @property
     def recipe_kind(self) -> str:
@@ -207,6 +210,10 @@ def read_plan(path: Path) -> Plan:
     corpora = {}
     for name in dict.fromkeys(name for grid in grids for name in grid.corpus):
         corpus = _checked(Corpus, given.get(name, {}), f"{path}: [corpora.{name}]")
+        try:
+            Selection(corpus.speakers, corpus.ages)
+        except MechgroundError as error:
+            raise MechgroundError(f"{path}: [corpora.{name}]: {str(error).lstrip('-')}") from None
         corpora[name] = corpus.model_copy(
             update={"encoder": corpus.encoder and _beside(corpus.encoder, folder)}
         )

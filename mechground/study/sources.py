@@ -12,6 +12,7 @@ from mechground.core.hashing import digest
 from mechground.core.text import read_json
 from mechground.corpus.dataset import MANIFEST
 from mechground.corpus.preparing import prepare
+from mechground.corpus.selection import Selection
 from mechground.study.plan import Corpus, Plan
 
 Located = dict[str, list[Path]]
@@ -61,13 +62,26 @@ def _listing(root: Path) -> list[tuple[str, int, int]]:
     return [(str(f.relative_to(root)), f.stat().st_size, f.stat().st_mtime_ns) for f in files]
 
 
+def _require_filtered(name: str, corpus: Corpus, dataset: Path) -> None:
+    asked = Selection(corpus.speakers, corpus.ages).record()
+    held = read_json(dataset / MANIFEST).get("filter", {})
+    for key in ("speakers", "ages"):
+        if key in asked and asked[key] != held.get(key):
+            raise MechgroundError(
+                f"[corpora.{name}] asks for other {key} than {dataset} was prepared with. Give "
+                "the transcripts themselves as its source."
+            )
+
+
 def dataset_for(name: str, corpus: Corpus, located: Located, out: Path, device: str) -> Path:
     """A source that is a dataset is used in place. Another is prepared again only if it changes."""
     sources, folder = located.get(name, []), out / "data" / name
     if _is_dataset(sources):
+        _require_filtered(name, corpus, sources[0])
         return sources[0]
     images, record = one_path(located, corpus.images), folder.with_suffix(".json")
     options = corpus.model_dump(include={"encoder", "grid", "env", "validation"})
+    options |= corpus.model_dump(include={"speakers", "ages"}, exclude_none=True)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_name(f".{name}.lock")):
         before = read_json(record) if record.is_file() and (folder / MANIFEST).is_file() else {}

@@ -1,7 +1,9 @@
 """A recipe: everything that decides a run's weights, apart from the data and the seed."""
 
 import math
+import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -33,7 +35,7 @@ class Recipe(Shape):
     min_env_tokens: int = Field(ge=0)  # a window is kept if its ENV tokens lie within these
     max_env_share: float = Field(gt=0, le=1)
     control: Literal["none", "shuffle-env", "shuffle-within"]
-    withhold: tuple[str, ...]
+    withhold: tuple[str, ...]  # each is a word, or a word and its forms: pez/peces
     stimuli: str
     min_count: int = Field(ge=0)  # test words that are rarer in a stream are left out
 
@@ -58,9 +60,14 @@ class Recipe(Shape):
     @field_validator("withhold", mode="before")
     @classmethod
     def _words(cls, given: Any) -> Any:
-        words = given.replace(",", " ").split() if isinstance(given, str) else given
+        words = given
+        if isinstance(given, str):
+            words = re.sub(r"\s+/\s*", "/", given).replace(",", " ").split()
         if isinstance(words, list | tuple) and all(isinstance(word, str) for word in words):
-            return sorted({word.strip().lower().replace("’", "'") for word in words} - {""})
+            spelled = (
+                unicodedata.normalize("NFC", word).lower().replace("’", "'") for word in words
+            )
+            return sorted({"/".join(map(str.strip, word.split("/"))) for word in spelled} - {""})
         return given
 
     @model_validator(mode="after")
@@ -72,6 +79,10 @@ class Recipe(Shape):
         if self.min_env_tokens > self.max_env_share * self.window:
             raise ValueError("min_env_tokens is more than max_env_share × window allows")
         return self
+
+    @property
+    def withheld_words(self) -> list[str]:
+        return list(dict.fromkeys(entry.partition("/")[0] for entry in self.withhold))
 
     @property
     def schedule(self) -> list[int]:

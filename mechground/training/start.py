@@ -32,6 +32,7 @@ from mechground.series.manifest import read_run_manifest
 from mechground.series.run import Run, open_run
 from mechground.series.speakers import prompt_speakers, speakers_note
 from mechground.stimuli import Stimuli, load_stimuli
+from mechground.stimuli.loading import BUILT_IN
 from mechground.training.anchored import Tokens
 from mechground.training.counting import count_gains, count_words
 from mechground.training.processes import joined_processes
@@ -140,6 +141,13 @@ def _write_probe_inputs(
             least,
             listing(rare),
         )
+    if stimuli.name in BUILT_IN and len(layout.rare_words(counts, stimuli.words, 1)) > 0.8 * len(
+        stimuli.words
+    ):
+        log.warning(
+            "the built-in stimuli are English. For a corpus in another language, make your own "
+            "with `mechground stimuli`, and train with --set stimuli=FILE"
+        )
 
 
 @contextmanager
@@ -185,7 +193,7 @@ def _train(
     run: Path, dataset: Dataset, stimuli: Stimuli, recipe: Recipe, seed: int, device: str
 ) -> None:
     windows = make_windows(dataset, recipe, stimuli, seed)
-    if untested := [word for word in recipe.withhold if word not in stimuli.words]:
+    if untested := [word for word in recipe.withheld_words if word not in stimuli.words]:
         log.warning("these are withheld but are no test words: %s", listing(untested))
     recipe, features = recipe.shortened(len(windows.train)), dataset.features
     if not len(windows.held_out) and (recipe.lr_scale == "search" or features is not None):

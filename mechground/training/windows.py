@@ -22,7 +22,7 @@ from mechground.stimuli import Stimuli
 from mechground.stimuli.loading import paper_nouns
 from mechground.training.anchored import Tokens, anchored_windows
 from mechground.training.recipe import Recipe
-from mechground.training.withholding import keeps_apart
+from mechground.training.withholding import keeps_apart, withheld_forms
 
 # Independent random streams from one seed.
 _CONTROL, _ORDER = 0, 1
@@ -144,7 +144,8 @@ def make_windows(dataset: Dataset, recipe: Recipe, stimuli: Stimuli, seed: int) 
         train, held_out, caption_ids = _from_scenes(dataset, recipe, rng)
         shown = None if dataset.features is None else caption_ids
     if recipe.withhold:
-        kept = keeps_apart(recipe.withhold, dataset.vocabulary, train, shown)
+        forms = withheld_forms(recipe.withhold, stimuli)
+        kept = keeps_apart(forms, dataset.vocabulary, train, shown)
         train, shown = train[kept], shown and list(itertools.compress(shown, kept))
     words = [token.removesuffix(":<ENV>") for token in dataset.vocabulary]
     captions = None if shown is None else [[words[i] for i in caption] for caption in shown]

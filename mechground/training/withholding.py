@@ -9,17 +9,31 @@ from mechground.core.errors import MechgroundError
 from mechground.core.progress import listing, log
 from mechground.corpus.inflection import word_forms
 from mechground.corpus.tokens import word_token
+from mechground.stimuli import Stimuli
 from mechground.training.anchored import Tokens
 
 
+def withheld_forms(entries: Sequence[str], stimuli: Stimuli) -> dict[str, set[str]]:
+    """By word: the forms after its slashes, or those in the stimuli, or else English ones."""
+    given = {c.word: set(c.forms()) for c in stimuli.contexts if c.extra.get("forms")}
+    forms: dict[str, set[str]] = {}
+    for entry in entries:
+        word, *listed = entry.split("/")
+        found = {word, *listed} - {""} if listed else given.get(word) or word_forms(word)
+        forms.setdefault(word, set()).update(found)
+    return forms
+
+
 def keeps_apart(
-    words: Sequence[str], vocabulary: list[str], windows: Tokens, captions: list[list[int]] | None
+    words: dict[str, set[str]],
+    vocabulary: list[str],
+    windows: Tokens,
+    captions: list[list[int]] | None,
 ) -> NDArray[np.bool_]:
     """Which windows may stay. With pictures, the words of their `captions` count as ENV tokens."""
     ids, kept = {token: i for i, token in enumerate(vocabulary)}, np.ones(len(windows), bool)
     found = []
-    for word in words:
-        forms = sorted(word_forms(word))
+    for word, forms in words.items():
         env, lan = (
             [ids[t] for f in forms if (t := word_token(f, s)) in ids] for s in ("ENV", "LAN")
         )

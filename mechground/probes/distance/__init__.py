@@ -1,6 +1,6 @@
 """Gain as neutral talk comes between the ground and the word."""
 
-from typing import Protocol
+from typing import Literal, Protocol
 
 from mechground.probes.distance.pooled import POOLED
 from mechground.probes.distance.view import VIEW
@@ -9,11 +9,12 @@ from mechground.probes.probe import Probe, Sample, Table
 
 class Settings(Sample, Protocol):
     distances: tuple[int, ...]
+    filler: Literal["held-out", "english"]
 
 
 PROBE = Probe(
     "distance",
-    [Table("distance", f"{__name__}.measure:gain_by_distance", Settings, version=3)],
+    [Table("distance", f"{__name__}.measure:gain_by_distance", Settings, version=4)],
     VIEW,
     POOLED,
     needs=["tagged"],

@@ -23,11 +23,15 @@ def _summary(a: Analysis, step: int) -> dict[str, Any]:
     return {"distance": select(_means(a), step=step).set_index("distance")["mean"].to_dict()}
 
 
+def _talk(a: Analysis) -> str:
+    if a.tables["distance"]["filler"].iloc[-1] == "held-out":
+        return "speech from the run's held-out text that names no test word"
+    return "a fixed, model-written English dialog"
+
+
 def _figures(a: Analysis) -> Iterator[Figure]:
     data = named_series(_means(a), {"gain": "gain"}, "distance")
-    caption = (
-        f"Neutral talk is put between the scene and the utterance. {a.sample_size('distance')}"
-    )
+    caption = f"Between the scene and the utterance comes {_talk(a)}. {a.sample_size('distance')}"
     yield Figure("distance", _TITLE, caption, data, charts.lines(data, GAIN, *_ACROSS), True)
 
 
@@ -35,6 +39,7 @@ VIEW = View(
     "distance",
     _summary,
     figures=_figures,
+    methods=lambda a: f"Distance was made with {_talk(a)}.",
     keys=["distance"],
     title="Distance",
     topic=LIMITS,

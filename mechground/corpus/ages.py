@@ -1,0 +1,46 @@
+"""A child's age as CHAT writes it, years;months.days, or as a number of months."""
+
+import re
+from typing import NamedTuple
+
+_AGE = re.compile(r"(\d{1,3});(?:(\d\d?)(?:[.;](\d\d?)?)?)?\.?|(\d{1,4})", re.ASCII)
+_LAST_DAY = 31
+
+
+class Ages(NamedTuple):
+    """A span of ages with both ends included, each in whole months and days."""
+
+    youngest: tuple[int, int]
+    oldest: tuple[int, int]
+
+    def holds(self, other: "Ages") -> bool:
+        return self.youngest <= other.youngest and other.oldest <= self.oldest
+
+    def meets(self, other: "Ages") -> bool:
+        return self.youngest <= other.oldest and other.youngest <= self.oldest
+
+
+_ANY = Ages((0, 0), (12_000, _LAST_DAY))
+
+
+def _age(text: str) -> Ages | None:
+    """An age lasts as long as its last part: a child is 2;6 for a month, and `2;` for a year."""
+    if not (match := _AGE.fullmatch(text)):
+        return None
+    years, months, days, only_months = (part and int(part) for part in match.groups())
+    if years is not None and months is None:
+        return Ages((12 * years, 0), (12 * years + 11, _LAST_DAY))
+    if (months or 0) > 11 or (days or 0) > _LAST_DAY:
+        return None
+    month = only_months if years is None else 12 * years + months
+    return Ages((month, days or 0), (month, _LAST_DAY if days is None else days))
+
+
+def read_ages(text: str, open_ends: bool = False) -> Ages | None:
+    """One age, or two with a dash between them. None if `text` is neither."""
+    parts = [part.strip() for part in re.split("[-–—]", text)]
+    ends = [_ANY if open_ends and not part else _age(part) for part in parts]
+    first, last = ends[0], ends[-1]
+    if len(parts) > 2 or not any(parts) or first is None or last is None:
+        return None
+    return Ages(first.youngest, last.oldest) if first.youngest <= last.oldest else None

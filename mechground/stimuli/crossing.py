@@ -1,0 +1,182 @@
+"""Make a stimuli file from a few frames and a list of words, in any language."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from mechground.core.errors import MechgroundError
+from mechground.core.files import StrPath
+from mechground.core.outputs import record_file, require_ours
+from mechground.core.progress import listing, log
+from mechground.core.spreadsheets import read_rows, write_csv
+from mechground.corpus.dataset import Dataset, open_dataset
+from mechground.corpus.kinds import has_images
+from mechground.corpus.tokens import stream_of, words_of
+from mechground.stimuli.loading import MAX_CONTEXTS
+from mechground.stimuli.rows import COLUMNS, AmbiguousTarget, context_of
+
+_GAP = re.compile(r"\{\s*([^{}]*?)\s*\}")
+_PROPOSED = 50
+_COUNTS = ["env_count", "lan_count"]
+_TEXTS = ("environment", "utterance")
+
+Row = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Crossed:
+    """What `make_stimuli` wrote. `str()` gives the summary that the command prints."""
+
+    path: Path
+    frames: int
+    words: pd.DataFrame = field(repr=False)  # `word`, and with a dataset its two counts
+
+    def __str__(self) -> str:
+        crossed = f" in {self.frames:,} frames" if self.frames else ", for you to choose from"
+        table = self.words.to_string(index=False)
+        return f"{table}\n\n{self.path}: {len(self.words):,} words{crossed}"
+
+
+def _stream_counts(dataset: Dataset) -> pd.DataFrame:
+    """By word, over the whole dataset. Those whose smaller count is largest come first."""
+    totals = np.zeros(len(dataset.vocabulary), np.int64)
+    for piece in np.array_split(dataset.tokens, len(dataset.tokens) // 2**22 + 1):
+        totals += np.bincount(piece, minlength=len(totals))
+    counts: dict[str, dict[str, int]] = {name: {} for name in _COUNTS}
+    for token, total in zip(dataset.vocabulary, totals.tolist(), strict=True):
+        if stream := stream_of(token):
+            counts[f"{stream.lower()}_count"][token.rpartition(":")[0]] = total
+    table = pd.DataFrame(counts).fillna(0).astype(int).sort_index()
+    return table.loc[table.min(axis=1).sort_values(ascending=False, kind="stable").index]
+
+
+def _read_frames(path: Path, kind: str) -> list[tuple[int, Row]]:
+    texts = _TEXTS[has_images(kind) :]
+    firsts: dict[tuple[str, ...], tuple[int, Row]] = {}
+    for line, row in read_rows(path, texts, most_rows=MAX_CONTEXTS):
+        frame = {name: cell.strip() for name, cell in row.items()}
+        for name in texts:
+            frame[name] = _GAP.sub(lambda gap: f"{{{gap[1].lower()}}}", frame[name])
+            if "{word}" not in frame[name] and not (
+                name == _TEXTS[0] and "{referent}" in frame[name]
+            ):
+                raise MechgroundError(f"{path}, line {line}: the {name} needs a {{word}}.")
+            if re.search("[{}]", _GAP.sub("", frame[name])):
+                raise MechgroundError(f"{path}, line {line}: a brace has no partner.")
+        if (first := firsts.setdefault(tuple(frame.values()), (line, frame))[0]) != line:
+            log.warning(
+                "%s, line %d: the same frame as line %d; it is used once", path, line, first
+            )
+    return list(firsts.values())
+
+
+def _read_words(path: Path) -> dict[str, Row]:
+    """By the word as a dataset spells it."""
+    firsts: dict[str, tuple[int, Row]] = {}
+    for line, cells in read_rows(path, ["word"], most_rows=MAX_CONTEXTS):
+        row = {name: cell.strip() for name, cell in cells.items()}
+        word = " ".join(w for w in words_of(row["word"]) if not w.endswith("'"))
+        if (first := firsts.setdefault(word, (line, row))[0]) != line:
+            raise MechgroundError(
+                f"{path}: {row['word']!r} is on lines {first} and {line}. Keep one of them."
+            )
+    return {word: row for word, (_, row) in firsts.items()}
+
+
+def _proposed(counts: pd.DataFrame, frames: list[tuple[int, Row]]) -> dict[str, Row]:
+    """A word of the frames themselves would be given away by them."""
+    texts = (_GAP.sub(" ", frame.get(name, "")) for _, frame in frames for name in _TEXTS)
+    taken = set(words_of(" ".join(texts)))
+    both = counts.index[counts.min(axis=1) > 0]
+    return {w: {"word": w} for w in both if w not in taken and not w.endswith("'")}
+
+
+def _crossed(word: Mapping[str, str], frame: Row, kind: str) -> Row:
+    """Raises a ValueError that says what is wrong with the row."""
+    values = {**word, "referent": word.get("referent") or word["word"]}
+
+    def fill(text: str, **changed: str) -> str:
+        if lacking := [name for name in _GAP.findall(text) if name not in values]:
+            raise ValueError(
+                f"nothing fills {{{lacking[0]}}}. Give --words a file with that column"
+            )
+        filled = _GAP.sub(lambda gap: (values | changed)[gap[1]], text)
+        return re.sub(" +", " ", filled).strip()
+
+    scene = frame.get("environment", "")
+    shown = values["word" if "{referent}" in scene else "referent"]
+    row = (
+        dict.fromkeys(COLUMNS, "") | frame | {k: v for k, v in word.items() if v or k not in frame}
+    )
+    row |= {"environment": fill(scene, word=shown), "utterance": fill(frame["utterance"])}
+    try:
+        context_of(row, kind)
+    except AmbiguousTarget:
+        if frame["utterance"].count("{word}") > 1:
+            raise ValueError(
+                "the utterance has {word} twice. Mark the one to predict: [{word}]"
+            ) from None
+        row["utterance"] = fill(frame["utterance"], word=f"[{word['word']}]")
+    return row
+
+
+def _rows(words: list[Row], frames: list[tuple[int, Row]], kind: str, path: object) -> list[Row]:
+    if len(words) * len(frames) > MAX_CONTEXTS:
+        raise MechgroundError(
+            f"{len(words):,} words in {len(frames):,} frames are more than the limit of "
+            f"{MAX_CONTEXTS:,} stimuli. Use fewer."
+        )
+    rows = []
+    for word in words:
+        for line, frame in frames:
+            try:
+                rows.append(_crossed(word, frame, kind))
+            except ValueError as error:
+                raise MechgroundError(
+                    f"{path}, line {line}, with {word['word']!r}: {error}."
+                ) from None
+    return rows
+
+
+def make_stimuli(
+    out: StrPath,
+    *,
+    data: StrPath | None = None,
+    frames: StrPath | None = None,
+    words: StrPath | None = None,
+    top: int | None = None,
+) -> Crossed:
+    """Write a stimuli file with each of `words` in each of `frames`. Both are CSV files.
+
+    Without `words`, take the `top` words that are frequent in both streams of the dataset `data`.
+    Without `frames`, write only the words and their counts, as a list to edit.
+    """
+    if data is None and (frames is None or words is None or top is not None):
+        raise MechgroundError("Words are counted in a dataset. Give one with --data.")
+    if top is not None and top < 2:
+        raise MechgroundError(f"--top is {top}. A word needs a foil, so give 2 or more.")
+    require_ours(out := Path(out), "stimuli", [data, frames, words])
+    dataset = None if data is None else open_dataset(data)
+    kind = dataset.manifest["kind"] if dataset else "prose"
+    sentences = [] if frames is None else _read_frames(Path(frames), kind)
+    counts = _stream_counts(dataset) if dataset else pd.DataFrame()
+    listed = _proposed(counts, sentences) if words is None else _read_words(Path(words))
+    counts = counts.reindex(list(listed), fill_value=0)
+    if top or words is None:
+        counts = counts.loc[counts.min(axis=1).nlargest(top or _PROPOSED).index]
+    if len(counts) < 2:
+        remedy = "Give two words or more" if words else "Fewer than two words occur in both streams"
+        raise MechgroundError(f"{words or data}: one word has no foil. {remedy}.")
+    if absent := counts.index[(counts == 0).any(axis=1)].tolist():
+        log.warning("%s lacks these words in one stream or both: %s", data, listing(absent, 200))
+    chosen = [listed[word] for word in counts.index]
+    if words is None or frames is None:
+        numbers = counts.astype(str).to_dict("records")
+        chosen = [row | found for row, found in zip(chosen, numbers, strict=True)]
+    write_csv(out, pd.DataFrame(_rows(chosen, sentences, kind, frames) if frames else chosen))
+    record_file(out, "stimuli")
+    return Crossed(out, len(sentences), counts.rename_axis("word").reset_index())

@@ -249,6 +249,14 @@ def report(
     no_images: NoImages = False,
     device: Device = "auto",
     in_browser: Open = False,
+    norms: Annotated[
+        str | None,
+        Option(metavar="wordbank|FILE", help="Children's ages: word,age, or a Wordbank export."),
+    ] = None,
+    norms_language: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Of the norms file. Default: the one with most test words."),
+    ] = None,
 ) -> None:
     """Probe every checkpoint and write an HTML report."""
     written = mechground.make_report(
@@ -257,6 +265,8 @@ def report(
         revisions=revisions,
         text=text,
         bos=bos,
+        norms=norms,
+        norms_language=norms_language,
         out=out,
         stimuli=stimuli,
         probes=flags.names(probes),

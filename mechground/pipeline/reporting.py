@@ -26,6 +26,7 @@ from mechground.series.base import Series
 from mechground.series.opening import open_model, open_series
 from mechground.series.settings import ProbeSettings, settings_for_size
 from mechground.stimuli import AnyStimuli, Pairs, is_pairs_file, load_pairs
+from mechground.stimuli.norms import load_norms
 from mechground.stimuli.shown import Album, from_annotations, from_csv
 from mechground.training.recipe import override_probes
 
@@ -129,6 +130,8 @@ def make_report(
     bos: bool = False,
     images: StrPath | None = None,
     split_images: bool = False,
+    norms: StrPath | None = None,
+    norms_language: str | None = None,
 ) -> Report:
     """Probe the checkpoints of a run, a subject or a pretrained `model`, and write the report.
 
@@ -138,11 +141,15 @@ def make_report(
     pictures out of the page. `revisions` are branches of a `model` on the hub, `text` is a file of
     prose for the tuned lens, and `bos` starts prose or pairs with a BOS token. `images` is a folder
     of pictures for a vision-language `model`, which `annotations` or a CSV of `stimuli` describes;
-    `split_images` lets its processor cut them into tiles.
+    `split_images` lets its processor cut them into tiles. `norms` are children's ages to set the
+    words against: `wordbank` or a CSV file, of whose languages `norms_language` picks one.
     """
     check_device(device)
     if split_images and images is None:
         raise MechgroundError("--split-images needs --images.")
+    if norms is None and norms_language is not None:
+        raise MechgroundError("--norms-language picks a language of a file. Give it with --norms.")
+    ages = None if norms is None else load_norms(norms, norms_language)
     prose = None if text is None else read_text(Path(text), MAX_TEXT_MB)
     opened = _open(runs, model, _names(revisions or ()))
     default = opened[0].report_folder() / ("comparison" if len(opened) > 1 else "")
@@ -150,7 +157,7 @@ def make_report(
     require_ours(
         folder,
         "report",
-        [p for p in (stimuli, text, annotations) if isinstance(p, str | os.PathLike)],
+        [p for p in (stimuli, text, annotations, norms) if isinstance(p, str | os.PathLike)],
     )
     names = None if probes is None else _names(probes)
     wanted = None if steps is None else [None] if steps == "last" else sorted(set(steps))
@@ -190,7 +197,7 @@ def make_report(
         plans.append((sweep, checkpoints, in_place, f"{number}/" * (len(opened) > 1)))
     swept = []
     for sweep, checkpoints, in_place, prefix in plans:
-        swept.append(results := sweep.run(checkpoints))
+        swept.append(results := replace(sweep.run(checkpoints), norms=ages))
         if not results.tables and sweep.series.kind == "prose":
             raise MechgroundError(f"No probe applies: {next(iter(results.skipped.values()))}.")
         if in_place:

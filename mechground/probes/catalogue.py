@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from mechground.core.errors import MechgroundError, unknown
 from mechground.probes import (
     ablation,
+    acquisition,
     alignment,
     boxes,
     distance,
@@ -33,6 +34,7 @@ BUILT_IN = {
         head_sets,
         patching,
         alignment,
+        acquisition,
     )
 }
 
@@ -63,6 +65,7 @@ def select_probes(
         if name not in BUILT_IN:
             raise unknown("probe", name, BUILT_IN)
     added = [probe if isinstance(probe, Probe) else as_probe(probe) for probe in custom]
+    wanted += [name for p in (*map(BUILT_IN.__getitem__, wanted), *added) for name in p.builds_on]
     tables = [table.name for probe in (*BUILT_IN.values(), *added) for table in probe.tables]
     if repeated := [name for name in tables if tables.count(name) > 1]:
         raise MechgroundError(f"Two probes make the table {repeated[0]!r}. Give each its own name.")

@@ -77,4 +77,5 @@ class Probe:
     view: View | Sequence[View] = ()  # each shows one table
     pooled: Pooled = field(default_factory=Pooled)
     needs: Sequence[Input] = ()  # it is run unasked only where the stimuli have these
+    builds_on: Sequence[str] = ()  # built-in probes whose tables it reads; they are run with it
     on_request: bool = False  # it is run only when named

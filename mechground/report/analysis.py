@@ -14,6 +14,7 @@ from mechground.series.base import Series
 from mechground.series.settings import ProbeSettings
 from mechground.stats.estimation import estimate_table
 from mechground.stimuli import AnyStimuli, Context, Pairs
+from mechground.stimuli.norms import Norms
 
 
 def select(table: pd.DataFrame, **values: Any) -> pd.DataFrame:
@@ -68,6 +69,7 @@ class Analysis:
     skipped: dict[str, str] = field(default_factory=dict)  # table: reason
     label: str = ""
     with_pictures: bool = True  # whether the page may hold the pictures themselves
+    norms: Norms | None = None  # children's ages, if the user gave any
     memory: dict[Any, pd.DataFrame] = field(default_factory=dict, init=False, repr=False)
 
     def has(self, table: str) -> bool:

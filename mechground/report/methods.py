@@ -119,9 +119,10 @@ def methods(a: Results) -> str:
 
 def references(a: Results) -> list[str]:
     real, kind = bool(a.run.manifest) and not a.synthetic, a.run.kind
+    given = [v.references(a) if callable(v.references) else v.references for v in a.filled_views()]
     cited = {
         _GROUNDING: True,
-        **{reference: True for view in a.filled_views() for reference in view.references},
+        **{reference: True for listed in given for reference in listed},
         _MAMBA: a.model["architecture"] == "mamba2",
         _HOOKS: True,
         _CHILDES: real and kind == "transcripts",

@@ -7,6 +7,7 @@ import pandas as pd
 
 from mechground.series import layout
 from mechground.series.run import Run
+from mechground.stimuli.norms import Norms
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Group:
     labels: Mapping[str, str]  # corpus, arch, recipe, control and variant
     withheld: Sequence[str]  # words
     setting: str  # equal for groups that differ only in their control and their withheld words
+    norms: Norms | None = None  # children's ages, if the study names any
 
     @property
     def is_control(self) -> bool:

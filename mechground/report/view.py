@@ -64,7 +64,7 @@ class View:
     topic: Topic = _USERS_TOPIC
     guide: Callable[[Analysis], str] = lambda a: ""  # how to read the section
     relevant: Callable[[Analysis], bool] = lambda a: True  # if not, its absence is not mentioned
-    references: Sequence[str] = ()
+    references: Sequence[str] | Callable[[Analysis], Sequence[str]] = ()
     notes: Callable[[Analysis], Iterable[str]] = lambda a: ()  # warnings for the top of the page
     widget: Widget | None = None
     sheets: Callable[[Analysis], Mapping[str, pd.DataFrame]] = lambda a: {}  # CSV files, by name
@@ -72,3 +72,5 @@ class View:
     # Columns in bits, with their names, by which runs are compared prompt by prompt. The page's
     # first also stands beside the slider.
     headlines: Mapping[str, str] = field(default_factory=dict)
+    # For the top of the summary: what belongs to no one checkpoint.
+    overall: Callable[[Analysis], Mapping[str, Any]] = lambda a: {}

@@ -39,7 +39,7 @@ def pseudo_values(statistic: Floats) -> Floats:
     return statistic[0] + (len(without) - 1) * (without.mean(0) - without)
 
 
-def _jackknifed(runs: Sequence[Floats], words: Sequence[ArrayLike]) -> Means:
+def jackknifed(runs: Sequence[Floats], words: Sequence[ArrayLike]) -> Means:
     seeds = np.repeat(np.arange(len(runs)), [len(statistic) - 1 for statistic in runs])
     return crossed_means(np.vstack([*map(pseudo_values, runs)]), np.concatenate(words), seeds=seeds)
 
@@ -51,7 +51,7 @@ def pooled_r_squared(runs: Sequence[Floats], words: Sequence[ArrayLike]) -> Floa
     squaring first would hide an r that may be zero.
     """
     mean = np.mean([r[0] ** 2 for r in runs], axis=0)
-    low, high = np.tanh(_jackknifed([np.arctanh(r * (1 - 1e-12)) for r in runs], words).interval())
+    low, high = np.tanh(jackknifed([np.arctanh(r * (1 - 1e-12)) for r in runs], words).interval())
     nearest = np.where(low * high <= 0, 0, np.minimum(low**2, high**2))
     bounds = np.minimum(nearest, mean), np.maximum(np.maximum(low**2, high**2), mean)
     return np.array([mean, *bounds])
@@ -61,7 +61,7 @@ def r_squared_changes(
     runs: Sequence[Floats], words: Sequence[ArrayLike], base: int, columns: Sequence[int]
 ) -> Means:
     """R² in each of `columns` less R² in the column `base`, paired by word and seed."""
-    return _jackknifed([r[:, columns] ** 2 - r[:, [base]] ** 2 for r in runs], words)
+    return jackknifed([r[:, columns] ** 2 - r[:, [base]] ** 2 for r in runs], words)
 
 
 def r_squared_interval(x: ArrayLike, y: ArrayLike) -> tuple[float, float]:

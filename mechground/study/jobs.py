@@ -37,6 +37,7 @@ class Job:
         cell, stimuli = self.cell, Path(self.cell.resolved.stimuli)
         files = [*self.run.glob("checkpoints/*/*.safetensors"), *self.run.glob("results/*.parquet")]
         files += [*self.run.glob("report/index.html"), *filter(None, [self.annotations])]
+        files += filter(Path.is_absolute, [Path(cell.norms or "")])
         return digest(
             cell.resolved.model_dump(mode="json", exclude={"stimuli"}),
             stimuli if stimuli.is_absolute() and stimuli.is_file() else str(stimuli),
@@ -46,6 +47,7 @@ class Job:
                 for t in p.tables
             ],
             [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(files)],
+            *([cell.norms, cell.norms_language] if cell.norms else []),
         )
 
     def status(self) -> dict[str, Any]:
@@ -85,7 +87,12 @@ class Job:
 
     def report(self, device: str) -> None:
         summary = make_report(
-            self.run, probes=self.cell.probes, annotations=self.annotations, device=device
+            self.run,
+            probes=self.cell.probes,
+            annotations=self.annotations,
+            device=device,
+            norms=self.cell.norms,
+            norms_language=self.cell.norms_language,
         ).summary
         run = open_run(self.run)
         # Seeds are pooled checkpoint by checkpoint, so a run with a gap cannot take part.

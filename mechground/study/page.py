@@ -19,6 +19,7 @@ from mechground.report.pooled_claims import GENERAL_RULE, Verdict, judge
 from mechground.report.pooled_groups import Group, Member
 from mechground.report.rendering import Report, write_plain_page
 from mechground.series.run import open_run
+from mechground.stimuli.norms import load_norms
 from mechground.study.jobs import Job
 from mechground.study.plan import Cell
 from mechground.study.tables import everything
@@ -38,7 +39,9 @@ def make_groups(members: Mapping[Cell, Member]) -> list[Group]:
     for cells in by_name.values():
         labels, withheld = cells[0].labels, cells[0].resolved.withheld_words
         label = " ".join(v for key, v in labels.items() if v and (key, v) not in unsaid)
-        groups.append(Group([members[c] for c in cells], label, labels, withheld, cells[0].setting))
+        norms = load_norms(cells[0].norms, cells[0].norms_language) if cells[0].norms else None
+        runs = [members[cell] for cell in cells]
+        groups.append(Group(runs, label, labels, withheld, cells[0].setting, norms))
     return groups
 
 

@@ -24,6 +24,7 @@ from mechground.corpus.selection import Selection
 from mechground.game.sweep import Grid, make_grid
 from mechground.probes.catalogue import select_probes
 from mechground.stimuli.loading import BUILT_IN as BUILT_IN_STIMULI
+from mechground.stimuli.norms import WORDBANK, load_norms
 from mechground.training.recipe import DEFAULT, Recipe, built_in_recipes, load_recipe
 
 MAX_CELLS = 10_000
@@ -69,6 +70,8 @@ class _Grid(_Table):
     name: Word = ""
     set: dict[str, Any] = {}
     probes: Words | None = None
+    norms: str | None = None
+    norms_language: str | None = None
 
 
 class GameTable(_Table):
@@ -100,6 +103,8 @@ class Cell:
     overrides: dict[str, Any]
     probes: list[str] | None
     resolved: Recipe
+    norms: str | None = None  # `wordbank` or an absolute path
+    norms_language: str | None = None
 
     @cached_property
     def labels(self) -> dict[str, str]:
@@ -178,6 +183,12 @@ def _cells(grid: _Grid, corpora: dict[str, Corpus], folder: Path) -> list[Cell]:
     if str(overrides.get("stimuli", "frames")).lower() not in BUILT_IN_STIMULI:
         overrides["stimuli"] = str((folder / str(overrides["stimuli"])).resolve())
     select_probes(grid.probes, [])
+    norms = grid.norms
+    if norms is not None:
+        norms = WORDBANK if norms.strip().lower() == WORDBANK else str((folder / norms).resolve())
+        load_norms(norms, grid.norms_language)
+    elif grid.norms_language is not None:
+        raise MechgroundError("norms_language picks a language of a file. Name that with `norms`.")
     archs: list[str | None] = list(dict.fromkeys(grid.arch or [None]))  # type: ignore[list-item]
     axes = [list(dict.fromkeys(axis)) for axis in (grid.corpus, grid.recipe, grid.control)]
     seeds, cells = list(dict.fromkeys(grid.seeds)), list[Cell]()
@@ -187,7 +198,18 @@ def _cells(grid: _Grid, corpora: dict[str, Corpus], folder: Path) -> list[Cell]:
         changes = overrides | ({"control": control} if "control" in grid.model_fields_set else {})
         resolved = load_recipe(source, arch, changes, corpora[corpus].recipe_kind)
         cells += [
-            Cell(corpus, resolved.arch, source, grid.name, s, changes, grid.probes, resolved)
+            Cell(
+                corpus,
+                resolved.arch,
+                source,
+                grid.name,
+                s,
+                changes,
+                grid.probes,
+                resolved,
+                norms,
+                grid.norms_language,
+            )
             for s in seeds
         ]
         if len(cells) > MAX_CELLS:
@@ -240,7 +262,8 @@ def read_plan(path: Path) -> Plan:
     seen, groups = set(), dict[str, Cell]()
     for cell in cells:
         first = groups.setdefault(cell.group, cell)
-        if cell.name in seen or (first.resolved, first.probes) != (cell.resolved, cell.probes):
+        asked = [(c.resolved, c.probes, c.norms, c.norms_language) for c in (first, cell)]
+        if cell.name in seen or asked[0] != asked[1]:
             raise MechgroundError(
                 f"{path}: two grids both make {cell.group}. Give one of them a `name`."
             )

@@ -1,0 +1,144 @@
+"""The charts of onsets and norms, for a run's page and a study's."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from mechground.probes.acquisition.estimates import MEASURES
+from mechground.probes.gain.estimates import GAIN
+from mechground.report import charts
+from mechground.report.figure import Figure
+
+_WORDS_A_CHART, _CHARTS, _LABELS = 50, 4, 300
+_AGE = "Children's age of acquisition"
+_GREY = "#52606d"
+
+
+def _steps_axis(field: str, values: pd.Series, last: int, title: str) -> charts.Spec:
+    """Logarithmic. "Never" stands a little past the last step."""
+    first = max(min(values.min(), last / 2), 1)
+    ticks = [
+        n * 10**power for power in range(10) for n in ([1, 2, 5] if last < 500 * first else [1])
+    ]
+    shown = [tick for tick in ticks if first <= tick <= last]
+    return {
+        "field": field,
+        "type": "quantitative",
+        "title": title,
+        "scale": {
+            "type": "log",
+            "domain": [first, _never(last)],
+            "clamp": True,
+            "padding": 16,
+            "nice": False,
+        },
+        "axis": {
+            "values": [*shown, _never(last)],
+            "labelExpr": f"datum.value > {last} ? 'never' : format(datum.value, ',')",
+        },
+    }
+
+
+def _never(last: int) -> int:
+    return 2 * last
+
+
+def _tooltip(data: pd.DataFrame) -> list[charts.Spec]:
+    return [{"field": column} for column in data]
+
+
+def _placed(field: str, last: int) -> list[charts.Spec]:
+    return [
+        {
+            "calculate": f"isValid(datum.{field}) ? max(datum.{field}, 1) : {_never(last)}",
+            "as": "place",
+        }
+    ]
+
+
+def onset_figures(words: pd.DataFrame, last: int) -> Iterator[Figure | str]:
+    """Every word in the order of its onset, a few dozen to a chart."""
+    words = words.sort_values(["onset", "gain"], ascending=[True, False])
+    parts = [
+        words[["onset", "low", "high"]].rename(columns={"onset": "mean"}).assign(series="onset")
+    ]
+    if "surprisal_onset" in words:
+        parts.append(
+            pd.DataFrame({"mean": words["surprisal_onset"], "series": MEASURES["surprisal_onset"]})
+        )
+    rows = pd.concat(parts).replace(np.inf, np.nan).round(1).reset_index()
+    across = _steps_axis("place", rows["mean"].fillna(last), last, charts.STEP)
+    shown = words.index[: _WORDS_A_CHART * _CHARTS]
+    groups, done = np.array_split(shown.to_numpy(), -(-len(shown) // _WORDS_A_CHART)), 0
+    for number, group in enumerate(groups, 1):
+        data = rows[rows["word"].isin(group)]
+        down = {"field": "word", "type": "ordinal", "title": None, "scale": {"domain": list(group)}}
+        down["axis"] = {"grid": True, "labelFontSize": 10}
+        names = data["series"].unique().tolist()
+        legend = {"title": None} if len(names) > 1 else None
+        by_series = {
+            channel: {
+                "field": "series",
+                "scale": {"domain": names, "range": looks},
+                "legend": legend,
+            }
+            for channel, looks in {
+                "color": charts.COLOURS[:2],
+                "shape": ["circle", "diamond"],
+            }.items()
+        }
+        bars = {
+            "transform": [{"filter": "isValid(datum.low)"}, *_placed("low", last)],
+            "mark": {"type": "rule", "color": charts.COLOURS[0], "strokeWidth": 2},
+            "encoding": {"y": down, "x": across, "x2": {"field": "high"}},
+        }
+        dots = {
+            "transform": _placed("mean", last),
+            "mark": {"type": "point", "filled": True, "size": 45, "opacity": 1},
+            "encoding": {"y": down, "x": across, "tooltip": _tooltip(data), **by_series},
+        }
+        chart = {"layer": [bars, dots], "height": 90 + 12 * len(group)}
+        which = f", words {done + 1} to {done + len(group)}" * (len(groups) > 1)
+        caption = "Bars are 95% intervals over the word's contexts. A dot at the left edge may lie earlier."
+        name, done = f"onsets_{number}" if number > 1 else "onsets", done + len(group)
+        yield Figure(name, f"Each word's onset{which}", caption, data, chart)
+    if len(shown) < len(words):
+        yield f"Onsets: the first {len(shown)} words are drawn. summary.json has them all."
+
+
+def scatter(words: pd.DataFrame, measure: str, last: int, name: str, caption: str) -> Figure:
+    """A labelled dot for each word that has an age."""
+    data = words[["age", measure]].dropna().replace(np.inf, np.nan).round(2).reset_index()
+    linear = {"type": "quantitative", "scale": {"zero": False, "nice": False, "padding": 22}}
+    up, transform = linear | {"field": measure, "title": GAIN}, []
+    if measure != "gain":
+        up = _steps_axis("place", data[measure].fillna(last), last, "Onset (training step)")
+        transform = _placed(measure, last)
+    axes = {"x": linear | {"field": "age", "title": _AGE}, "y": up}
+    dots = {
+        "mark": {"type": "circle", "color": charts.COLOURS[0], "size": 22, "opacity": 1},
+        "encoding": axes | {"tooltip": _tooltip(data)},
+    }
+    labels = {
+        "mark": {"type": "text", "fontSize": 9, "dy": -7, "color": _GREY, "aria": False},
+        "encoding": axes | {"text": {"field": "word"}},
+    }
+    layers = [dots, labels] if len(data) <= _LABELS else [dots]
+    chart = {"layer": [{"transform": transform, "layer": layers}], "height": 460}
+    title = f"{MEASURES[measure].capitalize()} against children's age"
+    return Figure(name, title, caption, data, chart)
+
+
+def correlation_figure(found: pd.DataFrame, name: str, title: str) -> Figure:
+    data = found.dropna(subset="mean").assign(
+        measure=found["measure"].map(MEASURES),
+        series=found["partial"].map({False: "alone", True: "frequency partialled out"}),
+    )
+    data = data.drop(columns="partial")
+    caption = (
+        "A model like children has a positive ρ for onset and midpoint, and a negative one for gain. "
+        "Bars are 95% intervals, with no correction for the number of measures."
+    )
+    chart = charts.intervals(data, "measure", None, "Spearman's ρ with children's age")
+    return Figure(name, title, caption, data, chart)

@@ -1,0 +1,65 @@
+"""Onsets and norms in a study: every seed's words, and each group's pooled correlations."""
+
+import re
+from collections.abc import Sequence
+
+import pandas as pd
+
+from mechground.probes.acquisition import estimates, figures
+from mechground.report.findings import counted
+from mechground.report.pooled import Part, Pooled, Topic
+from mechground.report.pooled_claims import FEWEST_SEEDS
+from mechground.report.pooled_groups import Group
+from mechground.stimuli.norms import Norms
+
+_TOPIC = Topic(
+    "acquisition",
+    "Does it learn words in children's order?",
+    "Each seed's words are ranked against children's ages, and the seeds' ρ are pooled. Frequency "
+    "predicts both orders, so only a ρ with frequency partialled out counts as evidence.",
+    "Spearman's ρ, with 95% intervals over seeds and words. Each p has Holm's correction for the "
+    "group's measures. Each seed's report draws the words, and names those that have no age.",
+)
+
+
+def _compare(part: Part, group: Group, runs: Sequence[pd.DataFrame], norms: Norms) -> None:
+    found = estimates.correlations(runs)
+    summary = estimates.summarised(runs, found, norms)
+    part.records.setdefault("norms", []).append({"group": group.label} | summary)
+    answer = estimates.verdict(found)
+    if len(runs) < FEWEST_SEEDS:
+        answer = f"No verdict from {counted(len(runs), 'seed')}."
+    credit = " (Frank et al., 2017; CC BY 4.0)" * norms.from_wordbank
+    source = f"{estimates.source_of(norms, runs[0])}{credit}: {counted(summary['words'], 'word')}"
+    cells = {"Norms": source, "Answer": answer}
+    for _, row in found.iterrows():
+        title = estimates.MEASURES[row["measure"]].capitalize() + ", partial" * row["partial"]
+        cells[title] = estimates.spelled(row)
+    part.cells += [(_TOPIC, group.label, title, text) for title, text in cells.items()]
+    name = f"norms_{re.sub(r'[^a-z0-9-]+', '_', group.label)}"
+    title = f"Agreement with children: {group.label}"
+    part.figures.append((_TOPIC, figures.correlation_figure(found, name, title)))
+
+
+def _part(groups: Sequence[Group]) -> Part:
+    part, tables = Part(), []
+    for group in (group for group in groups if group.has("gain")):
+        runs = [
+            estimates.word_measures(m.table("gain"), m.run.counts() if group.norms else None)
+            for m in group.members
+        ]
+        if group.norms:
+            runs = [estimates.with_ages(run, group.norms) for run in runs]
+            _compare(part, group, runs, group.norms)
+        tables += [
+            run.reset_index().assign(group=group.label, seed=member.seed)
+            for member, run in zip(group.members, runs, strict=True)
+            if "onset" in run
+        ]
+    if tables:
+        table = pd.concat(tables).set_index(["group", "seed"]).reset_index()
+        part.files["onsets.csv"] = "Each word's onset", table
+    return part
+
+
+POOLED = Pooled(_part)

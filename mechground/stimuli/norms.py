@@ -1,4 +1,4 @@
-"""The ages at which children learn words: the shipped ones, a user's list, or Wordbank's exports."""
+"""The ages at which children learn words: the shipped ones, a user's, or Wordbank's exports."""
 
 import re
 from collections import defaultdict

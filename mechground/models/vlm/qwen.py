@@ -30,7 +30,7 @@ def _cells(processor: Any, size: tuple[int, int], inputs: Mapping[str, Tensor], 
 
 
 def _places(prompt: list[int], cells_of: Callable[[int], Cells]) -> np.ndarray:
-    """(time, row, column) by position. Each run of tokens starts after the largest number so far."""
+    """(time, row, column) by position. Each run starts after the largest number so far."""
     parts, start = [], 0
     for is_picture, run in groupby(prompt, lambda token: token < 0):
         ids = list(run)

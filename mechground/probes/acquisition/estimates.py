@@ -103,8 +103,8 @@ def verdict(found: pd.DataFrame) -> str:
         return "Without its words' frequencies, this cannot be told."
     clear = partial[partial["p_holm"] < ALPHA]
     sides = [
-        f"{MEASURES[row.measure]} goes {'with' if row.mean * _LIKE_CHILDREN[row.measure] > 0 else 'against'}"
-        for row in clear.itertuples()
+        f"{MEASURES[measure]} goes {'with' if rho * _LIKE_CHILDREN[measure] > 0 else 'against'}"
+        for measure, rho in zip(clear["measure"], clear["mean"], strict=True)
     ]
     if not sides:
         return "There is no evidence of it beyond what frequency explains."

@@ -100,7 +100,7 @@ def onset_figures(words: pd.DataFrame, last: int) -> Iterator[Figure | str]:
         }
         chart = {"layer": [bars, dots], "height": 90 + 12 * len(group)}
         which = f", words {done + 1} to {done + len(group)}" * (len(groups) > 1)
-        caption = "Bars are 95% intervals over the word's contexts. A dot at the left edge may lie earlier."
+        caption = "Bars are 95% intervals over contexts. A dot at the left edge may lie earlier."
         name, done = f"onsets_{number}" if number > 1 else "onsets", done + len(group)
         yield Figure(name, f"Each word's onset{which}", caption, data, chart)
     if len(shown) < len(words):
@@ -137,8 +137,8 @@ def correlation_figure(found: pd.DataFrame, name: str, title: str) -> Figure:
     )
     data = data.drop(columns="partial")
     caption = (
-        "A model like children has a positive ρ for onset and midpoint, and a negative one for gain. "
-        "Bars are 95% intervals, with no correction for the number of measures."
+        "A model like children has a positive ρ for onset and midpoint, and a negative one for "
+        "gain. Bars are 95% intervals, with no correction for the number of measures."
     )
     chart = charts.intervals(data, "measure", None, "Spearman's ρ with children's age")
     return Figure(name, title, caption, data, chart)

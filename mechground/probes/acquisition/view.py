@@ -74,8 +74,8 @@ def _guide(a: Analysis) -> str:
     never = int(np.isinf(words["onset"]).sum())
     return (
         "A word's onset is the step from which its gain stays above half of its last value. It is "
-        f"“never” if that value is not clearly above {EVIDENCE_BITS} bit, which holds for {never} of "
-        f"{counted(len(words), 'word')}."
+        f"“never” if that value is not clearly above {EVIDENCE_BITS} bit, which holds for {never} "
+        f"of {counted(len(words), 'word')}."
     ) + ("surprisal_onset" in words) * (
         " The surprisal midpoint is Chang and Bergen's measure: the step at which the word's "
         "surprisal has fallen half-way. It needs no grounding."

@@ -94,19 +94,20 @@ def _figures(a: Analysis) -> Iterator[Figure]:
         yield Figure("head_boxes", title, caption, data, chart)
 
 
+def _methods(a: Analysis) -> str:
+    return bool(_boxed(a)) * (
+        "A head of the largest head set counts as looking at the object if its share of saliency "
+        "inside the box exceeds both the box's share of the area and the share that the head puts "
+        "in that place on other pictures, with Bonferroni's correction for the number of heads."
+    )
+
+
 VIEW = View(
     "head_boxes",
     _summary,
     _findings,
     _figures,
-    lambda a: (
-        (
-            "A head of the largest head set counts as looking at the object if its share of saliency "
-            "inside the box exceeds both the box's share of the area and the share that the head puts "
-            "in that place on other pictures, with Bonferroni's correction for the number of heads."
-        )
-        * bool(_boxed(a))
-    ),
+    _methods,
     keys=["head_boxes"],
     title="Saliency by head",
     topic=TOPIC,

@@ -150,8 +150,8 @@ def _guide(a: Analysis) -> str:
     task = {
         "pairs": "The model predicts each pair's answer, after its clean prompt (match) and after "
         "its corrupt one (mismatch).",
-        "chat": "The model is shown a picture and asked a question, and then predicts a noun in its "
-        "answer. The picture shows that noun (match) or does not (mismatch).",
+        "chat": "The model is shown a picture and asked a question, and then predicts a noun in "
+        "its answer. The picture shows that noun (match) or does not (mismatch).",
         "prose": f"The model reads a scene in prose, then predicts a noun. The scene {shown} "
         "(match), or has another noun's referent, a foil, in its place (mismatch).",
     }.get(

@@ -15,6 +15,8 @@ from mechground.cli.process import prepare_process
 BENCHMARKS = {
     "gain": "gain.run",
     "heads": "heads.run",
+    "edges": "circuits.speed",
+    "ioi": "circuits.known_answers",
     "lens": "lens.run",
     "training": "training.speed",
     "game": "game.run",

@@ -6,6 +6,7 @@ from .corpus.preparing import prepare as prepare
 from .corpus.showing import show as show
 from .models.load import load_subject as load_subject
 from .models.subject import Subject as Subject
+from .pipeline.circuits import find_circuit as find_circuit
 from .pipeline.demo import demo as demo
 from .pipeline.game import play_game as play_game
 from .pipeline.notebook import head_view as head_view

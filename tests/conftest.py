@@ -200,7 +200,9 @@ def visit(browser, tmp_path):
         faults = []
         with browser.new_context(offline=True, viewport={"width": width, "height": 900}) as context:
             page = context.new_page()
-            page.on("request", lambda r: r.url != url and faults.append(r.url))
+            page.on(
+                "request", lambda r: not r.url.startswith((url, "blob:")) and faults.append(r.url)
+            )
             page.on("console", lambda m: m.type == "error" and faults.append(m.text))
             page.on("pageerror", lambda error: faults.append(str(error)))
             page.goto(url)

@@ -71,3 +71,17 @@ def drawn(page):
     page.wait_for_selector("body[data-charts=drawn]", timeout=60_000)
     figures = page.locator("figure:visible")
     assert figures.count() == page.locator("figure:visible svg.marks").count() > 0
+
+
+def downloaded(page, selector):
+    with page.expect_download() as download:
+        page.locator(selector).first.click()
+    return Path(download.value.path()).read_text(encoding="utf-8", errors="replace")
+
+
+def assert_accessible(page, within="html"):
+    """By all of axe-core's rules. A chart counts as one picture, so its marks are not searched."""
+    from axe_playwright_python.sync_playwright import Axe
+
+    found = Axe().run(page, {"include": [within], "exclude": [".chart svg"]}).response["violations"]
+    assert not [(fault["id"], fault["nodes"][0]["html"][:200]) for fault in found]

@@ -9,7 +9,21 @@ from typer import Argument, Option
 
 import mechground
 from mechground.cli import flags
-from mechground.cli.flags import Ages, Device, Env, NoImages, Open, Sources, Speakers
+from mechground.cli.flags import (
+    Ages,
+    Bos,
+    Corrupt,
+    Device,
+    Env,
+    Model,
+    NoImages,
+    Open,
+    PairsFile,
+    Revisions,
+    Sources,
+    Speakers,
+    Steps,
+)
 from mechground.core.errors import MechgroundError
 from mechground.models.registry import TRAINABLE
 
@@ -20,8 +34,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-Bos = Annotated[bool, Option("--bos", help="Start each prompt with the model's BOS token.")]
 
 
 def _present(report: Any, in_browser: bool) -> None:
@@ -194,9 +206,7 @@ def report(
     model: Annotated[
         str | None, Option(metavar="NAME|FOLDER", help="A pretrained model, such as gpt2.")
     ] = None,
-    revisions: Annotated[
-        str | None, Option(metavar="NAMES", help="The model's branches, such as step1000,step2000.")
-    ] = None,
+    revisions: Revisions = None,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Default: RUN/report, or reports/NAME.")
     ] = None,
@@ -216,13 +226,12 @@ def report(
         str | None,
         Option(
             metavar="NAMES",
-            help="Some of gain, lens, saliency, heads, ablation, head_sets, patching, distance, "
-            "alignment and boxes. Default: all.",
+            help="Some of gain, lens, saliency, heads, ablation, head_sets, patching, "
+            "attribution, word_circuits, distance, alignment, acquisition, boxes, qkv and circuit. "
+            "Default: all but the last two.",
         ),
     ] = None,
-    steps: Annotated[
-        str | None, Option(metavar="last|N,N", help="Default: every checkpoint.")
-    ] = None,
+    steps: Steps = None,
     settings: Annotated[
         list[str] | None,
         Option(
@@ -285,28 +294,64 @@ def report(
 
 @app.command()
 def patch(
-    model: Annotated[
-        str, Argument(metavar="MODEL", help="A checkpoint, a run folder or a hub name.")
-    ],
-    pairs: Annotated[
-        Path, Option(metavar="FILE.csv", help="With the columns clean,corrupt,answer,foil.")
-    ],
+    model: Model,
+    pairs: PairsFile,
     out: Annotated[Path, Option(metavar="FILE.csv", help="Gets one row a site.")],
-    site: Annotated[str, Option(metavar="head|resid|mlp", help="What to patch.")] = "head",
+    site: Annotated[str, Option(metavar="head|resid|mlp|q|k|v", help="What to patch.")] = "head",
     bos: Bos = False,
     device: Device = "auto",
+    to: Annotated[
+        str | None,
+        Option(metavar="INPUT", help="Patch only each head's path to L9H9.q, m3 or logits."),
+    ] = None,
+    corrupt: Corrupt = None,
 ) -> None:
     """Patch clean activations into corrupt prompts, in any causal model."""
     from mechground.core.outputs import require_ours
     from mechground.core.spreadsheets import write_csv
 
     require_ours(out, "patch", [pairs])
-    table = mechground.patch(
-        model, mechground.load_pairs(pairs, bos=bos), site=site.lower(), device=device
-    )
+    read = mechground.load_pairs(pairs, bos=bos, corrupt=corrupt)
+    table = mechground.patch(model, read, site=site.lower(), device=device, to=to)
     write_csv(out, table)
     largest = table.sort_values("effect", key=abs, ascending=False).head(10)
     print(f"{largest.to_string(index=False, float_format='%.3f')}\n\nAll {len(table)} sites: {out}")
+
+
+@app.command()
+def circuit(
+    model: Model,
+    pairs: PairsFile,
+    out: Annotated[Path, Option(metavar="DIR", help="Gets edges.csv, summary.json and a page.")],
+    steps: Steps = None,
+    revisions: Revisions = None,
+    sizes: Annotated[
+        str | None, Option(metavar="N,N", help="Edges in each circuit. Default: five sizes.")
+    ] = None,
+    metric: Annotated[
+        str, Option(metavar="logit_diff|prob_diff|kl", help="What a circuit must keep.")
+    ] = "logit_diff",
+    prompts: Annotated[
+        int | None, Option(metavar="N", min=1, help="Use a sample of the pairs. Default: all.")
+    ] = None,
+    corrupt: Corrupt = None,
+    bos: Bos = False,
+    device: Device = "auto",
+    in_browser: Open = False,
+) -> None:
+    """Score every edge between heads and MLPs, and test which few suffice."""
+    written = mechground.find_circuit(
+        model,
+        mechground.load_pairs(pairs, bos=bos, corrupt=corrupt),
+        out,
+        steps=flags.steps(steps),
+        revisions=revisions,
+        sizes=flags.numbers("--sizes", sizes),
+        metric=metric.strip().lower().replace("-", "_"),
+        prompts=prompts,
+        device=device,
+    )
+    _present(written, in_browser)
 
 
 @app.command()

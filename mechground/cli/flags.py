@@ -41,6 +41,18 @@ Ages = Annotated[
         "Both ends are included.",
     ),
 ]
+Model = Annotated[str, Argument(metavar="MODEL", help="A checkpoint, a run folder or a hub name.")]
+Revisions = Annotated[
+    str | None, Option(metavar="NAMES", help="The model's branches, such as step1000,step2000.")
+]
+Steps = Annotated[str | None, Option(metavar="last|N,N", help="Default: every checkpoint.")]
+PairsFile = Annotated[
+    Path, Option(metavar="FILE.csv", help="With the columns clean,corrupt,answer,foil.")
+]
+Corrupt = Annotated[
+    str | None, Option(metavar="COLUMN", help="Take the corrupt prompts from this column.")
+]
+Bos = Annotated[bool, Option("--bos", help="Start each prompt with the model's BOS token.")]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.")]
 NoImages = Annotated[bool, Option("--no-images", help="Leave the pictures out of the page.")]
 Open = Annotated[bool, Option("--open", help="Open the report in a browser.")]

@@ -216,12 +216,14 @@ def _require_folder(out: Path, kind: str) -> set[str]:
     return written
 
 
-def require_ours(out: StrPath, kind: str, inputs: Iterable[StrPath | None] = ()) -> None:
+def require_ours(
+    out: StrPath, kind: str, inputs: Iterable[StrPath | None] = (), sheets: Iterable[str] = ()
+) -> None:
     """Refuse an `out` that holds what we cannot show we wrote, or whose writing harms an input.
 
     `kind` is dataset, run, report, game, study, export, or for one CSV file patch or stimuli. A
-    report may share its folder with other files; the rest start in an empty one. Nothing is
-    written.
+    report may share its folder with other files; the rest start in an empty one. `sheets` are
+    further files that it is sure to get. Nothing is written.
     """
     out = Path(out)
     place, given = out.resolve(), [Path(path) for path in inputs if path is not None]
@@ -232,7 +234,9 @@ def require_ours(out: StrPath, kind: str, inputs: Iterable[StrPath | None] = ())
         return _require_patch_table(out)
     if kind == "stimuli":
         return _require_recorded_file(out, kind)
-    files = [Path(name) for name in _require_folder(out, kind)]
+    written = _require_folder(out, kind)
+    _require_room(out, sheets, written)
+    files = [Path(name) for name in written]
     replaced = {place / part for file in files for part in [file, *file.parents][:-1]}
     for path in given:
         if path.resolve() in replaced:

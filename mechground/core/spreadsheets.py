@@ -124,8 +124,12 @@ def _as_written(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
-def write_csv(path: Path, table: "pd.DataFrame") -> None:
+def csv_bytes(table: "pd.DataFrame") -> bytes:
     safe = table.rename(columns=as_inert_text)
     for name in safe.select_dtypes(exclude=["number", "bool"]):
         safe[name] = safe[name].map(as_inert_text)
-    write_bytes(path, safe.to_csv(index=False, lineterminator="\n").encode())
+    return safe.to_csv(index=False, lineterminator="\n").encode()
+
+
+def write_csv(path: Path, table: "pd.DataFrame") -> None:
+    write_bytes(path, csv_bytes(table))

@@ -51,7 +51,9 @@ def _metric(name: str, trials: Sequence[Trial], log_probs: LogProbs, clean: LogP
         return (clean.exp() * (log_probs - clean)).sum(-1)
     right = _log_mass(log_probs, [trial.right for trial in trials])
     wrong = _log_mass(log_probs, [trial.wrong for trial in trials])
-    return right.exp() - wrong.exp() if name == "prob_diff" else right - wrong
+    if name == "prob_diff":
+        return right.exp() - wrong.exp() * wrong.new_tensor([bool(t.wrong) for t in trials])
+    return right - wrong
 
 
 def in_small_batches(

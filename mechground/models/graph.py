@@ -5,6 +5,7 @@ the logits. A target reads the sum of all earlier sources, before its norm. Mamb
 what they read, so each of its layers is one target.
 """
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -15,7 +16,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from mechground.core.errors import NotApplicable, is_out_of_memory
+from mechground.core.errors import MechgroundError, NotApplicable, is_out_of_memory
 from mechground.models.examples import Prompt
 from mechground.models.parts import Features, Stream, Streams
 from mechground.models.subject import HEAD_INPUTS, Subject
@@ -72,6 +73,17 @@ class Graph:
             self.edges[span.targets, span.reach :] = False
             each_head = np.tile(np.eye(subject.n_heads, dtype=bool), (len(HEAD_INPUTS), 1))
             self.inputs_of[span.targets, span.sources] = part.kind != "attention" or each_head
+
+    def target_named(self, name: str) -> int:
+        """Such as L9H9.q, a9.h9.q, m3 or logits."""
+        spelled = re.sub(r"^l?(\d+)[h.](\d+)", r"a\1.h\2", name.strip().lower())
+        names = [".".join(filter(None, target)) for target in self.targets]
+        if spelled not in names:
+            raise MechgroundError(
+                f"This model has no input {name!r}. It has, for example, {names[0]}, {names[-2]} "
+                "and logits."
+            )
+        return names.index(spelled)
 
     def _refusal(self) -> NotApplicable:
         return NotApplicable(

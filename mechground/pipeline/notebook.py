@@ -9,6 +9,7 @@ from mechground.models.examples import Example
 from mechground.models.subject import Subject
 from mechground.report.charts import COLOURS
 from mechground.report.embedding import circuitsvis_bundle, inline_json
+from mechground.report.findings import head_name
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ def head_view(subject: Subject, prompt: str, layer: int, *, target: str | None =
     properties = {
         "attention": matrices.tolist(),
         "tokens": [subject.tokenizer.decode([token]) for token in tokens],
-        "attentionHeadNames": [f"{layer}.{head}" for head in range(subject.n_heads)],
+        "attentionHeadNames": [head_name(layer, head) for head in range(subject.n_heads)],
         "maxValue": reach,
         "minValue": -reach,
         "positiveColor": COLOURS[0],

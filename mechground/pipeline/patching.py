@@ -6,9 +6,13 @@ import pandas as pd
 from mechground.core.errors import MechgroundError, unknown
 from mechground.core.files import StrPath
 from mechground.core.progress import log, progress
-from mechground.models.engine import Bits, Edit, surprisal
-from mechground.models.subject import Subject
+from mechground.models.edges import path_values
+from mechground.models.engine import BY_POSITION, Bits, Edit, surprisal
+from mechground.models.examples import Prompt
+from mechground.models.graph import Graph
+from mechground.models.subject import HEAD_INPUTS, Subject
 from mechground.models.tree import UnitSite
+from mechground.probes.circuit.trials import trials_of
 from mechground.probes.patching.measure import SITES, positions_from
 from mechground.probes.scoring import in_chunks
 from mechground.series.opening import open_model
@@ -16,45 +20,61 @@ from mechground.stimuli import Pairs, load_pairs
 from mechground.stimuli.contrasts import Contrast
 from mechground.stimuli.renderers.pairs import note_lines, pair_contrasts
 
-_SMALLEST_DIFFERENCE_BITS = 1e-4
+_SMALLEST_DIFFERENCE = 1e-4
+_SITES = (*SITES, *HEAD_INPUTS)
 
 
-def _logit_differences(subject: Subject, site: UnitSite, edits: list[Edit]) -> Bits:
-    """log P(answer) − log P(foil), in bits; the unit cancels in the ratio."""
+def _targets(contrast: Contrast) -> tuple[Prompt, ...]:
+    """The right ones, then the wrong ones."""
+    if contrast.sets:
+        return tuple((token,) for tokens in contrast.sets for token in tokens)
+    return contrast.match.target, contrast.rival
+
+
+def _logit_differences(
+    subject: Subject, site: UnitSite, edits: list[Edit], contrasts: list[Contrast]
+) -> Bits:
+    """log P(right) − log P(wrong) as (contrast, edit), where each has equally many edits."""
     bits = surprisal(subject, edits, site)
-    return bits[:, 1] - bits[:, 0]
+    differences = []
+    for contrast, rows in zip(contrasts, np.split(bits, len(contrasts)), strict=True):
+        ends = np.cumsum([len(tokens) for tokens in contrast.sets] if contrast.sets else [1, 1])
+        right, wrong = (np.logaddexp2.reduce(-part, 1) for part in np.split(rows, ends, 1)[:2])
+        differences.append(right - wrong)
+    return np.stack(differences) * np.log(2)
 
 
-def _patch(contrast: Contrast, site: UnitSite, layer: int, place: int) -> Edit:
-    """It has no units where the two runs are the same, or the prompt lacks that position."""
-    match, targets = contrast.match, (contrast.match.target, contrast.rival)
-    position = place + len(match.prompt) * (place < 0)
-    longer = match._replace(target=max(targets, key=len))
-    corrupt, seen = contrast.mismatches[0].prompt, max(0, position + 1)
-    units = positions_from(longer, position) if corrupt[:seen] != match.prompt[:seen] else ()
-    patched = tuple((layer, unit) for unit in ([place] if site == "head" else units))
-    return Edit(corrupt, targets, patched, match.prompt)
-
-
-def _effects(subject: Subject, contrasts: list[Contrast], site: UnitSite) -> pd.DataFrame:
-    subject.require(site)
-    edits = [
-        Edit(example.prompt, (example.target, c.rival))
-        for c in contrasts
-        for example in (c.match, *c.mismatches)
-    ]
-    clean, corrupt = _logit_differences(subject, site, edits).reshape(-1, 2).T
+def _gap(clean: Bits, corrupt: Bits) -> float:
     gap = (clean - corrupt).mean()
-    if abs(gap) < _SMALLEST_DIFFERENCE_BITS:
+    if abs(gap) < _SMALLEST_DIFFERENCE:
         raise MechgroundError(
             "Clean and corrupt prompts give the same mean logit difference, so there is nothing to "
             "restore. Check that the corruption changes the answer."
         )
     if gap < 0:
         log.warning("the corrupt prompts favour the answer more than the clean ones do")
+    return gap
+
+
+def _patch(contrast: Contrast, site: UnitSite, layer: int, place: int) -> Edit:
+    """It has no units where the two runs are the same, or the prompt lacks that position."""
+    match, targets = contrast.match, _targets(contrast)
+    position = place + len(match.prompt) * (place < 0)
+    longer = match._replace(target=max(targets, key=len))
+    corrupt, seen = contrast.mismatches[0].prompt, max(0, position + 1)
+    units = positions_from(longer, position) if corrupt[:seen] != match.prompt[:seen] else ()
+    patched = tuple((layer, unit) for unit in (units if site in BY_POSITION else [place]))
+    return Edit(corrupt, targets, patched, match.prompt)
+
+
+def _effects(subject: Subject, contrasts: list[Contrast], site: UnitSite) -> pd.DataFrame:
+    subject.require(site)
+    edits = [Edit(e.prompt, _targets(c)) for c in contrasts for e in (c.match, *c.mismatches)]
+    clean, corrupt = _logit_differences(subject, site, edits, contrasts).T
+    gap, by_position = _gap(clean, corrupt), site in BY_POSITION
     lengths = {len(contrast.match.prompt) for contrast in contrasts}
-    places = range(subject.n_heads if site == "head" else max(lengths))
-    if site != "head" and len(lengths) > 1:
+    places = range(max(lengths) if by_position else subject.heads_at(site))
+    if by_position and len(lengths) > 1:
         log.warning(
             "the pairs differ in length, so positions count back from the last, which is -1"
         )
@@ -67,13 +87,29 @@ def _effects(subject: Subject, contrasts: list[Contrast], site: UnitSite) -> pd.
                 for row, contrast in enumerate(contrasts)
             )
             for rows, edits in in_chunks(jobs):
-                found = _logit_differences(subject, site, edits) - corrupt[rows].repeat(len(places))
-                changes = np.where([bool(edit.units) for edit in edits], found, 0)
-                restored[layer] += changes.reshape(len(rows), -1).sum(0)
+                found = _logit_differences(subject, site, edits, [contrasts[row] for row in rows])
+                edited = np.reshape([bool(edit.units) for edit in edits], found.shape)
+                restored[layer] += np.where(edited, found - corrupt[rows, None], 0).sum(0)
                 bar.update(len(rows))
-    names = ["layer", "head" if site == "head" else "position"]
+    names = ["layer", "position" if by_position else "head"]
     cells = pd.MultiIndex.from_product([range(subject.n_layers), places], names=names)
     return cells.to_frame(index=False).assign(effect=restored.ravel() / len(contrasts) / gap)
+
+
+def _path_effects(subject: Subject, contrasts: list[Contrast], to: str) -> pd.DataFrame:
+    graph = Graph(subject)
+    target = graph.target_named(to)
+    heads = {
+        (layer, head): source
+        for layer, head in np.ndindex(subject.n_layers, subject.n_heads)
+        if graph.edges[target, source := graph.sources.index(f"a{layer}.h{head}")]
+    }
+    if not heads:
+        raise MechgroundError(f"No head comes before {to}. Choose an input in a later layer.")
+    trials = trials_of(contrasts, "logit_diff")
+    values = path_values(graph, trials, "logit_diff", list(heads.values()), target)
+    effects = (values[:, 2:] - values[:, 1:2]).mean(0) / _gap(*values.T[:2])
+    return pd.DataFrame(list(heads), columns=["layer", "head"]).assign(effect=effects)
 
 
 def patch(
@@ -82,15 +118,19 @@ def patch(
     *,
     site: str = "head",
     device: str = "auto",
+    to: str | None = None,
 ) -> pd.DataFrame:
     """One row a site: the share of the clean-minus-corrupt logit difference that is restored when
     its clean activation is put into the corrupt run, as a ratio of means over the pairs.
 
     `model` is a subject, a checkpoint, a run folder (its last checkpoint) or a hub name. A pair
-    whose prompts differ in length is left out, with a warning.
+    whose prompts differ in length is left out, with a warning. With `to`, such as "L9H9.q" or
+    "logits", a head's clean output reaches that one input alone.
     """
-    if site not in SITES:
-        raise unknown("site", site, SITES)
+    if site not in _SITES:
+        raise unknown("site", site, _SITES)
+    if to is not None and site != "head":
+        raise MechgroundError("A path starts at a head. With --to, leave out --site.")
     pairs = pairs if isinstance(pairs, Pairs) else load_pairs(pairs)
     subject = open_model(model).subject(device=device)
     contrasts = pair_contrasts(subject, pairs)
@@ -104,4 +144,5 @@ def patch(
         )
     counted = f"{len(unequal)} of {len(contrasts)} pairs are left out"
     note_lines(pairs, unequal, f"clean and corrupt differ in length, so {counted}.")
-    return _effects(subject, [contrast for contrast in contrasts if contrast.aligned], site)
+    kept = [contrast for contrast in contrasts if contrast.aligned]
+    return _effects(subject, kept, site) if to is None else _path_effects(subject, kept, to)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_origin
 
 import pandas as pd
 from pydantic import TypeAdapter
@@ -23,6 +23,7 @@ from mechground.report.rendering import Report
 from mechground.report.results import Results
 from mechground.series import cache, layout
 from mechground.series.base import Series
+from mechground.series.checkpoint import Checkpoint
 from mechground.series.opening import open_model, open_series
 from mechground.series.settings import ProbeSettings, settings_for_size
 from mechground.stimuli import AnyStimuli, Pairs, is_pairs_file, load_pairs
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
 MAX_TEXT_MB = 100
 
 
-def _names(given: str | Iterable[str]) -> list[str]:
+def names_in(given: str | Iterable[str]) -> list[str]:
     names = given.split(",") if isinstance(given, str) else given
     return [name.strip() for name in names if name.strip()]
 
@@ -53,16 +54,29 @@ def _open(runs: Any, model: "StrPath | Subject | None", revisions: Sequence[str]
     return opened
 
 
-def _settings_of_probes(probes: Sequence[Probe], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Those `overrides` that only a probe declares, each as its type."""
+def chosen_checkpoints(
+    series: Series, steps: Iterable[int] | Literal["last"] | None
+) -> list[Checkpoint]:
+    wanted = None if steps is None else [None] if steps == "last" else sorted(set(steps))
+    return [series.checkpoint(step) for step in wanted or series.steps or [None]]
+
+
+def probe_settings(
+    usual: ProbeSettings, probes: Sequence[Probe], overrides: Mapping[str, Any]
+) -> tuple[ProbeSettings, dict[str, Any]]:
+    """The shared settings with `overrides`, and those that only a probe declares."""
     types = {k: v for p in probes for table in p.tables for k, v in table.setting_types().items()}
-    found = {}
+    shared, declared = {}, {}
     for key, value in overrides.items():
         name = key.removeprefix("probes.")
-        if name in types and name not in ProbeSettings.model_fields:
-            with explained(f"--set {key}={value}"):
-                found[name] = TypeAdapter(types[name]).validate_python(value)
-    return found
+        if name not in types or name in ProbeSettings.model_fields:
+            shared[key] = value
+            continue
+        listed = isinstance(value, str) and get_origin(types[name]) is tuple
+        with explained(f"The setting {name}={value}"):
+            given = names_in(value.strip("[]")) if listed else value
+            declared[name] = TypeAdapter(types[name]).validate_python(given)
+    return override_probes(usual, shared), declared
 
 
 def _stimuli(
@@ -151,7 +165,7 @@ def make_report(
         raise MechgroundError("--norms-language picks a language of a file. Give it with --norms.")
     ages = None if norms is None else load_norms(norms, norms_language)
     prose = None if text is None else read_text(Path(text), MAX_TEXT_MB)
-    opened = _open(runs, model, _names(revisions or ()))
+    opened = _open(runs, model, names_in(revisions or ()))
     default = opened[0].report_folder() / ("comparison" if len(opened) > 1 else "")
     folder = default if out is None else Path(out)
     require_ours(
@@ -159,20 +173,17 @@ def make_report(
         "report",
         [p for p in (stimuli, text, annotations, norms) if isinstance(p, str | os.PathLike)],
     )
-    names = None if probes is None else _names(probes)
-    wanted = None if steps is None else [None] if steps == "last" else sorted(set(steps))
+    names = None if probes is None else names_in(probes)
+    steps = steps if steps is None or isinstance(steps, str) else list(steps)
     as_usual = stimuli is None and steps is None and not overrides and not full
     custom, overrides, plans = list(custom), overrides or {}, []
     declared = [probe for probe in (*BUILT_IN.values(), *custom) if isinstance(probe, Probe)]
     for number, series in enumerate(opened, 1):
         series = series if prose is None else series.with_text(prose)
-        checkpoints = [series.checkpoint(step) for step in wanted or series.steps or [None]]
-        more = _settings_of_probes(declared, overrides)
-        changes = {k: v for k, v in overrides.items() if k.removeprefix("probes.") not in more}
-        usual = series.settings
+        checkpoints, usual = chosen_checkpoints(series, steps), series.settings
         if images is not None:
             usual = settings_for_size(series.checkpoint().parameters(), pictures=True)
-        settings = override_probes(usual.full() if full else usual, changes)
+        settings, more = probe_settings(usual.full() if full else usual, declared, overrides)
         if images is None:
             options = {"annotations": annotations, "encoder": encoder, "device": device}
             fitted = _stimuli(series, stimuli, bos, **options)

@@ -1,6 +1,7 @@
 from .ablation.measure import ablate_heads as ablate_heads
 from .ablation.measure import ablate_roles as ablate_roles
 from .alignment.measure import representational_alignment as representational_alignment
+from .attribution.measure import attribute_logits as attribute_logits
 from .boxes.measure import blank_objects as blank_objects
 from .boxes.measure import head_boxes as head_boxes
 from .boxes.measure import patch_saliency as patch_saliency
@@ -13,4 +14,5 @@ from .lens.measure import tuned_lens as tuned_lens
 from .patching.measure import knock_out_edge as knock_out_edge
 from .patching.measure import patch_aggregate_heads as patch_aggregate_heads
 from .patching.measure import patch_sites as patch_sites
+from .qkv.measure import edit_head_inputs as edit_head_inputs
 from .saliency.measure import saliency_flow as saliency_flow

@@ -7,14 +7,18 @@ from mechground.probes import (
     ablation,
     acquisition,
     alignment,
+    attribution,
     boxes,
+    circuit,
     distance,
     gain,
     head_sets,
     heads,
     lens,
     patching,
+    qkv,
     saliency,
+    word_circuits,
 )
 from mechground.probes.custom import CustomProbe, as_probe
 from mechground.probes.probe import Input, Probe
@@ -33,6 +37,10 @@ BUILT_IN = {
         ablation,
         head_sets,
         patching,
+        qkv,
+        attribution,
+        word_circuits,
+        circuit,
         alignment,
         acquisition,
     )

@@ -6,6 +6,7 @@ from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
+from mechground.core.errors import NotApplicable
 from mechground.models.subject import Subject
 from mechground.probes.probe import Table
 from mechground.stimuli import AnyStimuli

@@ -89,7 +89,7 @@ def _by_series(data: pd.DataFrame, values: Sequence[Any], legend: bool = True) -
     return {"field": "series", "type": "nominal", "scale": scale, "legend": shown}
 
 
-def _tooltip(data: pd.DataFrame) -> list[Spec]:
+def tooltip(data: pd.DataFrame) -> list[Spec]:
     floats = set(data.select_dtypes("float").columns)
     return [
         {"field": c, "type": "quantitative", "format": ".3~f"} if c in floats else {"field": c}
@@ -128,7 +128,7 @@ def lines(
         {
             "mark": {"type": "circle", "size": 26, "opacity": 1},
             "encoding": centre
-            | {"color": _by_series(data, COLOURS, False), "tooltip": _tooltip(data)},
+            | {"color": _by_series(data, COLOURS, False), "tooltip": tooltip(data)},
         },
     ]
     if "low" in data:
@@ -163,7 +163,7 @@ def twin_lines(data: pd.DataFrame, titles: Sequence[str]) -> Spec:
                     "strokeDash": _DASHES[index],
                     "point": point,
                 },
-                "encoding": {"x": _quantity("step", STEP), "y": y, "tooltip": _tooltip(data)},
+                "encoding": {"x": _quantity("step", STEP), "y": y, "tooltip": tooltip(data)},
             }
         )
     return {"layer": [*halves, _step_marker()], "resolve": {"scale": {"y": "independent"}}}
@@ -186,7 +186,7 @@ def line_per_step(data: pd.DataFrame, x: str, x_title: str, y_title: str) -> Spe
             "condition": {"test": "datum.step == checkpoint", "value": 4},
             "value": 1.25,
         },
-        "tooltip": _tooltip(data),
+        "tooltip": tooltip(data),
     }
     return {"mark": "line", "encoding": encoding}
 
@@ -218,7 +218,7 @@ def heatmap(
             "scale": scale,
             "legend": legend,
         },
-        "tooltip": _tooltip(data),
+        "tooltip": tooltip(data),
     }
     mark = {"type": "rect", "stroke": "white", "strokeWidth": 0.5}
     return {"mark": mark, "encoding": encoding} | _height(data[y[0]].nunique(), 12)
@@ -284,7 +284,7 @@ def intervals(
     dots = {
         "x": _quantity("mean", x_title, domain),
         "shape": _by_series(data, _SHAPES, apart),
-        "tooltip": _tooltip(data),
+        "tooltip": tooltip(data),
     }
     layers = [
         {
@@ -318,7 +318,7 @@ def scatter(data: pd.DataFrame, x: tuple[str, str], y: tuple[str, str]) -> Spec:
     }
     dots: Spec = {
         "mark": {"type": "circle", "color": COLOURS[0], "size": 40},
-        "encoding": axes | {"tooltip": _tooltip(data)},
+        "encoding": axes | {"tooltip": tooltip(data)},
     }
     if "series" in data:
         fit["transform"][0]["groupby"] = ["series"]

@@ -1,5 +1,7 @@
 """Putting scripts and data inside a page without letting either end its <script> element."""
 
+import base64
+import gzip
 import json
 import re
 from functools import cache
@@ -9,9 +11,17 @@ from typing import Any
 
 import vl_convert
 
+_FILE_BYTES = 3e6  # packed
+
 
 def inline_json(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
+
+
+def inline_file(content: bytes) -> str | None:
+    """For the page to offer as a download. None if it is too large."""
+    packed = base64.b64encode(gzip.compress(content, 6, mtime=0)).decode()
+    return packed if len(packed) <= _FILE_BYTES else None
 
 
 def inline_script(source: str) -> str:

@@ -47,6 +47,11 @@ class Section:
     figures: list[Figure]
     absent: list[str]  # why something that belongs here is missing
 
+    @property
+    def texts(self) -> list[str]:
+        captions = (text for figure in self.figures for text in (figure.title, figure.caption))
+        return [self.question, self.guide, *captions]
+
 
 def in_layer_order(table: pd.DataFrame) -> pd.DataFrame:
     """With layers as labels, in an order that holds when models of several depths share a chart."""

@@ -30,6 +30,10 @@ def quantity(row: pd.Series, unit: str = " bits", name: str = "95% interval") ->
     return f"{number(row['mean'])}{unit} ({interval})"
 
 
+def head_name(layer: object, head: object) -> str:
+    return f"L{layer}H{head}"
+
+
 def p_value(value: float) -> str:
     return "p < 0.001" if value < 0.001 else f"p = {value:.3f}"
 

@@ -15,7 +15,7 @@ _CONTROLS = {
     "shuffle-env": " As a control, ENV tokens were shuffled across the training corpus.",
     "shuffle-within": " As a control, ENV segments were shuffled within each training transcript.",
 }
-_GROUNDING = (
+GROUNDING_PAPER = (
     "Wu et al. (2025). Emergent symbol grounding in language models. Longer version: "
     "arXiv:2510.13796."
 )
@@ -121,7 +121,7 @@ def references(a: Results) -> list[str]:
     real, kind = bool(a.run.manifest) and not a.synthetic, a.run.kind
     given = [v.references(a) if callable(v.references) else v.references for v in a.filled_views()]
     cited = {
-        _GROUNDING: True,
+        GROUNDING_PAPER: True,
         **{reference: True for listed in given for reference in listed},
         _MAMBA: a.model["architecture"] == "mamba2",
         _HOOKS: True,

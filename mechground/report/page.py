@@ -3,19 +3,21 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from mechground.core.files import plain, write_bytes, write_json
 from mechground.core.outputs import replacing
 from mechground.core.progress import listing
-from mechground.core.spreadsheets import write_csv
+from mechground.core.spreadsheets import csv_bytes
 from mechground.models.registry import title_of
 from mechground.report import comparison
 from mechground.report.charts import COLOURS, CONFIG
-from mechground.report.embedding import inline_json
+from mechground.report.embedding import inline_file, inline_json
 from mechground.report.figure import Figure, Section
 from mechground.report.findings import Finding, counted, number
+from mechground.report.glossary import Glossary
 from mechground.report.methods import methods, references
 from mechground.report.publish import Print, publish
 from mechground.report.rendering import Report, fragment, render
@@ -75,6 +77,19 @@ class _Article:
     methods: str
     references: list[str]
 
+    @cached_property
+    def files(self) -> dict[str, bytes]:
+        a = self.a
+        sheets = {name: t for view in a.filled_views() for name, t in view.sheets(a).items()}
+        return {name: csv_bytes(sheet) for name, sheet in sheets.items()}
+
+    @cached_property
+    def sheets(self) -> dict[str, str | None]:
+        return {name: inline_file(content) for name, content in self.files.items()}
+
+    def glossary(self) -> Glossary:
+        return Glossary(view.terms for view in self.a.every_view())
+
     @property
     def figures(self) -> list[Figure]:
         return [figure for section in self.sections for figure in section.figures]
@@ -96,12 +111,12 @@ class _Article:
     def data(self, room_bytes: float) -> dict[str, Any]:
         a = self.a
         figures = {figure.name: figure.spec(a.last) for figure in self.figures}
-        room_bytes -= len(inline_json(figures))
+        room_bytes -= len(inline_json([figures, self.sheets]))
         widgets = {}
         for _, widget in reversed(self.widgets):
             widgets[widget.stem.name] = plain(widget.data(a, room_bytes))
             room_bytes -= len(inline_json(widgets[widget.stem.name]))
-        return plain({"steps": a.steps, "readout": _readout(a)}) | {
+        return plain({"steps": a.steps, "timed": not a.timeless, "readout": _readout(a)}) | {
             "figures": figures,
             "widgets": widgets,
         }
@@ -157,9 +172,8 @@ def write_report(results: Sequence[Results], out: Path, with_pictures: bool = Tr
         write_json(new / "summary.json", summary)
         write_bytes(new / "index.html", html)
         for article in articles:
-            for view in article.a.filled_views():
-                for name, sheet in view.sheets(article.a).items():
-                    write_csv(new / f"{article.folder}{name}", sheet)
+            for name, content in article.files.items():
+                write_bytes(new / f"{article.folder}{name}", content)
             for name, table in article.a.enclosed.items():
                 cache.write_table(new / layout.RESULTS / f"{name}.parquet", table)
         publish(prints, new / "figures", out / "figures")

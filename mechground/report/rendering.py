@@ -19,6 +19,7 @@ from mechground.report.publish import Print, publish
 from mechground.vision.pictures import open_upright
 
 _TEMPLATES = Path(__file__).parent / "templates"
+_SCRIPTS = ("dom.js", "state.js", "charts.js", "tables.js", "downloads.js")
 _JINJA = jinja2.Environment(
     loader=jinja2.FileSystemLoader(_TEMPLATES), autoescape=True, undefined=jinja2.StrictUndefined
 )
@@ -57,9 +58,7 @@ def render(
     **context: Any,
 ) -> bytes:
     """A whole page. Its `scripts` find `data` as DATA, and can draw charts."""
-    sources = (
-        (_TEMPLATES / n).read_text(encoding="utf-8") for n in ("dom.js", "charts.js", *scripts)
-    )
+    sources = ((_TEMPLATES / name).read_text(encoding="utf-8") for name in (*_SCRIPTS, *scripts))
     html = _JINJA.get_template(template).render(
         data=inline_json(data),
         libraries=[vega_bundle(), *libraries],
@@ -82,7 +81,7 @@ def write_plain_page(
     earlier: Path | None = None,
     **context: Any,
 ) -> Path:
-    """A page whose charts need no controls, and its figures. It will replace that in `earlier`."""
+    """A page whose charts need no slider, and its figures. It will replace that in `earlier`."""
     figures = [figure for section in sections for figure in section.figures]
     prints = [Print(figure.name, figure, None, "", synthetic) for figure in figures]
     publish(prints, out / "figures", (earlier or out) / "figures")

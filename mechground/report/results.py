@@ -7,7 +7,7 @@ import pandas as pd
 
 from mechground.core.progress import log
 from mechground.report.analysis import Analysis
-from mechground.report.view import View
+from mechground.report.view import View, each_view
 
 
 @dataclass
@@ -24,9 +24,7 @@ class Results(Analysis):
             log.warning("%s", message)
 
     def every_view(self) -> list[View]:
-        """In the order of the page."""
-        flat = [v for entry in self.views for v in ([entry] if isinstance(entry, View) else entry)]
-        return sorted(flat, key=lambda view: view.topic.place)
+        return each_view(self.views)
 
     def filled_views(self) -> list[View]:
         """Those whose table is here, or that need none."""

@@ -72,5 +72,13 @@ class View:
     # Columns in bits, with their names, by which runs are compared prompt by prompt. The page's
     # first also stands beside the slider.
     headlines: Mapping[str, str] = field(default_factory=dict)
+    # A sentence for each of its terms, which the page gives where the term first appears.
+    terms: Mapping[str, str] = field(default_factory=dict)
     # For the top of the summary: what belongs to no one checkpoint.
     overall: Callable[[Analysis], Mapping[str, Any]] = lambda a: {}
+
+
+def each_view(given: Iterable[View | Sequence[View]]) -> list[View]:
+    """Those of some probes, in the order of the page."""
+    flat = [view for entry in given for view in ([entry] if isinstance(entry, View) else entry)]
+    return sorted(flat, key=lambda view: view.topic.place)

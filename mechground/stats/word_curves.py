@@ -7,8 +7,8 @@ from scipy import special
 from mechground.stats.variance import Floats, crossed_means
 
 _MIDPOINTS = 400
-_SLOPES = np.geomspace(0.5, 50, 24)  # logits for a tenfold number of steps
-_WORDS_AT_ONCE = 500
+_SLOPES = np.geomspace(0.5, 50, 120)  # logits for a tenfold number of steps
+_WORDS_AT_ONCE = 100
 
 
 def _last_crossing(steps: Floats, curves: Floats) -> Floats:

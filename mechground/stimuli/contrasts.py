@@ -35,6 +35,8 @@ class Contrast:
     foils: Sequence[Hashable] = field(compare=False, repr=False)  # all, as `frame` takes them
     near_foils: Sequence[Hashable] = field(default=(), compare=False, repr=False)  # of its category
     rival: Prompt = ()  # the target that its first mismatch calls for, if any
+    # The right and the wrong tokens, where any of several will do. They outrank target and rival.
+    sets: tuple[Prompt, Prompt] | None = None
     labels: Mapping[str, Any] = field(default_factory=dict, compare=False)  # for every table
     columns: Mapping[str, str] = field(default_factory=dict, compare=False)  # the user's
     cells: Cells | None = field(default=None, compare=False, repr=False)  # of the match's picture

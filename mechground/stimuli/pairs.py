@@ -17,14 +17,17 @@ MAX_PAIRS = 100_000
 _PROMPTS = ("clean", "corrupt")
 # The names in the files of EAP-IG and MIB.
 _ALIASES = {"corrupted": "corrupt", "correct_idx": "answer_id", "incorrect_idx": "foil_id"}
+_YEARS = tuple(f"{year:02}" for year in range(100))
+
+Answer = str | int | tuple[str, ...]  # text, a token id, or several texts of which any will do
 
 
 @dataclass(frozen=True)
 class Pair:
     clean: str
     corrupt: str
-    answer: str | int  # text, or a token id
-    foil: str | int
+    answer: Answer
+    foil: Answer
     line: int = 0
     ground: str = ""  # the part of `clean` that acts as the ground
     extra: Mapping[str, str] = field(default_factory=dict, hash=False)  # further columns
@@ -49,10 +52,12 @@ class Pairs:
         return digest([vars(pair) | {"line": 0} for pair in self.pairs], self.bos)
 
 
-def _take_target(row: dict[str, str], column: str) -> str | int:
-    """Remove the column's text from the row, or failing that its token id."""
+def _take_target(row: dict[str, str], column: str) -> Answer:
+    """Remove the column's text from the row, or failing that its set or its token id."""
     if (text := row.pop(column, "")).strip():
         return text
+    if texts := [text for text in row.pop(f"{column}s", "").split("|") if text.strip()]:
+        return tuple(dict.fromkeys(texts))
     cell = row.pop(f"{column}_id", "").strip()
     if not cell:
         raise ValueError(f"{column!r} is empty. Give its text there, or a token id in {column}_id")
@@ -61,11 +66,27 @@ def _take_target(row: dict[str, str], column: str) -> str | int:
     return int(float(cell))
 
 
-def _pair(line: int, row: dict[str, str]) -> Pair:
-    clean, corrupt, ground = row.pop("clean"), row.pop("corrupt"), row.pop("ground", "").strip()
+def _later_and_earlier(clean: str, label: str) -> tuple[Answer, Answer]:
+    """The greater-than task, whose prompts end within a year: "from 1352 to 13"."""
+    century = re.search(r"\b\d\d$", clean)
+    if not century or not re.fullmatch(r"\d\d?(\.0)?", label) or float(label) > 98:
+        raise ValueError(
+            "with no answer and foil, `label` must be the last two digits of a year, and the "
+            "prompt must end with a century. Otherwise give the columns answer and foil"
+        )
+    first = int(float(label)) + 1
+    return _YEARS[first:], _YEARS[:first]
+
+
+def _pair(line: int, row: dict[str, str], corrupt_column: str, years: bool) -> Pair:
+    clean, corrupt = row.pop("clean"), row.pop(corrupt_column)
+    ground = row.pop("ground", "").strip()
     if ground not in clean:
         raise ValueError(f"the clean prompt does not hold the ground {ground!r}. Copy it exactly")
-    answer, foil = _take_target(row, "answer"), _take_target(row, "foil")
+    if years:
+        answer, foil = _later_and_earlier(clean, row["label"].strip())
+    else:
+        answer, foil = _take_target(row, "answer"), _take_target(row, "foil")
     extra = {name: cell.strip() for name, cell in row.items()}
     return Pair(clean, corrupt, answer, foil, line, ground, extra)
 
@@ -103,25 +124,36 @@ def is_pairs_file(path: StrPath) -> bool:
     return Path(path).is_file() and has_columns(Path(path), _PROMPTS, _ALIASES)
 
 
-def load_pairs(path: StrPath, *, bos: bool = False) -> Pairs:
+def load_pairs(path: StrPath, *, bos: bool = False, corrupt: str | None = None) -> Pairs:
     """Read a CSV with the columns clean, corrupt, answer and foil. `bos` prepends a BOS token.
 
-    answer_id and foil_id take token ids instead of text. A column `ground` is optional.
+    answer_id and foil_id take token ids instead of text, and answers and foils take sets with `|`
+    between their members. A column `ground` is optional. `corrupt` names another column to take
+    the corrupt prompts from.
     """
-    rows = read_rows(Path(path), _PROMPTS, aliases=_ALIASES, most_rows=MAX_PAIRS)
-    for column in ("answer", "foil"):
-        if not {column, f"{column}_id"} & set(rows[0][1]):
-            raise MechgroundError(
-                f"{path}: the header has no column {column}. Give clean,corrupt,answer,foil, or "
-                "answer_id and foil_id for token ids."
-            )
+    column = (corrupt or "corrupt").strip().lower()
+    aliases = {alias: name for alias, name in _ALIASES.items() if alias != column}
+    rows = read_rows(Path(path), ("clean", column), aliases=aliases, most_rows=MAX_PAIRS)
+    header = set(rows[0][1])
+    lacking = [name for name in ("answer", "foil") if not {name, f"{name}s", f"{name}_id"} & header]
+    years = len(lacking) == 2 and "label" in header
+    if lacking and not years:
+        raise MechgroundError(
+            f"{path}: the header has no column {lacking[0]}. Give clean,corrupt,answer,foil, or "
+            "answer_id and foil_id for token ids."
+        )
     pairs = []
     for line, row in rows:
         try:
-            pairs.append(_pair(line, row))
+            pairs.append(_pair(line, row, column, years))
         except ValueError as error:
             raise MechgroundError(f"{path}, line {line}: {error}.") from None
-    notes = tuple(f"In {Path(path).name}, {doubt}" for doubt in _doubts(pairs))
+    doubts = _doubts(pairs)
+    if years:
+        doubts.append("every year above `label` is taken as right, and every other as wrong.")
+    if corrupt is None and (others := sorted(n for n in header - {column} if "corrupt" in n)):
+        doubts.append(f"{listing(others)} is not used. To use it instead, name it with --corrupt.")
+    notes = tuple(f"In {Path(path).name}, {doubt}" for doubt in doubts)
     for note in notes:
         log.warning("%s", note)
     return Pairs(str(path), tuple(pairs), bos, notes)

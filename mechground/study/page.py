@@ -6,18 +6,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from mechground import __version__
 from mechground.core.files import plain, write_json
 from mechground.core.outputs import replacing
 from mechground.core.spreadsheets import write_csv
 from mechground.game.sweep import Game
 from mechground.probes.catalogue import BUILT_IN
+from mechground.report.embedding import inline_file
 from mechground.report.figure import Figure, Section
-from mechground.report.findings import Finding
+from mechground.report.findings import Finding, counted
 from mechground.report.game.page import write_game_report
+from mechground.report.glossary import Glossary
+from mechground.report.methods import GROUNDING_PAPER
 from mechground.report.pooled import LAYERS, LEARNING, RUNS, Part, Topic
 from mechground.report.pooled_claims import GENERAL_RULE, Verdict, judge
 from mechground.report.pooled_groups import Group, Member
 from mechground.report.rendering import Report, write_plain_page
+from mechground.report.view import each_view
 from mechground.series.run import open_run
 from mechground.stimuli.norms import load_norms
 from mechground.study.jobs import Job
@@ -25,6 +30,7 @@ from mechground.study.plan import Cell
 from mechground.study.tables import everything
 
 FORMAT = 1
+_VIEWS = each_view(probe.view for probe in BUILT_IN.values())
 
 
 def make_groups(members: Mapping[Cell, Member]) -> list[Group]:
@@ -93,6 +99,29 @@ def _write_tables(out: Path, groups: Sequence[Group], whole: Part, synthetic: se
     write_csv(out / "table.csv", table)
     for file, (_, rows) in whole.files.items():
         write_csv(out / file, rows.assign(data="synthetic") if synthetic else rows)
+
+
+def _sheets(whole: Part) -> dict[str, str]:
+    """Each file with what it holds."""
+    held = {file: what for file, (what, _) in whole.files.items()}
+    return {"table.csv": "Every number in long form"} | held
+
+
+def _methods(groups: Sequence[Group]) -> str:
+    each = []
+    for group in groups:
+        recipe = group.members[0].run.manifest["recipe"]
+        each.append(
+            f"{group.label} ({counted(len(group.members), 'seed')}; {recipe['layers']} layers of "
+            f"width {recipe['width']}; {recipe['steps']:,} steps of {recipe['batch']} windows of "
+            f"{recipe['window']} tokens)"
+        )
+    return (
+        f"We trained these groups of models from scratch, and probed every checkpoint with "
+        f"mechground {__version__}: {', '.join(each)}. Intervals are 95% t intervals that treat "
+        "seeds, words and contexts as crossed samples, with Satterthwaite's degrees of freedom. "
+        f"{GENERAL_RULE}"
+    )
 
 
 def _judged(groups: Sequence[Group], whole: Part, verdicts: Sequence[Verdict]) -> dict[str, Any]:
@@ -173,7 +202,14 @@ def write_study_report(
             groups=groups,
             runs=_rows(whole, RUNS, [group.label for group in groups]),
             listings={topic.name: (_rows(whole, topic), topic.table) for topic, _ in whole.figures},
-            files=whole.files,
+            sheets={
+                file: (held, inline_file((new / file).read_bytes()))
+                for file, held in _sheets(whole).items()
+                if members
+            },
+            glossary=Glossary(view.terms for view in _VIEWS),
+            methods=_methods(groups),
+            references=[GROUNDING_PAPER],
             games=len(played),
         )
     return Report(out / page.name, summary, findings)

@@ -8,7 +8,7 @@ import shutil
 import numpy as np
 import planted_results as planted
 import pytest
-from helpers import ARCHITECTURES, drawn, few
+from helpers import ARCHITECTURES, assert_accessible, downloaded, drawn, few
 from PIL import Image
 from playwright.sync_api import expect
 
@@ -58,8 +58,8 @@ def test_the_slider_and_the_head_grid_drive_the_page(reported, visit, arch):
             expect(page.locator("#heads-0")).to_contain_text("not applicable")
             assert page.locator(".grid").count() == 0
             return
-        page.click("[data-head='1.2']")
-        expect(page.locator("[data-head='1.2']")).to_have_text(
+        page.click("[data-head='L1H2']")
+        expect(page.locator("[data-head='L1H2']")).to_have_text(
             shown(middle["aggregate_scores"][1][2])
         )
         expect(page.locator(".prompt .ground")).to_have_text("★ball:<ENV>")
@@ -68,8 +68,8 @@ def test_the_slider_and_the_head_grid_drive_the_page(reported, visit, arch):
         page.select_option("[name=condition]", "mismatch")
         assert not np.array_equal(canvas_colours(page), attention)
         expect(page.locator(".prompt .ground")).not_to_contain_text("ball")
-        page.locator("[data-head='1.2']").press("ArrowUp")
-        expect(page.locator(".head-name")).to_have_text("Head 0.2")
+        page.locator("[data-head='L1H2']").press("ArrowUp")
+        expect(page.locator(".head-name")).to_have_text("L0H2")
 
 
 def test_the_head_view_is_given_the_models_own_matrix(reported, visit):
@@ -87,7 +87,7 @@ def test_the_head_view_is_given_the_models_own_matrix(reported, visit):
             "() => { CircuitsVis = { render: (id, kind, props) => (window.given = "
             "props.attention) }; }"
         )
-        page.click("[data-head='1.3']")
+        page.click("[data-head='L1H3']")
         assert np.array(page.evaluate("given")) == pytest.approx(
             expected, abs=1e-4 * float(np.abs(expected).max())
         )
@@ -99,7 +99,7 @@ def test_words_can_be_searched_sorted_and_opened_on_a_phone(reported, visit):
         canvas_colours(page)
         assert page.evaluate("document.documentElement.scrollWidth") <= 400
         page.fill("input[type=search]", "DECOY")
-        page.get_by_role("button", name="Word").press("Enter")
+        page.get_by_role("button", name="Word", exact=True).press("Enter")
         words = page.locator(".tall tbody button").all_inner_texts()
         assert (len(words), words) == (12, sorted(words))
         page.get_by_role("button", name="pig").press("Enter")
@@ -130,7 +130,7 @@ def test_runs_are_overlaid_and_each_can_be_explored(reported, visit, tmp_path):
             page.locator("[data-figure=compare_gain] .role-legend-label").all_text_contents()
             == ARCHITECTURES
         )
-        page.select_option("#run", "mamba2")
+        page.select_option("#run", label="mamba2")
         drawn(page)
         canvas_colours(page)
         expect(page.locator("#readout")).to_contain_text(
@@ -188,6 +188,11 @@ def test_saliency_is_laid_over_pictures_unless_they_are_left_out(seeing, shapes,
         page.locator("#checkpoint").press("Home")
         assert page.locator(".heat").first.inner_html() != heat
         assert page.evaluate("document.documentElement.scrollWidth") <= 400
+        page.select_option("[name=overlay]", index=1)
+        heat = page.locator(".heat").first.inner_html()
+        page.reload()
+        assert page.locator(".heat").first.inner_html() == heat
+        assert_accessible(page, ".gallery, .choices")
     assert "image/jpeg;base64" in report.page.read_text()
     assert (
         "image/jpeg;base64"
@@ -200,7 +205,7 @@ def test_a_notebooks_head_view_draws_offline(trained, visit, tmp_path):
     (tmp_path / "view.html").write_text(f'<meta charset="utf-8">{view.html}')
     with visit(tmp_path / "view.html") as page:
         canvas_colours(page)
-        expect(page.locator("body")).to_contain_text("0.3")
+        expect(page.locator("body")).to_contain_text("L0H3")
 
 
 @pytest.mark.parametrize(
@@ -214,11 +219,11 @@ def test_a_large_page_stays_small_and_works(
     report = write_report([planted.everything(a, every=41, length=40)], tmp_path / "large")
     assert report.page.stat().st_size < 15e6
     with visit(report.page) as page:
-        page.click(f"[data-head='{layers - 1}.{heads - 1}']")
+        page.click(f"[data-head='L{layers - 1}H{heads - 1}']")
         canvas_colours(page)
         expect(page.locator(".prompt .ground")).to_have_text(["★ t2", "t3"])
         page.select_option("[name=condition]", "mismatch")
-        expect(page.locator(".prompt .ground")).to_have_text(["☆ t2", "t3", "t4"])
+        expect(page.locator(".prompt .ground")).to_have_text(["◇ t2", "t3", "t4"])
         expect(page.locator("#checkpoint")).to_be_visible(visible=steps > 1)
         drawn(page)
 
@@ -237,7 +242,11 @@ def test_the_games_page_draws_a_sweep_and_keeps_names_as_text(visit, shapes, tmp
         assert page.locator(".tiles img").count() == 8
         expect(page.locator(".tiles .hint", has_text="<img src=x>")).to_have_count(4)
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
-        for link in page.locator(".files a").evaluate_all(
-            "all => all.map(a => a.getAttribute('href'))"
-        ):
-            assert (tmp_path / "g" / link).is_file()
+        assert (
+            downloaded(page, "[data-sheet='final.csv']") == (tmp_path / "g/final.csv").read_text()
+        )
+        page.locator("summary").first.click()
+        page.reload()
+        assert page.locator("details[open]").count() == 0
+        drawn(page)
+        assert_accessible(page)

@@ -195,11 +195,11 @@ def test_a_folder_is_all_old_or_all_new(small, tmp_path, monkeypatch):
     assert not list(out.rglob(".partial-*"))
 
 
-def test_enclosed_tables_are_those_in_hand_and_the_page_links_to_them(small, tmp_path):
+def test_enclosed_tables_are_those_in_hand_and_the_page_names_them(small, tmp_path):
     runs = [small(1.0), small(2.0)]
     runs[1].enclosed = {"2/gain": runs[1].tables["gain"]}
     page = write_report(runs, tmp_path).page.read_text(encoding="utf-8")
-    links = re.findall(r'href="(results/[^"]*)"', page)
+    links = re.findall(r"results/[\w/]*\.parquet", page)
     for a, link in zip(runs, links, strict=True):
         assert pd.read_parquet(tmp_path / link)["gain"].equals(a.tables["gain"]["gain"])
 
@@ -211,3 +211,13 @@ def test_only_figures_that_changed_are_drawn_again(small, tmp_path, monkeypatch)
     (tmp_path / "figures/gain.pdf").write_bytes(b"")
     write_report([small(1.0)], tmp_path)
     assert (len(drawn), files(tmp_path)) == (1, before)
+
+
+def test_heads_have_one_name_and_each_term_is_explained_once_at_its_first_use(tmp_path, no_drawing):
+    report = write_report([planted.everything(planted.results())], tmp_path)
+    text = text_of(report)
+    assert "L1H2" in str(report) and not re.search(r"[Hh]eads? \d+\.\d|layer\.head", text)
+    terms = re.findall(r'<p class="terms">(.*?)</p>', report.page.read_text(encoding="utf-8"))
+    for term in ("Gain is how", "Saliency is how", "A lens reads", "L0H2 is head"):
+        assert " ".join(terms).count(term) == 1
+    assert text.index("Saliency is how") - text.lower().index("saliency") < 500

@@ -231,6 +231,7 @@ VIEW = (
         topic=CAUSES,
         guide=lambda a: GUIDE,
         references=[REFERENCE],
+        terms={"ablat": "Ablation replaces a head's output, to see whether it is needed."},
         overlays=_overlays,
     ),
     View(

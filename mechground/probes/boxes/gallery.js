@@ -25,25 +25,24 @@ WIDGETS.gallery = (root, entries) => {
   });
 
   const choice = root.querySelector("[name=overlay]");
+  const names = Object.values(entries[0].overlays).reverse().flatMap(Object.keys);
+  choice.append(...[...new Set(names)].map((name) => element("option", {}, name)));
   let step;
   const draw = () => {
     for (const { entry, heat, caption } of tiles) {
-      const { shares, inside } = entry.overlays[step]?.[choice.value] ?? { shares: [], inside: null };
-      const most = Math.max(...shares, 1e-9);
+      const { shares, inside } = entry.overlays[step]?.[choice.value] ?? { shares: [] };
+      const most = Math.max(...Object.values(entry.overlays).map((each) => Math.max(...(each[choice.value]?.shares ?? []))), 1e-9);
       const seen = [...entry.cells[0].slice(0, 2), ...entry.cells.at(-1).slice(2)];
       const cropped = shade(outline([-9, -9, 9, 9]) + outline(seen), 0);
       heat.replaceChildren(cropped, ...shares.map((share, n) => shade(outline(entry.cells[n]), share / most)));
-      caption.textContent = inside === null ? "" : `${percent(inside)} in ${percent(entry.area)} of the area`;
+      const found = inside === null ? "" : `${percent(inside)} in ${percent(entry.area)} of the area`;
+      caption.textContent = shares.length ? found : "not a leading head at this step";
     }
   };
   choice.addEventListener("change", draw);
 
   return (chosen) => {
     step = chosen;
-    const names = Object.keys(entries[0].overlays[step] ?? {});
-    const kept = choice.value;
-    choice.replaceChildren(...names.map((name) => element("option", {}, name)));
-    if (names.includes(kept)) choice.value = kept;
     draw();
   };
 };

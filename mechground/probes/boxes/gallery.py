@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from mechground.report.analysis import Analysis, select
+from mechground.report.findings import head_name
 from mechground.report.rendering import thumbnail
 from mechground.report.view import Widget
 from mechground.stimuli import Stimuli
@@ -15,8 +16,8 @@ _THUMBNAIL = 256
 _ALL_HEADS = "all heads"
 
 
-def head_names(rows: pd.DataFrame) -> pd.Series:
-    return rows["layer"].astype(str) + "." + rows["head"].astype(str)
+def head_names(rows: pd.DataFrame) -> list[str]:
+    return list(map(head_name, rows["layer"], rows["head"]))
 
 
 def _overlays(a: Analysis, item: int) -> dict[int, dict[str, Any]]:
@@ -24,7 +25,7 @@ def _overlays(a: Analysis, item: int) -> dict[int, dict[str, Any]]:
     rows = select(a.tables["patch_saliency"], item=item).assign(name=_ALL_HEADS)
     if a.has("head_boxes"):
         heads = select(a.tables["head_boxes"], item=item)
-        rows = pd.concat([rows, heads.assign(name="head " + head_names(heads))])
+        rows = pd.concat([rows, heads.assign(name=head_names(heads))])
     return {
         step: {
             name: {"inside": inside, "shares": shares.round(4)}

@@ -41,7 +41,7 @@ def _heads(a: Analysis, step: int) -> list[pd.DataFrame]:
 def _summary(a: Analysis, step: int) -> dict[str, Any]:
     return {
         "head_boxes": [
-            {"head": rows["name"].iloc[0]}
+            {"head": rows["name"].iloc[0][1:].replace("H", ".")}
             | rows["mean"][list(_SHARES)].to_dict()
             | {f"{name}_ci": interval(rows.loc[name]) for name in _EXCESS}
             for rows in _heads(a, step)
@@ -67,7 +67,7 @@ def _findings(a: Analysis) -> Iterator[Finding]:
     looking = [rows for rows in heads if _looks(rows, len(heads))]
     best = max(looking or heads, key=lambda rows: rows.loc["inside", "mean"])
     detail = (
-        f"The box holds {quantity(best.loc['inside'], '')} of the saliency of head "
+        f"The box holds {quantity(best.loc['inside'], '')} of the saliency of "
         f"{best['name'].iloc[0]}, in {best.loc['area', 'mean']:.2f} of the area."
     )
     if pd.notna(usual := best.loc["usual", "mean"]):

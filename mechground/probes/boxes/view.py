@@ -76,6 +76,7 @@ VIEW = (
         _findings,
         _blanking_figures,
         keys=["blanking"],
+        terms={"blank": "Blanking paints an area grey before the model sees the picture."},
         title="Blanking",
         topic=TOPIC,
         relevant=lambda a: a.form in ("pictures", "chat"),

@@ -120,5 +120,9 @@ VIEW = View(
     topic=LIMITS,
     guide=_guide,
     notes=_unseen_words,
+    terms={
+        "co-occurrence": "Co-occurrence is how often a word and its referent met in training.",
+        "R²": "R² is the share of the differences between words that co-occurrence explains.",
+    },
     overlays=_overlays,
 )

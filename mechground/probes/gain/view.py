@@ -223,6 +223,14 @@ VIEW = (
         guide=_guide,
         overlays=_overlays,
         headlines={"gain": "Gain", "match": "Match surprisal"},
+        terms={
+            "referent": "A referent is the thing that a word stands for.",
+            "gain": "Gain is how much less surprising a word is after its own referent than after "
+            "another.",
+            r"surpris|bits?\b": "Surprisal is in bits: one bit less means twice as likely.",
+            "(mis)?match": "A match is a prompt with the word's own referent. A mismatch has "
+            "another referent, the foil, in its place.",
+        },
     ),
     View(
         findings=_unmeasured,

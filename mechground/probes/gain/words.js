@@ -15,8 +15,9 @@ function wordCurve(word, steps) {
   const x = { field: "step", type: "quantitative", title: "Training step", scale: { nice: false } };
   const y = { field: "bits", type: "quantitative", title: "Surprisal (bits)", scale: { zero: false } };
   const series = (range) => ({ field: "series", title: null, scale: { domain: names, range } });
-  const tooltip = [{ field: "step" }, { field: "series" }, { field: "bits" }];
+  const tooltip = [{ field: "step" }, { field: "series" }, { field: "bits", type: "quantitative", format: ".2f" }];
   return {
+    description: `Learning “${word.word}”`,
     height: 220,
     autosize: { type: "fit", contains: "padding" },
     config: DATA.config,
@@ -35,34 +36,39 @@ function wordCurve(word, steps) {
 
 WIDGETS.words = (root, words, steps) => {
   const columns = WORD_COLUMNS.filter(({ key }) => words.some((word) => word[key] !== null && word[key] !== ""));
-  const search = root.querySelector("input");
+  const [search, sort, choice] = ["search", "sort", "word"].map((name) => root.querySelector(`[name=${name}]`));
   const [header, body] = [root.querySelector(".tall thead tr"), root.querySelector(".tall tbody")];
-  let order = { key: "gain", sign: -1 };
   let at = steps.length - 1;
-  let chosen = words.reduce((best, word) => (word.gain[at] > best.gain[at] ? word : best));
+  const best = words.reduce((most, word) => (word.gain[at] > most.gain[at] ? word : most));
   const valueOf = (word, key) => (Array.isArray(word[key]) ? word[key][at] : word[key]);
+  const orderNow = () => ({ key: sort.value.replace(/^-/, ""), sign: sort.value.startsWith("-") ? -1 : 1 });
+  let chosen;
 
-  function row(word) {
+  const lines = new Map(words.map((word) => {
     const button = element("button", { type: "button" }, word.word);
-    const cells = columns.slice(1).map(({ key, text, digits }) =>
-      text ? element("td", {}, word[key]) : element("td", { class: "number" }, fixed(valueOf(word, key), digits)));
-    const line = element("tr", { class: word === chosen ? "chosen" : "" }, element("td", {}, button), ...cells);
-    button.addEventListener("click", () => {
-      body.querySelector(".chosen")?.classList.remove("chosen");
-      line.classList.add("chosen");
-      choose(word);
-    });
-    return line;
-  }
+    button.addEventListener("click", () => setControl(choice, word.word));
+    const cells = columns.slice(1).map(({ text }) => element("td", { class: text ? "" : "number" }));
+    return [word, element("tr", {}, element("td", {}, button), ...cells)];
+  }));
 
   function fillTable() {
-    const query = search.value.trim().toLowerCase();
-    const found = words.filter((word) => `${word.word} ${word.category}`.toLowerCase().includes(query));
+    const [query, order] = [search.value.trim().toLowerCase(), orderNow()];
+    const found = words.filter((word) => `${word.word} ${word.category ?? ""}`.toLowerCase().includes(query));
     found.sort((a, b) => {
       const [x, y] = [valueOf(a, order.key), valueOf(b, order.key)];
       return order.sign * (typeof x === "string" ? x.localeCompare(y) : x - y);
     });
-    body.replaceChildren(...found.map(row));
+    const stop = found.includes(chosen) ? chosen : found[0]; // the table is one stop for the Tab key
+    for (const word of found) {
+      const line = lines.get(word);
+      columns.slice(1).forEach(({ key, text, digits }, n) =>
+        (line.cells[n + 1].textContent = text ? word[key] : fixed(valueOf(word, key), digits)));
+      line.className = word === chosen ? "chosen" : "";
+      line.querySelector("button").tabIndex = word === stop ? 0 : -1;
+    }
+    const focused = body.contains(document.activeElement) && document.activeElement;
+    body.replaceChildren(...found.map((word) => lines.get(word)));
+    if (focused) focused.focus();
     root.querySelector(".shown").textContent = `${found.length} of ${words.length} words`;
     columns.forEach(({ key }, i) => header.children[i].setAttribute(
       "aria-sort", key !== order.key ? "none" : order.sign > 0 ? "ascending" : "descending"));
@@ -73,31 +79,41 @@ WIDGETS.words = (root, words, steps) => {
       element("td", {}, ...tokenChips(tokens, marked, { short: true })),
       element("td", { class: "number" }, fixed(gain[at]))));
     const more = chosen.promptCount - rows.length;
-    if (more) rows.push(element("tr", {}, element("td", { colspan: 2 }, `and ${more} more`)));
     root.querySelector(".prompts tbody").replaceChildren(...rows);
+    root.querySelector(".prompts tfoot").replaceChildren(
+      ...(more ? [element("tr", {}, element("td", { colspan: 2 }, `and ${more} more`))] : []));
   }
 
-  function choose(word) {
+  function show() {
+    const word = words.find((each) => each.word === choice.value) ?? best;
+    if (word !== chosen && steps.length > 1) setChart(root.querySelector(".chart"), wordCurve(word, steps));
     chosen = word;
     root.querySelector(".word-name").textContent = `${steps.length > 1 ? "Learning " : ""}“${word.word}”`;
-    if (steps.length > 1) setChart(root.querySelector(".chart"), wordCurve(word, steps));
+    fillTable();
     fillPrompts();
   }
 
   for (const { key, title, text } of columns) {
     const button = element("button", { type: "button" }, title);
     button.addEventListener("click", () => {
-      order = { key, sign: key === order.key ? -order.sign : text ? 1 : -1 };
-      fillTable();
+      const falling = key === orderNow().key ? orderNow().sign > 0 : !text;
+      setControl(sort, `${falling ? "-" : ""}${key}`);
     });
     header.append(element("th", { scope: "col", class: text ? "" : "number" }, button));
   }
-  search.addEventListener("input", fillTable);
-  choose(chosen);
+  body.addEventListener("keydown", (event) => {
+    const side = { ArrowUp: "previousElementSibling", ArrowDown: "nextElementSibling" }[event.key];
+    const next = event.target.closest("tr")[side]?.querySelector("button");
+    if (!next) return;
+    event.preventDefault();
+    next.focus();
+    next.click();
+  });
+  search.addEventListener("input", show);
+  for (const hidden of [sort, choice]) hidden.addEventListener("change", show);
 
   return (step) => {
     at = steps.indexOf(step);
-    fillTable();
-    fillPrompts();
+    show();
   };
 };

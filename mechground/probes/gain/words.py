@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mechground.corpus.tokens import word_token
-from mechground.probes.gain.estimates import by_word
+from mechground.probes.gain.estimates import by_word, has_counts
 from mechground.report.analysis import Analysis
 from mechground.report.view import Topic, View, Widget
 from mechground.stimuli import Pairs
@@ -56,11 +56,12 @@ def _data(a: Analysis, room_bytes: float) -> list[dict[str, Any]]:
 
 def _guide(a: Analysis) -> str:
     if len(a.steps) == 1:
-        return "Sort by any column; pick a word for its prompts."
+        return "Sort by any column; pick a word for its prompts. ★ marks the referent."
+    shared = " “Shared windows” counts the pieces of training text that hold both it and the word."
     return (
         "Values are at the chosen checkpoint. Sort by any column; pick a word for its learning "
-        "curve and its prompts."
-    )
+        "curve and its prompts. ★ marks the referent."
+    ) + shared * has_counts(a)
 
 
 VIEW = View(

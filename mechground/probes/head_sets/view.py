@@ -11,7 +11,15 @@ from mechground.probes.gain.estimates import grounded
 from mechground.report import charts
 from mechground.report.analysis import Analysis, estimates, interval, one, remembered, select
 from mechground.report.figure import Figure, named_series
-from mechground.report.findings import Finding, counted, number, p_value, quantity, too_little
+from mechground.report.findings import (
+    Finding,
+    counted,
+    head_name,
+    number,
+    p_value,
+    quantity,
+    too_little,
+)
 from mechground.report.view import Overlay, Topic, View
 
 _MEANS = ["gain", "gain_lost", "control", "cost", "control_cost", "restored", "control_restored"]
@@ -33,6 +41,10 @@ def _means(a: Analysis) -> pd.DataFrame:
     return estimates(table.assign(**excess), [*_MEANS, *excess], ["k"]).join(
         names, on=["step", "k"]
     )
+
+
+def _names(chosen: str) -> list[str]:
+    return [head_name(*head.split(".")) for head in chosen.split()]
 
 
 def _sets(a: Analysis, step: int) -> list[pd.DataFrame]:
@@ -61,8 +73,8 @@ def _finding(a: Analysis, question: str, effect: str, excess: str, whole: str) -
     ]
     halving = [rows for rows in beating if 2 * rows.loc[effect, "mean"] >= rows.loc[whole, "mean"]]
     rows = halving[0] if halving else max(beating or sets, key=lambda r: r.loc[excess, "mean"])
-    names, zeroed = rows["chosen"].iloc[0].split(), effect == "gain_lost"
-    heads = f"head{'s' * (len(names) > 1)} {listing(names)}"
+    names, zeroed = _names(rows["chosen"].iloc[0]), effect == "gain_lost"
+    heads = listing(names)
     doing = f"Zeroing {heads} loses" if zeroed else f"Patching {heads} into the mismatch restores"
     detail = (
         f"{doing} {quantity(rows.loc[effect])}. That is {quantity(rows.loc[excess])} more than "
@@ -93,7 +105,9 @@ def _findings(a: Analysis) -> Iterator[Finding]:
 def _figure(a: Analysis, name: str, title: str, how: str, *measures: str) -> Figure | str:
     names = dict(zip(measures, ["top heads", "control heads", "the whole gain"], strict=True))
     data = named_series(_means(a), names, "k", "chosen").astype({"k": str})
-    data["chosen"] = data["chosen"].where(data["series"] == "top heads", "")
+    data["chosen"] = (
+        data["chosen"].map(_names).str.join(" ").where(data["series"] == "top heads", "")
+    )
     if not (prompts := data["prompts"].max()):
         return f"{title}: not applicable, as no prompt has a mismatch of its own length."
     chart = charts.lines(data, f"Gain {name} (bits)", *_ACROSS)
@@ -133,4 +147,8 @@ VIEW = View(
         "control is as many random heads of the same layers."
     ),
     overlays=_overlays,
+    terms={
+        "zero(ing|ed)": "Zeroing a head sets its output to zero.",
+        "patch(ing|ed)": "Patching copies a part of one prompt's run into another's.",
+    },
 )

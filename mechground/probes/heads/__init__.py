@@ -9,6 +9,7 @@ PROBE = Probe(
     [
         Table("heads", f"{__name__}.measure:head_roles", Sample, 2, sites=["mixing"]),
         Table("patterns", f"{__name__}.measure:example_patterns", Foils, 2, sites=["mixing"]),
+        Table("predictions", f"{__name__}.measure:example_predictions", Foils, sites=["mixing"]),
     ],
     VIEW,
     POOLED,

@@ -2,61 +2,88 @@
 
 let headViews = 0;
 
-// One head's matrix, from the scales and lower triangles that explorer.py packs.
-function unpack(packed, heads, index, size) {
-  const bytes = new DataView(Uint8Array.from(atob(packed), (c) => c.charCodeAt(0)).buffer);
-  const scale = bytes.getFloat32(4 * index, true);
+// The scales and lower triangles that explorer.py packs.
+const bytesOf = (packed) => new DataView(Uint8Array.from(atob(packed), (c) => c.charCodeAt(0)).buffer);
+const scaleOf = (packed, index) => bytesOf(packed.slice(0, 8 * (index + 1))).getFloat32(4 * index, true);
+
+function matrixOf(packed, heads, index, size) {
+  const [bytes, scale] = [bytesOf(packed), scaleOf(packed, index)];
   const start = 4 * heads + index * size * (size + 1);
   const entry = (i, j) => (bytes.getInt16(start + i * (i + 1) + 2 * j, true) / 32767) * scale;
   const positions = [...Array(size).keys()];
-  return { scale, matrix: positions.map((i) => positions.map((j) => (j <= i ? entry(i, j) : 0))) };
+  return positions.map((i) => positions.map((j) => (j <= i ? entry(i, j) : 0)));
 }
+
+// Black text can be read on the whole scale.
+const shadeOf = (share) => `rgb(${share < 0 ? "230 115 30" : "40 140 205"} / ${Math.abs(share)})`;
 
 WIDGETS.explorer = (root, data) => {
   const choice = (name) => root.querySelector(`[name=${name}]`);
   const grid = root.querySelector(".grid");
+  const names = [...Array(data.layers * data.heads).keys()].map((n) => `L${Math.floor(n / data.heads)}H${n % data.heads}`);
+  const first = data.first[0] * data.heads + data.first[1];
+  const chosen = () => (names.includes(choice("head").value) ? names.indexOf(choice("head").value) : first);
   const buttons = [];
-  let chosen = data.first[0] * data.heads + data.first[1];
   let step;
-  const nameOf = (index) => `${Math.floor(index / data.heads)}.${index % data.heads}`;
 
   function paintGrid() {
     const scores = data.scores[choice("score").value];
-    const reach = Object.values(scores).flat().reduce((most, v) => Math.max(most, Math.abs(v)), 1e-9);
-    buttons.forEach((button, index) => {
-      const value = scores[step]?.[index];
-      const strength = Math.abs(value ?? 0) / reach;
-      button.style.background = `rgb(${value < 0 ? "213 94 0" : "0 100 165"} / ${strength})`;
-      button.style.color = strength > 0.7 ? "white" : "black";
+    const every = Object.values(scores).flat();
+    const reach = every.reduce((most, value) => Math.max(most, Math.abs(value)), 1e-9);
+    const least = every.some((value) => value < 0) ? -1 : 0;
+    root.querySelector(".least").textContent = fixed(least * reach);
+    root.querySelector(".most").textContent = fixed(reach);
+    root.querySelector(".ramp").style.background = `linear-gradient(90deg, ${[...new Set([least, 0, 1])].map(shadeOf)})`;
+    grid.dataset.stem = `heads_${choice("score").value}`;
+    const index = chosen();
+    buttons.forEach((button, n) => {
+      const [value, sink] = [scores[step]?.[n], data.sinks[step]?.[n]];
+      button.style.background = shadeOf((value ?? 0) / reach);
       button.textContent = fixed(value);
-      const sink = data.sinks[step]?.[index];
       button.classList.toggle("sink", Boolean(sink));
-      button.tabIndex = index === chosen ? 0 : -1;
-      button.setAttribute("aria-pressed", index === chosen);
-      button.setAttribute("aria-label", `Head ${nameOf(index)}${sink ? ", an attention sink" : ""}: ${fixed(value)}`);
+      button.tabIndex = n === index ? 0 : -1;
+      button.setAttribute("aria-pressed", n === index);
+      button.setAttribute("aria-label", `${names[n]}${sink ? ", an attention sink" : ""}: ${fixed(value)}`);
     });
   }
 
+  function showPredictions(example) {
+    const sides = ["match", "mismatch"].map((side) => example?.predictions[`${step}/${side}`] ?? []);
+    const cells = ([token, odds]) => [
+      element("td", {}, ...tokenChips([token], [])),
+      element("td", { class: "number" }, fixed(100 * odds, 1)),
+    ];
+    root.querySelector(".predictions tbody")?.replaceChildren(
+      ...sides[0].map((_, n) => element("tr", {}, ...sides.flatMap((side) => cells(side[n])))));
+  }
+
   function showHead() {
-    const example = data.examples[choice("example").selectedIndex];
+    const [example, index] = [data.examples[choice("example").selectedIndex], chosen()];
     const [condition, kind] = [choice("condition").value, choice("kind").value];
     const packed = example?.matrices[`${step}/${condition}/${kind}`];
     const view = root.querySelector(".head-view");
-    root.querySelector(".head-name").textContent = `Head ${nameOf(chosen)}${data.sinks[step]?.[chosen] ? ", an attention sink" : ""}`;
-    if (!packed) {
-      return view.replaceChildren(`To keep the page small, ${example ? "only the last step has this view" : "this view is left out"}.`);
+    root.querySelector(".head-name").textContent = `${names[index]}${data.sinks[step]?.[index] ? ", an attention sink" : ""}`;
+    showPredictions(example);
+    if (example) {
+      const { tokens, marked } = example.prompts[condition];
+      const sign = condition === "match" ? "★" : "◇";
+      const target = element("span", { class: "token lan" }, `${example.target}?`);
+      root.querySelector(".prompt").replaceChildren(...tokenChips(tokens, marked, { sign }), "→ ", target);
+      if (packed) return drawHead(view, example, packed, tokens.map((token, n) => (marked.includes(n) ? `${sign} ${token}` : token)));
     }
-    const { tokens, marked } = example.prompts[condition];
-    const star = condition === "match" ? "★" : "☆";
-    const target = element("span", { class: "token lan" }, `${example.target}?`);
-    root.querySelector(".prompt").replaceChildren(...tokenChips(tokens, marked, { star }), "→ ", target);
-    const { scale, matrix } = unpack(packed, buttons.length, chosen, tokens.length);
+    view.replaceChildren(`To keep the page small, ${example ? "only the last step has this view" : "this view is left out"}.`);
+  }
+
+  // One scale serves every step and both conditions, so that a change of colour is a change.
+  function drawHead(view, example, packed, tokens) {
+    const ofKind = Object.entries(example.matrices).filter(([key]) => key.endsWith(choice("kind").value));
+    const scale = Math.max(...ofKind.map(([, each]) => scaleOf(each, chosen())));
     root.querySelector(".reach").textContent = `Full colour is ${scale.toPrecision(3)}; orange is negative.`;
     const id = `head-view-${headViews++}`;
-    view.replaceChildren(element("div", { id }));
+    view.replaceChildren(element("div", { id, role: "img", "aria-label": `What ${names[chosen()]} reads` }));
     CircuitsVis.render(id, CircuitsVis.AttentionPattern, {
-      attention: matrix,
-      tokens: tokens.map((token, position) => (marked.includes(position) ? `${star} ${token}` : token)),
+      attention: matrixOf(packed, names.length, chosen(), tokens.length),
+      tokens,
       maxValue: scale,
       minValue: -scale,
       positiveColor: DATA.colours[0],
@@ -64,35 +91,32 @@ WIDGETS.explorer = (root, data) => {
     });
   }
 
-  function choose(index) {
-    chosen = index;
-    paintGrid();
-    showHead();
-  }
-
   const columns = [...Array(data.heads).keys()];
   grid.append(element("tr", {}, element("td"), ...columns.map((h) => element("th", { scope: "col" }, `H${h}`))));
   for (let layer = 0; layer < data.layers; layer++) {
     const cells = columns.map((head) => {
-      const button = element("button", { type: "button", "data-head": `${layer}.${head}` });
-      button.addEventListener("click", () => choose(layer * data.heads + head));
+      const button = element("button", { type: "button", "data-head": names[buttons.length] });
+      button.addEventListener("click", () => setControl(choice("head"), names[layer * data.heads + head]));
       buttons.push(button);
       return element("td", {}, button);
     });
     grid.append(element("tr", {}, element("th", { scope: "row" }, `L${layer}`), ...cells));
   }
-  grid.style.minWidth = `${2 + 2.1 * data.heads}rem`;
-  grid.style.setProperty("--cell", `${Math.min(4.5, Math.max(1.25, 20 / data.layers))}rem`);
+  grid.style.minWidth = `${2 + 2 * data.heads}rem`;
+  grid.style.setProperty("--cell", `${Math.min(4.5, Math.max(1.5, 20 / data.layers))}rem`);
   if (data.heads > 6) grid.style.setProperty("--digits", ".7rem");
   grid.addEventListener("keydown", (event) => {
-    const move = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -data.heads, ArrowDown: data.heads }[event.key];
-    if (!buttons[chosen + move]) return;
+    const next = buttons[chosen() + { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -data.heads, ArrowDown: data.heads }[event.key]];
+    if (!next) return;
     event.preventDefault();
-    choose(chosen + move);
-    buttons[chosen].focus();
+    next.click();
+    next.focus();
   });
   choice("example").append(...data.examples.map((example) => element("option", {}, example.word)));
-  root.addEventListener("change", () => choose(chosen));
+  root.addEventListener("change", () => {
+    paintGrid();
+    showHead();
+  });
 
   let timer;
   return (newStep) => {

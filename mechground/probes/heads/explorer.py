@@ -31,6 +31,15 @@ def _packed_bytes(rows: pd.DataFrame) -> float:
     return len(_KINDS) * (2 * rows["mixing"].map(len) + 4).sum() * 4 / 3
 
 
+def _predictions(a: Analysis, item: int) -> dict[str, list[tuple[str, float]]]:
+    if not a.has("predictions"):
+        return {}
+    return {
+        f"{row.step}/{row.condition}": list(zip(row.tokens, np.round(row.odds, 4), strict=True))
+        for row in select(a.tables["predictions"], item=item).itertuples()
+    }
+
+
 def _example(a: Analysis, rows: pd.DataFrame) -> dict[str, Any]:
     word = rows["word"].iloc[0]
     return {
@@ -40,6 +49,7 @@ def _example(a: Analysis, rows: pd.DataFrame) -> dict[str, Any]:
             row.condition: {"tokens": row.tokens, "marked": np.arange(row.ground, row.ground_end)}
             for row in rows.drop_duplicates("condition").itertuples()
         },
+        "predictions": _predictions(a, rows["item"].iloc[0]),
         "matrices": {
             f"{step}/{condition}/{kind}": _packed(heads[kind])
             for (step, condition), heads in rows.groupby(["step", "condition"])

@@ -12,11 +12,12 @@ from mechground.models.examples import Example
 from mechground.models.subject import Subject
 from mechground.probes.probe import Foils, Sample
 from mechground.probes.saliency.measure import flow_contrasts, flow_sample, score_heads
-from mechground.probes.scoring import DEFAULTS, head_axes, tidy
+from mechground.probes.scoring import DEFAULTS, head_axes, labels, tidy
 from mechground.stimuli import AnyStimuli
 from mechground.stimuli.contexts import IMAGE_TOKEN
+from mechground.stimuli.contrasts import Contrast
 
-_EXAMPLES = 3
+_EXAMPLES, _PREDICTIONS = 3, 5
 
 
 def head_roles(subject: Subject, stimuli: AnyStimuli, settings: Sample = DEFAULTS) -> pd.DataFrame:
@@ -55,18 +56,35 @@ def _pattern(subject: Subject, example: Example) -> Iterator[tuple[str, object]]
     yield "saliency", triangles(tuple(layer.abs() for layer in flow))
 
 
-def example_patterns(
-    subject: Subject, stimuli: AnyStimuli, settings: Foils = DEFAULTS
-) -> pd.DataFrame:
-    """The first words of the stimuli, each in a different context, whatever their gain.
-
-    `mixing` and `saliency` hold a matrix's lower triangle, row by row.
-    """
-    contrasts, tables = flow_contrasts(subject, stimuli, settings), []
+def _examples(
+    subject: Subject, stimuli: AnyStimuli, settings: Foils
+) -> Iterator[tuple[Contrast, str, Example]]:
+    """The first words of the stimuli, each in a different context, whatever their gain."""
+    contrasts = flow_contrasts(subject, stimuli, settings)
     for number, word in enumerate(list(dict.fromkeys(c.word for c in contrasts))[:_EXAMPLES]):
         of_word = [contrast for contrast in contrasts if contrast.word == word]
         contrast = of_word[number % len(of_word)]
-        for name, example in (("match", contrast.match), ("mismatch", contrast.mismatches[0])):
-            table = tidy([contrast], head_axes(subject), condition=name)
-            tables.append(table.assign(**dict(_pattern(subject, example))))
+        yield contrast, "match", contrast.match
+        yield contrast, "mismatch", contrast.mismatches[0]
+
+
+def example_patterns(
+    subject: Subject, stimuli: AnyStimuli, settings: Foils = DEFAULTS
+) -> pd.DataFrame:
+    """`mixing` and `saliency` hold a matrix's lower triangle, row by row."""
+    tables = [
+        tidy([c], head_axes(subject), condition=name).assign(**dict(_pattern(subject, example)))
+        for c, name, example in _examples(subject, stimuli, settings)
+    ]
     return pd.concat(tables, ignore_index=True)
+
+
+def example_predictions(
+    subject: Subject, stimuli: AnyStimuli, settings: Foils = DEFAULTS
+) -> pd.DataFrame:
+    """The likeliest next `tokens` on the same prompts, with their probabilities as `odds`."""
+    rows = []
+    for contrast, name, example in _examples(subject, stimuli, settings):
+        tokens, odds = map(list, zip(*subject.top_k(example.prompt, _PREDICTIONS), strict=True))
+        rows.append(labels(contrast) | {"condition": name, "tokens": tokens, "odds": odds})
+    return pd.DataFrame(rows)

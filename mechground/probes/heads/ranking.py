@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from mechground.report.analysis import Analysis, remembered, select
+from mechground.report.findings import head_name
 
 ROLES = ("aggregate", "gather")
 SINK_SHARE = 0.5  # of a head's attention on the first position, above which it is a sink
@@ -21,7 +22,7 @@ def scores(a: Analysis, measure: str) -> pd.DataFrame:
     rows = a.estimate("heads", [measure], _PLACE[1:]).reset_index(drop=True)
     if measure != "flow":  # the others are shares
         rows[["low", "high"]] = rows[["low", "high"]].clip(0, 1)
-    return rows.assign(name=rows["layer"].astype(str) + "." + rows["head"].astype(str))
+    return rows.assign(name=list(map(head_name, rows["layer"], rows["head"])))
 
 
 def candidates(a: Analysis, role: str) -> pd.DataFrame:

@@ -36,11 +36,11 @@ def _which(a: Analysis) -> Finding:
         return short
     reach = int((heads["mean"] >= threshold).sum())
     detail = (
-        f"Head {top['name']} (layer.head) leads. Its aggregate score, the share of its saliency "
+        f"{top['name']} leads. Its aggregate score, the share of its saliency "
         f"that runs from the referent to the word, is {quantity(top, '')}. The mean reaches "
         f"{threshold} in {reach} of {len(heads)} heads, and the whole interval in {len(clear)}."
     )
-    answer = f"Head{'s' * (len(clear) > 1)} {listing(clear['name'].tolist(), 4)}."
+    answer = f"{listing(clear['name'].tolist(), 4)}."
     if not len(clear):
         none = "There is no evidence of one head that serves all words."
         answer = "It is too close to call." if reach else none
@@ -55,17 +55,15 @@ def _headless(a: Analysis) -> Iterator[Finding]:
 def _leaders(a: Analysis, role: str) -> Figure:
     rows, top = candidates(a, role), ranked(a, role, a.last)["name"][:_NAMED_HEADS]
     rest = rows[~rows["name"].isin(top)].groupby("step", as_index=False)["mean"].max()
-    data = named_series(rows, {name: f"head {name}" for name in top}, by="name")
+    data = named_series(rows, {name: name for name in top}, by="name")
     data = pd.concat([data, rest.assign(series="top other")]) if len(rest) else data
     title = f"{role.capitalize()} scores through training"
-    caption = (
-        "The heads (layer.head) that lead at the end, and at each step the highest of the rest."
-    )
+    caption = "The heads that lead at the end, and at each step the highest of the rest."
     if len(a.steps) > 1:
         data = data.drop(columns=["low", "high"])  # so many bands would hide the lines
     else:
         title = f"The leading heads' {role} scores"
-        caption = "Heads are named layer.head. The last row is the highest of the rest."
+        caption = "The last row is the highest of the rest."
     caption += " Those over the threshold lead by the saliency that they carry." * (
         role != "gather"
     )
@@ -92,7 +90,7 @@ def _top_head(a: Analysis, role: str) -> Figure:
             dest, src = np.tril_indices(len(labels))
             cells = {"destination": labels[dest], "source": labels[src]}
             cells |= {"weight": row["mixing"].astype(float)}
-            parts.append(pd.DataFrame({"step": step, "head": f"head {head.name}", **cells}))
+            parts.append(pd.DataFrame({"step": step, "head": head.name, **cells}))
     data = pd.concat(parts)
     caption = {
         "aggregate": "In an aggregate head, the last row reads the referent (★).",
@@ -147,6 +145,14 @@ VIEW = (
         guide=_guide,
         references=[SALIENCY_REFERENCE, REFERENCE],
         widget=WIDGET,
+        terms={
+            r"L\d+H\d": "A head is one of a layer's ways of reading earlier tokens. L0H2 is head 2 "
+            "of layer 0, and both count from 0.",
+            "aggregate": "An aggregate head carries the referent to the position that predicts "
+            "the word.",
+            "gather": "A gather head pools earlier tokens into the referent.",
+            "(attention )?sink": "An attention sink is a head that mostly reads the first token.",
+        },
     ),
     View(findings=_headless, topic=_TOPIC),
 )

@@ -120,6 +120,13 @@ VIEW = View(
     title="The lens",
     topic=LAYERS,
     guide=_guide,
+    terms={
+        "(logit|tuned) lens": "A lens reads a prediction out of an earlier layer. The logit lens "
+        "treats that layer as the last. The tuned lens first corrects it with a fitted map.",
+        r"KL\b": "KL divergence is how far one prediction is from another.",
+        "residual stream": "The residual stream is the vector that every layer reads and adds to.",
+        "MLP": "An MLP is the part of a layer that works on each position alone.",
+    },
     references=[
         "Belrose et al. (2023). Eliciting latent predictions from transformers with the tuned "
         "lens. arXiv:2303.08112."

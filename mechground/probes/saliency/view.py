@@ -59,5 +59,9 @@ VIEW = View(
     topic=LAYERS,
     guide=lambda a: "Saliency shows which layer carries the referent to the word.",
     references=[REFERENCE],
+    terms={
+        "saliency": "Saliency is how much one position's reading of another matters to the "
+        "prediction. It is in nats, and a nat is 1.44 bits."
+    },
     overlays=_overlays,
 )

@@ -10,12 +10,23 @@ from mechground.core.files import write_json
 from mechground.core.outputs import replacing
 from mechground.core.spreadsheets import write_csv
 from mechground.game.sweep import Cell, Game
+from mechground.report.embedding import inline_file
 from mechground.report.game.analysis import GameAnalysis
 from mechground.report.game.figures import NAMES, game_sections
 from mechground.report.game.findings import REFERENCES, game_findings, game_methods
+from mechground.report.glossary import Glossary
 from mechground.report.rendering import Report, thumbnail, write_plain_page
 
 _MESSAGES, _IMAGES_A_MESSAGE, _THUMBNAIL = 24, 12, 128
+_TERMS = {
+    "speaker|listener": "The speaker sees an image and sends a message. The listener must pick "
+    "that image from among others.",
+    "encoder": "The encoder is the frozen network that turns an image into numbers.",
+    "RSA": "RSA is how well two sets of vectors agree on which images are alike, from −1 to 1.",
+    "TOPSIM": "TOPSIM is how far similar images get similar messages, from −1 to 1.",
+    "penalty|ce\\b": "With the loss ce, agents learn only to win. ce+rsa adds a penalty for "
+    "low RSA.",
+}
 
 
 def _gallery(a: GameAnalysis, with_pictures: bool) -> list[dict[str, Any]]:
@@ -74,7 +85,8 @@ def write_game_report(
     )
     with replacing(game.folder, "game") as new:
         write_json(new / "summary.json", summary)
-        for file, table in (("epochs.csv", a.epochs), ("final.csv", a.final)):
+        tables = {"epochs.csv": a.epochs, "final.csv": a.final}
+        for file, table in tables.items():
             write_csv(new / file, table.assign(data="synthetic") if game.synthetic else table)
         page = write_plain_page(
             "game.html",
@@ -90,6 +102,8 @@ def write_game_report(
             galleries=_gallery(a, with_pictures),
             methods=game_methods(a),
             references=REFERENCES,
+            sheets={file: inline_file((new / file).read_bytes()) for file in tables},
+            glossary=Glossary([_TERMS], shared=False),
         )
     return Report(
         game.folder / page.name,

@@ -16,14 +16,14 @@ function fixed(value, digits = 2) {
   return Number(text) === 0 ? text.replace("-", "") : text.replace("-", "−");
 }
 
-// A prompt as coloured tokens, with `star` before each stretch of the `marked` positions.
+// A prompt as coloured tokens, with `sign` before each stretch of the `marked` positions.
 // `short` leaves the stream to the colour and the italics.
-function tokenChips(tokens, marked, { short = false, star = "★" } = {}) {
+function tokenChips(tokens, marked, { short = false, sign = "★" } = {}) {
   return tokens.flatMap((token, position) => {
     const stream = token === "<IMG>" ? "env" : /:<(ENV|LAN)>$/.exec(token)?.[1].toLowerCase() ?? "";
     const text = (short ? token.replace(/:<(ENV|LAN)>$/, "") : token).replaceAll("\n", "↵");
     const ground = marked.includes(position);
     const attributes = { class: `token ${stream} ${ground ? "ground" : ""}`, title: token };
-    return [element("span", attributes, ground && !marked.includes(position - 1) ? star + text : text), " "];
+    return [element("span", attributes, ground && !marked.includes(position - 1) ? sign + text : text), " "];
   });
 }

@@ -1,6 +1,8 @@
 // One slider, and with several runs one menu, drive everything else.
 
 const slider = document.getElementById("checkpoint");
+const chosenStep = bar.querySelector("[name=step]"); // empty for the last
+const menu = document.getElementById("run");
 const articles = [...document.querySelectorAll("article")];
 const listeners = []; // per run: functions that take a step
 let current = 0;
@@ -15,25 +17,43 @@ function startRun(article, run) {
 function showStep() {
   const run = DATA.runs[current];
   const step = run.steps[slider.value];
-  for (const node of document.querySelectorAll("[data-step]")) node.textContent = step.toLocaleString("en");
+  for (const node of document.querySelectorAll("span[data-step]")) node.textContent = step.toLocaleString("en");
+  if (run.timed) articles[current].dataset.step = step;
   slider.setAttribute("aria-valuetext", `step ${step}`);
   document.getElementById("readout").textContent = run.readout[step] ?? "";
   for (const listener of listeners[current]) listener(step);
 }
 
-function showRun(index) {
-  current = index;
-  articles.forEach((article, i) => (article.hidden = i !== index));
-  listeners[index] ??= startRun(articles[index], DATA.runs[index]);
-  slider.max = DATA.runs[index].steps.length - 1;
-  slider.value = slider.max;
-  document.getElementById("time").hidden = slider.disabled = slider.max === "0";
-  document.getElementById("controls").hidden = slider.disabled && articles.length === 1;
+function showRun() {
+  current = menu?.selectedIndex ?? 0;
+  const [article, run] = [articles[current], DATA.runs[current]];
+  for (const each of articles) each.hidden = each !== article;
+  listeners[current] ??= startRun(article, run);
+  restoreControls(article);
+  const place = run.steps.findIndex((step) => String(step) === chosenStep.value);
+  slider.max = run.steps.length - 1;
+  slider.value = place < 0 ? slider.max : place;
+  document.getElementById("time").hidden = slider.disabled = run.steps.length === 1;
+  bar.hidden = slider.disabled && !menu;
   showStep();
 }
 
+function chooseStep() {
+  setControl(chosenStep, DATA.runs[current].steps[slider.value]);
+  showStep();
+}
+
+slider.addEventListener("input", chooseStep);
+addEventListener("keydown", ({ key, target, metaKey }) => {
+  if (!["[", "]"].includes(key) || metaKey || slider.disabled || target.matches("input[type=search]")) return;
+  slider.value = Number(slider.value) + (key === "]" ? 1 : -1);
+  chooseStep();
+});
+menu?.addEventListener("change", showRun);
+
 const comparison = document.getElementById("comparison");
 if (comparison) addFigures(comparison, DATA.comparison);
-document.getElementById("run")?.addEventListener("change", (event) => showRun(event.target.selectedIndex));
-slider.addEventListener("input", showStep);
-showRun(0);
+followAddress(() => {
+  restoreControls(bar);
+  showRun();
+});

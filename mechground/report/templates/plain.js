@@ -1,3 +1,7 @@
-// A page with no controls: DATA holds each figure's chart.
+// A page with no slider: DATA holds each figure's chart.
 
 addFigures(document, DATA);
+followAddress(() => {
+  restoreControls(document);
+  drawCharts();
+});

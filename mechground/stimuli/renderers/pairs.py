@@ -5,12 +5,13 @@ from difflib import SequenceMatcher
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from mechground.core.errors import MechgroundError, note
+from mechground.core.errors import MechgroundError, NotApplicable, note
 from mechground.core.progress import listing
 from mechground.models.examples import Example, Prompt
 from mechground.models.subject import Subject
 from mechground.stimuli import Pair, Pairs
 from mechground.stimuli.contrasts import Contrast, Frame
+from mechground.stimuli.pairs import Answer
 from mechground.stimuli.renderers.text import Tokenised, continuation, tokenise
 
 
@@ -58,6 +59,30 @@ def _target(subject: Subject, prompt: str, answer: str | int) -> Prompt:
     return tokens
 
 
+def _token_set(subject: Subject, prompt: str, answer: Answer) -> Prompt:
+    found: list[int] = []
+    for member in answer if isinstance(answer, tuple) else [answer]:
+        if len(tokens := _target(subject, prompt, member)) > 1:
+            raise MechgroundError(
+                f"{member!r} is {len(tokens)} tokens, and each member of a set must be one."
+            )
+        found += tokens
+    return tuple(dict.fromkeys(found))
+
+
+def _answers(subject: Subject, pair: Pair) -> tuple[Prompt, Prompt, tuple[Prompt, Prompt] | None]:
+    """The answer, the foil, and their sets if either is one."""
+    given = pair.answer, pair.foil
+    if not isinstance(given[0], tuple) and not isinstance(given[1], tuple):
+        return _target(subject, pair.clean, given[0]), _target(subject, pair.clean, given[1]), None
+    right, wrong = (_token_set(subject, pair.clean, answer) for answer in given)
+    if shared := set(right) & set(wrong):
+        raise MechgroundError(
+            f"{subject.tokenizer.decode([min(shared)])!r} is both right and wrong. Keep it in one."
+        )
+    return right[:1], wrong[:1], (right, wrong)
+
+
 def _example(prompt: Prompt, target: Prompt, ground: range) -> Example:
     """Where the other prompt only adds tokens, the ground is the token that follows them."""
     start = min(ground.start, len(prompt) - 1)
@@ -68,7 +93,7 @@ def _contrast(subject: Subject, index: int, pair: Pair, bos: bool) -> Contrast:
     clean, corrupt = (
         tokenise(subject, t, special=False, bos=bos) for t in (pair.clean, pair.corrupt)
     )
-    answer, foil = (_target(subject, pair.clean, text) for text in (pair.answer, pair.foil))
+    answer, foil, sets = _answers(subject, pair)
     longest = max(len(clean.ids), len(corrupt.ids)) + max(len(answer), len(foil)) - 1
     if longest > (subject.max_tokens or longest):
         raise MechgroundError(f"over the model's {subject.max_tokens} tokens. Shorten it.")
@@ -88,6 +113,7 @@ def _contrast(subject: Subject, index: int, pair: Pair, bos: bool) -> Contrast:
         frame=Frame(index, lambda _: (mismatch.prompt, mismatch.ground)),
         foils=["corrupt"],
         rival=foil,
+        sets=sets,
         columns=pair.extra,
     )
 
@@ -116,6 +142,8 @@ def pair_contrasts(subject: Subject, pairs: Pairs) -> list[Contrast]:
 
 
 def render(subject: Subject, pairs: Pairs, foils: int, seed: int) -> Iterator[Contrast]:
+    if any(isinstance(a, tuple) for pair in pairs.pairs for a in (pair.answer, pair.foil)):
+        raise NotApplicable("a set of answers serves only the commands patch and circuit")
     contrasts = pair_contrasts(subject, pairs)
     unsure = [
         c

@@ -1,0 +1,54 @@
+"""The `circuit` command: every edge's score on some pairs, and the circuits that they pick."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from mechground.core.errors import MechgroundError
+from mechground.core.files import StrPath
+from mechground.core.outputs import require_ours
+from mechground.core.validation import check_device
+from mechground.pipeline.reporting import chosen_checkpoints, names_in, probe_settings
+from mechground.probes.circuit import PROBE
+from mechground.probes.sweep import Sweep
+from mechground.report.page import write_report
+from mechground.report.rendering import Report
+from mechground.series import layout
+from mechground.series.opening import open_model
+from mechground.series.settings import ProbeSettings
+from mechground.stimuli import Pairs, load_pairs
+
+if TYPE_CHECKING:
+    from mechground.models.subject import Subject
+
+
+def find_circuit(
+    model: "StrPath | Subject",
+    pairs: StrPath | Pairs,
+    out: StrPath,
+    *,
+    steps: Iterable[int] | Literal["last"] | None = None,
+    revisions: Iterable[str] | None = None,
+    sizes: Iterable[int] | None = None,
+    metric: str = "logit_diff",
+    prompts: int | None = None,
+    device: str = "auto",
+) -> Report:
+    """Score every edge by EAP-IG, test circuits of some `sizes`, and write them up in `out`.
+
+    `metric` is logit_diff, prob_diff or kl. `prompts` takes a seeded sample of the pairs.
+    """
+    check_device(device)
+    pairs = pairs if isinstance(pairs, Pairs) else load_pairs(pairs)
+    require_ours(out := Path(out), "report", [pairs.name], sheets=["edges.csv"])
+    prompts = len(pairs.pairs) if prompts is None else prompts
+    asked = {"sizes": tuple(sizes or ()), "metric": metric, "prompts": prompts}
+    settings, more = probe_settings(ProbeSettings(), [PROBE], asked)
+    series = open_model(model, names_in(revisions or ()))
+    folder = series.results_folder() or out / layout.RESULTS
+    sweep = Sweep(series, pairs, settings, [PROBE], folder, device, more)
+    results = sweep.run(chosen_checkpoints(series, steps))
+    if results.skipped:
+        raise MechgroundError(f"No circuit can be found: {next(iter(results.skipped.values()))}.")
+    return write_report([replace(results, views=[PROBE.view])], out)

@@ -1,0 +1,22 @@
+"""Through which of its inputs a head acts: its queries, its keys or its values."""
+
+from mechground.probes.patching import SiteSettings
+from mechground.probes.probe import Probe, Table
+from mechground.probes.qkv.view import VIEW
+from mechground.report.pooled import Pooled
+
+PROBE = Probe(
+    "qkv",
+    [
+        Table(
+            "qkv",
+            f"{__name__}.measure:edit_head_inputs",
+            SiteSettings,
+            sites=["q", "k", "v"],
+            passes=lambda w: w.patching_prompts * 1.5 * w.heads * (1 + 2 * w.foils),
+        )
+    ],
+    VIEW,
+    Pooled(conditions=("site", "layer", "head")),
+    on_request=True,
+)

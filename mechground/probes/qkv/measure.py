@@ -1,0 +1,47 @@
+"""Patch and zero each head's queries, keys and values, at every position."""
+
+import numpy as np
+import pandas as pd
+
+from mechground.models.subject import HEAD_INPUTS, Subject
+from mechground.probes.patching import SiteSettings
+from mechground.probes.scoring import (
+    DEFAULTS,
+    Case,
+    as_they_are,
+    contrasts_of,
+    mean_bits,
+    restoring,
+    tidy,
+    with_aligned,
+)
+from mechground.stimuli import AnyStimuli
+from mechground.stimuli.contrasts import sample
+
+
+def edit_head_inputs(
+    subject: Subject, stimuli: AnyStimuli, settings: SiteSettings = DEFAULTS
+) -> pd.DataFrame:
+    """In bits: the gain `restored` when a `site` is patched from the match into the mismatch, and
+    the `gain_lost` and the `cost` in match surprisal when it is zeroed.
+
+    Where heads share keys and values, `head` numbers their group.
+    """
+    contrasts = with_aligned(contrasts_of(subject, stimuli, settings))
+    contrasts, tables = sample(contrasts, settings.patching_prompts, settings.seed), []
+    for site in HEAD_INPUTS:
+        subject.require(site)
+        shape = subject.n_layers, subject.heads_at(site)
+        sets = [(), *(((layer, head),) for layer, head in np.ndindex(shape))]
+        patched = np.stack(
+            mean_bits(subject, site, (Case(sets, [restoring(c)]) for c in contrasts))
+        )
+        zeroed = np.stack(mean_bits(subject, site, (Case(sets, as_they_are(c)) for c in contrasts)))
+        bits = np.concatenate([patched, zeroed], axis=-1)
+        mismatch, match, zeroed_mismatch = np.moveaxis(
+            (bits[:, 1:] - bits[:, :1]).reshape(-1, *shape, 3), -1, 0
+        )
+        axes = {"layer": range(shape[0]), "head": range(shape[1])}
+        changes = {"restored": -mismatch, "gain_lost": match - zeroed_mismatch, "cost": match}
+        tables.append(tidy(contrasts, axes, site=site, **changes))
+    return pd.concat(tables, ignore_index=True)

@@ -1,0 +1,25 @@
+"""Each term is explained once, where a page first uses it."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+_SHARED = {
+    "95% interval": "A 95% interval is the range that the mean may take with other words and "
+    "contexts."
+}
+
+
+class Glossary:
+    """A page asks it about each of its texts in turn, from the top."""
+
+    def __init__(self, terms: Iterable[Mapping[str, str]], shared: bool = True) -> None:
+        """A term is a regular expression for the start of a word."""
+        self._waiting = {term: text for each in terms for term, text in each.items()}
+        self._waiting |= _SHARED if shared else {}
+
+    def new_in(self, *texts: str) -> list[str]:
+        """The explanations that `texts` call for, and those that these call for in turn."""
+        text = " ".join(texts)
+        used = [term for term in self._waiting if re.search(rf"\b{term}", text, re.IGNORECASE)]
+        sentences = [self._waiting.pop(term) for term in used]
+        return [*sentences, *self.new_in(*sentences)] if sentences else []

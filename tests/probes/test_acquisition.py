@@ -1,0 +1,111 @@
+"""Onsets on planted curves, children's norms, and ρ against SciPy."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import planted_results as planted
+import pytest
+from helpers import real_data
+from scipy import special, stats
+
+from mechground import MechgroundError, load_stimuli
+from mechground.probes.distance.talk import held_out_utterances
+from mechground.report.page import write_report
+from mechground.stats.ranks import pooled_rho, rank_correlations
+from mechground.stats.word_curves import sigmoid_midpoints, word_onsets
+from mechground.stimuli.norms import load_norms
+
+STEPS = np.array([0, 25, 50, 100, 150, 200, 300, 400, 500, 700, 900, 1200, 1500])
+
+
+def test_onsets_of_planted_curves_and_the_coverage_of_their_intervals():
+    rng = np.random.default_rng(0)
+    true = rng.uniform(310, 390, 200)  # each curve is straight between the steps 300 and 400
+    heights = np.append(np.full(199, 4.0), 0)[:, None]
+    curves = heights * np.clip(0.5 + (STEPS - true[:, None]) / 400, 0, 1)
+    index = pd.MultiIndex.from_product([range(200), range(10)], names=["word", "context"])
+    noisy = curves.repeat(10, 0) + rng.normal(0, 0.3, (2000, len(STEPS)))
+    found = word_onsets(pd.DataFrame(noisy, index, STEPS), 0.1)
+    assert np.isinf(found["onset"][199]) and np.isnan(found["low"][199])
+    assert np.abs(found["onset"] - true)[:199].mean() < 10
+    assert 0.9 < ((found["low"] <= true) & (true <= found["high"]))[:199].mean() < 0.995
+
+
+def test_chang_and_bergens_midpoint_of_planted_sigmoids():
+    true = np.array([60, 200, 700])
+    falling = 6 + 5 * special.expit(-6 * (np.log10(1 + STEPS) - np.log10(1 + true)[:, None]))
+    curves = pd.DataFrame([*falling, np.full(len(STEPS), 9.0), 20 - falling[0]], columns=STEPS)
+    assert sigmoid_midpoints(curves, 0.1).tolist() == pytest.approx([*true, np.inf, np.inf], 0.03)
+
+
+def test_rho_and_partial_rho_are_scipys():
+    frequency, *noise = np.random.default_rng(0).normal(size=(3, 60))
+    x, y = np.round(frequency + noise, 1)
+    x[:5] = np.inf
+    xy, xz, yz = (stats.spearmanr(*pair)[0] for pair in ((x, y), (x, frequency), (y, frequency)))
+    plain = rank_correlations(x, y)
+    assert plain[[0, 8]] == pytest.approx([xy, stats.spearmanr(*np.delete([x, y], 7, 1))[0]])
+    assert rank_correlations(x, y, frequency)[0] == pytest.approx(
+        (xy - xz * yz) / np.sqrt((1 - xz**2) * (1 - yz**2))
+    )
+    assert pooled_rho([plain], [np.arange(60)]).mean == pytest.approx(xy)
+
+
+@pytest.mark.parametrize(
+    ("cause", "answer"),
+    [("age", "onset goes with"), ("frequency", "no evidence of it beyond what frequency")],
+)
+def test_an_order_that_frequency_explains_is_no_evidence(cause, answer, tmp_path, no_drawing):
+    words, rng = load_stimuli("frames").words, np.random.default_rng(0)
+    values = pd.DataFrame({"frequency": rng.normal(size=100)}, words)
+    values["age"] = values["frequency"] + rng.normal(0, 0.6, 100)
+    counts = pd.DataFrame({"word": words, "lan_count": np.exp(6 - values["frequency"]).to_numpy()})
+    a = planted.results(100, [0, 100, 300, 900], counts=counts.assign(cooccurrence=9, env_count=9))
+    onset = 300 + 60 * (values[cause] + rng.normal(0, 0.4, 100))
+    planted.gain(a, lambda t: 2 * np.minimum(t["step"] / t["word"].map(onset), 2))
+    (20 + values["age"][3:]).to_csv(tmp_path / "ages.csv", index_label="word")
+    report = write_report([replace(a, norms=load_norms(tmp_path / "ages.csv"))], tmp_path / "out")
+    norms = report.summary["acquisition"]["norms"]
+    assert (norms["words"], sorted(norms["unmatched"])) == (97, sorted(words[:3]))
+    assert norms["onset"]["rho"] > 0.6 and norms["frequency"]["rho"] < -0.6
+    assert answer in str(report) and words[0] in " ".join(report.summary["notes"])
+
+
+def test_the_shipped_ages_are_those_of_wordbanks_export():
+    norms = real_data("norms")
+    [shipped] = load_norms("wordbank").languages.values()
+    [fitted] = load_norms(norms / "wordbank_english_by_age.csv").languages.values()
+    assert set(shipped) == set(load_stimuli("frames").words)
+    assert shipped == pytest.approx({word: fitted[word] for word in shipped}, abs=0.006)
+    several = load_norms(norms / "wordbank_aoa.csv")
+    assert "Spanish" in several.language_for(["pelota", "perro", "libro", "zapato"])
+    published = several.languages[several.language_for(shipped)]
+    shared = [(age, published[word]) for word, age in shipped.items() if word in published]
+    assert len(shared) > 80 and stats.spearmanr(shared)[0] > 0.85
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Word;Age\nBall;18,5\ncup;NA\n", {"ball": 18.5}),
+        ('word,age\ntoy (object),"1;6"\ncarro/coche,20', {"toy": 18, "carro": 20, "coche": 20}),
+        ("definition,16,20,24\nball,20%,50%,80%\n", {"ball": 20}),
+        ("word,age\nball,18\nBall,19\n", "two ages"),
+        ("word,age\nball,early\n", "line 2: 'early' is no number"),
+    ],
+)
+def test_a_norms_file_as_people_write_it(text, expected, tmp_path):
+    (file := tmp_path / "norms.csv").write_text(text)
+    if isinstance(expected, dict):
+        assert load_norms(file).languages[""] == pytest.approx(expected)
+    else:
+        with pytest.raises(MechgroundError, match=expected):
+            load_norms(file)
+
+
+def test_the_filler_is_held_out_speech_with_no_test_word():
+    tokens = ["<unk>", "<MOT>", "hola:<LAN>", "pan:<LAN>", "pan:<ENV>"]
+    windows = np.array([[2, 1, 2, 2, 1, 2, 3], [1, 4, 1, 2, 0, 1, 2]], np.int32)
+    vocabulary = {token: n for n, token in enumerate(tokens)}
+    assert held_out_utterances(windows, vocabulary, {"pan"}) == [[1, 2, 2], [1, 2]]

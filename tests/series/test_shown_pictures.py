@@ -1,0 +1,101 @@
+"""A report on a vision-language model, from COCO's annotations or from a CSV."""
+
+import json
+
+import pandas as pd
+import pytest
+from PIL import Image
+from tiny_vlms import SCENES, drawn, save_vlm, write_scenes
+
+import mechground
+from mechground import MechgroundError
+from mechground.models.vlm.sight import Sight
+from mechground.stimuli.shown import Album, from_annotations, from_csv
+from mechground.vision.pictures import open_upright
+
+SMALL = {"control_draws": 1, "role_prompts": 2, "head_prompts": 1, "patching_prompts": 1}
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    save_vlm(folder := tmp_path_factory.mktemp("vlm"), "idefics3")
+    return folder
+
+
+@pytest.mark.slow
+def test_every_probe_runs_and_each_picture_is_encoded_once(
+    model, tmp_path, no_drawing, monkeypatch
+):
+    options = {"annotations": write_scenes(tmp_path), "images": tmp_path / "images"}
+    options |= {"model": model, "out": tmp_path / "out", "overrides": SMALL}
+    encoded, encode, stops = [], Sight._encode, [KeyboardInterrupt]
+
+    def counted(sight, shown):
+        if len(encoded) == 5 and stops:
+            raise stops.pop()
+        encoded.append(shown.file)
+        return encode(sight, shown)
+
+    monkeypatch.setattr(Sight, "_encode", counted)
+    with pytest.raises(KeyboardInterrupt):
+        mechground.make_report(**options)
+    report = mechground.make_report(**options)
+    assert len(encoded) == len(set(encoded)) == 3 * len(SCENES)  # whole, blanked and control
+    [found] = report.summary["checkpoints"]
+    filled = ("gain", "logit_lens", "saliency", "aggregate_scores", "ablation", "head_sets")
+    for key in (*filled, "patching", "knockout", "blanking", "head_boxes", "attribution"):
+        assert found[key] is not None, key
+    assert "image/jpeg;base64" in report.page.read_text()
+    areas = pd.read_parquet(tmp_path / "out/results/patch_saliency.parquet").set_index("word")
+    for _, (width, height), word, (*_, w, h) in SCENES:
+        assert areas["area"][word] == pytest.approx(w * h / width / height, abs=0.005)
+
+
+def test_a_faulty_picture_box_or_noun_costs_only_itself_and_is_named(tmp_path):
+    more = [(f"{word}.png", (32, 32), word, (2, 2, 9, 9)) for word in ("gone", "cut", "far")]
+    file = write_scenes(tmp_path, [*SCENES, *more])
+    (tmp_path / "images/gone.png").unlink()
+    (tmp_path / "images/cut.png").write_bytes(b"\x89PNG")
+    content = json.loads(file.read_text())
+    content["annotations"][-1]["bbox"] = [40, 40, 9, 9]
+    file.write_text(json.dumps(content))
+    stimuli = from_annotations(file, Album(tmp_path / "images"), 40, 0)
+    assert stimuli.words == [word for _, _, word, _ in SCENES]
+    notes = " ".join(stimuli.notes)
+    for part in ("gone.png", "1 picture that cannot be read: cut.png", "far in far.png", "3 words"):
+        assert part in notes
+    names = stimuli.pictures.names
+    for context in stimuli.contexts:
+        assert context.image not in context.foil_images
+        assert (names[context.image], context.word) in {(n, word) for n, _, word, _ in SCENES}
+
+
+def test_grey_transparent_and_rotated_pictures_keep_their_boxes(tmp_path):
+    upright, turned = drawn((48, 32), (0, 0, 12, 8), "white"), Image.Exif()
+    turned[0x0112] = 6
+    upright.convert("L").save(tmp_path / "grey.png")
+    upright.convert("RGBA").save(tmp_path / "clear.png")
+    upright.rotate(90, expand=True).save(tmp_path / "turned.png", exif=turned)
+    rows = [f"{w};{w}.png;What?;A {w}.;0 0 12 8" for w in ("grey", "clear", "turned")]
+    (file := tmp_path / "s.csv").write_text("\n".join(["Word;Image;Question;Utterance;Box", *rows]))
+    stimuli = from_csv(file, Album(tmp_path), 0)
+    assert [c.boxes for c in stimuli.contexts] == [((0, 0, 0.25, 0.25),)] * 3
+    for picture in stimuli.pictures.files:
+        assert open_upright(picture).tobytes() == upright.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"images": "images"}, "needs either --annotations"),
+        ({"annotations": "instances.json"}, "needs --images"),
+        ({"images": "images", "annotations": "instances.json", "bos": True}, "Leave out --bos"),
+        ({"images": "images", "stimuli": "s.csv"}, "line 2: the box 'left' is not"),
+    ],
+)
+def test_a_wrong_call_gets_one_message(model, options, message, tmp_path, monkeypatch):
+    write_scenes(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "s.csv").write_text("word,image,question,utterance,box\na,wide.png,Hm?,So a.,left")
+    with pytest.raises(MechgroundError, match=message):
+        mechground.make_report(model=model, out="out", **options)

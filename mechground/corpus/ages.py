@@ -27,13 +27,13 @@ def _age(text: str) -> Ages | None:
     """An age lasts as long as its last part: a child is 2;6 for a month, and `2;` for a year."""
     if not (match := _AGE.fullmatch(text)):
         return None
-    years, months, days, only_months = (part and int(part) for part in match.groups())
-    if years is not None and months is None:
+    years, months, days, only_months = (int(part or 0) for part in match.groups())
+    if match[1] and not match[2]:
         return Ages((12 * years, 0), (12 * years + 11, _LAST_DAY))
-    if (months or 0) > 11 or (days or 0) > _LAST_DAY:
+    if months > 11 or days > _LAST_DAY:
         return None
-    month = only_months if years is None else 12 * years + months
-    return Ages((month, days or 0), (month, _LAST_DAY if days is None else days))
+    month = 12 * years + months + only_months
+    return Ages((month, days), (month, days if match[3] else _LAST_DAY))
 
 
 def read_ages(text: str, open_ends: bool = False) -> Ages | None:

@@ -54,11 +54,12 @@ class Graph:
         for part in self.parts:
             layer += part.kind != "mlp"
             heads = [f"a{layer}.h{head}" for head in range(subject.n_heads)]
-            sources, targets = {
+            ends: dict[str, tuple[list[str], list[tuple[str, str]]]] = {
                 "attention": (heads, [(head, x) for x in HEAD_INPUTS for head in heads]),
                 "mixer": (heads, [(f"a{layer}", "")]),
                 "mlp": ([f"m{layer}"], [(f"m{layer}", "")]),
-            }[part.kind]
+            }
+            sources, targets = ends[part.kind]
             t, s = len(self.targets), len(self.sources)
             reach = self.spans[-1].reach if part.parallel else s
             self.spans.append(
@@ -155,7 +156,7 @@ class Graph:
     def with_only(self, kept: Edges, embedded: Stream, corrupt: Trace) -> Stream:
         """The last stream when every edge but those `kept` carries its source's corrupt output."""
         kept = self.pruned(kept)
-        live = kept.any(0)
+        live = np.asarray(kept.any(0))
         weights = torch.from_numpy(kept[:, live]).to(embedded)
         changes = embedded.new_empty(int(live.sum()), *embedded.shape)  # from the corrupt outputs
         changes[:1] = embedded - corrupt.streams[0]

@@ -73,7 +73,8 @@ def parts_of(subject: Subject) -> list[Part]:
     subject.require("head")
     if stages := subject.stages():
         return [part for block in stages.blocks for part in block.parts()]
-    for site in (*HEAD_INPUTS, "mlp"):
+    subject.require("mlp")
+    for site in HEAD_INPUTS:
         subject.require(site)
     calls, parts = lru_cache(1)(partial(_block_calls, subject)), []
     for layer, block in enumerate(subject.model.blocks):

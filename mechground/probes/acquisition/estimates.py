@@ -78,7 +78,7 @@ def summarised(runs: Sequence[pd.DataFrame], found: pd.DataFrame, norms: Norms) 
         "unmatched": ages.index[ages.isna()],
     } | dict.fromkeys(MEASURES)
     for name, rows in found.groupby("measure"):
-        summary[name] = entry = {}
+        summary[name] = entry = dict[str, Any]()
         for partial, prefix in {False: "", True: "partial_"}.items():
             row = rows.set_index("partial").reindex([partial]).iloc[0]
             ends = [row["low"], row["high"]] if pd.notna(row["low"]) else None

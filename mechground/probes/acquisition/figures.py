@@ -73,7 +73,8 @@ def onset_figures(words: pd.DataFrame, last: int) -> Iterator[Figure | str]:
     groups, done = np.array_split(shown.to_numpy(), -(-len(shown) // _WORDS_A_CHART)), 0
     for number, group in enumerate(groups, 1):
         data = rows[rows["word"].isin(group)]
-        down = {"field": "word", "type": "ordinal", "title": None, "scale": {"domain": list(group)}}
+        down: charts.Spec = {"field": "word", "type": "ordinal", "title": None}
+        down["scale"] = {"domain": list(group)}
         down["axis"] = {"grid": True, "labelFontSize": 10}
         names = data["series"].unique().tolist()
         legend = {"title": None} if len(names) > 1 else None

@@ -76,7 +76,8 @@ def _figures(a: Analysis) -> Iterator[Figure]:
                 word=np.tile(words, len(words)), value=cells.ravel().astype(float)
             )
             axes = ("word", across), ("referent", "Referent"), ("value", unit)
-            chart = charts.heatmap(data, *axes, signed=True) | {"height": 300}
+            chart = charts.heatmap(data, *axes, signed=True)
+            chart["height"] = 300
             chart["encoding"]["x"]["axis"] = {"labelAngle": -50}
             caption = (
                 f"{meaning} The first {len(words)} of {len(rows)} words. Over all of them, the "

@@ -84,4 +84,4 @@ def assert_accessible(page, within="html"):
     from axe_playwright_python.sync_playwright import Axe
 
     found = Axe().run(page, {"include": [within], "exclude": [".chart svg"]}).response["violations"]
-    assert not [(fault["id"], fault["nodes"][0]["html"][:200]) for fault in found]
+    assert not found, [(f["id"], len(f["nodes"]), f["nodes"][0]["html"][:200]) for f in found]

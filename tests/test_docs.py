@@ -9,10 +9,12 @@ import zipfile
 from dataclasses import replace
 from unittest.mock import Mock
 
+import pandas as pd
 import pytest
 import typer
 from helpers import ROOT, code_blocks, in_this_process
 from prose_models import save_prose_model
+from tiny_vlms import save_vlm
 
 import mechground
 from mechground.cli.commands import app
@@ -51,11 +53,23 @@ def dialogs(count):
     return json.dumps({"info": {"synthetic": True}, "data": {"dialogs": made}})
 
 
+def write_spanish(folder):
+    """Synthetic episodes in which a few of the guide's words are both seen and said."""
+    words = pd.read_csv(ROOT / "training/spanish/words.csv")["word"][:12].tolist()
+    turns = [{"env": f"coge su {word}", "lan": f"mira la {word}"} for word in words]
+    episode = json.dumps({"turns": turns * 2, "synthetic": True})
+    (folder / "spanish").mkdir()
+    (folder / "spanish/episodes.jsonl").write_text(f"{episode}\n" * 6)
+    pd.DataFrame({"word": words, "age": range(12)}).to_csv(folder / "wordbank_aoa.csv")
+
+
 @pytest.fixture(scope="module")
 def home(tmp_path_factory, shapes, trained):
     """A folder with everything that the manual tells its reader to download."""
     folder = tmp_path_factory.mktemp("reader")
     write_playroom(folder / "childes", transcripts=6, scenes=60)
+    for file in (folder / "childes").rglob("*.cha"):
+        file.write_text(file.read_text().replace("|CHI||", "|CHI|2;00.|"))
     with zipfile.ZipFile(folder / "visdial_1.0_train.zip", "w") as archive:
         archive.writestr("visdial_1.0_train.json", dialogs(20))
     (folder / "visdial_1.0_val.json").write_text(dialogs(20))
@@ -71,6 +85,8 @@ def home(tmp_path_factory, shapes, trained):
     known = [f"{prose.environment} {prose.utterance}{prose.target}" for prose in scenes]
     for seed in (0, 1):
         save_prose_model(folder / f"published{seed}", seed=seed, known=known)
+    save_vlm(folder / "published_vlm", "idefics3")
+    write_spanish(folder)
     return folder
 
 
@@ -78,6 +94,7 @@ def home(tmp_path_factory, shapes, trained):
 def reader(home, hub, monkeypatch, no_drawing):
     for name, revision in PUBLISHED:
         hub.publish(name, home / f"published{int(revision == 'step1000')}", revision)
+    hub.publish("HuggingFaceTB/SmolVLM-256M-Instruct", home / "published_vlm")
 
     def small_recipe(source, arch, overrides, kind):
         return recipe.load_recipe(source, arch, overrides | SMALL, kind)
@@ -90,7 +107,8 @@ def reader(home, hub, monkeypatch, no_drawing):
 
     monkeypatch.chdir(home)
     monkeypatch.setattr(start, "load_recipe", small_recipe)
-    monkeypatch.setattr("mechground.series.base.settings_for_size", lambda _: FEW)
+    for module in ("series.base", "pipeline.reporting"):
+        monkeypatch.setattr(f"mechground.{module}.settings_for_size", lambda *_, **__: FEW)
     monkeypatch.setattr(encoder, "load_encoder", pixels)
     monkeypatch.setattr(sweep, "game_settings", small_game)
     monkeypatch.setattr(sweep, "SEEDS", (16, 22))
@@ -100,7 +118,8 @@ def reader(home, hub, monkeypatch, no_drawing):
 
 
 def test_every_command_runs(reader, cli, monkeypatch):
-    mocked = {"demo": Mock(), "patch": Mock(side_effect=mechground.MechgroundError("parsed"))}
+    parsed = Mock(side_effect=mechground.MechgroundError("parsed"))
+    mocked = {"demo": Mock(), "patch": parsed, "find_circuit": parsed}
     for name, mock in mocked.items():  # tests/cli and tests/probes run these at their full size
         monkeypatch.setattr(mechground, name, mock, raising=False)
     ran = set()
@@ -112,7 +131,7 @@ def test_every_command_runs(reader, cli, monkeypatch):
             launchers = r"^(python -m |accelerate launch .* -m )?mechground[ .]"
             arguments = shlex.split(re.sub(launchers, "", line))
             code, _, error = cli(*arguments)
-            assert code == 0 or (arguments[0], error) == ("patch", "error: parsed"), (line, error)
+            assert code == 0 or error == "error: parsed", (line, error)
             ran.add(arguments[0])
     assert ran >= set(typer.main.get_command(app).commands)
 

@@ -6,7 +6,7 @@ import shutil
 
 import pandas as pd
 import pytest
-from helpers import ROOT, drawn, in_this_process
+from helpers import ROOT, assert_accessible, downloaded, drawn, in_this_process
 from safetensors.torch import load_file
 
 import mechground
@@ -87,7 +87,15 @@ def test_a_study_and_its_game_continue_without_training_again(copy, monkeypatch,
         assert page.locator(".verdict").all_text_contents() == verdicts
         assert page.evaluate("document.documentElement.scrollWidth") <= 375
         links = [link.get_attribute("href") for link in page.locator("#runs a").all()]
-    assert len(links) == 8
+        assert (
+            downloaded(page, "[data-sheet='heads.csv']") == (copy / "study/heads.csv").read_text()
+        )
+        page.check("[name=log]")
+        page.reload()
+        drawn(page)
+        assert "(log scale)" in page.locator("#learning").text_content()
+        assert_accessible(page)
+    assert len(links) == 5
     assert all((copy / "study" / link).is_file() for link in links)
 
 

@@ -3,7 +3,6 @@
 import io
 import json
 import re
-import shutil
 from dataclasses import replace
 
 import pandas as pd
@@ -157,10 +156,8 @@ def test_the_predictions_are_the_models_own(reported, visit):
         assert downloaded(page, ".words [data-table-as=csv]").splitlines()[1].endswith(",synthetic")
 
 
-def test_a_circuits_page_draws_its_graph_at_each_step(visit, tmp_path, no_drawing):
-    run = ROOT / "tests/fixtures/format1/study/runs/room_gpt2_tiny_seed0"
-    run = shutil.copytree(run, tmp_path / "run")
-    report = mechground.find_circuit(run, ROOT / "probes/playroom_pairs.csv", tmp_path / "out")
+def test_a_circuits_page_draws_its_graph_at_each_step(run_copy, visit, tmp_path, no_drawing):
+    report = mechground.find_circuit(run_copy, ROOT / "probes/playroom_pairs.csv", tmp_path / "out")
     with visit(report.page, width=400) as page:
         drawn(page)
         graph = page.locator("[data-figure=circuit] svg")

@@ -86,7 +86,8 @@ def patch_saliency(
     each patch's left, top, right and bottom, as shares of the picture's width and height.
     """
     return pd.DataFrame(
-        seen.row(np.abs(seen.flow.sum(1)).sum(0)) | {"cells": np.asarray(seen.contrast.cells).ravel()}
+        seen.row(np.abs(seen.flow.sum(1)).sum(0))
+        | {"cells": np.asarray(seen.contrast.cells).ravel()}
         for seen in _seen(subject, stimuli, settings)
     )
 

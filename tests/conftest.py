@@ -35,8 +35,9 @@ def pytest_collection_modifyitems(items):
     """The longest files start first, so that the two workers end together."""
     longest = ("test_cli", "test_running", "test_browser", "test_docs", "test_training")
     items.sort(key=lambda item: item.path.stem not in longest)
+    slow_files = ("test_game", "test_formats", "test_calibration", "test_training", "test_vision")
     for item in items:
-        if {"trained", "seeing", "browser"} & set(item.fixturenames):
+        if item.path.stem in slow_files or {"trained", "seeing", "browser"} & {*item.fixturenames}:
             item.add_marker("slow")
 
 

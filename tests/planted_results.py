@@ -120,6 +120,10 @@ def everything(a, every=1, length=12):
     plant(a, "head_ablation", modes, every, cost=effect, gain_lost=effect)
     plant(a, "knockout", {"layer": [*layers, -1]}, every, gain_lost=1.0, gain=3.0)
     plant(a, "sufficiency", None, every, heads=1, unfair=False, gain=3.0, restored=2.0, control=0.0)
+    plant(a, "attribution", {"source": ["input", "a1.h2", "m1"]}, every, logits=1.0)
+    rows = lambda t: [np.arange(100.0)] * len(t)  # noqa: E731
+    firsts = {"every": max(1, len(a.contexts) // len(a.stimuli.words)), "ov": rows, "qk": rows}
+    plant(a, "word_circuits", layer=1, head=2, rank=1, ov_beaten=0.8, qk_beaten=0.5, **firsts)
     sites, directions = [], {"direction": ["restore", "corrupt"]}
     for site in ("resid", "mlp", "head"):
         units = {"layer": layers, "region": ["ground", "+1", "later", "last"]}

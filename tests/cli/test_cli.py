@@ -9,6 +9,7 @@ from helpers import ROOT, python, real_data
 import mechground
 
 
+@pytest.mark.slow
 def test_the_three_commands_on_real_transcripts(cli, tmp_path):
     data, run, stimuli = tmp_path / "data", tmp_path / "run", tmp_path / "mine.csv"
     stimuli.write_text(
@@ -42,7 +43,8 @@ def test_the_three_commands_on_real_transcripts(cli, tmp_path):
     assert (summary["seed"], summary["synthetic"]) == (3, False)
 
 
-def test_the_demo_finds_the_planted_answer(cli, tmp_path, monkeypatch):
+@pytest.mark.slow
+def test_the_demo_finds_the_planted_answer(cli, tmp_path, monkeypatch, no_drawing):
     opened = []
     monkeypatch.setattr("webbrowser.open", opened.append)
     code, out, _ = cli("demo", "--out", tmp_path, "--open")
@@ -56,7 +58,8 @@ def test_the_demo_finds_the_planted_answer(cli, tmp_path, monkeypatch):
     assert last["category_gain"]["decoy"] == pytest.approx(0, abs=0.15)
 
 
-def test_the_image_demo_finds_the_objects_in_their_boxes(cli, tmp_path):
+@pytest.mark.slow
+def test_the_image_demo_finds_the_objects_in_their_boxes(cli, tmp_path, no_drawing):
     code, out, _ = cli("demo", "--images", "--out", tmp_path)
     first, *_, last = json.loads((tmp_path / "report/summary.json").read_text())["checkpoints"]
     assert (code, "synthetic" in out) == (0, True)
@@ -102,7 +105,7 @@ def test_show_patch_and_export(cli, corpus, trained, tmp_path):
         ("show {corpus} --env acts", "Did you mean 'act'"),
         ("prepare {corpus} --out {tmp}/d --validation 1", "share from 0"),
         ("train --data {tmp} --out {tmp}/r", "mechground prepare"),
-        ("train --data {data} --out {data}", "not a run folder"),
+        ("train --data {data} --out {corpus}", "not a run folder"),
         ("train --data {data} --out {tmp}/r --set steps", "KEY=VALUE"),
         ("train --data {data} --out {tmp}/r --recipe labtop", "Did you mean 'laptop'"),
         ("train --data {data} --out {tmp}/r --arch mamba", "Did you mean 'mamba2'"),
@@ -115,7 +118,7 @@ def test_show_patch_and_export(cli, corpus, trained, tmp_path):
         ("report --ckpt-dir {run} --set foils=0", "probes.foils"),
         ("report --ckpt-dir {run} --stimuli {tmp}/s.csv", "no such stimuli"),
         ("patch {tmp}/model --pairs {pairs} --out {tmp}/o.csv", "no such folder"),
-        ("patch {run} --pairs {pairs} --out {pairs}", "pairs file itself"),
+        ("patch {run} --pairs {pairs} --out {pairs}", "is the input"),
         ("export {run} --out {tmp}/e --format onnx", "hooked-transformer"),
     ],
 )

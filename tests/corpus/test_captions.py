@@ -67,6 +67,7 @@ def test_every_window_starts_at_its_caption_and_no_round_is_lost(tmp_path):
         assert [t for t in windows[:, start:].ravel() if t] == list(episode[start:])
 
 
+@pytest.mark.slow
 def test_captions_train_and_report_with_their_own_speakers_and_frequent_words(tmp_path):
     data = mechground.prepare(real_data("visdial/visdial_1.0_val.json"), tmp_path / "d").path
     run = mechground.train(data, tmp_path / "r", recipe="tiny", overrides={"max_epochs": 0.01})

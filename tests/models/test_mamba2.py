@@ -80,6 +80,7 @@ def test_the_hooked_matrix_rebuilds_transformers_scan(trained):
         )
 
 
+@pytest.mark.slow
 def test_a_cpu_never_calls_installed_cuda_kernels(data, tmp_path):
     refuse = "(*args, **kwargs):\n    raise RuntimeError('needs CUDA')\n"
     (tmp_path / "causal_conv1d.py").write_text(f"def causal_conv1d_fn{refuse}")

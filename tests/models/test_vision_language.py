@@ -94,7 +94,7 @@ def test_a_heads_saliency_by_patch_is_that_of_plain_transformers(case):
     assert len(rows) == 4
     for layer, head, shares in rows[["layer", "head", "shares"]].to_numpy():
         flow = (out.attentions[layer] * gradients[layer])[0, head, -2, patches].abs().detach()
-        np.testing.assert_allclose(shares, flow / flow.sum(), atol=2e-4)
+        np.testing.assert_allclose(shares, (flow / flow.sum()).nan_to_num(), atol=2e-4)
 
 
 def test_patching_the_whole_picture_restores_the_whole_gain(case):

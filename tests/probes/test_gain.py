@@ -62,6 +62,7 @@ def test_gain_starts_at_zero_and_grows(trained, arch):
 
 
 @pytest.mark.parametrize("control", ["shuffle-env", "shuffle-within"])
+@pytest.mark.slow
 def test_a_shuffled_control_gains_nothing(trained, easy_data, tmp_path, control):
     recipe = {
         key: trained().manifest["recipe"][key]
@@ -105,21 +106,24 @@ def test_an_overlong_prompt_is_left_out_and_a_clashing_column_renamed(trained):
     assert (len(table), table["gain"].dtype, table["stimulus_gain"][0]) == (7, float, "x")
 
 
-def test_distance_equals_a_plain_loop(trained):
+@pytest.mark.parametrize("filler", ["english", "held-out"])
+def test_distance_equals_a_plain_loop(trained, filler):
     run = trained()
-    stimuli, bits = few(run.stimuli(), 2, 1), plain_scorer(run)
+    stimuli, bits, subject = few(run.stimuli(), 2, 1), plain_scorer(run), run.subject()
+    said = ["<MOT>", "look:<LAN>", "i:<LAN>", "found:<LAN>", "the:<LAN>"]
+    held_out = subject.encode(" ".join([*said, "<MOT>", "ball:<LAN>"]))
+    subject = replace(subject, held_out=np.array([held_out]))
+    settings = ProbeSettings(distances=(0, 5, 99), filler=filler)
     with pytest.warns(ProbeWarning, match=r"\[99\] do not fit"):
-        table = probes.gain_by_distance(run.subject(), stimuli, ProbeSettings(distances=(0, 5, 99)))
-    context = stimuli.contexts[0]
-    for distance in (0, 5):
-        tail = len(context.speech())
+        table = probes.gain_by_distance(subject, stimuli, settings).query("word == 'ball'")
+    context, talk = stimuli.contexts[0], neutral_talk(5) if filler == "english" else said
+    for distance, found in zip((0, 5), table["gain"], strict=True):
+        tail = context.speech()
         match, mismatch = (
-            bits(context.prompt(u)[:-tail] + neutral_talk(distance) + context.speech(), "ball")
+            bits(context.prompt(u)[: -len(tail)] + talk[:distance] + tail, "ball")
             for u in ("ball", "cup")
         )
-        assert table.query("word == 'ball' and distance == @distance")[
-            "gain"
-        ].item() == pytest.approx(mismatch - match, abs=1e-4)
+        assert found == pytest.approx(mismatch - match, abs=1e-4)
 
 
 def test_a_sample_covers_the_words_and_is_the_same_at_every_checkpoint(trained):

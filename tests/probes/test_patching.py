@@ -189,6 +189,7 @@ def test_probes_work_on_other_architectures(trained, tmp_path, family):
     assert set(probes.patch_sites(subject, pairs)["site"]) == {"resid", "head", "mlp"}
 
 
+@pytest.mark.slow
 def test_patch_finds_the_name_movers_of_pretrained_gpt2():
     try:
         subject = mechground.load_subject("openai-community/gpt2")

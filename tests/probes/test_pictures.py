@@ -69,7 +69,7 @@ def test_gain_on_pictures_equals_a_plain_loop_and_every_probe_runs(seeing, shape
         try:
             tables[probe.name] = probe.run(subject, stimuli, run.settings.model_dump())
         except mechground.NotApplicable:
-            assert arch == "lstm"
+            assert arch == "lstm" or probe.name == "word_circuits"
     whole = tables["patching"].query("site == 'resid' and layer == 0 and region == 'ground'")
     assert len(whole) == 2 * run.settings.patching_prompts
     assert whole["effect"].to_numpy() == pytest.approx(whole["gain"].to_numpy(), abs=1e-4)

@@ -202,7 +202,8 @@ def test_gain_of_a_real_model_equals_plain_transformers(name):
     described = mechground.load_stimuli("described")
     firsts = list({context.word: context for context in reversed(described.contexts)}.values())
     firsts.sort(key=lambda context: len(subject.encode(f" {context.word}")))
-    contexts = (*firsts[:2], firsts[-1])
+    by_referent = sorted(firsts[:-1], key=lambda c: len(subject.encode(c.prose.referent)))
+    contexts = (by_referent[0], by_referent[-1], firsts[-1])
     table = probes.grounding_gain(subject, replace(described, contexts=contexts))
     assert len(subject.encode(f" {contexts[-1].word}")) > 1
     assert len({len(subject.encode(c.prose.referent)) for c in contexts}) > 1

@@ -68,7 +68,7 @@ def test_damaged_and_unfinished_checkpoints_cost_only_themselves(run_copy, train
     assert "step_000120: cannot load" in results.notes[1]
     for step in ("000000", "000007", "000240"):
         shutil.rmtree(run_copy / f"checkpoints/step_{step}")
-    with pytest.raises(MechgroundError, match="No checkpoint could be read"):
+    with pytest.raises(MechgroundError, match="step_000120: cannot load the model"):
         swept(run_copy)
 
 

@@ -88,7 +88,7 @@ def test_whether_counts_explain_it(words, slope, answer):
 
 def test_three_points_give_no_r_squared_and_the_reason():
     stimuli = mechground.load_stimuli(ROOT / "tests/fixtures/cases/three_words.csv")
-    counts = pd.DataFrame({"word": stimuli.words, "cooccurrence": [1, 10, 100]})
+    counts = pd.DataFrame({"word": stimuli.words, "cooccurrence": [1, 10, 100], "lan_count": 100})
     a = planted.gain(
         results(steps=[0, 9], stimuli=stimuli, counts=counts), lambda t: 3.0 + t["item"] / 2
     )
@@ -126,7 +126,7 @@ def test_in_which_layer(table, by_layer, answer):
 @pytest.mark.parametrize(
     ("score", "answer"),
     [
-        (in_head(1, 2, 0.8), "Head 1.2."),
+        (in_head(1, 2, 0.8), "L1H2."),
         (in_head(1, 2, 0.2), NONE),
         (lambda t: in_head(1, 2, 0.35)(t) * 2 * (t["item"] // 3 % 2), "It is too close to call."),
     ],
@@ -179,8 +179,8 @@ def test_a_sink_is_never_called_a_gather_head():
     assert found(a, "gather heads").answer == f"{CANNOT}: every set holds an attention sink."
     assert found(a, "aggregate heads").answer.startswith("Yes")
     figures = {figure.name: figure for section in sections(a) for figure in section.figures}
-    assert set(figures["gather_head"].data["head"]) == {"head 0.1"}
-    assert {"head 0.0", "head 0.1"} & set(figures["gather_scores"].data["series"]) == {"head 0.1"}
+    assert set(figures["gather_head"].data["head"]) == {"L0H1"}
+    assert {"L0H0", "L0H1"} & set(figures["gather_scores"].data["series"]) == {"L0H1"}
     assert "gather heads" not in figures["ablation_gather"].title
     assert "100% are attention sinks" in figures["ablation_gather_gain"].caption
 

@@ -88,6 +88,7 @@ def test_each_fault_gets_one_message(hub, folders, report, tmp_path, options, me
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_a_whole_report_on_a_lone_model_and_on_its_subject(folders, report, tmp_path, caplog, cli):
     lone, out = shutil.copytree(folders / "step1000", tmp_path / "lone"), tmp_path / "out"
     (text := tmp_path / "text.txt").write_text("The child looks at the tall dog. " * 40)

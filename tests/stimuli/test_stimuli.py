@@ -266,7 +266,7 @@ def test_a_stray_space_around_one_prompt_gets_a_warning(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("clean,corrupted,label\na,b,52", "no column answer"),
+        ("clean,corrupted,kind\na,b,52", "no column answer"),
         ("clean,corrupt,answer_id,foil_id\na,b,-1,2", "line 2: '-1' is no token id"),
         ("clean,corrupt,answer,foil\na,b,c,", "line 2: 'foil' is empty"),
         ("clean,corrupt,answer,foil,ground\na,b,c,d,b", "line 2: .* the ground 'b'"),

@@ -6,6 +6,7 @@ import threading
 import time
 from unittest.mock import Mock
 
+import numpy as np
 import pandas as pd
 import psutil
 import pytest
@@ -16,10 +17,13 @@ from mechground import MechgroundError
 from mechground.study import executors, running
 from mechground.study.jobs import Job
 
+pytestmark = pytest.mark.slow
+
 STUDY = """
 corpus = "room"
 recipe = "tiny"
 probes = ["gain"]
+norms = "wordbank"
 
 [set]
 stimuli = "playroom"
@@ -89,6 +93,10 @@ def test_shards_add_up_and_a_failed_cell_is_listed(shards):
             end["word_gain"] | {"": end["gain"]}
         )
         assert (gain, link in page) == (pytest.approx(end["gain"]), True)
+    summaries = (folder / f"runs/room_gpt2_tiny_seed{n}/report/summary.json" for n in (0, 1))
+    alone = [json.loads(file.read_text())["acquisition"]["norms"] for file in summaries]
+    pooled = np.tanh(np.mean([np.arctanh(norms["gain"]["rho"]) for norms in alone]))
+    assert second["norms"][0]["gain"]["rho"] == pytest.approx(pooled, abs=0.05)
     counted = {(r["predictor"], r["windows"]): r["mean"] for r in second["withheld"]}
     assert counted["direct counts", "withheld"] < 0 < counted["direct counts", "all windows"]
 
@@ -149,7 +157,7 @@ def test_a_page_that_fails_midway_leaves_the_old_one_whole(shards, tmp_path, mon
     with pytest.raises(OSError, match="full"):
         mechground.run_study(tmp_path / "fewer.toml", folder, device="cpu")
     assert {f: f.read_bytes() for f in folder.glob("[!.]*") if f.is_file()} == before
-    assert len(before) == 5
+    assert len(before) == 6
 
 
 def test_a_local_worker_that_dies_is_replaced(tmp_path):

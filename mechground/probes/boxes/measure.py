@@ -54,7 +54,8 @@ class _Seen(NamedTuple):
 
     def row(self, saliency: Bits) -> dict[str, Any]:
         shares = saliency / max(saliency.sum(), np.finfo(float).tiny)
-        found = {"inside": shares @ self.covered, "area": self.covered.mean(), "shares": shares}
+        inside = shares @ self.covered if shares.any() else np.nan  # a window may end short of it
+        found = {"inside": inside, "area": self.covered.mean(), "shares": shares}
         return labels(self.contrast) | found
 
 

@@ -2,16 +2,14 @@
 
 let headViews = 0;
 
-// The scales and lower triangles that explorer.py packs.
-const bytesOf = (packed) => new DataView(Uint8Array.from(atob(packed), (c) => c.charCodeAt(0)).buffer);
-const scaleOf = (packed, index) => bytesOf(packed.slice(0, 8 * (index + 1))).getFloat32(4 * index, true);
-
-function matrixOf(packed, heads, index, size) {
-  const [bytes, scale] = [bytesOf(packed), scaleOf(packed, index)];
+// One head's matrix, from the scales and lower triangles that explorer.py packs.
+function unpack(packed, heads, index, size) {
+  const bytes = new DataView(Uint8Array.from(atob(packed), (c) => c.charCodeAt(0)).buffer);
+  const scale = bytes.getFloat32(4 * index, true);
   const start = 4 * heads + index * size * (size + 1);
   const entry = (i, j) => (bytes.getInt16(start + i * (i + 1) + 2 * j, true) / 32767) * scale;
   const positions = [...Array(size).keys()];
-  return positions.map((i) => positions.map((j) => (j <= i ? entry(i, j) : 0)));
+  return { scale, matrix: positions.map((i) => positions.map((j) => (j <= i ? entry(i, j) : 0))) };
 }
 
 // Black text can be read on the whole scale.
@@ -69,20 +67,19 @@ WIDGETS.explorer = (root, data) => {
       const sign = condition === "match" ? "★" : "◇";
       const target = element("span", { class: "token lan" }, `${example.target}?`);
       root.querySelector(".prompt").replaceChildren(...tokenChips(tokens, marked, { sign }), "→ ", target);
-      if (packed) return drawHead(view, example, packed, tokens.map((token, n) => (marked.includes(n) ? `${sign} ${token}` : token)));
+      if (packed) return drawHead(view, packed, tokens.map((token, n) => (marked.includes(n) ? `${sign} ${token}` : token)));
     }
     view.replaceChildren(`To keep the page small, ${example ? "only the last step has this view" : "this view is left out"}.`);
   }
 
-  // One scale serves every step and both conditions, so that a change of colour is a change.
-  function drawHead(view, example, packed, tokens) {
-    const ofKind = Object.entries(example.matrices).filter(([key]) => key.endsWith(choice("kind").value));
-    const scale = Math.max(...ofKind.map(([, each]) => scaleOf(each, chosen())));
+  function drawHead(view, packed, tokens) {
+    const { scale, matrix } = unpack(packed, names.length, chosen(), tokens.length);
     root.querySelector(".reach").textContent = `Full colour is ${scale.toPrecision(3)}; orange is negative.`;
     const id = `head-view-${headViews++}`;
-    view.replaceChildren(element("div", { id, role: "img", "aria-label": `What ${names[chosen()]} reads` }));
+    const drawing = element("div", { id, "aria-hidden": true });
+    view.replaceChildren(element("div", { role: "img", "aria-label": `What ${names[chosen()]} reads` }, drawing));
     CircuitsVis.render(id, CircuitsVis.AttentionPattern, {
-      attention: matrixOf(packed, names.length, chosen(), tokens.length),
+      attention: matrix,
       tokens,
       maxValue: scale,
       minValue: -scale,

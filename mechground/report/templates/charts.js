@@ -65,6 +65,14 @@ async function draw(container, chart) {
   }
   if (step !== undefined) chart.view.signal("checkpoint", step);
   await chart.view.width(chart.width).runAsync();
+  keepGradients(container);
+}
+
+// Vega names a gradient by the page's whole address, which changes with the view.
+function keepGradients(container) {
+  for (const node of container.querySelectorAll("[fill^='url(']")) {
+    node.setAttribute("fill", node.getAttribute("fill").replace(/^url\(.*#/, "url(#"));
+  }
 }
 
 async function drawCharts() {

@@ -106,12 +106,15 @@ def trained(once, easy_data):
 
 @pytest.fixture(scope="session")
 def reported(once, trained):
-    """A run folder with its whole report."""
+    """A run folder with its whole report. Only GPT-2's figures are drawn as files."""
 
     def folder(arch="gpt2"):
         def make(path):
             shutil.copytree(trained(arch).path, path)
-            mechground.make_report(path, device="cpu")
+            with pytest.MonkeyPatch.context() as patch:
+                if arch != "gpt2":
+                    patch.setattr("mechground.report.page.publish", lambda *_: None)
+                mechground.make_report(path, device="cpu")
 
         return once(f"reported_{arch}", make)
 

@@ -109,7 +109,7 @@ def test_words_can_be_searched_sorted_and_opened_on_a_phone(reported, visit):
         assert page.pdf().startswith(b"%PDF")
 
 
-def test_one_checkpoint_that_has_learned_nothing(reported, visit, tmp_path):
+def test_one_checkpoint_that_has_learned_nothing(reported, visit, tmp_path, no_drawing):
     run = shutil.copytree(reported(), tmp_path / "run")
     report = mechground.make_report(run / "checkpoints/step_000000", out=tmp_path / "out")
     with visit(report.page) as page:
@@ -120,7 +120,7 @@ def test_one_checkpoint_that_has_learned_nothing(reported, visit, tmp_path):
         expect(page.locator("#controls")).to_be_hidden()
 
 
-def test_runs_are_overlaid_and_each_can_be_explored(reported, visit, tmp_path):
+def test_runs_are_overlaid_and_each_can_be_explored(reported, visit, tmp_path, no_drawing):
     runs = [shutil.copytree(reported(arch), tmp_path / arch) for arch in ARCHITECTURES]
     report = mechground.make_report(runs, probes=["gain", "heads"])
     assert [run["architecture"] for run in report.summary["runs"]] == ARCHITECTURES
@@ -162,7 +162,9 @@ def test_users_text_stays_text(trained, visit, tmp_path):
     assert "'=1+1" in (run / "report/figures/categories.csv").read_text()
 
 
-def test_saliency_is_laid_over_pictures_unless_they_are_left_out(seeing, shapes, visit, tmp_path):
+def test_saliency_is_laid_over_pictures_unless_they_are_left_out(
+    seeing, shapes, visit, tmp_path, no_drawing
+):
     run = shutil.copytree(seeing().path, tmp_path / "run")
     options = {"annotations": shapes / "instances.json", "steps": [0, 200]}
     report = mechground.make_report(run, **options)

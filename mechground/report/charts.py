@@ -301,8 +301,8 @@ def intervals(
             "encoding": {"x": {"datum": baseline, "type": "quantitative"}},
         },
     ]
-    rows = data[y].nunique()
-    return {"layer": layers} | (_height(rows, 14) if apart else {"height": 70 + 30 * rows})
+    rows, each = data[y].nunique(), max(14, 11 * data["series"].nunique())
+    return {"layer": layers} | (_height(rows, each) if apart else {"height": 70 + 30 * rows})
 
 
 def scatter(data: pd.DataFrame, x: tuple[str, str], y: tuple[str, str]) -> Spec:

@@ -106,8 +106,9 @@ def _probing(a: Analysis) -> str:
 def methods(a: Results) -> str:
     size = f", {a.parameters:,} parameters" if a.parameters else ""
     shape = f"{title_of(a.model['architecture'])}, {counted(a.model['layers'], 'layer')}{size}"
+    studied = "the language model inside " * (a.form == "chat") + a.label
     sentences = [
-        _training(a, a.run.manifest) if a.run.manifest else f"We studied {a.label} ({shape}).",
+        _training(a, a.run.manifest) if a.run.manifest else f"We studied {studied} ({shape}).",
         _probing(a),
         *(view.methods(a) for view in a.filled_views()),
         "Intervals are 95% t intervals that treat words and contexts as crossed samples, with "
@@ -127,7 +128,7 @@ def references(a: Results) -> list[str]:
         _HOOKS: True,
         _CHILDES: real and kind == "transcripts",
         _VISUAL_DIALOG: real and kind in ("captions", "image-dialogs"),
-        _COCO: real and kind != "transcripts",
+        _COCO: (real and kind != "transcripts") or (a.form, a.stimuli.name) == ("chat", "frames"),
         _DINO: real and has_images(kind),
     }
     return [reference for reference, used in cited.items() if used]

@@ -8,7 +8,7 @@ WIDGETS.gallery = (root, entries) => {
     return node;
   };
   // A spotlight: the less saliency a patch has, the darker it is drawn.
-  const shade = (d, light) => shape("path", { d, fill: "#081428", "fill-opacity": 0.82 * (1 - light), "fill-rule": "evenodd" });
+  const shade = (d, light) => shape("path", { d, fill: "#081428", "fill-opacity": 0.8 * (1 - Math.sqrt(light)), "fill-rule": "evenodd" });
   const outline = ([left, top, right, bottom]) => `M${left} ${top}H${right}V${bottom}H${left}Z`;
 
   const tiles = entries.map((entry) => {

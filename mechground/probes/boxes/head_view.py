@@ -74,8 +74,9 @@ def _findings(a: Analysis) -> Iterator[Finding]:
         detail += f" On other pictures, that head puts {usual:.2f} in the same place."
     answer = "There is no evidence that they do."
     if looking:
-        answer = f"Yes: {len(looking)} of {counted(len(heads), 'head')}."
-        detail = f"They are {listing([rows['name'].iloc[0] for rows in looking])}. {detail}"
+        verdict = "Yes" if 2 * len(looking) > len(heads) else "In part"
+        answer = f"{verdict}: {len(looking)} of {counted(len(heads), 'head')}."
+        detail = f"It holds for {listing([rows['name'].iloc[0] for rows in looking])}. {detail}"
     yield Finding(question, answer, detail)
 
 

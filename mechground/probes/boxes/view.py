@@ -75,6 +75,10 @@ VIEW = (
         lambda a, step: {"blanking": _keys(a, "blanking", step)},
         _findings,
         _blanking_figures,
+        lambda a: (
+            f"In {a.prompts('blanking'):,} pictures the object's boxes were painted grey before "
+            "encoding, against as many pixels elsewhere."
+        ),
         keys=["blanking"],
         terms={"blank": "Blanking paints an area grey before the model sees the picture."},
         title="Blanking",

@@ -9,8 +9,11 @@ from mechground.report import charts
 from mechground.report.findings import head_name
 
 _INPUTS = {"q": "query", "k": "key", "v": "value", "": "other"}
-_BENDS = {"q": -0.03, "k": 0.03, "v": 0.0, "": 0.0}  # so that a head's three inputs lie apart
+_BENDS = {"q": -0.015, "k": 0.015, "v": 0.0, "": 0.0}  # so that a head's three inputs lie apart
 _INK = "#1f2933"
+_BOWS = np.linspace(-0.4, 0.4, 81)  # how far an edge's middle may lie from the straight line
+_CLEARANCE = 0.065  # from a node's centre, as a share of the chart's width
+_ALONG = np.linspace(0, 1, 21).round(2).tolist()
 
 
 def node_name(node: str) -> str:
@@ -44,17 +47,30 @@ def _places(edges: pd.DataFrame) -> pd.DataFrame:
     return nodes.drop(columns="depth")
 
 
+def _bow(start: pd.Series, end: pd.Series, nodes: pd.DataFrame) -> float:
+    """The least bend that takes an edge past the nodes between its ends.
+
+    An edge that ran behind a node would look like a path through it.
+    """
+    between = nodes[nodes["y"].between(start["y"], end["y"], "neither")]
+    along = ((between["y"] - start["y"]) / (end["y"] - start["y"])).to_numpy(float)
+    x = start["x"] + along * (end["x"] - start["x"]) + 4 * along * (1 - along) * _BOWS[:, None]
+    overlap = (_CLEARANCE - np.abs(x - between["x"].to_numpy())).clip(0).sum(1)
+    outside = (np.abs(x - 0.5) > 0.5).any(1)
+    return float(_BOWS[np.argmin(100 * overlap + np.abs(_BOWS) + 1000 * outside)])
+
+
 def graph_chart(edges: pd.DataFrame) -> tuple[pd.DataFrame, charts.Spec]:
     """From `step`, `source`, `target`, `input` and `score`: the chart's data, and the chart."""
     nodes = _places(edges)
     start, end = (nodes.loc[edges[side]].set_axis(edges.index) for side in ("source", "target"))
-    middle, climb = (start["x"] + end["x"]) / 2, end["y"] - start["y"]
-    bow = np.where(middle < 0.5, -1, 1) * 0.05 * np.sqrt(climb - 1)
+    links = list(zip(edges["source"], edges["target"], strict=True))
+    bows = {(a, b): _bow(nodes.loc[a], nodes.loc[b], nodes) for a, b in set(links)}
     data = edges[["step", "score"]].assign(
         edge=edge_names(edges),
         into=edges["input"].map(_INPUTS),
         x_start=start["x"],
-        x_middle=(middle + bow + edges["input"].map(_BENDS)).clip(0, 1),
+        bow=edges["input"].map(_BENDS) + [bows[link] for link in links],
         x_end=end["x"],
         y_start=start["y"],
         y_end=end["y"],
@@ -74,12 +90,14 @@ def graph_chart(edges: pd.DataFrame) -> tuple[pd.DataFrame, charts.Spec]:
     curves = {
         "transform": [
             {"calculate": "abs(datum.score)", "as": "size"},
-            {"calculate": "[datum.x_start, datum.x_middle, datum.x_end]", "as": "x"},
+            {"calculate": str(_ALONG), "as": "t"},
+            {"flatten": ["t"]},
             {
-                "calculate": "[datum.y_start, (datum.y_start + datum.y_end) / 2, datum.y_end]",
-                "as": "y",
+                "calculate": "lerp([datum.x_start, datum.x_end], datum.t)"
+                " + 4 * datum.t * (1 - datum.t) * datum.bow",
+                "as": "x",
             },
-            {"flatten": ["x", "y"]},
+            {"calculate": "lerp([datum.y_start, datum.y_end], datum.t)", "as": "y"},
         ],
         "mark": {"type": "line", "interpolate": "catmull-rom", "opacity": 0.75},
         "encoding": place
@@ -89,7 +107,7 @@ def graph_chart(edges: pd.DataFrame) -> tuple[pd.DataFrame, charts.Spec]:
             "color": {
                 "field": "into",
                 "scale": {"domain": kinds, "range": [colours[kind] for kind in kinds]},
-                "legend": {"title": "Into a head's"} if len(kinds) > 1 else None,
+                "legend": {"title": "Input"} if len(kinds) > 1 else None,
             },
             "strokeWidth": {
                 "field": "size",

@@ -60,7 +60,7 @@ def _findings(a: Analysis) -> Iterator[Finding]:
     if excess["mean"] > 0 and excess["p"] < ALPHA / len(heads):
         answer = (
             f"{'Yes' if first['low'] > 0.5 else 'In part'}: {head_name(*head)} puts it first for "
-            f"{first['mean'] * first['words']:.0f} of {counted(first['words'], 'word')}."
+            f"{first['mean'] * first['words']:.0f} of {counted(int(first['words']), 'word')}."
         )
     yield too_little(question, excess) or Finding(question, answer, detail)
 

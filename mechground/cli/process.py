@@ -11,11 +11,21 @@ from mechground.core.memory import keep_freed_memory
 
 
 class _AboveProgressBars(logging.Handler):
+    """A warning is printed once, though both a file's reader and its report may give it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._warned: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
-        prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+        message = record.getMessage()
+        if record.levelno < logging.WARNING:
+            tqdm.write(message, file=sys.stderr)
+        elif message not in self._warned:
+            self._warned.add(message)
+            tqdm.write(f"warning: {message}", file=sys.stderr)
 
 
 def prepare_process() -> None:

@@ -1,4 +1,5 @@
 import json
+import logging
 import subprocess
 import sys
 
@@ -7,6 +8,7 @@ import pytest
 from helpers import ROOT, python, real_data
 
 import mechground
+from mechground.cli.process import _AboveProgressBars
 
 
 @pytest.mark.slow
@@ -151,6 +153,15 @@ def test_a_bad_file_among_good_ones_is_a_warning(corpus, tmp_path):
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, "files read      1" in done.stdout) == (0, True)
     assert f"warning: skipped {tmp_path / 'bad.cha'}: not a CHAT" in done.stderr
+
+
+def test_a_warning_is_printed_once(capsys):
+    log = logging.Logger("test")
+    log.addHandler(_AboveProgressBars())
+    for message in ("odd", "rare", "odd"):
+        log.warning(message)
+        log.info("done")
+    assert capsys.readouterr().err == "warning: odd\ndone\nwarning: rare\ndone\ndone\n"
 
 
 def test_the_command_line_and_the_readers_start_without_torch():

@@ -248,6 +248,7 @@ def test_the_games_page_draws_a_sweep_and_keeps_names_as_text(visit, shapes, tmp
             downloaded(page, "[data-sheet='final.csv']") == (tmp_path / "g/final.csv").read_text()
         )
         page.locator("summary").first.click()
+        page.wait_for_url("**/*messages1=0*")  # the browser tells of a toggle a moment later
         page.reload()
         assert page.locator("details[open]").count() == 0
         drawn(page)

@@ -152,6 +152,7 @@ def make_subject(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> 
     config = model.config.get_text_config()
     max_tokens = getattr(config, "max_position_embeddings", None)
     n_tokens = len(model.get_input_embeddings().weight)
+    n_parameters = sum(weight.numel() for weight in model.parameters())
     architecture.prepare(model.eval())
     trial = plain_trial(model, max_tokens)
     if architecture.stack:
@@ -171,6 +172,7 @@ def make_subject(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> 
         n_heads=hooked.cfg.n_heads if names.keys() & {"head", "mixing"} else 0,
         hook_names=names,
         n_tokens=n_tokens,
+        n_parameters=n_parameters,
         max_tokens=max_tokens,
         spread=architecture.spread(config),
         cut_value=architecture.cut_value,

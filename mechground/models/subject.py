@@ -92,6 +92,8 @@ class Subject:
     stages: Callable[[], Stages | None] = field(default=lambda: None, repr=False)
     # Set by a caller that keeps the weights and the stimuli as they are, so probes can share work.
     memory: dict[Any, Any] | None = field(default=None, repr=False)
+    # Of the plain model. `model.parameters()` gives more, as TransformerLens copies fused weights.
+    n_parameters: int = field(default=0, repr=False)
 
     @property
     def device(self) -> torch.device:

@@ -51,7 +51,7 @@ def _compute(
             "architecture": subject.architecture,
             "layers": subject.n_layers,
             "heads": subject.n_heads,
-            "parameters": sum(weight.numel() for weight in subject.model.parameters()),
+            "parameters": subject.n_parameters,
             "spread": subject.spread,
             "device": describe_device(subject.device),
             "versions": layout.library_versions(),

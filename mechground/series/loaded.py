@@ -25,7 +25,7 @@ class _InMemory(Checkpoint):
         return {}
 
     def parameters(self) -> int:
-        return sum(weight.numel() for weight in self.subject.model.parameters())
+        return self.subject.n_parameters
 
     def identity(self) -> Identity:
         return Identity("", None)

@@ -108,6 +108,11 @@ def both_paths(subject):
     return [subject, replace(subject, stages=lambda: None)] if subject.stages() else [subject]
 
 
+def test_parameters_are_counted_as_transformers_counts_them(pair):
+    subject, plain = pair
+    assert subject.n_parameters == plain.model.num_parameters()
+
+
 @pytest.mark.parametrize("site", ["head", "mlp", "resid"])
 @torch.no_grad()
 def test_zeroing_and_patching(pair, site):

@@ -89,7 +89,7 @@ class Graph:
     def _refusal(self) -> NotApplicable:
         return NotApplicable(
             f"this {self.subject.architecture} model's stream could not be rebuilt as a plain sum "
-            "of its heads and MLPs, which a norm after either of them prevents"
+            "of its heads and MLPs, as when a norm follows them or a picture has its own positions"
         )
 
     @torch.no_grad()

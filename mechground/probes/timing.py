@@ -43,7 +43,8 @@ def estimate_seconds(
         "length": len(prompt),
         "text": subject.held_out is not None,
     }
-    return encoding + seconds * sum(table.passes(SimpleNamespace(**work)) for table in tables)
+    passes = (table.passes(SimpleNamespace(**table.chosen(settings) | work)) for table in tables)
+    return encoding + seconds * sum(passes)
 
 
 def in_words(seconds: float) -> str:

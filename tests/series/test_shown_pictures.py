@@ -10,6 +10,7 @@ from tiny_vlms import SCENES, drawn, save_vlm, write_scenes
 import mechground
 from mechground import MechgroundError
 from mechground.models.vlm.sight import Sight
+from mechground.probes.catalogue import BUILT_IN
 from mechground.stimuli.shown import Album, from_annotations, from_csv
 from mechground.vision.pictures import open_upright
 
@@ -28,6 +29,7 @@ def test_every_probe_runs_and_each_picture_is_encoded_once(
 ):
     options = {"annotations": write_scenes(tmp_path), "images": tmp_path / "images"}
     options |= {"model": model, "out": tmp_path / "out", "overrides": SMALL}
+    options["probes"] = [name for name, probe in BUILT_IN.items() if "tagged" not in probe.needs]
     encoded, encode, stops = [], Sight._encode, [KeyboardInterrupt]
 
     def counted(sight, shown):
@@ -45,6 +47,7 @@ def test_every_probe_runs_and_each_picture_is_encoded_once(
     filled = ("gain", "logit_lens", "saliency", "aggregate_scores", "ablation", "head_sets")
     for key in (*filled, "patching", "knockout", "blanking", "head_boxes", "attribution"):
         assert found[key] is not None, key
+    assert found["faithfulness"]
     assert "image/jpeg;base64" in report.page.read_text()
     areas = pd.read_parquet(tmp_path / "out/results/patch_saliency.parquet").set_index("word")
     for _, (width, height), word, (*_, w, h) in SCENES:

@@ -79,6 +79,7 @@ def home(tmp_path_factory, shapes, trained):
     (folder / "coco").symlink_to(shapes)
     for name in ("training", "probes"):
         (folder / name).symlink_to(ROOT / name)
+    (folder / "ioi_prompts.csv").symlink_to(ROOT / "probes/ioi_pairs.csv")
     for name, arch in (("demo", "gpt2"), ("mamba2_s0", "mamba2"), ("lstm_s0", "lstm")):
         shutil.copytree(trained(arch).path, folder / "runs" / name)
     scenes = [c.prose for c in mechground.load_stimuli("described").contexts]

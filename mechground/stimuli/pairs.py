@@ -110,9 +110,11 @@ def _doubts(pairs: list[Pair]) -> list[str]:
         )
     odd = [p for p in pairs if has_lookalikes(f"{p.clean} {p.corrupt} {p.answer} {p.foil}")]
     uneven = [p for p in pairs if _outer_spaces(p.clean) != _outer_spaces(p.corrupt)]
+    padded = [p for p in pairs if any(str(t).startswith("  ") for t in (p.answer, p.foil))]
     for found, doubt in (
         (odd, LOOKALIKES),
         (uneven, "a space starts or ends only one of the two prompts, and changes its tokens"),
+        (padded, "several spaces start an answer or foil, and change its tokens"),
     ):
         if found:
             doubts.append(f"{doubt} (line {listing([str(pair.line) for pair in found])}).")

@@ -12,6 +12,7 @@ from mechground.core.errors import MechgroundError
 from mechground.core.hashing import digest
 from mechground.core.progress import listing
 from mechground.core.spreadsheets import read_rows
+from mechground.core.text import LOOKALIKES, has_lookalikes
 from mechground.corpus.tokens import words_of
 from mechground.stimuli.contexts import BLANKED, Context, Pictures, Prose, Stimuli
 from mechground.stimuli.loading import MAX_CONTEXTS, frames_of, unify_categories
@@ -205,11 +206,13 @@ def from_csv(path: Path, album: Album, seed: int) -> Stimuli:
         )
     rows = read_rows(path, _COLUMNS, aliases={"match": "image"}, most_rows=MAX_CONTEXTS)
     unify_categories(path, rows)
-    usable = []
+    usable, odd = [], []
     for line, row in rows:
         try:
             if context := _row(album, row):
                 usable.append(context)
+                if context.prose and has_lookalikes(context.prose.text()):
+                    odd.append(str(line))
         except AmbiguousTarget:
             raise MechgroundError(
                 f"{path}, line {line}: the utterance holds its word more than once. Put square "
@@ -231,4 +234,6 @@ def from_csv(path: Path, album: Album, seed: int) -> Stimuli:
             contexts.append(replace(context, foil_images=foils))
         else:
             album.leave_out("word{s} with no other picture to compare with", context.word)
-    return album.stimuli(path, path.name, contexts, contexts)
+    stimuli = album.stimuli(path, path.name, contexts, contexts)
+    doubts = (f"In {path.name}, {LOOKALIKES} (line {listing(odd)}).",) if odd else ()
+    return replace(stimuli, notes=stimuli.notes + doubts)

@@ -263,6 +263,11 @@ def test_a_stray_space_around_one_prompt_gets_a_warning(tmp_path):
     assert "only one of the two prompts" in note and "(line 3)" in note
 
 
+def test_several_spaces_before_an_answer_get_a_warning(tmp_path):
+    (note,) = pairs_from(tmp_path, "clean,corrupt,answer,foil\na,b, x, y\na,b,  x,  y").notes
+    assert "several spaces" in note and "(line 3)" in note
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

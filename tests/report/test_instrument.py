@@ -152,6 +152,13 @@ def test_the_predictions_are_the_models_own(reported, visit):
         shown = page.locator(".predictions td:nth-child(2)").all_inner_texts()
         assert list(map(float, shown)) == pytest.approx([100 * p for _, p in expected], abs=0.06)
         assert page.locator(".predictions td:nth-child(4)").all_inner_texts() != shown
+        lines = """cell => {
+          const range = new Range();
+          range.selectNodeContents(cell);
+          cell.previousSibling.textContent = "a very long token ".repeat(9);
+          return range.getClientRects().length;
+        }"""
+        assert page.locator(".predictions td:nth-child(2)").first.evaluate(lines) == 1
         assert page.locator(".tall").evaluate("t => t.scrollWidth <= t.clientWidth")
         assert downloaded(page, ".words [data-table-as=csv]").splitlines()[1].endswith(",synthetic")
 

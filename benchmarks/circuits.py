@@ -78,12 +78,15 @@ def speed(setting: Setting) -> Iterator[Row]:
 
 
 def known_answers(setting: Setting) -> Iterator[str]:
-    """It needs the published files, in `circuits/` under MECHGROUND_TEST_DATA."""
+    """It needs the published files, in `circuits/` under MECHGROUND_TEST_DATA.
+
+    The published figures are for prompts that start with BOS, as TransformerLens's do by default.
+    """
     files = Path(os.environ.get("MECHGROUND_TEST_DATA", "../shared/data")) / "circuits"
     if not files.is_dir():
         yield f"Skipped: {files} is absent."
         return
-    pairs, out = mechground.load_pairs(files / "ioi_prompts.csv"), setting.folder / "ioi"
+    pairs, out = mechground.load_pairs(files / "ioi_prompts.csv", bos=True), setting.folder / "ioi"
     report = mechground.find_circuit(_GPT2, pairs, out, prompts=100, device=setting.device)
     [found] = report.summary["checkpoints"]
     gap = found["clean"] - found["corrupt"]
@@ -106,6 +109,7 @@ def known_answers(setting: Setting) -> Iterator[str]:
     subject = mechground.load_subject(_GPT2, device=setting.device)
     answers = [[pair.answer, pair.foil] for pair in pairs.pairs]
     for side in ("clean", "corrupt"):
-        bits = subject.surprisal_bits([getattr(pair, side) for pair in pairs.pairs], answers)
+        prompts = [subject.tokenizer.bos_token + getattr(pair, side) for pair in pairs.pairs]
+        bits = subject.surprisal_bits(prompts, answers)
         logits = (bits[:, 1] - bits[:, 0]).mean() * math.log(2)
         yield f"All {len(answers):,} prompts, {side}: {logits:.3f}"

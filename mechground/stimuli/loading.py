@@ -109,6 +109,12 @@ def _read_contexts(path: Path, kind: str) -> dict[int, Context]:
     return contexts
 
 
+def lookalike_notes(path: Path, contexts: dict[int, Context]) -> tuple[str, ...]:
+    """One note that names the lines whose prose only looks usual, or none."""
+    odd = [str(n) for n, c in contexts.items() if c.prose and has_lookalikes(c.prose.text())]
+    return (f"In {path.name}, {LOOKALIKES} (line {listing(odd)}).",) if odd else ()
+
+
 def _read_csv(path: Path, kind: str) -> Stimuli:
     contexts = _read_contexts(path, kind)
     if len({context.word for context in contexts.values()}) < 2 and not has_images(kind):
@@ -128,9 +134,8 @@ def _read_csv(path: Path, kind: str) -> Stimuli:
             f"In {path.name}, what may be a form of the word stays in the scene of its mismatches, "
             f"which can lower the gain: {listing(leaks)}."
         )
-    odd = [str(n) for n, c in contexts.items() if c.prose and has_lookalikes(c.prose.text())]
-    if odd and kind == "prose":
-        notes.append(f"In {path.name}, {LOOKALIKES} (line {listing(odd)}).")
+    if kind == "prose":
+        notes += lookalike_notes(path, contexts)
     for note in notes:
         log.warning("%s", note)
     return Stimuli(path.name, tuple(contexts.values()), notes=tuple(notes))

@@ -12,10 +12,9 @@ from mechground.core.errors import MechgroundError
 from mechground.core.hashing import digest
 from mechground.core.progress import listing
 from mechground.core.spreadsheets import read_rows
-from mechground.core.text import LOOKALIKES, has_lookalikes
 from mechground.corpus.tokens import words_of
 from mechground.stimuli.contexts import BLANKED, Context, Pictures, Prose, Stimuli
-from mechground.stimuli.loading import MAX_CONTEXTS, frames_of, unify_categories
+from mechground.stimuli.loading import MAX_CONTEXTS, frames_of, lookalike_notes, unify_categories
 from mechground.stimuli.rows import AmbiguousTarget, chat_context
 from mechground.vision.boxes import Annotated, box_mask, read_annotated
 from mechground.vision.pictures import Box, PictureFolder, open_upright
@@ -206,13 +205,11 @@ def from_csv(path: Path, album: Album, seed: int) -> Stimuli:
         )
     rows = read_rows(path, _COLUMNS, aliases={"match": "image"}, most_rows=MAX_CONTEXTS)
     unify_categories(path, rows)
-    usable, odd = [], []
+    usable = {}
     for line, row in rows:
         try:
             if context := _row(album, row):
-                usable.append(context)
-                if context.prose and has_lookalikes(context.prose.text()):
-                    odd.append(str(line))
+                usable[line] = context
         except AmbiguousTarget:
             raise MechgroundError(
                 f"{path}, line {line}: the utterance holds its word more than once. Put square "
@@ -221,19 +218,18 @@ def from_csv(path: Path, album: Album, seed: int) -> Stimuli:
         except ValueError as error:
             raise MechgroundError(f"{path}, line {line}: {error}.") from None
     shown: dict[int, set[str]] = defaultdict(set)
-    for context in usable:
+    for context in usable.values():
         shown[context.image or 0].add(context.word)
     others = {}
-    for word in {context.word for context in usable if not context.foil_images}:
+    for word in {context.word for context in usable.values() if not context.foil_images}:
         lacking = [image for image, words in shown.items() if word not in words]
         in_order = sorted(lacking, key=lambda image: digest(seed, word, album.names[image]))
         others[word] = tuple(in_order[:FOIL_PICTURES])
     contexts = []
-    for context in usable:
+    for context in usable.values():
         if foils := context.foil_images or others[context.word]:
             contexts.append(replace(context, foil_images=foils))
         else:
             album.leave_out("word{s} with no other picture to compare with", context.word)
     stimuli = album.stimuli(path, path.name, contexts, contexts)
-    doubts = (f"In {path.name}, {LOOKALIKES} (line {listing(odd)}).",) if odd else ()
-    return replace(stimuli, notes=stimuli.notes + doubts)
+    return replace(stimuli, notes=stimuli.notes + lookalike_notes(path, usable))

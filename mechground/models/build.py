@@ -24,10 +24,10 @@ def build_tokenizer(vocabulary: list[str]) -> PreTrainedTokenizerFast:
 
 
 def build_model(shape: Shape, vocab_size: int, device: torch.device) -> PreTrainedModel:
-    """A model with tied embeddings, drawn on the CPU from torch's generator."""
+    """A model drawn on the CPU from torch's generator."""
     common = {
         "vocab_size": vocab_size,
-        "tie_word_embeddings": True,
+        "tie_word_embeddings": shape.tie_embeddings,
         "pad_token_id": SPECIAL_TOKENS.index(PAD),
         "bos_token_id": SPECIAL_TOKENS.index(EOS),
         "eos_token_id": SPECIAL_TOKENS.index(EOS),

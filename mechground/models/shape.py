@@ -23,6 +23,8 @@ class Shape(BaseModel):
     head_size: int = Field(ge=1)  # Mamba-2
     state_size: int = Field(ge=1, le=1024)  # Mamba-2
     lstm_residual: bool
+    group_size: int = Field(2, ge=1)  # Llama: heads that share their keys and values
+    tie_embeddings: bool = True
 
     def count_heads(self) -> int:
         """In each layer."""

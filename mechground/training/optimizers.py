@@ -9,14 +9,18 @@ from mechground.training.recipe import Recipe
 
 def make_optimizers(model: nn.Module, recipe: Recipe, scale: float) -> list[torch.optim.Optimizer]:
     """Each group remembers its `peak_lr`. Gains and biases never decay."""
-    embeddings = {id(m.weight) for m in model.modules() if isinstance(m, nn.Embedding)}
-    muon, matrices, vectors = list[Tensor](), list[Tensor](), list[Tensor]()
-    for weight in model.parameters():
-        if recipe.optimizer == "muon" and weight.ndim == 2 and id(weight) not in embeddings:
+    tables = {id(m.weight) for m in model.modules() if isinstance(m, nn.Embedding)}
+    embeddings, muon, matrices, vectors = (list[Tensor]() for _ in range(4))
+    for name, weight in model.named_parameters():
+        if id(weight) in tables or name.endswith("lm_head.weight"):
+            embeddings.append(weight)
+        elif recipe.optimizer == "muon" and weight.ndim == 2:
             muon.append(weight)
         else:
             (matrices if weight.ndim >= 2 else vectors).append(weight)
-    groups = [
+    embedding_lr = recipe.lr if recipe.embedding_lr == "lr" else recipe.embedding_lr
+    groups = [  # a saved state numbers the weights in this order
+        {"params": embeddings, "weight_decay": recipe.weight_decay, "lr": embedding_lr * scale},
         {"params": matrices, "weight_decay": recipe.weight_decay},
         {"params": vectors, "weight_decay": 0.0},
     ]

@@ -47,7 +47,8 @@ class Recipe(Shape):
     optimizer: Literal["muon", "adamw"]
     lr: _Positive  # AdamW
     muon_lr: _Positive
-    lr_scale: _Positive | Literal["search"]  # multiplies both rates
+    embedding_lr: _Positive | Literal["lr"] = "lr"  # AdamW, for the unembedding too
+    lr_scale: _Positive | Literal["search"]  # multiplies every rate
     search_scales: tuple[_Positive, ...] = Field(min_length=1)
     search_steps: int = Field(ge=1)
     weight_decay: float = Field(ge=0)
@@ -102,6 +103,7 @@ class Recipe(Shape):
 _KEYS = [key for key in Recipe.model_fields if key != "probes"] + [
     f"probes.{key}" for key in ProbeSettings.model_fields
 ]
+_SWITCHES = [key for key, field in Recipe.model_fields.items() if field.annotation is bool]
 _LISTS = ("checkpoints", "search_scales", "probes.distances")
 
 
@@ -180,7 +182,7 @@ def _typed(key: str, value: Any) -> Any:
 
 def _validated(values: dict[str, Any], origins: Mapping[str, str]) -> Recipe:
     for key, value in values.items():
-        if isinstance(value, bool) and key != "lstm_residual":  # pydantic would read it as 0 or 1
+        if isinstance(value, bool) and key not in _SWITCHES:  # pydantic would read it as 0 or 1
             raise MechgroundError(f"{origins[key]}: {key} cannot be true or false.")
     probes = {k.removeprefix("probes."): v for k, v in values.items() if k.startswith("probes.")}
     rest = {key: value for key, value in values.items() if "." not in key}

@@ -42,6 +42,8 @@ from mechground.training.windows import Windows, make_windows
 from mechground.vision import scenes
 
 _HELD_OUT_TOKENS = 2**18  # kept in the run folder for the tuned lens
+# How a run was trained if its run.json is older than one of these keys.
+_BEFORE_THE_KEY: dict[str, Any] = {"withhold": [], "tie_embeddings": True, "embedding_lr": "lr"}
 
 
 @contextmanager
@@ -77,7 +79,7 @@ def _record_run(run: Path, manifest: dict[str, Any]) -> None:
     if not file.is_file():
         return write_json(file, manifest)
     earlier = read_run_manifest(run)
-    stored: dict[str, Any] = {"withhold": []} | _identity(earlier)
+    stored = _BEFORE_THE_KEY | _identity(earlier)
     differences = [
         f"{key} ({stored[key]} there, {value} here)"
         if key not in ("checkpoints", "data", "stimuli")

@@ -13,7 +13,8 @@ import pytest
 import torch
 
 ROOT = Path(__file__).parent.parent
-ARCHITECTURES = ["gpt2", "mamba2", "lstm"]
+PAPER_ARCHITECTURES = ["gpt2", "mamba2", "lstm"]
+ARCHITECTURES = [*PAPER_ARCHITECTURES, "llama", "attention-only"]
 
 
 def missing(reason):
@@ -49,8 +50,9 @@ def plain_model(folder, **options):
     """transformers' own model, with none of our hooks or scans."""
     from transformers import AutoModelForCausalLM
 
-    import mechground.models.lstm  # noqa: F401  (registers the LSTM)
+    from mechground.models.architecture import register_with_transformers
 
+    register_with_transformers()
     return AutoModelForCausalLM.from_pretrained(folder, **options).eval()
 
 

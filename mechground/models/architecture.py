@@ -25,6 +25,8 @@ class Stack(NamedTuple):
     blocks: Sequence[nn.Module]
     norm: nn.Module
     unembed: nn.Module
+    place: nn.Module | None = None  # learned positions, added to the embedding
+    heads: int = 0  # in a block
 
 
 def _last_hidden_state(model: PreTrainedModel, embedded: Tensor) -> Tensor:
@@ -36,10 +38,10 @@ class Architecture(NamedTuple):
     build: Callable[[Shape, dict[str, Any], torch.device], PreTrainedModel] | None = None
     # From embeddings to what the unembedding reads.
     final_hidden: Callable[[PreTrainedModel, Tensor], Tensor] = _last_hidden_state
-    kernels: Callable[[torch.device], str] = lambda _: "torch"  # for a run's record
+    kernels: Callable[[Shape, torch.device], str] = lambda *_: "torch"  # for a run's record
     prepare: Callable[[PreTrainedModel], None] = lambda _: None  # a loaded model, in place
     stack: Callable[[PreTrainedModel], Stack] | None = None  # if TransformerLens has no bridge
-    # Given a bridged block and a maker of hook points, adds those that the bridge lacks.
+    # Given a hooked block and a maker of hook points, adds those that it lacks.
     tap: Callable[[Any, Callable[[], nn.Module]], None] = lambda block, new_point: None
     # The hook of each site within a block. The residual stream's is the same everywhere.
     sites: Mapping[Site, str] = {
@@ -60,7 +62,7 @@ class Architecture(NamedTuple):
 def architecture_named(name: str) -> Architecture:
     if name not in REGISTRY:
         raise unknown("architecture", name, REGISTRY)
-    return import_module(f"mechground.models.{name}").ARCHITECTURE
+    return import_module(f"mechground.models.{name.replace('-', '_')}").ARCHITECTURE
 
 
 def architecture_of(config: Any) -> tuple[str, Architecture]:

@@ -38,7 +38,7 @@ def build_model(shape: Shape, vocab_size: int, device: torch.device) -> PreTrain
 
 
 def describe_kernels(shape: Shape, device: torch.device) -> str:
-    return architecture_named(shape.arch).kernels(device)
+    return architecture_named(shape.arch).kernels(shape, device)
 
 
 def save_model(model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, folder: Path) -> None:

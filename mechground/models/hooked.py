@@ -5,6 +5,7 @@ from contextlib import suppress
 from copy import copy
 from functools import partial
 from operator import attrgetter
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -36,14 +37,22 @@ class _Hooked(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return self.hook_out(self.inner(self.hook_in(x)))
 
+    @property
+    def original_component(self) -> nn.Module:
+        return self.inner
+
 
 class HookedStack(HookedRootModule):
     """The bridge's hook names, for a model that TransformerLens does not know."""
 
-    def __init__(self, stack: Stack) -> None:
+    def __init__(self, stack: Stack, architecture: Architecture) -> None:
         super().__init__()
+        self.cfg = SimpleNamespace(n_heads=stack.heads, n_key_value_heads=None)
         self.embed = _Hooked(stack.embed)
+        self.pos_embed = _Hooked(stack.place) if stack.place else None
         self.blocks = nn.ModuleList(_Hooked(block) for block in stack.blocks)
+        for block in self.blocks:
+            architecture.tap(block, HookPoint)
         self.ln_final = _Hooked(stack.norm)
         self.unembed = _Hooked(stack.unembed)
         self.setup()
@@ -52,6 +61,9 @@ class HookedStack(HookedRootModule):
         self, tokens: Int[Tensor, "batch pos"], use_cache: bool = False
     ) -> Float[Tensor, "batch pos vocab"]:
         resid = self.embed(tokens)
+        if self.pos_embed:
+            places = torch.arange(tokens.shape[1], device=tokens.device)
+            resid = resid + self.pos_embed(places.expand_as(tokens))
         for block in self.blocks:
             resid = block(resid)
         return self.unembed(self.ln_final(resid))
@@ -156,7 +168,8 @@ def make_subject(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> 
     architecture.prepare(model.eval())
     trial = plain_trial(model, max_tokens)
     if architecture.stack:
-        hooked, sites = HookedStack(architecture.stack(model)), dict(architecture.sites)
+        hooked = HookedStack(architecture.stack(model), architecture)
+        sites = dict(architecture.sites)
     else:
         hooked, sites = _bridged(model, tokenizer, architecture)
     layers = range(len(hooked.blocks))

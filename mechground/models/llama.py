@@ -3,11 +3,30 @@
 from functools import partial
 from typing import Any
 
+import torch
+import transformers
 from torch import Tensor
 
 from mechground.models.architecture import Architecture
+from mechground.models.shape import Shape
 from mechground.models.stages import attention_block, bare, bridged_stages, rotation
 from mechground.models.tree import Stages
+
+
+def _build(shape: Shape, common: dict[str, Any], _: torch.device) -> transformers.PreTrainedModel:
+    # Attention has (2 + 2 / group_size) · width² weights. The MLP's three matrices take the rest.
+    mlp_width = (10 - 2 / shape.group_size) * shape.width / 3
+    config = transformers.LlamaConfig(
+        num_hidden_layers=shape.layers,
+        hidden_size=shape.width,
+        intermediate_size=8 * round(mlp_width / 8),
+        num_attention_heads=shape.heads,
+        num_key_value_heads=shape.heads // shape.group_size,
+        max_position_embeddings=shape.window,
+        attention_dropout=shape.dropout,
+        **common,
+    )
+    return transformers.LlamaForCausalLM(config)
 
 
 def _feed_forward(mlp: Any, normed: Tensor) -> Tensor:
@@ -29,4 +48,4 @@ def _stages(bridge: Any, config: Any) -> Stages:
     return bridged_stages(bridge, blocks)
 
 
-ARCHITECTURE = Architecture(stages=_stages)
+ARCHITECTURE = Architecture(build=_build, stages=_stages)

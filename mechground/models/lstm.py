@@ -18,7 +18,7 @@ from transformers.modeling_outputs import CausalLMOutput
 
 from mechground.models.architecture import Architecture, Stack
 from mechground.models.shape import Shape
-from mechground.models.stages import causal
+from mechground.models.stages import bare, bridged_stages, causal
 from mechground.models.tree import Block, Stages
 
 # 4h(w + h) + hw = 12w² gives an LSTM block as many weights as a GPT-2 block of width w.
@@ -130,11 +130,10 @@ def _build(shape: Shape, common: dict[str, Any], _: torch.device) -> LSTMForCaus
 def _stages(hooked: Any, _: LSTMConfig) -> Stages:
     """A whole block counts as mixing."""
     blocks = [
-        Block(lambda h: (h, h), causal(block.inner), lambda mixed, _: mixed, lambda _, new: new)
+        Block(lambda h: (h, h), causal(bare(block)), lambda mixed, _: mixed, lambda _, new: new)
         for block in hooked.blocks
     ]
-    norm, unembed = hooked.ln_final.inner, hooked.unembed.inner
-    return Stages(hooked.embed.inner, None, blocks, lambda stream: unembed(norm(stream)))
+    return bridged_stages(hooked, blocks)
 
 
 ARCHITECTURE = Architecture(

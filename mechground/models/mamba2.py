@@ -155,8 +155,15 @@ def use_portable_mixers(model: Mamba2ForCausalLM) -> None:
         layer.mixer.__class__ = PortableMixer
 
 
-def has_cuda_kernels(device: torch.device) -> bool:
-    if device.type != "cuda":
+def _suits_the_kernels(shape: Shape) -> bool:
+    """They read slices of the input projection, whose widths and strides 8 must divide."""
+    inner = shape.expand * shape.width
+    convolved = inner + 2 * shape.state_size
+    return not any(n % 8 for n in (inner, convolved, inner + convolved + shape.count_heads()))
+
+
+def uses_cuda_kernels(shape: Shape, device: torch.device) -> bool:
+    if device.type != "cuda" or not _suits_the_kernels(shape):
         return False
     try:
         importlib.import_module("mamba_ssm")
@@ -193,7 +200,7 @@ def _build(shape: Shape, common: dict[str, Any], device: torch.device) -> Mamba2
     )
     model = Mamba2ForCausalLM(config)
     initialise_as_published(model)
-    if not has_cuda_kernels(device):
+    if not uses_cuda_kernels(shape, device):
         use_portable_mixers(model)
     return model
 
@@ -233,7 +240,7 @@ def _block(block: Any) -> Block:
 
 ARCHITECTURE = Architecture(
     build=_build,
-    kernels=lambda device: "mamba-ssm" if has_cuda_kernels(device) else "torch",
+    kernels=lambda shape, device: "mamba-ssm" if uses_cuda_kernels(shape, device) else "torch",
     prepare=use_portable_mixers,
     tap=_tap,
     sites={"head": "mixer.hook_z", "mixing": "mixer.hook_pattern", "edge": "mixer.hook_pattern"},

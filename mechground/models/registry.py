@@ -1,6 +1,6 @@
 """The list of architectures, with what must be known of each before torch is imported.
 
-A key is the name of the architecture's file in this package, and of its `--arch`.
+A key is an `--arch`. With `_` for `-`, it also names the architecture's file in this package.
 """
 
 from collections.abc import Callable
@@ -25,6 +25,16 @@ def _attention_heads(shape: "Shape") -> int:
     return shape.heads
 
 
+def _rotary_heads(shape: "Shape") -> int:
+    if shape.width // _attention_heads(shape) % 2:
+        raise ValueError(
+            f"width / heads ({shape.width} / {shape.heads}) must be even, for rotary positions"
+        )
+    if shape.heads % shape.group_size:
+        raise ValueError(f"group_size ({shape.group_size}) must divide heads ({shape.heads})")
+    return shape.heads
+
+
 def _state_space_heads(shape: "Shape") -> int:
     if shape.expand * shape.width % shape.head_size:
         raise ValueError(
@@ -38,8 +48,11 @@ REGISTRY = {
     "gpt2": Entry("GPT-2", "gpt2", _attention_heads, worth_compiling=True),
     "mamba2": Entry("Mamba-2", "mamba2", _state_space_heads, slowdown=1.6),
     "lstm": Entry("LSTM", "mechground-lstm", lambda _: 0),
+    "llama": Entry("Llama", "llama", _rotary_heads, worth_compiling=True),
+    "attention-only": Entry(
+        "Attention-only", "mechground-attention-only", _attention_heads, worth_compiling=True
+    ),
     "gpt_neox": Entry("GPT-NeoX", "gpt_neox"),
-    "llama": Entry("Llama", "llama"),
 }
 TRAINABLE = tuple(name for name, entry in REGISTRY.items() if entry.heads)
 

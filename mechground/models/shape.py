@@ -15,9 +15,9 @@ class Shape(BaseModel):
     arch: str = "gpt2"
     layers: int = Field(ge=1, le=256)
     width: int = Field(ge=4, le=16_384)
-    window: int = Field(ge=8, le=16_384)  # tokens in a training window; GPT-2's longest prompt
-    heads: int = Field(ge=1)  # GPT-2
-    dropout: float = Field(ge=0, lt=1)  # GPT-2 and the LSTM; Mamba-2 has none
+    window: int = Field(ge=8, le=16_384)  # tokens in a training window; a transformer's longest prompt
+    heads: int = Field(ge=1)  # of attention
+    dropout: float = Field(ge=0, lt=1)  # Mamba-2 has none
     activation: Literal["gelu", "gelu_new"]  # GPT-2
     expand: int = Field(ge=1, le=16)  # Mamba-2: inner width over `width`
     head_size: int = Field(ge=1)  # Mamba-2

@@ -19,8 +19,8 @@ Heads = Float[Tensor, "row head pos size"]
 
 
 def bare(component: Any) -> Any:
-    """Without the bridge's hook points."""
-    return component.original_component
+    """Without the hook points around it, if it has any."""
+    return getattr(component, "original_component", component)
 
 
 def causal(mix: Callable[[Tensor], Tensor]) -> Callable[[Tensor, bool], Tensor]:
@@ -44,7 +44,7 @@ def rotation(bridge: Any) -> Callable[[Heads], Heads]:
 def attention_block(
     block: Any,
     heads: int,
-    mlp: Callable[[Nodes], Nodes],
+    mlp: Callable[[Nodes], Nodes] | None = None,
     *,
     key_heads: int | None = None,  # fewer than `heads` in grouped-query attention
     rotate: Callable[[Heads], Heads] | None = None,
@@ -78,17 +78,15 @@ def attention_block(
 
     def parts() -> list[Part]:
         qkv = [bare(part) for part in (attention.q, attention.k, attention.v)]
-        return [
-            attention_part(bare(block.ln1), qkv, bare(attention.o), heads, attend),
-            mlp_part(bare(block.ln2), mlp, parallel),
-        ]
+        first = attention_part(bare(block.ln1), qkv, bare(attention.o), heads, attend)
+        return [first, mlp_part(bare(block.ln2), mlp, parallel)] if mlp else [first]
 
     return Block(
         project,
         mix,
         heads=lambda mixed, _: mixed,
         write=lambda stream, z: stream + bare(attention.o)(z),
-        mlp=lambda stream: mlp(bare(block.ln2)(stream)),
+        mlp=(lambda stream: mlp(bare(block.ln2)(stream))) if mlp else None,
         mix_without=mix,
         parallel=parallel,
         margins={"q": (0, 2 * key_heads), "k": (heads, key_heads), "v": (heads + key_heads, 0)},

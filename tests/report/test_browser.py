@@ -8,7 +8,7 @@ import shutil
 import numpy as np
 import planted_results as planted
 import pytest
-from helpers import ARCHITECTURES, assert_accessible, downloaded, drawn, few
+from helpers import PAPER_ARCHITECTURES, assert_accessible, downloaded, drawn, few
 from PIL import Image
 from playwright.sync_api import expect
 
@@ -35,7 +35,7 @@ def shown(value):
     return f"{value:z.2f}".replace("-", "−")
 
 
-@pytest.mark.parametrize("arch", ARCHITECTURES)
+@pytest.mark.parametrize("arch", PAPER_ARCHITECTURES)
 def test_the_slider_and_the_head_grid_drive_the_page(reported, visit, arch):
     checkpoints = json.loads((reported(arch) / "report/summary.json").read_text())["checkpoints"]
     with visit(reported(arch) / "report/index.html") as page:
@@ -121,14 +121,14 @@ def test_one_checkpoint_that_has_learned_nothing(reported, visit, tmp_path, no_d
 
 
 def test_runs_are_overlaid_and_each_can_be_explored(reported, visit, tmp_path, no_drawing):
-    runs = [shutil.copytree(reported(arch), tmp_path / arch) for arch in ARCHITECTURES]
+    runs = [shutil.copytree(reported(arch), tmp_path / arch) for arch in PAPER_ARCHITECTURES]
     report = mechground.make_report(runs, probes=["gain", "heads"])
-    assert [run["architecture"] for run in report.summary["runs"]] == ARCHITECTURES
+    assert [run["architecture"] for run in report.summary["runs"]] == PAPER_ARCHITECTURES
     with visit(report.page) as page:
         drawn(page)
         assert (
             page.locator("[data-figure=compare_gain] .role-legend-label").all_text_contents()
-            == ARCHITECTURES
+            == PAPER_ARCHITECTURES
         )
         page.select_option("#run", label="mamba2")
         drawn(page)

@@ -14,6 +14,7 @@ from mechground.cli.flags import (
     Bos,
     Corrupt,
     Device,
+    DiscardWeights,
     Env,
     Model,
     NoImages,
@@ -180,6 +181,9 @@ def train(
         Option("--set", metavar="KEY=VALUE", help="Change a recipe key. Repeatable."),
     ] = None,
     device: Device = "auto",
+    log: Annotated[
+        str | None, Option(metavar="tensorboard", help="Write the curves to RUN/tensorboard.")
+    ] = None,
 ) -> None:
     """Train a model from scratch, or continue a run."""
     run = mechground.train(
@@ -190,6 +194,7 @@ def train(
         seed=seed,
         overrides=flags.assignments(settings),
         device=device,
+        log=log,
     )
     print(f"{run.path}: {len(run.steps)} checkpoints, up to step {run.steps[-1]}")
 
@@ -266,6 +271,7 @@ def report(
         str | None,
         Option(metavar="NAME", help="Of the norms file. Default: the one with most test words."),
     ] = None,
+    discard_weights: DiscardWeights = False,
 ) -> None:
     """Probe every checkpoint and write an HTML report."""
     written = mechground.make_report(
@@ -276,6 +282,7 @@ def report(
         bos=bos,
         norms=norms,
         norms_language=norms_language,
+        discard_weights=discard_weights,
         out=out,
         stimuli=stimuli,
         probes=flags.names(probes),
@@ -457,6 +464,7 @@ def study(
     ] = False,
     device: Device = "auto",
     in_browser: Open = False,
+    discard_weights: DiscardWeights = False,
 ) -> None:
     """Train and probe many seeds and controls, and judge the paper's claims."""
     sources = flags.sources(source)
@@ -473,5 +481,15 @@ def study(
             shard=shard,
             workers=workers,
             device=device,
+            discard_weights=discard_weights,
         )
         _present(written, in_browser)
+
+
+@app.command()
+def doctor(device: Device = "auto") -> None:
+    """Check that training and probing work here, and give the CPU's numbers."""
+    from mechground.pipeline.doctor import examine
+
+    for line in examine(device):
+        print(line, flush=True)

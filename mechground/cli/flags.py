@@ -54,6 +54,13 @@ Corrupt = Annotated[
 ]
 Bos = Annotated[bool, Option("--bos", help="Start each prompt with the model's BOS token.")]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.")]
+DiscardWeights = Annotated[
+    bool,
+    Option(
+        "--discard-weights",
+        help="Delete each checkpoint's weights once it is probed. A run's last are kept.",
+    ),
+]
 NoImages = Annotated[bool, Option("--no-images", help="Leave the pictures out of the page.")]
 Open = Annotated[bool, Option("--open", help="Open the report in a browser.")]
 

@@ -1,5 +1,6 @@
 """Which device to run on, and in which precision."""
 
+import psutil
 import torch
 
 from mechground.core.errors import MechgroundError
@@ -24,6 +25,14 @@ def has_native_bfloat16(device: torch.device) -> bool:
         return torch.cuda.get_device_capability(device)[0] >= 8
     features = torch.cpu.get_capabilities()
     return device.type == "cpu" and bool(features.get("avx512_bf16") or features.get("amx_bf16"))
+
+
+def free_bytes(device: torch.device) -> int:
+    """On CUDA, with what torch has reserved and does not use."""
+    if device.type != "cuda":
+        return psutil.virtual_memory().available
+    idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + idle
 
 
 def describe_device(device: torch.device) -> str:

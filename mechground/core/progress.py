@@ -24,6 +24,10 @@ def progress(label: str, total: int, unit: str, initial: int = 0, transient: boo
     )
 
 
+def spelled_bytes(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
+
+
 def listing(names: list[str], most: int = 20) -> str:
     """Names for a message, cut short after `most`."""
     more = f" and {len(names) - most} more" if len(names) > most else ""

@@ -163,7 +163,7 @@ def make_subject(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> 
     name, architecture = architecture_of(model.config)
     config = model.config.get_text_config()
     max_tokens = getattr(config, "max_position_embeddings", None)
-    n_tokens = len(model.get_input_embeddings().weight)
+    n_tokens, width = model.get_input_embeddings().weight.shape
     n_parameters = sum(weight.numel() for weight in model.parameters())
     architecture.prepare(model.eval())
     trial = plain_trial(model, max_tokens)
@@ -186,6 +186,7 @@ def make_subject(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> 
         hook_names=names,
         n_tokens=n_tokens,
         n_parameters=n_parameters,
+        width=width,
         max_tokens=max_tokens,
         spread=architecture.spread(config),
         cut_value=architecture.cut_value,

@@ -18,7 +18,7 @@ from torch import Tensor
 from mechground.core.errors import MechgroundError, NotApplicable, ProbeWarning, unknown
 from mechground.core.progress import listing
 from mechground.corpus.tokens import stream_of
-from mechground.models.batching import in_batches
+from mechground.models.batching import in_batches, token_budget
 from mechground.models.patches import PictureInput
 from mechground.models.targets import as_ids, read_targets
 from mechground.models.tree import Replacement, Stages, last_logits
@@ -39,7 +39,6 @@ T = TypeVar("T")
 
 _PARTS = {"resid": "residual stream", "mlp": "MLPs", "q": "queries", "k": "keys", "v": "values"}
 _TEXT_WINDOW = 64
-_TOKENS_PER_BATCH = {"cpu": 4096, "cuda": 32_768}
 
 
 @contextmanager
@@ -94,6 +93,7 @@ class Subject:
     memory: dict[Any, Any] | None = field(default=None, repr=False)
     # Of the plain model. `model.parameters()` gives more, as TransformerLens copies fused weights.
     n_parameters: int = field(default=0, repr=False)
+    width: int = field(default=0, repr=False)  # of an embedding
 
     @property
     def device(self) -> torch.device:
@@ -202,11 +202,16 @@ class Subject:
             self.memory[key] = compute()
         return self.memory[key]
 
+    def _token_budget(self, length: int) -> int:
+        """A rough count of what a probe holds: activations, attention, and each prompt's logits."""
+        streams = self.width * (8 * self.n_layers + 24)
+        floats = streams + 4 * self.n_heads * length + 3 * self.n_tokens / length
+        return self.batch_tokens or token_budget(self.device, floats)
+
     def in_batches(
         self, lengths: Sequence[int], work: Callable[[list[int]], T]
     ) -> Iterator[tuple[list[int], T]]:
-        budget = self.batch_tokens or _TOKENS_PER_BATCH.get(self.device.type, 4096)
-        return in_batches(lengths, work, budget)
+        return in_batches(lengths, work, self._token_budget)
 
     @cached_property
     def hook_points(self) -> dict[str, Any]:

@@ -24,6 +24,7 @@ from mechground.report.results import Results
 from mechground.series import cache, layout
 from mechground.series.base import Series
 from mechground.series.checkpoint import Checkpoint
+from mechground.series.discarding import discard_probed_weights, require_discardable
 from mechground.series.opening import open_model, open_series
 from mechground.series.settings import ProbeSettings, settings_for_size
 from mechground.stimuli import AnyStimuli, Pairs, is_pairs_file, load_pairs
@@ -146,6 +147,7 @@ def make_report(
     split_images: bool = False,
     norms: StrPath | None = None,
     norms_language: str | None = None,
+    discard_weights: bool = False,
 ) -> Report:
     """Probe the checkpoints of a run, a subject or a pretrained `model`, and write the report.
 
@@ -157,6 +159,7 @@ def make_report(
     of pictures for a vision-language `model`, which `annotations` or a CSV of `stimuli` describes;
     `split_images` lets its processor cut them into tiles. `norms` are children's ages to set the
     words against: `wordbank` or a CSV file, of whose languages `norms_language` picks one.
+    `discard_weights` then deletes the weights of a run's probed checkpoints, all but the last.
     """
     check_device(device)
     if split_images and images is None:
@@ -166,6 +169,8 @@ def make_report(
     ages = None if norms is None else load_norms(norms, norms_language)
     prose = None if text is None else read_text(Path(text), MAX_TEXT_MB)
     opened = _open(runs, model, names_in(revisions or ()))
+    for series in opened if discard_weights else ():
+        require_discardable(series)
     default = opened[0].report_folder() / ("comparison" if len(opened) > 1 else "")
     folder = default if out is None else Path(out)
     require_ours(
@@ -215,4 +220,7 @@ def make_report(
             cache.write_tables(sweep.folder, _stored(results))
         else:
             results.enclosed = {prefix + name: table for name, table in _stored(results).items()}
-    return write_report(swept, folder, gallery)
+    report = write_report(swept, folder, gallery)
+    for results in swept if discard_weights else ():
+        discard_probed_weights(results.series, results.steps)
+    return report

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from mechground.core.errors import MechgroundError
 from mechground.core.files import StrPath
 from mechground.core.progress import listing
+from mechground.series import layout
 from mechground.series.checkpoint import Checkpoint
 from mechground.series.settings import ProbeSettings, settings_for_size
 from mechground.stimuli import Stimuli, load_stimuli
@@ -119,6 +120,12 @@ class Series:
         return self.checkpoints[-1 if step is None else self.steps.index(step)]
 
     def _load(self, checkpoint: Checkpoint, device: str) -> "Subject":
+        if checkpoint.discarded:
+            raise MechgroundError(
+                f"{checkpoint.label}: its weights were discarded, so only results that were "
+                f"computed before then can be shown. To train it again, delete its "
+                f"{layout.DISCARDED} and repeat the `train` command."
+            )
         from mechground.models.load import load_model
 
         scenes = self.scenes()

@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 from safetensors import SafetensorError, safe_open
 
+from mechground.core.damage import is_whole
 from mechground.core.errors import MechgroundError
 from mechground.core.hashing import digest
 from mechground.core.progress import log
-from mechground.core.text import read_json
+from mechground.core.text import read_json, read_manifest
 from mechground.series import layout
 
 TOKENIZER_FILES = ("tokenizer.json", "vocab.json", "tokenizer.model", "vocab.txt")
@@ -59,6 +60,11 @@ class Checkpoint:
             log.warning("%s", error)
             return {}
 
+    @property
+    def discarded(self) -> bool:
+        """Whether its weights were deleted on request, once they were probed."""
+        return is_whole(self.path / layout.DISCARDED) and not (self.path / layout.WEIGHTS).exists()
+
     def tokenizer_folder(self) -> Path:
         """Hugging Face's Trainer often leaves the tokenizer beside the checkpoints only."""
         for folder in (self.path, self.path.parent):
@@ -92,6 +98,9 @@ class Checkpoint:
         return [file for file in files if file.is_file()] + self._tokenizer_files(names)
 
     def identity(self) -> Identity:
+        if self.discarded:
+            record = read_manifest(self.path / layout.DISCARDED, layout.FORMAT, Identity._fields)
+            return Identity(record["weights"], record["whole"])
         hashes = {}
         for file in self._files():
             with file.open("rb") as stream:

@@ -10,6 +10,8 @@ FORMAT = 1
 MANIFEST = "run.json"
 CHECKPOINTS = "checkpoints"
 TRAINING_RECORD = "training.json"  # inside each checkpoint
+WEIGHTS = "model.safetensors"  # likewise
+DISCARDED = "discarded.json"  # likewise, in place of the weights
 COUNTS = "counts.parquet"
 COUNT_GAINS = "count_gains.parquet"
 HELD_OUT = "held_out.npy"
@@ -19,6 +21,7 @@ RESUME = "resume.safetensors"
 LOCK = ".train.lock"
 RESULTS = "results"
 REPORT = "report"
+TENSORBOARD = "tensorboard"
 
 # A study's table always starts with these columns. Any that a newer probe needs come after them.
 STUDY_COLUMNS = (

@@ -17,7 +17,8 @@ _GAME_IMAGES, _REPORT_BYTES = 1000, 3e7
 
 
 def _weights(recipe: Recipe) -> int:
-    return recipe.width * (12 * recipe.layers * recipe.width + recipe.vocab_size)
+    tables = 1 if recipe.tie_embeddings else 2
+    return recipe.width * (12 * recipe.layers * recipe.width + tables * recipe.vocab_size)
 
 
 def _probed_tokens(cell: Cell) -> float:
@@ -29,18 +30,24 @@ def _probed_tokens(cell: Cell) -> float:
     return _PROMPT_TOKENS * sum(probe.pooled.passes(size) for probe in select_probes(cell.probes))
 
 
+def disk_bytes(cells: list[Cell], whole: int) -> float:
+    """When the `whole` largest runs hold every checkpoint, and the others only their last."""
+    earlier = sorted(4 * _weights(c.resolved) * (len(c.resolved.schedule) - 1) for c in cells)
+    last = sum(4 * _weights(cell.resolved) + _REPORT_BYTES for cell in cells)
+    return last + sum(earlier[::-1][:whole])
+
+
 def _run_row(cell: Cell) -> tuple[str, float, float, float]:
     r = cell.resolved
     steps = r.steps + (r.lr_scale == "search") * r.search_steps * len(r.search_scales)
     work = _weights(r) * REGISTRY[r.arch].slowdown
     training = 6 * work * steps * r.batch * r.window
     probing = 2 * work * _probed_tokens(cell) * len(r.schedule)
-    disk = 4 * _weights(r) * len(r.schedule) + _REPORT_BYTES
     return (
         cell.name,
         (training + probing) / _CORE,
         training / _GPU_TRAINING + probing / _GPU_PROBING,
-        disk,
+        disk_bytes([cell], 1),
     )
 
 

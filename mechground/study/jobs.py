@@ -23,6 +23,7 @@ class Job:
     cell: Cell
     out: Path  # the study's folder
     annotations: Path | None
+    discard_weights: bool = False
 
     @property
     def run(self) -> Path:
@@ -57,6 +58,12 @@ class Job:
         except MechgroundError:
             return {}
         return record if "error" in record or record.get("stamp") == self._stamp() else {}
+
+    def is_done(self, data_hash: str | None) -> bool:
+        if self.status().get("data") != data_hash:
+            return False
+        earlier = open_run(self.run).checkpoints[:-1]
+        return not self.discard_weights or all(checkpoint.discarded for checkpoint in earlier)
 
     def fail(self, reason: str) -> None:
         write_json(self._record, {"error": reason})
@@ -93,6 +100,7 @@ class Job:
             device=device,
             norms=self.cell.norms,
             norms_language=self.cell.norms_language,
+            discard_weights=self.discard_weights,
         ).summary
         run = open_run(self.run)
         # Seeds are pooled checkpoint by checkpoint, so a run with a gap cannot take part.

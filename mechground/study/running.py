@@ -1,6 +1,7 @@
 """Run a study, or estimate what it will take."""
 
 import re
+import shutil
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -8,13 +9,13 @@ from pathlib import Path
 from mechground.core.errors import MechgroundError
 from mechground.core.files import StrPath, write_json
 from mechground.core.outputs import claim, require_ours
-from mechground.core.progress import log, progress
+from mechground.core.progress import log, progress, spelled_bytes
 from mechground.core.text import read_manifest
 from mechground.core.validation import check_device
 from mechground.game.sweep import set_up
 from mechground.report.rendering import Report
 from mechground.study import executors
-from mechground.study.costs import cost_table
+from mechground.study.costs import cost_table, disk_bytes
 from mechground.study.jobs import Job
 from mechground.study.page import FORMAT, write_study_report
 from mechground.study.plan import Plan, read_plan
@@ -49,6 +50,21 @@ def _start(
         scheduler.start("game", setting_up, partial(scheduler.after_setting_up, share))
 
 
+def _check_disk(folder: Path, jobs: Sequence[Job], at_once: int) -> None:
+    """Only a warning, as the vocabulary's size is not known yet. Each run then checks exactly."""
+    left = [job for job in jobs if "tables" not in job.status()]
+    discarding = any(job.discard_weights for job in left)
+    needed = disk_bytes([job.cell for job in left], at_once if discarding else len(left))
+    if needed > (free := shutil.disk_usage(folder).free):
+        log.warning(
+            "this study may need up to %s of disk, and %s are free. A run that does not fit will "
+            "not start.%s",
+            spelled_bytes(needed),
+            spelled_bytes(free),
+            "" if discarding else " --discard-weights deletes weights once they are probed.",
+        )
+
+
 def estimate_study(file: StrPath, *, shard: str | None = None) -> str:
     """A study's cells with rough time and disk, as `--dry-run` prints them. It needs no data."""
     plan, share = read_plan(Path(file)), _share(shard)
@@ -64,11 +80,13 @@ def run_study(
     shard: str | None = None,
     workers: int | None = None,
     device: str = "auto",
+    discard_weights: bool = False,
 ) -> Report:
     """Train and probe what a study file asks for and `out` does not hold yet, and report on it.
 
     `sources` locates the file's corpora by name. `shard`, such as "0/4", takes a share of the
-    cells; the report covers all that are done by then.
+    cells; the report covers all that are done by then. `discard_weights` deletes each run's
+    weights once it is probed, all but its last checkpoint's.
     """
     plan, share, folder = read_plan(Path(file)), _share(shard), Path(out).resolve()
     located = locate(plan, sources or {})
@@ -78,7 +96,8 @@ def run_study(
     if (folder / MANIFEST).is_file():
         read_manifest(folder / MANIFEST, FORMAT, ())
     jobs = [
-        Job(c, folder, one_path(located, plan.corpora[c.corpus].annotations)) for c in plan.cells
+        Job(c, folder, one_path(located, plan.corpora[c.corpus].annotations), discard_weights)
+        for c in plan.cells
     ]
     total = len(jobs[share]) + (len(range(len(plan.game.grid()))[share]) if plan.game else 0)
 
@@ -92,6 +111,7 @@ def run_study(
     ):
         claim(folder, "study")
         write_json(folder / MANIFEST, {"format": FORMAT})
+        _check_disk(folder, jobs[share], executors.capacity(executor, device, workers))
         log.info("each run's progress is in %s", folder / "logs")
         scheduler = Scheduler(submit, folder, turns(plan.cells), bar.update)
         _start(scheduler, plan, jobs[share], located, share)

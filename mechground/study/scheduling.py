@@ -97,7 +97,7 @@ class Scheduler:
     def after_preparing(self, jobs: Sequence[Job], data: Path) -> None:
         current = read_json(data / DATASET).get("hash")
         for job in jobs:
-            if job.status().get("data") == current:
+            if job.is_done(current):
                 self.finished()
             else:
                 name, then = job.cell.name, partial(self.after_training, job)

@@ -1,5 +1,6 @@
 """Train from where a run folder stands to its last step, saving as it goes."""
 
+import gc
 import shutil
 import time
 from pathlib import Path
@@ -16,11 +17,13 @@ from mechground.core.progress import log, progress
 from mechground.core.text import read_json
 from mechground.models.build import build_tokenizer, describe_kernels, save_model
 from mechground.series import layout
+from mechground.training.curves import AddPoints, curves
+from mechground.training.live_gain import LiveGain
 from mechground.training.processes import Processes
 from mechground.training.recipe import Recipe
-from mechground.training.saved import has_trained
+from mechground.training.saved import has_trained, require_disk_space
 from mechground.training.search import search_lr_scale
-from mechground.training.trainer import Trainer, uses_bfloat16
+from mechground.training.trainer import Tally, Trainer, trained_modules, uses_bfloat16
 from mechground.training.windows import Windows
 
 _SAVE_EVERY_SECONDS = 120
@@ -36,13 +39,14 @@ def _hardware(recipe: Recipe, device: torch.device) -> dict[str, Any]:
     }
 
 
-def _save_checkpoint(trainer: Trainer, run: Path, facts: dict[str, Any]) -> None:
-    tally = trainer.tally
+def _save_checkpoint(trainer: Trainer, run: Path, facts: dict[str, Any]) -> float | None:
+    """Gives its validation loss in bits."""
+    tally, validation_bits = trainer.tally, trainer.validation_bits()
     record = {
         "step": tally.step,
         "tokens_seen": tally.tokens,
         "train_bits": tally.loss_sum_bits / tally.loss_steps if tally.loss_steps else None,
-        "validation_bits": trainer.validation_bits(),
+        "validation_bits": validation_bits,
         "seconds": round(tally.seconds, 2),
     }
     if trainer.processes.is_main:
@@ -52,9 +56,16 @@ def _save_checkpoint(trainer: Trainer, run: Path, facts: dict[str, Any]) -> None
             save_model(trainer.model, build_tokenizer(trainer.windows.vocabulary), folder)
             trainer.embedder.save(folder)
             write_json(folder / layout.TRAINING_RECORD, record | facts)
-    bits = record["validation_bits"]
-    loss = "no held-out text" if bits is None else f"validation loss {bits:.3f} bits"
-    log.info("step %d: %s tokens seen, %s", tally.step, f"{record['tokens_seen']:,}", loss)
+    return validation_bits
+
+
+def _show(tally: Tally, loss: float | None, gain: float | None, add_points: AddPoints) -> None:
+    said = [f"step {tally.step}: {tally.tokens:,} tokens seen"]
+    said.append("no held-out text" if loss is None else f"validation loss {loss:.3f} bits")
+    if gain is not None:
+        said.append(f"gain about {gain:z.1f} bits")
+    log.info("%s", ", ".join(said))
+    add_points(tally.step, {"loss/validation_bits": loss, "gain/sampled_bits": gain})
 
 
 def _resume(trainer: Trainer, run: Path) -> dict[str, Any]:
@@ -86,23 +97,34 @@ def _announce_changes(before: dict[str, Any], now: dict[str, Any]) -> None:
         )
 
 
-def _train_and_save(trainer: Trainer, run: Path, steps: list[int], facts: dict[str, Any]) -> None:
+def _train_and_save(
+    trainer: Trainer, run: Path, steps: list[int], facts: dict[str, Any], with_curves: bool
+) -> None:
     """Train to the last of `steps`, and write a checkpoint at each of them."""
     tally, schedule, saved_at = trainer.tally, set(trainer.recipe.schedule), time.monotonic()
-    try:
+    is_main = trainer.processes.is_main
+    live_gain = LiveGain(trainer, run) if is_main else None
+
+    def save_if_due() -> None:
         if tally.step in steps:
-            _save_checkpoint(trainer, run, facts)
-        with progress("training", steps[-1], "step", initial=tally.step) as bar:
+            loss = _save_checkpoint(trainer, run, facts)
+            _show(tally, loss, live_gain.bits() if live_gain else None, add_points)
+
+    try:
+        with (
+            curves(run, with_curves and is_main, tally.step and tally.step + 1) as add_points,
+            progress("training", steps[-1], "step", initial=tally.step) as bar,
+        ):
+            save_if_due()
             while tally.step < steps[-1]:
-                trainer.update()
+                loss = trainer.update()
+                add_points(tally.step, {"loss/train_bits": loss})
                 bar.update()
-                # The checkpoint comes first: a state on disk implies every checkpoint up to it.
-                if tally.step in steps:
-                    _save_checkpoint(trainer, run, facts)
+                save_if_due()  # first, as a state on disk implies every checkpoint up to it
                 if due := tally.step in schedule:
                     tally.loss_sum_bits, tally.loss_steps = 0.0, 0
                 overdue = time.monotonic() - saved_at > _SAVE_EVERY_SECONDS
-                if trainer.processes.is_main and (due or overdue) and tally.step < steps[-1]:
+                if is_main and (due or overdue) and tally.step < steps[-1]:
                     trainer.save_state(run / layout.RESUME, facts)
                     saved_at = time.monotonic()
     except OSError as error:
@@ -110,6 +132,11 @@ def _train_and_save(trainer: Trainer, run: Path, steps: list[int], facts: dict[s
             f"{run}: cannot save step {tally.step} ({error.strerror or error}). Earlier "
             "checkpoints are kept. Free some space and run the same command again."
         ) from None
+
+
+def _count_parameters(recipe: Recipe, windows: Windows) -> int:
+    with torch.device("meta") as nowhere:
+        return sum(w.numel() for w in trained_modules(recipe, windows, nowhere).parameters())
 
 
 def run_training(
@@ -121,16 +148,18 @@ def run_training(
     processes: Processes,
     steps: list[int],
     noted: dict[str, Any],
+    with_curves: bool,
 ) -> None:
     """Write the checkpoints at `steps`, with `noted` in each one's record. Others stay as they are.
 
     Those after the saved state come first, so that mending an earlier one loses no progress.
     """
+    parameters = _count_parameters(recipe, windows)
+    require_disk_space(run, parameters, len(steps))
     scale = recipe.lr_scale
     if scale == "search":
         scale = search_lr_scale(recipe, windows, seed, device, run / layout.SEARCH, processes)
     trainer = Trainer(recipe, windows, seed, float(scale), device, processes)
-    parameters = sum(weight.numel() for weight in trainer.trained.parameters())
     facts = _hardware(recipe, device) | noted
     facts |= {"parameters": parameters, "lr_scale": scale, "processes": processes.count}
     log.info(
@@ -143,10 +172,12 @@ def run_training(
     if resumed_at := trainer.tally.step:
         if later := [step for step in steps if step > resumed_at]:
             log.info("resuming from step %d", resumed_at)
-            _train_and_save(trainer, run, later, facts)
+            _train_and_save(trainer, run, later, facts, with_curves)
         if not (steps := [step for step in steps if step <= resumed_at]):
             return
+        with_curves = False  # starting again would hide the later points
         del trainer  # two might not fit in memory
+        gc.collect()  # compiled blocks refer to themselves
         trainer = Trainer(recipe, windows, seed, float(scale), device, processes)
     if has_trained(run):
         log.warning(
@@ -154,4 +185,4 @@ def run_training(
             "checkpoints are kept, and on a GPU the new ones may not follow them exactly",
             steps[0],
         )
-    _train_and_save(trainer, run, steps, facts)
+    _train_and_save(trainer, run, steps, facts, with_curves)

@@ -1,19 +1,29 @@
-"""What a run folder holds whole, and so what is left to train."""
+"""What a run folder holds whole, what is left to train, and whether the disk has room for it."""
 
+import shutil
 from pathlib import Path
 
 from mechground.core.damage import is_whole
+from mechground.core.errors import MechgroundError
+from mechground.core.progress import log, spelled_bytes
 from mechground.series import layout
+from mechground.series.checkpoint import Checkpoint
 
 _CHECKPOINT_FILES = (
-    *("model.safetensors", "config.json", "tokenizer.json", "tokenizer_config.json"),
-    layout.TRAINING_RECORD,
+    *(layout.WEIGHTS, layout.TRAINING_RECORD),
+    *("config.json", "tokenizer.json", "tokenizer_config.json"),
 )
+
+
+_STATE_COPIES = 3  # of the weights: themselves, and AdamW's two moments
+_WORTH_SAYING = 1e9  # bytes
 
 
 def _damaged_file(checkpoint: Path, with_projector: bool) -> Path | None:
     names = {*_CHECKPOINT_FILES, *["projector.safetensors"] * with_projector}
-    names |= {file.name for file in checkpoint.glob("generation_config.json")}  # the LSTM has none
+    names |= {file.name for file in checkpoint.glob("generation_config.json")}  # ours have none
+    if Checkpoint.at(0, checkpoint).discarded:
+        names.remove(layout.WEIGHTS)
     return next((checkpoint / n for n in sorted(names) if not is_whole(checkpoint / n)), None)
 
 
@@ -32,3 +42,20 @@ def has_trained(run: Path) -> bool:
     """Whether it holds more than the initial weights, which take no time to make again."""
     checkpoints = set((run / layout.CHECKPOINTS).glob("[!.]*")) - {layout.checkpoint_folder(run, 0)}
     return bool(checkpoints) or (run / layout.RESUME).exists()
+
+
+def require_disk_space(run: Path, parameters: int, checkpoints: int) -> None:
+    """A new state is written before the old one goes, so there must be room for two."""
+    states = 1 if (run / layout.RESUME).exists() else 2
+    needed = 4 * parameters * (checkpoints + states * _STATE_COPIES)
+    free = shutil.disk_usage(run).free
+    sizes = f"needs {spelled_bytes(needed)} of disk, and {spelled_bytes(free)} are free"
+    if needed > free:
+        raise MechgroundError(
+            f"{run}: training {sizes}. Free some space, choose an --out on another disk, or "
+            "start a run that saves fewer steps with --set checkpoints=N,N."
+        )
+    if needed >= _WORTH_SAYING:
+        log.info(
+            "this run %s. `report --discard-weights` frees most of it once it is probed", sizes
+        )

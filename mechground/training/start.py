@@ -35,6 +35,7 @@ from mechground.stimuli import Stimuli, load_stimuli
 from mechground.stimuli.loading import BUILT_IN
 from mechground.training.anchored import Tokens
 from mechground.training.counting import count_gains, count_words
+from mechground.training.curves import check_log
 from mechground.training.processes import joined_processes
 from mechground.training.recipe import DEFAULT, Recipe, load_recipe
 from mechground.training.saved import has_trained, unsaved_steps
@@ -192,7 +193,13 @@ def _manifest(
 
 
 def _train(
-    run: Path, dataset: Dataset, stimuli: Stimuli, recipe: Recipe, seed: int, device: str
+    run: Path,
+    dataset: Dataset,
+    stimuli: Stimuli,
+    recipe: Recipe,
+    seed: int,
+    device: str,
+    with_curves: bool,
 ) -> None:
     windows = make_windows(dataset, recipe, stimuli, seed)
     if untested := [word for word in recipe.withheld_words if word not in stimuli.words]:
@@ -222,7 +229,9 @@ def _train(
             from mechground.training.loop import run_training
 
             chosen, noted = choose_device(device), {"speakers": manifest.get("speakers")}
-            run_training(run, recipe, windows, seed, chosen, processes, list(unsaved), noted)
+            run_training(
+                run, recipe, windows, seed, chosen, processes, list(unsaved), noted, with_curves
+            )
         else:
             log.info("%s is already trained", run)
         if processes.is_main:
@@ -242,12 +251,15 @@ def train(
     seed: int = 0,
     overrides: Mapping[str, Any] | None = None,
     device: str = "auto",
+    log: str | None = None,
 ) -> Run:
     """Train a model from scratch on a prepared dataset, or continue the same run in `out`.
 
     `recipe` is a built-in name or a TOML file, and `overrides` changes its keys as `--set` does.
+    `log="tensorboard"` writes the loss and the gain to the run's `tensorboard` folder.
     """
     check_device(device)
+    check_log(log)
     kind = dataset_kind(data)
     resolved = load_recipe(recipe or DEFAULT, arch, overrides, kind)
     if not 0 <= seed < 2**32:
@@ -256,5 +268,6 @@ def train(
     require_ours(run := Path(out), "run", [data])
     with _shortages_explained(run):
         dataset = open_dataset(data)
-        _train(run, dataset, stimuli.spelled_for(set(dataset.vocabulary)), resolved, seed, device)
+        stimuli = stimuli.spelled_for(set(dataset.vocabulary))
+        _train(run, dataset, stimuli, resolved, seed, device, with_curves=log is not None)
     return open_run(run)

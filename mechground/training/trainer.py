@@ -6,8 +6,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from mechground.core.devices import has_native_bfloat16
-from mechground.core.errors import MechgroundError, first_line
+from mechground.core.errors import MechgroundError
 from mechground.core.files import atomic
 from mechground.core.progress import log
 from mechground.corpus.tokens import PAD, SPECIAL_TOKENS
@@ -26,6 +27,7 @@ from mechground.models.build import build_model
 from mechground.models.patches import PatchEmbedder
 from mechground.models.registry import REGISTRY
 from mechground.training.anchored import Tokens
+from mechground.training.compiling import CompiledBlocks
 from mechground.training.loss import summed_cross_entropy
 from mechground.training.optimizers import lr_factor, make_optimizers
 from mechground.training.processes import ALONE, Processes
@@ -60,6 +62,13 @@ def uses_bfloat16(recipe: Recipe, device: torch.device) -> bool:
     )
 
 
+def trained_modules(recipe: Recipe, windows: Windows, device: torch.device) -> nn.ModuleList:
+    """A new model, and the embedder of its pictures."""
+    model = build_model(recipe, len(windows.vocabulary), device)
+    width = recipe.width if windows.features is None else windows.features.shape[-1]
+    return nn.ModuleList([model, PatchEmbedder(width, recipe.width).to(device)])
+
+
 class Trainer:
     def __init__(
         self,
@@ -78,17 +87,16 @@ class Trainer:
                 f"{processes.count} processes cannot share a batch of {recipe.batch}. Use fewer."
             )
         with self._seeded(0):
-            self.model = build_model(recipe, len(windows.vocabulary), device)
-            width = recipe.width if windows.features is None else windows.features.shape[-1]
-            self.embedder = PatchEmbedder(width, recipe.width).to(device)
-        self.trained = nn.ModuleList([self.model, self.embedder])
+            self.trained = trained_modules(recipe, windows, device)
+        self.model: Any = self.trained[0]
+        self.embedder = cast(PatchEmbedder, self.trained[1])
         self.optimizers = make_optimizers(self.trained, recipe, lr_scale)
         self.piece = recipe.batch  # windows at a time
         helps = device.type == "cuda" and REGISTRY[recipe.arch].worth_compiling
         usual = helps and recipe.steps >= _WORTH_COMPILING
         wanted = usual if recipe.compile == "auto" else recipe.compile == "on"
-        self._final_hidden = architecture_named(recipe.arch).final_hidden
-        self._compiled = torch.compile(self._final_hidden) if wanted else None
+        self.final_hidden = partial(architecture_named(recipe.arch).final_hidden, self.model)
+        self._compiled = CompiledBlocks(self.model) if wanted else None
 
     @contextmanager
     def _seeded(self, moment: int) -> Iterator[None]:
@@ -104,18 +112,9 @@ class Trainer:
                     torch.cuda.manual_seed(seed)
             yield
 
-    def _hidden(self, embedded: Tensor) -> Tensor:
-        if self._compiled is not None and self.model.training:
-            try:
-                return self._compiled(self.model, embedded)
-            except torch._dynamo.exc.TorchDynamoException as error:
-                log.warning("training without torch.compile, which failed: %s", first_line(error))
-                self._compiled = None
-        return self._final_hidden(self.model, embedded)
-
     def _summed_nats(self, windows: Tokens, bfloat16: bool) -> Tensor:
         """The loss over the tokens that `_targets` counts."""
-        if self._compiled is None:  # a compiled model is quickest with one shape
+        if not (self._compiled and self._compiled.working):  # which is quickest with one shape
             windows = windows[:, : np.flatnonzero((windows != _PAD).any(axis=0))[-1] + 1]
         tokens = torch.from_numpy(windows).to(self.device, torch.long)
         rows, places = np.nonzero(windows[:, 1:] > _PAD)
@@ -124,8 +123,8 @@ class Trainer:
             embedded = self.model.get_input_embeddings()(tokens.clamp(min=0))
             if self.windows.features is not None:
                 embedded = self.embedder(tokens, embedded, self.windows.features)
-            hidden = rearrange(self._hidden(embedded), "b t d -> (b t) d").index_select(0, scored)
-            targets = tokens.flatten()[scored + 1]
+            hidden = rearrange(self.final_hidden(embedded), "b t d -> (b t) d")
+            hidden, targets = hidden.index_select(0, scored), tokens.flatten()[scored + 1]
             return summed_cross_entropy(hidden, self.model.lm_head.weight, targets)
 
     def _gradient(self, batch: Tokens) -> Tensor:
@@ -147,7 +146,8 @@ class Trainer:
                 self.piece = size // 2
                 log.warning("out of memory: each batch now runs %d windows at a time", self.piece)
 
-    def update(self) -> None:
+    def update(self) -> float:
+        """Take one step, and give its batch's loss in bits."""
         tally, recipe, began = self.tally, self.recipe, time.perf_counter()
         self.model.train()
         batch = batch_at(self.windows.train, tally.step, recipe.batch, self.seed)
@@ -163,9 +163,10 @@ class Trainer:
             optimizer.step()
         tally.step += 1
         tally.tokens += int((batch != _PAD).sum())
-        tally.loss_sum_bits += loss.item() / math.log(2)
+        tally.loss_sum_bits += (bits := loss.item() / math.log(2))
         tally.loss_steps += 1
         tally.seconds += time.perf_counter() - began
+        return bits
 
     def _require_finite(self, value: Tensor, step: int) -> None:
         if not value.isfinite().all():

@@ -1,0 +1,79 @@
+"""The gain of the model that is being trained, on a sample, to show while it trains."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from mechground.core.errors import MechgroundError, ProbeWarning
+from mechground.core.progress import log
+from mechground.models.build import build_tokenizer
+from mechground.models.examples import Example
+from mechground.models.patches import PictureInput
+from mechground.models.subject import Subject, as_bits
+from mechground.series.run import open_run
+from mechground.stimuli.contrasts import Contrast, sample
+from mechground.stimuli.renderers import render
+from mechground.training.trainer import Trainer
+
+_PROMPTS, _FOILS = 300, 3
+
+
+class LiveGain:
+    """The prompts are the report's, but the plain model scores them, with no hooks."""
+
+    def __init__(self, trainer: Trainer, run: Path) -> None:
+        self.trainer, opened = trainer, open_run(run)
+        scenes, recipe = opened.scenes(), trainer.recipe
+        self.subject = Subject(
+            trainer.model,
+            build_tokenizer(trainer.windows.vocabulary),
+            recipe.arch,
+            recipe.layers,
+            recipe.count_heads(),
+            hook_names={},
+            n_tokens=len(trainer.windows.vocabulary),
+            max_tokens=getattr(trainer.model.config, "max_position_embeddings", None),
+            pictures=PictureInput(trainer.embedder, scenes.features) if scenes else None,
+            width=recipe.width,
+        )
+        self.contrasts: list[Contrast] = []
+        try:
+            # The report gives these notes, and they are no reason to stop training.
+            with warnings.catch_warnings(action="ignore", category=ProbeWarning):
+                stimuli = opened.stimuli(device=str(trainer.device))
+                rendered = render(self.subject, stimuli, _FOILS, recipe.probes.seed)
+            self.contrasts = sample(rendered, _PROMPTS, recipe.probes.seed)
+        except MechgroundError as reason:
+            log.info("gain is not shown during training: %s", reason)
+
+    def _bits(self, examples: list[Example]) -> np.ndarray:
+        model, device = self.trainer.model, self.trainer.device
+        tokens = torch.tensor([example.prompt for example in examples], device=device)
+        embedded = model.get_input_embeddings()(tokens.clamp(min=0))
+        if self.subject.pictures is not None:
+            embedded = self.subject.pictures.embed(tokens, embedded)
+        log_probs = model.lm_head(self.trainer.final_hidden(embedded)[:, -1]).log_softmax(-1)
+        targets = torch.tensor([example.target for example in examples], device=device)
+        return as_bits(log_probs.gather(1, targets))[:, 0]
+
+    @torch.no_grad()
+    def bits(self) -> float | None:
+        """The mean over words, as in the report. None if the stimuli do not suit the run."""
+        if not self.contrasts:
+            return None
+        self.trainer.model.eval()
+        examples = [
+            e for contrast in self.contrasts for e in (contrast.match, *contrast.mismatches)
+        ]
+        bits = np.empty(len(examples))
+        for rows, found in self.subject.in_batches(
+            [len(example.prompt) for example in examples],
+            lambda rows: self._bits([examples[row] for row in rows]),
+        ):
+            bits[rows] = found
+        match, *mismatches = bits.reshape(len(self.contrasts), -1).T
+        words = np.unique([contrast.word for contrast in self.contrasts], return_inverse=True)[1]
+        gains = np.mean(mismatches, axis=0) - match
+        return float(np.mean(np.bincount(words, gains) / np.bincount(words)))

@@ -92,7 +92,7 @@ def _speed(recipe: Recipe, windows: Windows, name: str, device: torch.device) ->
         _STEPS[device.type][name],
     )
     sides = {
-        OURS: lambda: [ours.update() for _ in range(steps)],  # type: ignore[func-returns-value]
+        OURS: lambda: [ours.update() for _ in range(steps)],
         "peer": lambda: train_plainly(
             stock, recipe, windows, device, recipe.lr, lambda n: n >= steps
         ),

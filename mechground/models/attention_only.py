@@ -149,8 +149,8 @@ def _build(shape: Shape, common: dict[str, Any], _: torch.device) -> AttentionOn
 
 
 def _stack(model: AttentionOnlyForCausalLM) -> Stack:
-    heads = model.config.num_attention_heads
-    return Stack(model.embed, model.blocks, model.ln_final, model.lm_head, model.pos_embed, heads)
+    heads, blocks = model.config.num_attention_heads, list(model.blocks)
+    return Stack(model.embed, blocks, model.ln_final, model.lm_head, model.pos_embed, heads)
 
 
 def _tap(block: Any, new_point: Callable[[], nn.Module]) -> None:

@@ -16,7 +16,7 @@ class Entry(NamedTuple):
     # Heads a layer, or a ValueError if the shape does not fit. None if it is only ever loaded.
     heads: Callable[["Shape"], int] | None = None
     slowdown: float = 1.0  # time for each weight, against GPT-2's
-    worth_compiling: bool = False  # on a GPU
+    attends: bool = True  # a Transformer, which is also worth compiling on a GPU
 
 
 def _attention_heads(shape: "Shape") -> int:
@@ -45,13 +45,11 @@ def _state_space_heads(shape: "Shape") -> int:
 
 
 REGISTRY = {
-    "gpt2": Entry("GPT-2", "gpt2", _attention_heads, worth_compiling=True),
-    "mamba2": Entry("Mamba-2", "mamba2", _state_space_heads, slowdown=1.6),
-    "lstm": Entry("LSTM", "mechground-lstm", lambda _: 0),
-    "llama": Entry("Llama", "llama", _rotary_heads, worth_compiling=True),
-    "attention-only": Entry(
-        "Attention-only", "mechground-attention-only", _attention_heads, worth_compiling=True
-    ),
+    "gpt2": Entry("GPT-2", "gpt2", _attention_heads),
+    "mamba2": Entry("Mamba-2", "mamba2", _state_space_heads, slowdown=1.6, attends=False),
+    "lstm": Entry("LSTM", "mechground-lstm", lambda _: 0, attends=False),
+    "llama": Entry("Llama", "llama", _rotary_heads),
+    "attention-only": Entry("Attention-only", "mechground-attention-only", _attention_heads),
     "gpt_neox": Entry("GPT-NeoX", "gpt_neox"),
 }
 TRAINABLE = tuple(name for name, entry in REGISTRY.items() if entry.heads)

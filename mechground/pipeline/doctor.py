@@ -118,11 +118,8 @@ def examine(device: str = "auto") -> Iterator[str]:
     """Lines to print, as they come. It ends with an error if any check failed."""
     yield f"Python {platform.python_version()} on {platform.system()} {platform.machine()}"
     yield ", ".join(f"{name} {version}" for name, version in layout.library_versions().items())
-    yield (
-        f"torch was built for CUDA {torch.version.cuda}"
-        if torch.version.cuda
-        else ("torch was built without CUDA")
-    )
+    cuda = torch.version.cuda
+    yield f"torch was built for CUDA {cuda}" if cuda else "torch was built without CUDA"
     chosen, failed = choose_device(device), []
     yield f"Trying {describe_device(chosen)} on tiny models and synthetic transcripts:"
     with tempfile.TemporaryDirectory(prefix="mechground-", ignore_cleanup_errors=True) as scratch:

@@ -221,6 +221,7 @@ def make_report(
         else:
             results.enclosed = {prefix + name: table for name, table in _stored(results).items()}
     report = write_report(swept, folder, gallery)
-    for results in swept if discard_weights else ():
-        discard_probed_weights(results.series, results.steps)
+    if discard_weights:
+        for series, results in zip(opened, swept, strict=True):
+            discard_probed_weights(series, results.steps)
     return report

@@ -92,7 +92,7 @@ class Trainer:
         self.embedder = cast(PatchEmbedder, self.trained[1])
         self.optimizers = make_optimizers(self.trained, recipe, lr_scale)
         self.piece = recipe.batch  # windows at a time
-        helps = device.type == "cuda" and REGISTRY[recipe.arch].worth_compiling
+        helps = device.type == "cuda" and REGISTRY[recipe.arch].attends
         usual = helps and recipe.steps >= _WORTH_COMPILING
         wanted = usual if recipe.compile == "auto" else recipe.compile == "on"
         self.final_hidden = partial(architecture_named(recipe.arch).final_hidden, self.model)

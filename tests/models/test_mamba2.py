@@ -1,10 +1,14 @@
 import os
+import sys
+from types import ModuleType
 
 import pytest
 import torch
 from helpers import plain_model, python
 from transformers import Mamba2Config, Mamba2ForCausalLM
 
+from mechground.training.recipe import load_recipe
+from mechground.models.mamba2 import uses_cuda_kernels
 from mechground.models.mamba2 import chunked_scan, mixing_matrix, use_portable_mixers
 
 
@@ -78,6 +82,16 @@ def test_the_hooked_matrix_rebuilds_transformers_scan(trained):
         assert torch.allclose(
             M, cache.compute_ssm_effective_attention(layer, include_dt_scaling=True)[0], atol=1e-5
         )
+
+
+def test_the_cuda_kernels_are_kept_from_widths_that_8_does_not_divide(monkeypatch):
+    for name in ("mamba_ssm", "causal_conv1d"):
+        monkeypatch.setitem(sys.modules, name, ModuleType(name))
+    used = {
+        name: uses_cuda_kernels(load_recipe(name, "mamba2"), torch.device("cuda"))
+        for name in ("tiny", "laptop", "paper")
+    }
+    assert used == {"tiny": False, "laptop": True, "paper": True}
 
 
 @pytest.mark.slow

@@ -119,6 +119,18 @@ def test_running_again_does_only_what_is_missing(shards, study, tmp_path, monkey
     ]
 
 
+def test_a_study_that_may_not_fit_says_so_and_can_discard_weights(
+    shards, study, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr(executors, "executor", in_this_process)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: Mock(free=10**7))
+    folder = shutil.copytree(shards[1].page.parent, tmp_path / "copy")
+    assert study(folder, discard_weights=True).summary["groups"] == shards[1].summary["groups"]
+    assert "and 10.0 MB are free" in caplog.text
+    kept = [file.parent.name for file in folder.glob("runs/*/checkpoints/*/model.safetensors")]
+    assert kept == ["step_000120"] * 3
+
+
 def test_a_run_is_probed_before_the_next_trains_and_a_stopped_study_has_its_page(
     shards, tmp_path, monkeypatch
 ):

@@ -62,6 +62,10 @@ def plant(name, p, seed, rng):
     if name == "saliency":
         t = crossed(layer=range(p.layers))
         return t.assign(flow=(t["layer"] == p.flow_layer) + centred(rng, t, p.noise))
+    if name == "knockout":
+        t = crossed(layer=[*range(p.layers), -1])
+        lost = p.lost * t["layer"].isin([p.layer, -1])
+        return t.assign(gain_lost=lost + centred(rng, t, p.noise))
     if name == "lens":
         t = crossed(layer=range(p.layers + 1))
         return t.assign(lens="tuned", match=0.0, mismatch=(t["layer"] > p.layer) * p.gain)
@@ -101,6 +105,7 @@ def runs(seeds=3, arch="gpt2", control="none", name="", without=(), layers_set=N
     recipe = load_recipe("tiny", arch, overrides)
     counts = pd.DataFrame({"word": range(WORDS), "cooccurrence": np.expm1(LOG_COUNT + 5)})
     tables = ["gain", "saliency", "lens", "ablation", "head_sets", "heads", "head_ablation"]
+    tables.append("knockout")
     for seed in range(seeds):
         rng = np.random.default_rng([seed, len(arch + control)])
         run = SimpleNamespace(
@@ -132,6 +137,7 @@ def check(found, expected):
     ("claim", "arch", "if_above", "if_level"),
     [
         ("transformers_ground", "gpt2", YES, NO),
+        ("transformers_ground", "llama", YES, NO),
         ("mamba2_grounds", "mamba2", YES, NO),
         ("lstms_do_not", "lstm", NO, YES),
     ],
@@ -188,6 +194,32 @@ def test_r_squared_rising_and_falling(changes, expected):
 )
 def test_the_middle_layers(changes, expected):
     check(judged("middle_layers", changes), expected)
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({}, YES),
+        ({"layer": 0}, NO),
+        ({"layer": 3}, NO),
+        ({"layers": 6, "layer": 1}, NO),  # the middle of six is layers 2 and 3
+        ({"layers": 6, "layer": 3}, YES),
+        ({"lost": 0.0}, CLOSE),
+        ({"layers": 2}, "no middle"),
+        ({"gain": 0}, "no clear gain"),
+        ({"seeds": 1}, "Only 1 seed"),
+    ],
+)
+def test_the_layer_whose_edge_is_needed(changes, expected):
+    check(judged("middle_edges", changes), expected)
+
+
+def test_only_transformers_lenses_stand_beside_the_papers():
+    part = BUILT_IN["lens"].pooled.part(make_groups(runs() | runs(arch="lstm")))
+    data = part.figures[-1][1].data.set_index("series")
+    assert data.loc["gpt2", "depth"].tolist() == [0, 0.25, 0.5, 0.75, 1]
+    assert data.loc["Wu et al.", "mean"].iloc[-1] == pytest.approx(6.88, abs=0.01)
+    assert "lstm" not in set(data.index)
 
 
 @pytest.mark.parametrize("claim", ["aggregate_causal", "gather_causal", "head_sets_causal"])
@@ -252,6 +284,7 @@ def test_onsets_and_heads_by_role_and_layer(sink, gatherers):
     figures = {figure.name: figure.data["mean"].tolist() for _, figure in whole.figures}
     assert figures["gather_by_layer_c"] == [0, 0, 0, gatherers]
     assert figures["lens_c"] == [0, 4, 0, 0]
+    assert figures["knockout_c"] == pytest.approx([0, 2, 0, 0])
 
 
 def test_seeds_that_end_a_step_apart_are_pooled_at_their_ends():

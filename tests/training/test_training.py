@@ -67,7 +67,7 @@ def test_stopping_within_and_at_the_end_of_an_epoch_changes_no_bit(
         if stops and self.tally.step == stops[0]:
             stops.pop(0)
             raise KeyboardInterrupt
-        update(self)
+        return update(self)
 
     monkeypatch.setattr(Trainer, "update", interrupted)
     for _ in range(3):
@@ -209,6 +209,45 @@ def test_a_compiler_that_fails_is_only_a_warning(data, tmp_path, monkeypatch, ca
     run = train(data, tmp_path / "on", compile="on", steps=2)
     assert weights(run) == weights(train(data, tmp_path / "off", steps=2))
     assert caplog.text.count("without torch.compile") == 1
+
+
+@pytest.mark.parametrize("arch", ["gpt2", "llama", "attention-only"])
+def test_blocks_share_one_compilation_whose_attention_has_no_mask(
+    data, tmp_path, monkeypatch, arch
+):
+    """FlashAttention takes `is_causal`, and no explicit mask."""
+    graphs = []
+
+    def noting(graph, inputs):
+        graphs.append(graph)
+        return graph.forward
+
+    torch.compiler.reset()
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=noting))
+    run = train(data, tmp_path / "on", arch, compile="on", steps=2, layers=3)
+    [graph] = graphs
+    [attention] = [node for node in graph.graph.nodes if "scaled_dot" in str(node.target)]
+    assert (attention.kwargs.get("attn_mask"), attention.kwargs["is_causal"]) == (None, True)
+    plain = train(data, tmp_path / "off", arch, steps=2, layers=3)
+    assert losses(run) == pytest.approx(losses(plain), abs=1e-3)
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_untied_embeddings_move_at_their_own_rate(data, tmp_path, arch):
+    """Adam's first step moves each weight that has a gradient by the rate."""
+    recipe = {"tie_embeddings": False, "optimizer": "adamw", "lr": 0.01, "embedding_lr": 0.001}
+    run = train(data, tmp_path / "run", arch, steps=1, warmup=0, checkpoints=[0], **recipe)
+    before, after = (plain_model(checkpoint.path) for checkpoint in run.checkpoints)
+    assert not torch.equal(after.lm_head.weight, after.get_input_embeddings().weight)
+
+    def moved(part):
+        return max((a - b).abs().max().item() for a, b in zip(part(before), part(after), strict=True))
+
+    assert moved(lambda m: [m.lm_head.weight]) == pytest.approx(0.001, rel=0.01)
+    assert moved(lambda m: [m.get_input_embeddings().weight]) == pytest.approx(0.001, rel=0.01)
+    assert moved(lambda m: m.parameters()) == pytest.approx(0.01, rel=0.01)
+    logits = run.subject(device="cpu").model(tokens := torch.tensor([[5, 9, 7]]))
+    assert torch.allclose(logits, after(tokens).logits, atol=1e-4)
 
 
 @pytest.mark.gpu

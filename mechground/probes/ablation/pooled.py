@@ -5,7 +5,7 @@ from functools import partial
 
 import pandas as pd
 
-from mechground.probes.gain.claims import of_architecture, without_mechanism
+from mechground.probes.gain.claims import is_transformer, without_mechanism
 from mechground.probes.heads.pooled import has_role
 from mechground.probes.heads.ranking import ROLES
 from mechground.report import charts
@@ -125,7 +125,7 @@ _CLAIMS = [
         f"{role}_causal",
         f"{role.capitalize()} heads are causal.",
         rule,
-        of_architecture("gpt2"),
+        is_transformer,
         partial(_role_is_causal, role),
     )
     for role, rule in _RULES.items()

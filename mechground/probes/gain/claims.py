@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from mechground.models.registry import REGISTRY
 from mechground.report.findings import EVIDENCE_BITS, counted
 from mechground.report.pooled_claims import (
     FEWEST_SEEDS,
@@ -33,6 +34,10 @@ _FEWEST_WORDS = 10  # for R²
 
 def of_architecture(*names: str) -> Callable[[Group], bool]:
     return lambda group: group.labels["arch"] in names and group.has("gain")
+
+
+_TRANSFORMERS = [name for name, entry in REGISTRY.items() if entry.attends]
+is_transformer = of_architecture(*_TRANSFORMERS)
 
 
 def last_gain(group: Group) -> pd.Series:
@@ -122,7 +127,7 @@ CLAIMS = (
         f"Supported if gain exceeds that of shuffle-within by more than {EVIDENCE_BITS} bit, and "
         f"not supported if by less. The control needs the same architecture and {FEWEST_SEEDS} "
         "seeds. Captions and pictures have no such shuffle, and use shuffle-env.",
-        of_architecture("gpt2"),
+        is_transformer,
         partial(_grounds, above),
     ),
     Claim(
@@ -146,7 +151,7 @@ CLAIMS = (
         f"its last value, and gain then grows by more than {EVIDENCE_BITS} bit. Not supported if "
         "at every checkpoint one of the three falls short. Intervals are widened for the number "
         "of checkpoints.",
-        of_architecture("gpt2", "mamba2"),
+        of_architecture(*_TRANSFORMERS, "mamba2"),
         _rises_and_falls,
     ),
 )

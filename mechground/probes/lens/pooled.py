@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from mechground.probes.gain.claims import of_architecture, without_mechanism
+from mechground.probes.gain.claims import is_transformer, without_mechanism
 from mechground.probes.gain.estimates import GAIN
+from mechground.probes.lens.published import beside_the_authors
 from mechground.report.analysis import select
 from mechground.report.pooled import AT_THE_END, DEPTH, LAYERS, Part, Pooled, Size, lines
 from mechground.report.pooled_claims import (
@@ -19,14 +20,29 @@ from mechground.report.pooled_claims import (
     spelled,
 )
 from mechground.report.pooled_groups import Group, ordinary
-from mechground.stats.estimation import by_prompt, column_means, estimate_table
+from mechground.stats.estimation import Estimate, by_prompt, column_means, estimate_table
+
+NO_MIDDLE = Evidence(INCONCLUSIVE, "A model with fewer than three layers has no middle.")
+
+
+def middle_less_outer(by_layer: pd.DataFrame) -> Estimate | None:
+    """The mean of the columns in the middle half of the depth, less that of the others."""
+    if (layers := by_layer.shape[1]) < 3:
+        return None
+    middle = np.abs((np.arange(layers) + 0.5) / layers - 0.5) < 0.25 - 1e-9
+    return estimated(by_layer.loc[:, middle].mean(axis=1) - by_layer.loc[:, ~middle].mean(axis=1))
+
+
+def _read(group: Group) -> pd.DataFrame:
+    """Through the tuned lens, if every seed has one."""
+    table = group.table("lens", last=True)
+    tuned = select(table, lens="tuned")
+    return tuned if tuned["seed"].nunique() == len(group.members) else select(table, lens="logit")
 
 
 def _added(group: Group) -> pd.DataFrame:
-    """The gain that each block adds, read through the tuned lens if every seed has one."""
-    table = group.table("lens", last=True)
-    tuned = select(table, lens="tuned")
-    rows = tuned if tuned["seed"].nunique() == len(group.members) else select(table, lens="logit")
+    """The gain that each block adds."""
+    rows = _read(group)
     added = (rows["mismatch"] - rows["match"]).groupby([rows["seed"], rows["item"]]).diff()
     return rows.assign(added=added, layer=rows["layer"] - 1)[rows["layer"] > 0]
 
@@ -34,7 +50,15 @@ def _added(group: Group) -> pd.DataFrame:
 def _part(groups: Sequence[Group]) -> Part:
     curves = {g: estimate_table(_added(g), ["added"], ["layer"]) for g in ordinary(groups, "lens")}
     texts = "lens", "Gain added, through the lens", GAIN, AT_THE_END
-    return Part(lines(LAYERS, groups, curves, DEPTH, texts))
+    figures = lines(LAYERS, groups, curves, DEPTH, texts)
+    like_theirs = {
+        g: estimate_table(_read(g), ["match"], ["layer"])
+        for g in curves
+        if is_transformer(g) and g.members[0].run.kind == "transcripts"
+    }
+    if like_theirs:
+        figures.append((LAYERS, beside_the_authors(groups, like_theirs)))
+    return Part(figures)
 
 
 def _middle_layers(group: Group, _: Sequence[Group]) -> Evidence:
@@ -42,18 +66,14 @@ def _middle_layers(group: Group, _: Sequence[Group]) -> Evidence:
         return lacking
     added = by_prompt(_added(group), ["added"], ["layer"])
     flow = by_prompt(group.table("saliency", last=True), ["flow"], ["layer"])
-    if (layers := added.shape[1]) < 3:
-        return Evidence(INCONCLUSIVE, "A model with fewer than three layers has no middle.")
-    middle = np.abs((np.arange(layers) + 0.5) / layers - 0.5) < 0.25 - 1e-9
-    lens, saliency = (
-        estimated(by_layer.loc[:, middle].mean(axis=1) - by_layer.loc[:, ~middle].mean(axis=1))
-        for by_layer in (added, flow)
-    )
+    lens, saliency = middle_less_outer(added), middle_less_outer(flow)
+    if lens is None or saliency is None:
+        return NO_MIDDLE
     peaks = [column_means(by_layer).mean.argmax() for by_layer in (added, flow)]
     detail = (
         f"A middle layer less an outer one: {spelled(lens)} through the lens, and "
         f"{spelled(saliency, '')} in saliency. They peak in layers {peaks[0]} and {peaks[1]} of 0 "
-        f"to {layers - 1}."
+        f"to {added.shape[1] - 1}."
     )
     return Evidence(every([above(lens, 0), above(saliency, 0)]), detail)
 
@@ -69,7 +89,7 @@ _MIDDLE = Claim(
     "Supported if the layers in the middle half of the depth exceed the others on average, both "
     "in the gain that they add through the lens and in saliency. Not supported if they fall short "
     "in either. Inconclusive if there is no clear gain.",
-    of_architecture("gpt2"),
+    is_transformer,
     _middle_layers,
 )
 POOLED = Pooled(_part, [_MIDDLE], ("layer", "lens"), passes=_passes)

@@ -1,11 +1,63 @@
-"""Patching in a study: its rows of the table."""
+"""Patching in a study: in which layer the edge from the ground to the last position is needed."""
 
-from mechground.report.pooled import Pooled, Size
+from collections.abc import Sequence
+
+import pandas as pd
+
+from mechground.probes.gain.claims import last_gain, without_mechanism
+from mechground.probes.lens.pooled import NO_MIDDLE, middle_less_outer
+from mechground.report.pooled import AT_THE_END, DEPTH, LAYERS, Part, Pooled, Size, lines
+from mechground.report.pooled_claims import Claim, Evidence, above, estimated, spelled
+from mechground.report.pooled_groups import Group, ordinary
+from mechground.stats.estimation import by_prompt, column_means, estimate_table
+
+
+def _cuts(group: Group) -> pd.DataFrame:
+    """Of one layer at a time."""
+    table = group.table("knockout", last=True)
+    return table[table["layer"] >= 0]
+
+
+def _part(groups: Sequence[Group]) -> Part:
+    measured = ordinary(groups, "knockout")
+    curves = {g: estimate_table(_cuts(g), ["gain_lost"], ["layer"]) for g in measured}
+    caption = f"In one layer, the last position is kept from reading the referent. {AT_THE_END}"
+    texts = "knockout", "Cutting one layer's edge", "Gain lost (bits)", caption
+    records = [
+        {"group": group.label, **row}
+        for group, curve in curves.items()
+        for row in curve[["layer", "mean", "low", "high"]].to_dict("records")
+    ]
+    return Part(lines(LAYERS, groups, curves, DEPTH, texts), records={"knockout": records})
+
+
+def _middle_edges(group: Group, _: Sequence[Group]) -> Evidence:
+    if lacking := without_mechanism(group):
+        return lacking
+    lost = by_prompt(_cuts(group), ["gain_lost"], ["layer"])
+    if (excess := middle_less_outer(lost)) is None:
+        return NO_MIDDLE
+    means = column_means(lost).mean
+    detail = (
+        f"A middle layer less an outer one: {spelled(excess)}. Gain is "
+        f"{estimated(last_gain(group)).mean:z.2f} bits. The cut in layer {means.argmax()} of 0 to "
+        f"{len(means) - 1} loses most, {means.max():z.2f}."
+    )
+    return Evidence(above(excess, 0), detail)
 
 
 def _passes(size: Size) -> float:
     return size.settings.patching_prompts * size.settings.foils * size.layers * (size.heads + 8) / 2
 
 
+_MIDDLE = Claim(
+    "middle_edges",
+    "The referent is read in the middle layers.",
+    "Supported if cutting the edge from the referent to the last position loses more gain in the "
+    "middle half of the layers than in the others, on average. Not supported if it loses less. "
+    "Inconclusive if there is no clear gain.",
+    lambda group: group.has("knockout"),
+    _middle_edges,
+)
 _CONDITIONS = ("layer", "head", "site", "direction", "region")
-POOLED = Pooled(conditions=_CONDITIONS, counts=("heads",), passes=_passes)
+POOLED = Pooled(_part, [_MIDDLE], _CONDITIONS, ("heads",), passes=_passes)

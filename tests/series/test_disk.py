@@ -1,0 +1,64 @@
+"""Disk space: the check before training, and discarding weights that have been probed."""
+
+import shutil
+from unittest.mock import Mock
+
+import pytest
+from tiny_models import save_tiny
+
+import mechground
+from mechground import MechgroundError
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_drawing")]
+
+
+def train(data, out):
+    overrides = {"stimuli": "playroom"}
+    return mechground.train(data, out, recipe="tiny", overrides=overrides, device="cpu")
+
+
+def report(run, probes="gain", **options):
+    return mechground.make_report(run, probes=[probes], device="cpu", **options).summary
+
+
+def weights(run):
+    return {f.parent.name: f.read_bytes() for f in run.glob("checkpoints/*/model.safetensors")}
+
+
+def test_a_run_that_cannot_fit_does_not_start(data, tmp_path, monkeypatch):
+    written = sum(map(len, weights(train(data, tmp_path / "roomy").path).values()))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: Mock(free=written))
+    with pytest.raises(MechgroundError, match=r"training needs .* MB of disk"):
+        train(data, tmp_path / "run")
+    assert not weights(tmp_path / "run")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: Mock(free=4 * written))
+    assert train(data, tmp_path / "run").steps == [0, 10, 20]
+
+
+def test_discarded_weights_keep_their_results_and_can_be_trained_again(data, tmp_path, caplog):
+    run = train(data, tmp_path / "run").path
+    whole, summary = weights(run), report(run)
+    assert weights(run) == whole  # never by default
+
+    report(run, steps=[10], discard_weights=True)
+    assert set(weights(run)) == {"step_000000", "step_000020"}
+    report(run, discard_weights=True)
+    assert train(data, run).steps == [0, 10, 20]
+    assert set(weights(run)) == {"step_000020"}
+    assert report(run)["checkpoints"] == summary["checkpoints"]
+    assert [checkpoint["step"] for checkpoint in report(run, "saliency")["checkpoints"]] == [20]
+    assert caplog.text.count("weights were discarded") == 2
+    assert report(run)["checkpoints"] == summary["checkpoints"]
+
+    for mark in run.glob("checkpoints/*/discarded.json"):
+        mark.unlink()
+    train(data, run)
+    assert weights(run) == whole
+
+
+def test_weights_that_we_did_not_train_are_never_discarded(tmp_path):
+    for step in (1, 2):
+        save_tiny(tmp_path / f"checkpoint-{step}")
+    with pytest.raises(MechgroundError, match="not ours to delete"):
+        report(tmp_path, discard_weights=True)
+    assert len(list(tmp_path.glob("*/model.safetensors"))) == 2

@@ -1,6 +1,6 @@
 """A device that computes on the CPU and, like a GPU, refuses tensors that are not on it.
 
-torch cannot unregister it, so use it in a process of its own.
+torch cannot unregister it, so use it in a process of its own, before mechground's other parts.
 """
 
 from functools import partial
@@ -8,6 +8,8 @@ from functools import partial
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
+
+from mechground.core import validation
 
 NAME = "standin"
 aten = torch.ops.aten
@@ -72,6 +74,13 @@ def _run(op, *args, **kwargs):
     return tree_map(lambda value: Held(value) if torch.is_tensor(value) else value, found)
 
 
+def _lstm_cell(from_input, from_hidden, cell, input_bias, hidden_bias):
+    """torch expects every accelerator to have this, and has none for the CPU."""
+    enter, forget, new, leave = (from_input + from_hidden + input_bias + hidden_bias).chunk(4, 1)
+    cell = forget.sigmoid() * cell + enter.sigmoid() * new.tanh()
+    return leave.sigmoid() * cell.tanh(), cell, cell.new_empty(0)
+
+
 def register():
     global _libraries  # their kernels last as long as they do
     _setup_privateuseone_for_python_backend(NAME)
@@ -81,3 +90,5 @@ def register():
     every.fallback(_run, "PrivateUse1")
     for op in (aten.empty_strided.default, aten._copy_from.default):  # torch.tensor skips that
         named.impl(op, partial(_run, op), "PrivateUse1")
+    named.impl("_thnn_fused_lstm_cell", _lstm_cell, "AutogradPrivateUse1")
+    validation.check_device = lambda _: None

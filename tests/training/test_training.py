@@ -241,7 +241,9 @@ def test_untied_embeddings_move_at_their_own_rate(data, tmp_path, arch):
     assert not torch.equal(after.lm_head.weight, after.get_input_embeddings().weight)
 
     def moved(part):
-        return max((a - b).abs().max().item() for a, b in zip(part(before), part(after), strict=True))
+        return max(
+            (a - b).abs().max().item() for a, b in zip(part(before), part(after), strict=True)
+        )
 
     assert moved(lambda m: [m.lm_head.weight]) == pytest.approx(0.001, rel=0.01)
     assert moved(lambda m: [m.get_input_embeddings().weight]) == pytest.approx(0.001, rel=0.01)

@@ -23,7 +23,9 @@ def curve(run, name):
     return [(point.step, point.value) for point in events.Scalars(name)]
 
 
-@pytest.mark.parametrize(("dataset", "stimuli"), [("easy_data", "playroom"), ("shapes_data", "shapes")])
+@pytest.mark.parametrize(
+    ("dataset", "stimuli"), [("easy_data", "playroom"), ("shapes_data", "shapes")]
+)
 def test_the_live_gain_is_the_probes_gain_on_the_same_prompts(
     request, tmp_path, monkeypatch, caplog, dataset, stimuli
 ):

@@ -123,6 +123,7 @@ def test_every_command_runs(reader, cli, monkeypatch):
     mocked = {"demo": Mock(), "patch": parsed, "find_circuit": parsed}
     for name, mock in mocked.items():  # tests/cli and tests/probes run these at their full size
         monkeypatch.setattr(mechground, name, mock, raising=False)
+    monkeypatch.setattr("mechground.pipeline.doctor.examine", parsed)
     ran = set()
     for words in dict.fromkeys(tuple(words) for page in PAGES for words in commands(page)):
         line = shlex.join(words)
@@ -177,6 +178,8 @@ def test_the_flags_in_the_manual_are_those_of_the_commands():
         "--multi_gpu",
         "--num_processes",
         "--disable-usage-stats",
+        "--no-build-isolation",
+        "--logdir",
     }
     assert written - others == flags
 

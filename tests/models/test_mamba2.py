@@ -7,9 +7,13 @@ import torch
 from helpers import plain_model, python
 from transformers import Mamba2Config, Mamba2ForCausalLM
 
+from mechground.models.mamba2 import (
+    chunked_scan,
+    mixing_matrix,
+    use_portable_mixers,
+    uses_cuda_kernels,
+)
 from mechground.training.recipe import load_recipe
-from mechground.models.mamba2 import uses_cuda_kernels
-from mechground.models.mamba2 import chunked_scan, mixing_matrix, use_portable_mixers
 
 
 def recurrence(x, B, C, A_dt):

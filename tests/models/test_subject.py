@@ -1,7 +1,9 @@
 import json
 import shutil
 import subprocess
+from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from helpers import ARCHITECTURES, ROOT, code_blocks, missing, plain_bits, plain_model, python
@@ -10,6 +12,7 @@ from safetensors.torch import load_file, save_file
 import mechground
 from mechground import MechgroundError, NotApplicable
 from mechground.models.engine import Edit, surprisal
+from mechground.models.tree import Replacement
 
 PROMPTS = [(3, 9, 11, 5, 20), (3, 8), (4, 30, 31, 32, 33, 34, 35, 36, 37), (3, 7, 12, 6, 21), (5,)]
 
@@ -36,12 +39,14 @@ def test_our_hooks_go_after_an_exception_and_the_users_stay(trained, arch):
     assert logits.shape[1] == cache["blocks.1.hook_out"].shape[1] == 5
 
 
-@pytest.mark.parametrize("arch", ["gpt2", "mamba2"])
+@pytest.mark.parametrize("arch", ["gpt2", "mamba2", "attention-only"])
 def test_zeroing_a_head_is_zeroing_its_slice_of_the_output_projection(trained, arch):
     subject, plain = trained(arch).subject(), plain_model(trained(arch).checkpoint().path)
     intact = plain_bits(plain, PROMPTS[0], 7)
     if arch == "gpt2":
         plain.transformer.h[0].attn.c_proj.weight.data[16:24] = 0
+    elif arch == "attention-only":
+        plain.blocks[0].attn.o.weight.data[:, 48:72] = 0
     else:
         plain.backbone.layers[0].mixer.out_proj.weight.data[:, 64:96] = 0
     bits = surprisal(
@@ -49,6 +54,25 @@ def test_zeroing_a_head_is_zeroing_its_slice_of_the_output_projection(trained, a
     )
     assert bits[:, 0] == pytest.approx([plain_bits(plain, PROMPTS[0], 7), intact], abs=1e-4)
     assert abs(bits[0, 0] - intact) > 1e-3
+
+
+@torch.no_grad()
+def test_an_attention_only_models_cut_edge_is_a_masked_one(trained, monkeypatch):
+    run, prompt = trained("attention-only"), PROMPTS[0]
+    subject, plain = run.subject(), plain_model(run.checkpoint().path)
+    intact, attend = plain_bits(plain, prompt, 7), torch.nn.functional.scaled_dot_product_attention
+    edges = torch.zeros(1, len(prompt), len(prompt), dtype=torch.bool)
+    edges[0, -1, 1] = True
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            "torch.nn.functional.scaled_dot_product_attention",
+            lambda *qkv, **_: attend(*qkv, attn_mask=(~edges).tril()),
+        )
+        expected = plain_bits(plain, prompt, 7)
+    assert abs(expected - intact) > 1e-3
+    cut = Replacement("edge", np.ones((2, 1, 4), bool), edges=edges.numpy())
+    for path in (subject, replace(subject, stages=lambda: None)):
+        assert path.batch_bits([prompt], [[7]], cut)[0, 0] == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_new_process_gets_identical_logits(trained):

@@ -1,8 +1,9 @@
 PYTHON ?= python3
+OLDEST_PYTHON ?= python3.12
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 
-.PHONY: install demo test quick lint bench browser
+.PHONY: install demo test quick test-oldest lint bench browser
 
 install: .venv/.installed
 
@@ -15,6 +16,10 @@ test: .venv/.dev .venv/tl3/.installed browser
 # All but the tests that train, draw or load a real model.
 quick: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m "not slow"
+
+# The quick tests, with every library at the lowest version that pyproject.toml allows.
+test-oldest: .venv-oldest/.installed
+	OMP_NUM_THREADS=1 .venv-oldest/bin/python -m pytest --numprocesses 2 --dist loadfile -m "not slow"
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -34,6 +39,13 @@ bench: .venv/.dev
 
 .venv/.dev: .venv/.installed
 	$(INSTALL) --editable '.[dev]'
+	touch $@
+
+# The oldest transformers needs torchvision for SmolVLM's pictures.
+.venv-oldest/.installed: pyproject.toml
+	test -x .venv-oldest/bin/python || $(OLDEST_PYTHON) -m venv .venv-oldest
+	sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\([^,]*\).*/\1==\2/p' pyproject.toml > .venv-oldest/lowest.txt
+	.venv-oldest/bin/python -m pip install --quiet --no-compile --constraint .venv-oldest/lowest.txt --editable '.[dev]' torchvision
 	touch $@
 
 # TransformerLens 3.9, which the export is checked against. It borrows the other libraries.

@@ -11,18 +11,43 @@ from pathlib import Path
 from benchmarks.setting import Setting
 from mechground import MechgroundError, ProbeWarning
 from mechground.cli.process import prepare_process
+from mechground.core.files import write_json
+from mechground.series.layout import library_versions
 
-BENCHMARKS = {
+USUAL = {
     "gain": "gain.run",
+    "prose": "prose.run",
     "heads": "heads.run",
+    "training": "training.speed",
+    "busy": "commands.beside_busy_processes",
+    "report": "commands.reports",
+}
+BENCHMARKS = USUAL | {
     "edges": "circuits.speed",
     "ioi": "circuits.known_answers",
     "lens": "lens.run",
-    "training": "training.speed",
     "game": "game.run",
     "growth": "growth.run",
     "time-to-gain": "training.time_to_gain",
 }
+
+
+def _measure(name: str, setting: Setting, threads: int) -> None:
+    """Print each row, and keep them all in FOLDER/NAME.json."""
+    from benchmarks.race import Row
+    from mechground.core.devices import choose_device, describe_device
+
+    device, rows = describe_device(choose_device(setting.device)), []
+    data = setting.dataset or "synthetic data"
+    print(f"## {name}: {threads} thread(s), {device}, {data}", flush=True)
+    module, function = BENCHMARKS[name].split(".")
+    for row in getattr(import_module(f"benchmarks.{module}"), function)(setting):
+        print(row, flush=True)
+        rows.append(row.record() if isinstance(row, Row) else {"text": row})
+    facts = {"format": 1, "device": device, "threads": threads, "data": str(data)}
+    write_json(
+        setting.folder / f"{name}.json", facts | {"versions": library_versions(), "rows": rows}
+    )
 
 
 def main() -> None:
@@ -30,14 +55,17 @@ def main() -> None:
         prog="python -m benchmarks", description="Time us and our peers."
     )
     parser.add_argument(
-        "names", nargs="*", metavar="NAME", help=f"{', '.join(BENCHMARKS)}; default: all"
+        "names",
+        nargs="*",
+        metavar="NAME",
+        help=f"{', '.join(BENCHMARKS)}; default: the first {len(USUAL)}",
     )
     parser.add_argument(
         "--data", type=Path, help="a dataset of transcripts; default: a synthetic one"
     )
     parser.add_argument("--run", type=Path, help="a laptop GPT-2 run; default: one of 300 steps")
     parser.add_argument(
-        "--folder", type=Path, default=Path("runs/benchmarks"), help="keeps the models"
+        "--folder", type=Path, default=Path("runs/benchmarks"), help="for models and results"
     )
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--device", default="auto")
@@ -51,21 +79,14 @@ def main() -> None:
         ]
         environment = os.environ | {"OMP_NUM_THREADS": str(options.threads)}
         commands = (
-            [sys.executable, "-m", "benchmarks", name, *flags]
-            for name in options.names or BENCHMARKS
+            [sys.executable, "-m", "benchmarks", name, *flags] for name in options.names or USUAL
         )
         sys.exit(any([subprocess.call(command, env=environment) for command in commands]))  # noqa: C419
     prepare_process()
     warnings.simplefilter("ignore", ProbeWarning)
-    name, setting = (
-        options.names[0],
-        Setting(options.folder, options.data, options.run, options.device),
-    )
-    module, function = BENCHMARKS[name].split(".")
-    print(f"## {name}: {options.threads} thread(s), {options.data or 'synthetic data'}", flush=True)
+    setting = Setting(options.folder, options.data, options.run, options.device)
     try:
-        for row in getattr(import_module(f"benchmarks.{module}"), function)(setting):
-            print(row, flush=True)
+        _measure(options.names[0], setting, options.threads)
     except MechgroundError as error:
         sys.exit(f"error: {error}")
 

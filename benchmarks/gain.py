@@ -12,8 +12,8 @@ from mechground.probes.gain.measure import gain_of
 from mechground.probes.scoring import DEFAULTS, contrasts_of
 from mechground.stimuli.contrasts import Contrast, sample
 
-_PROMPTS = {"laptop": 20, "large": 6}  # each with every foil
-_TARGETS = {("contexts", "large"): 2.5, ("frames", "laptop"): 100, ("frames", "large"): 100}
+_PROMPTS = {"laptop": 20, "large": 3}  # each with every foil
+_TARGETS = {"contexts": 4, "frames": 100}
 
 
 @torch.no_grad()
@@ -22,10 +22,16 @@ def plain_gains(subject: Subject, items: Sequence[Contrast]) -> list[float]:
     gains = []
     for item in items:
         prompts = [item.match.prompt, *(item.frame.fill(foil)[0] for foil in item.foils)]
-        logits = subject.model(torch.tensor(prompts, device=subject.device), use_cache=False)
+        tokens = torch.tensor(prompts, device=subject.device)
+        logits = subject.model(tokens, use_cache=False, logits_to_keep=1)
         bits = as_bits(logits[:, -1].log_softmax(-1)[:, item.match.target[0]])
         gains.append(bits[1:].mean() - bits[0])
     return gains
+
+
+def _shared_share(items: Sequence[Contrast]) -> float:
+    """Of all positions, those that lie before the ground. Only they can be computed just once."""
+    return sum(i.match.ground.start for i in items) / sum(len(i.match.prompt) for i in items)
 
 
 def _row(subject: Subject, stimuli: Stimuli, size: str) -> Row:
@@ -40,7 +46,7 @@ def _row(subject: Subject, stimuli: Stimuli, size: str) -> Row:
             OURS: lambda: gain_of(subject, ours).set_index("item")["gain"],
             "peer": lambda: plain_gains(subject, theirs),
         },
-        rounds=5 if size == "laptop" else 2,
+        rounds=5 if size == "laptop" else 1,
     )
     check = agreement(
         [laps[OURS].result[i.index] for i in theirs], laps["peer"].result, 1e-3, "bits"
@@ -50,9 +56,10 @@ def _row(subject: Subject, stimuli: Stimuli, size: str) -> Row:
         "TransformerLens",
         laps[OURS],
         laps["peer"],
-        _TARGETS.get((stimuli.name, size)),
+        _TARGETS.get(stimuli.name),
         f"{len(ours)} prompts with all foils, of which the peer did {len(theirs)}; vocabulary "
-        f"{len(subject.vocabulary):,}; {check}",
+        f"{len(subject.vocabulary):,}; {_shared_share(ours):.0%} of positions precede the "
+        f"ground; {check}",
         scale=len(ours) / len(theirs),
     )
 

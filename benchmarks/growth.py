@@ -1,35 +1,21 @@
 """Time and memory of whole commands at ten times the prompts, checkpoints and corpus."""
 
-import contextlib
 import shutil
 import statistics
-import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
-import psutil
 
 import mechground
+from benchmarks.commands import run_python
 from benchmarks.setting import Setting
 from mechground.corpus.playroom import write_playroom
 
 
 def _command(*arguments: object) -> tuple[float, float]:
-    """Seconds, and peak megabytes, of a new process."""
-    began, command = time.perf_counter(), [sys.executable, "-m", "mechground", *map(str, arguments)]
-    with tempfile.TemporaryFile() as log, psutil.Popen(command, stdout=log, stderr=log) as process:
-        peak = 0
-        while process.poll() is None:  # the system's own peak would include this parent's memory
-            with contextlib.suppress(psutil.NoSuchProcess):
-                peak = max(peak, process.memory_info().rss)
-            time.sleep(0.01)
-        if process.returncode:
-            log.seek(0)
-            raise RuntimeError(log.read().decode())
-    return time.perf_counter() - began, peak / 1e6
+    return run_python("-m", "mechground", *arguments)[:2]
 
 
 def _line(work: str, laps: list[tuple[float, float]]) -> str:

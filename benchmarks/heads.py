@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,19 @@ from numpy.typing import NDArray
 from transformer_lens import ActivationCache, patching
 
 from benchmarks.race import OURS, Row, agreement, race
-from benchmarks.setting import SIZES, Setting
-from mechground import Subject
+from benchmarks.setting import PRETRAINED, SIZES, Setting
+from mechground import Stimuli, Subject, load_stimuli, load_subject
 from mechground.models.engine import Edit, surprisal
 from mechground.models.subject import as_bits
 from mechground.probes.scoring import DEFAULTS, contrasts_of
 from mechground.stimuli.contrasts import Contrast, sample
 
-_PROMPTS = {"laptop": 50, "large": 12}
-_ROUNDS = {"laptop": 5, "large": 2}
+_PROMPTS = {"laptop": 50, "large": 12, "pythia-70m": 8, "SmolLM2": 4}
+_PROJECTIONS = {
+    "gpt2": lambda model, layer: model.transformer.h[layer].attn.c_proj,
+    "gpt_neox": lambda model, layer: model.gpt_neox.layers[layer].attention.dense,
+    "llama": lambda model, layer: model.model.layers[layer].self_attn.o_proj,
+}
 
 Heads = Sequence[tuple[int, int]]
 
@@ -77,9 +82,10 @@ class Job:
         for layer, head in heads:
             value = source[self.subject.hook_names["head"][layer]][:, :, head]
             columns = slice(head * value.shape[-1], (head + 1) * value.shape[-1])
-            with model.trace(tokens):
-                model.transformer.h[layer].attn.c_proj.input[..., columns] = value
-                logits = model.lm_head.output.save()
+            projection = _PROJECTIONS[self.subject.architecture](model, layer)
+            with model.trace(tokens, logits_to_keep=1, use_cache=False):
+                projection.input[..., columns] = value
+                logits = model.output.logits.save()
             found.append(self._mean_log_prob(logits))
         return as_bits(torch.stack(found))
 
@@ -87,22 +93,21 @@ class Job:
 def _row(job: Job, peer: Any, size: str) -> Row:
     layers, width = job.subject.n_layers, job.subject.n_heads
     every = [(layer, head) for layer in range(layers) for head in range(width)]
-    # A peer's pass costs the same for every head, so on the large model it does one a layer.
-    some, source = (
-        every if size == "laptop" else [(n, n % width) for n in range(layers)],
-        job.source(),
-    )
+    # A peer's pass costs the same for every head, so on a larger model it does only four.
+    some = every if size == "laptop" else every[:: len(every) // 4 + 1]
+    source = job.source()
     laps = race(
         {
             OURS: lambda: job.ours(every),
             "TransformerLens": lambda: job.transformer_lens(some, source),
             "nnsight": lambda: job.nnsight(some, source, peer),
         },
-        _ROUNDS[size],
+        5 if size == "laptop" else 1,
     )
     ours, scale = laps.pop(OURS), len(every) / len(some)
     expected = ours.result[[every.index(head) for head in some]]
-    check = agreement([expected] * 2, [lap.result for lap in laps.values()], 1e-4, "bits")
+    tolerance = 5e-3 if size in PRETRAINED else 1e-4  # Pythia's large activations round more
+    check = agreement([expected] * 2, [lap.result for lap in laps.values()], tolerance, "bits")
     faster, slower = sorted(laps, key=lambda name: laps[name].seconds)
     return Row(
         f"{'Patching' if job.patched else 'Ablating'} every head, {size} model",
@@ -117,20 +122,27 @@ def _row(job: Job, peer: Any, size: str) -> Row:
     )
 
 
+def _rows(subject: Subject, source: str, stimuli: Stimuli, size: str) -> Iterator[Row]:
+    options = {"task": "text-generation", "dtype": torch.float32, "device": subject.device}
+    peer = TransformersModel(source, dispatch=True, **options)
+    items = [
+        replace(item, mismatches=tuple(item.aligned))
+        for item in contrasts_of(subject, stimuli, DEFAULTS)
+        if item.aligned and len(item.match.target) == 1
+    ]
+    [(length, _)] = Counter(len(item.match.prompt) for item in items).most_common(1)
+    items = sample([item for item in items if len(item.match.prompt) == length], _PROMPTS[size], 0)
+    for patched in (True, False):
+        job = Job(subject, items, patched)
+        job.nnsight([(0, 0)], job.source(), peer)  # its first trace sets things up
+        yield _row(job, peer, size)
+
+
 def run(setting: Setting) -> Iterator[Row]:
     for size in SIZES:
         trained = setting.run(size)
-        subject = trained.subject(device=setting.device)
-        peer = TransformersModel(
-            str(trained.checkpoint().path),
-            task="text-generation",
-            dispatch=True,
-            device=subject.device,
-        )
-        items = contrasts_of(subject, trained.stimuli("frames"), DEFAULTS)
-        [(length, _)] = Counter(len(item.match.prompt) for item in items).most_common(1)
-        items = sample(
-            [item for item in items if len(item.match.prompt) == length], _PROMPTS[size], 0
-        )
-        for patched in (True, False):
-            yield _row(Job(subject, items, patched), peer, size)
+        subject, folder = trained.subject(device=setting.device), trained.checkpoint().path
+        yield from _rows(subject, str(folder), trained.stimuli("frames"), size)
+    for size, name in PRETRAINED.items():
+        subject = load_subject(name, device=setting.device)
+        yield from _rows(subject, name, load_stimuli("named"), size)

@@ -50,6 +50,8 @@ def timed(job: Callable[[], Any]) -> Lap:
         result = job()
         if on_gpu:
             torch.cuda.synchronize()
+        elif torch.backends.mps.is_available():
+            torch.mps.synchronize()
     finally:
         done.set()
     seconds = time.perf_counter() - began
@@ -91,13 +93,32 @@ class Row:
     scale: float = 1  # the peer did a sample: this many times its work makes ours
     at_least: bool = False  # the peer was stopped before it got there
 
+    @property
+    def ratio(self) -> float:
+        return self.theirs.seconds * self.scale / self.ours.seconds
+
+    def record(self) -> dict[str, Any]:
+        return {
+            "work": self.work,
+            "peer": self.peer,
+            "seconds": self.ours.seconds,
+            "peer_seconds": self.theirs.seconds * self.scale,
+            "megabytes": self.ours.megabytes,
+            "peer_megabytes": self.theirs.megabytes,
+            "ratio": self.ratio,
+            "at_least": self.at_least,
+            "target": self.target,
+            "met": None if self.target is None else self.ratio >= self.target,
+            "check": self.check,
+        }
+
     def __str__(self) -> str:
-        seconds = self.theirs.seconds * self.scale
-        ratio, bound = seconds / self.ours.seconds, "≥ " * self.at_least
-        verdict = "" if self.target is None else f", target {self.target:g}× "
-        verdict += "" if self.target is None else "met" if ratio >= self.target else "MISSED"
+        bound, verdict = "≥ " * self.at_least, ""
+        if self.target is not None:
+            verdict = f", target {self.target:g}× {'met' if self.record()['met'] else 'MISSED'}"
         return (
-            f"{self.work}: {bound}{ratio:.2f}×{verdict}\n"
+            f"{self.work}: {bound}{self.ratio:.2f}×{verdict}\n"
             f"  {OURS} {self.ours.seconds:.2f} s, {self.ours.megabytes:.0f} MB; {self.peer} "
-            f"{bound}{seconds:.2f} s, {self.theirs.megabytes:.0f} MB\n  {self.check}"
+            f"{bound}{self.theirs.seconds * self.scale:.2f} s, {self.theirs.megabytes:.0f} MB\n"
+            f"  {self.check}"
         )

@@ -12,6 +12,7 @@ from mechground.training.recipe import Recipe, load_recipe
 from mechground.training.windows import Windows, make_windows
 
 SIZES = ("laptop", "large")
+PRETRAINED = {"pythia-70m": "EleutherAI/pythia-70m", "SmolLM2": "HuggingFaceTB/SmolLM2-135M"}
 _UNTRAINED = {"steps": 1, "checkpoints": [0], "warmup": 1, "batch": 1, "validation_windows": 1}
 
 
@@ -46,7 +47,7 @@ class Setting:
             self.data, out, recipe=recipe, overrides=changes, device=self.device
         )
 
-    def windows(self, name: str, **overrides: int) -> tuple[Recipe, Windows]:
+    def windows(self, name: str, **overrides: int | str) -> tuple[Recipe, Windows]:
         recipe = load_recipe(name, overrides=overrides)
         stimuli = mechground.load_stimuli(self.own_words)
         return recipe, make_windows(open_dataset(self.data), recipe, stimuli, seed=0)

@@ -12,20 +12,25 @@ import transformers
 import mechground
 from benchmarks.race import OURS, Lap, Row, agreement, race
 from benchmarks.setting import Setting
-from mechground.core.devices import choose_device
+from mechground.core.devices import choose_device, has_native_bfloat16
 from mechground.core.progress import log
 from mechground.models.build import build_tokenizer
 from mechground.models.hooked import make_subject
-from mechground.training.recipe import Recipe
+from mechground.training.recipe import Recipe, load_recipe
 from mechground.training.trainer import Trainer, uses_bfloat16
 from mechground.training.windows import Windows
 
 # A round's steps: enough that the peer's set-up does not count against it.
-_STEPS = {"cpu": {"laptop": 10, "paper": 2}, "cuda": {"laptop": 100, "paper": 50}}
+_CPU_STEPS, _GPU_STEPS = {"laptop": 10, "paper": 2}, {"laptop": 100, "paper": 50}
 _GAIN_EVERY, _ADAMW_RATES, _TARGET = 25, (1e-3, 3e-4, 3e-3), 5
 
 
+def _steps(name: str, device: torch.device) -> int:
+    return (_CPU_STEPS if device.type == "cpu" else _GPU_STEPS)[name]
+
+
 def stock_model(recipe: Recipe, windows: Windows) -> Any:
+    """With the recipe's dropout and activation, which may be quicker than the stock ones."""
     torch.manual_seed(0)
     config = transformers.GPT2Config(
         vocab_size=len(windows.vocabulary),
@@ -33,6 +38,10 @@ def stock_model(recipe: Recipe, windows: Windows) -> Any:
         n_layer=recipe.layers,
         n_embd=recipe.width,
         n_head=recipe.heads,
+        activation_function=recipe.activation,
+        resid_pdrop=recipe.dropout,
+        embd_pdrop=recipe.dropout,
+        attn_pdrop=recipe.dropout,
         bos_token_id=None,
         eos_token_id=None,
     )
@@ -89,7 +98,7 @@ def _speed(recipe: Recipe, windows: Windows, name: str, device: torch.device) ->
     ours, stock, steps = (
         Trainer(recipe, windows, 0, 1.0, device),
         stock_model(recipe, windows),
-        _STEPS[device.type][name],
+        _steps(name, device),
     )
     sides = {
         OURS: lambda: [ours.update() for _ in range(steps)],
@@ -97,9 +106,9 @@ def _speed(recipe: Recipe, windows: Windows, name: str, device: torch.device) ->
             stock, recipe, windows, device, recipe.lr, lambda n: n >= steps
         ),
     }
-    if device.type == "cpu":  # the first steps allocate; on a GPU, every race warms up
-        race(sides, 1)
-    laps = race(sides, 5 if (name, device.type) == ("laptop", "cpu") else 2)
+    ours.update()  # the first step allocates
+    train_plainly(stock, recipe, windows, device, recipe.lr, lambda _: True)
+    laps = race(sides, 3 if name == "laptop" else 1)
     peak = matmul_gflops(device, ours.bfloat16)
     stock.load_state_dict(ours.model.state_dict())
     tokens = torch.from_numpy(windows.held_out[: recipe.validation_windows]).long().to(device)
@@ -110,7 +119,7 @@ def _speed(recipe: Recipe, windows: Windows, name: str, device: torch.device) ->
     weights = recipe.width * (12 * recipe.layers * recipe.width + len(windows.vocabulary))
     gflops = rate * 6 * (weights + recipe.layers * recipe.window * recipe.width) / 1e9
     return Row(
-        f"Training speed, {name} recipe",
+        f"Training speed, {name} recipe, {'bfloat16' if ours.bfloat16 else 'float32'}",
         "Trainer",
         laps[OURS],
         laps["peer"],
@@ -120,11 +129,25 @@ def _speed(recipe: Recipe, windows: Windows, name: str, device: torch.device) ->
     )
 
 
+def _mamba2(recipe: Recipe, windows: Windows, device: torch.device) -> Row:
+    other = load_recipe("laptop", "mamba2", {"precision": recipe.precision})
+    trainers = {OURS: other, "GPT-2": recipe}
+    sides = {name: Trainer(r, windows, 0, 1.0, device).update for name, r in trainers.items()}
+    race(sides, 1)
+    laps = race(sides, 2 * _steps("laptop", device))
+    work = f"Training Mamba-2, laptop recipe, {recipe.precision}"
+    return Row(work, "our GPT-2", laps[OURS], laps["GPT-2"], 0.8, "one step, at equal size")
+
+
 def speed(setting: Setting) -> Iterator[Row]:
     device = choose_device(setting.device)
-    yield _speed(*setting.windows("laptop", validation_windows=8), "laptop", device)
-    batch = 16 if device.type == "cuda" else 1
-    yield _speed(*setting.windows("paper", batch=batch, validation_windows=1), "paper", device)
+    batch = 1 if device.type == "cpu" else 16
+    for precision in ["float32", *["bfloat16"] * has_native_bfloat16(device)]:
+        laptop = setting.windows("laptop", validation_windows=8, precision=precision)
+        yield _speed(*laptop, "laptop", device)
+        yield _mamba2(*laptop, device)
+        large = setting.windows("paper", batch=batch, validation_windows=1, precision=precision)
+        yield _speed(*large, "paper", device)
 
 
 def time_to_gain(setting: Setting) -> Iterator[Row]:
@@ -166,7 +189,7 @@ def time_to_gain(setting: Setting) -> Iterator[Row]:
             best, reached = gains[label][0], True
 
     def after(lap: Lap, steps: int) -> Lap:
-        return lap._replace(seconds=lap.seconds * steps / _STEPS[device.type]["laptop"])
+        return lap._replace(seconds=lap.seconds * steps / _steps("laptop", device))
 
     check = "; ".join(
         f"{label}: {bits:.2f} bits at step {step}" for label, (step, bits) in gains.items()

@@ -89,16 +89,16 @@ def test_nothing_that_was_released_is_removed_renamed_or_reordered():
     assert dict(recorded) == now
 
 
-def test_the_pinned_versions_are_the_lowest_allowed():
-    """So the tests, which install the pins, vouch for every lower bound."""
+def test_each_library_has_a_lower_bound_and_a_pin_within_its_range():
+    """`make test` tries the pins, and `make test-oldest` the lower bounds."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     pins = map(Requirement, (ROOT / "constraints.txt").read_text().splitlines()[1:])
     pinned = {pin.name.lower(): Version(next(iter(pin.specifier)).version) for pin in pins}
     for needed in map(
         Requirement, project["dependencies"] + project["optional-dependencies"]["dev"]
     ):
-        bounds = {bound.operator: Version(bound.version) for bound in needed.specifier}
-        assert bounds.get(">=", bounds.get("==")) == pinned[needed.name], needed
+        assert {">=", "=="} & {bound.operator for bound in needed.specifier}, needed
+        assert pinned[needed.name] in needed.specifier, needed
 
 
 def test_a_wheel_holds_every_file_of_the_package_and_nothing_else(tmp_path):

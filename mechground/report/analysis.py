@@ -19,9 +19,11 @@ from mechground.stimuli.norms import Norms
 
 def select(table: pd.DataFrame, **values: Any) -> pd.DataFrame:
     """The rows whose columns have these values, or for a list, one of them."""
-    for column, value in values.items():
-        table = table[table[column].isin(value if isinstance(value, list) else [value])]
-    return table
+    chosen = [
+        table[column].isin(value if isinstance(value, list) else [value]).to_numpy(bool)
+        for column, value in values.items()
+    ]
+    return table.take(np.flatnonzero(np.all(chosen, axis=0))) if chosen else table
 
 
 def one(table: pd.DataFrame, **values: Any) -> pd.Series:

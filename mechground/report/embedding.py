@@ -4,12 +4,18 @@ import base64
 import gzip
 import json
 import re
+import zlib
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
 import vl_convert
+from platformdirs import user_cache_path
+
+from mechground.core.errors import MechgroundError
+from mechground.core.files import write_bytes
 
 _FILE_BYTES = 3e6  # packed
 
@@ -31,7 +37,15 @@ def inline_script(source: str) -> str:
 
 @cache
 def vega_bundle() -> str:
-    return inline_script(vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;"))
+    """Bundling takes seconds, so the result is kept in the user's cache folder if it can be."""
+    file = user_cache_path("mechground") / f"vega-{vl_convert.__version__}.js.gz"
+    with suppress(OSError, EOFError, zlib.error):  # gzip's checksum tells a damaged file
+        if script := gzip.decompress(file.read_bytes()).decode():
+            return inline_script(script)
+    script = vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;")
+    with suppress(OSError, MechgroundError):
+        write_bytes(file, gzip.compress(script.encode()))
+    return inline_script(script)
 
 
 @cache

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
+import scipy  # whose `stats` takes a second to load, and so waits until it is used
 from numpy.typing import ArrayLike
-from scipy import stats
 
 from mechground.stats.association import jackknifed
 from mechground.stats.estimation import Estimate
@@ -22,7 +22,7 @@ def _rho(ranks: Floats) -> float:
 
 def rank_correlations(x: ArrayLike, y: ArrayLike, control: ArrayLike | None = None) -> Floats:
     """ρ over all points, then without each in turn. Infinite values tie for the last rank."""
-    ranks = stats.rankdata([x, y] if control is None else [x, y, control], axis=1)
+    ranks = scipy.stats.rankdata([x, y] if control is None else [x, y, control], axis=1)
     without = []
     for n, gone in enumerate(ranks.T[..., None]):
         without.append(_rho(np.delete(ranks - (ranks > gone) - (ranks == gone) / 2, n, axis=1)))

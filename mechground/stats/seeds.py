@@ -1,8 +1,9 @@
 """Intervals for numbers that come one to a seed."""
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy import special, stats
+from scipy import special
 
 
 def t_interval(values: ArrayLike) -> tuple[float, float, float]:
@@ -22,6 +23,6 @@ def pearson(x: ArrayLike, y: ArrayLike) -> dict[str, float]:
     n = points.shape[1]
     if n < 4 or not np.ptp(points, axis=1).all():
         return dict.fromkeys(("r", "low", "high", "p"), np.nan) | {"n": n}
-    result = stats.pearsonr(*points)
+    result = scipy.stats.pearsonr(*points)
     low, high = result.confidence_interval()
     return {"r": result.statistic, "low": low, "high": high, "p": result.pvalue, "n": n}

@@ -8,11 +8,10 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike, NDArray
 from rapidfuzz.distance import Levenshtein
 from rapidfuzz.process import cdist
-from scipy.spatial.distance import squareform
-from scipy.stats import rankdata
 
 from mechground.core.errors import MechgroundError, ProbeWarning
 
@@ -70,7 +69,7 @@ def cosine_distances(vectors: ArrayLike) -> Pairwise:
     """Rounded, so that distances which differ by rounding error alone rank as ties."""
     unit = np.asarray(vectors, np.float64)
     unit = unit / np.linalg.norm(unit, axis=1, keepdims=True)
-    return squareform(1 - unit @ unit.T, checks=False).round(12)
+    return scipy.spatial.distance.squareform(1 - unit @ unit.T, checks=False).round(12)
 
 
 def _cut(message: Iterable[Hashable], end: Hashable | None) -> list[Hashable]:
@@ -81,12 +80,14 @@ def _cut(message: Iterable[Hashable], end: Hashable | None) -> list[Hashable]:
 def edit_distances(messages: Iterable[Iterable[Hashable]], end: Hashable | None) -> Pairwise:
     codes: dict[Hashable, int] = {}
     coded = [[codes.setdefault(s, len(codes)) for s in _cut(m, end)] for m in messages]
-    return squareform(cdist(coded, coded, scorer=Levenshtein.distance), checks=False).astype(float)
+    return scipy.spatial.distance.squareform(
+        cdist(coded, coded, scorer=Levenshtein.distance), checks=False
+    ).astype(float)
 
 
 def unit_ranks(distances: Pairwise) -> Pairwise:
     """Centred and of length 1, so that Spearman's ρ is a dot product. NaN if all are equal."""
-    ranks = rankdata(distances) - (len(distances) + 1) / 2
+    ranks = scipy.stats.rankdata(distances) - (len(distances) + 1) / 2
     return ranks / (np.linalg.norm(ranks) or np.nan)
 
 
@@ -152,7 +153,10 @@ def permuted_rsa(a: ArrayLike, b: ArrayLike, seed: int) -> Permuted:
     observed, rng = float(first @ second), np.random.default_rng(seed)
     if np.isnan(observed):
         return Permuted(*[np.nan] * 5)
-    fixed, moved = squareform(first), squareform(second)
+    fixed, moved = (
+        scipy.spatial.distance.squareform(first),
+        scipy.spatial.distance.squareform(second),
+    )
     orders = (rng.permutation(len(fixed)) for _ in range(PERMUTATIONS))
     null = np.array([np.vdot(fixed, moved[order][:, order]) / 2 for order in orders])
     p = (1 + (null >= observed - 1e-12).sum()) / (1 + PERMUTATIONS)

@@ -148,7 +148,8 @@ class Sight:
         inputs = self._inputs(self.chat("?"), shown.open(), shown.split).to(self._whole.device)
         pixels = {name: inputs[name] for name in _PIXELS if name in inputs}
         found = self._whole.base_model.get_image_features(**pixels, return_dict=True).pooler_output
-        if len(embeddings := found[0].cpu().numpy()) != len(shown.ids):
+        embeddings = torch.cat(tuple(found)).cpu().numpy()  # it may come tile by tile
+        if len(embeddings) != len(shown.ids):
             raise MechgroundError(
                 f"The model gives {len(embeddings)} tokens to a picture, and its processor "
                 f"{len(shown.ids)}. Save the model's own processor beside it."

@@ -1,11 +1,15 @@
 """The benchmarks' own checks. Nothing here depends on a time."""
 
+import json
 from dataclasses import replace
 
 import pytest
+import torch
 
-from benchmarks import gain
+from benchmarks import gain, training
+from benchmarks.__main__ import _measure
 from benchmarks.race import Disagreement, Lap, Row, agreement
+from benchmarks.setting import Setting
 
 
 def test_a_row_scales_the_peers_sample_and_names_a_miss():
@@ -23,3 +27,17 @@ def test_sides_that_differ_stop_the_benchmark(theirs):
 def test_gain_agrees_with_batched_transformer_lens(trained):
     run = trained()
     assert "agree to" in gain._row(run.subject(device="cpu"), run.stimuli(), "large").check
+
+
+def test_rows_are_kept_as_json(tmp_path, monkeypatch):
+    row = Row("work", "peer", Lap(2, 1, None), Lap(1, 1, None), 4, "", scale=6)
+    monkeypatch.setattr(gain, "run", lambda _: [row, "a line"])
+    _measure("gain", Setting(tmp_path, None, None, "cpu"), threads=1)
+    kept, line = json.loads((tmp_path / "gain.json").read_text())["rows"]
+    assert (kept["peer_seconds"], kept["ratio"], kept["met"]) == (6, 3, False)
+    assert line == {"text": "a line"}
+
+
+def test_any_gpu_has_a_number_of_steps():
+    steps = [training._steps("paper", torch.device(name)) for name in ("cpu", "cuda", "mps")]
+    assert steps[0] < steps[1] == steps[2]

@@ -1,5 +1,6 @@
 import json
 import logging
+import os
 import subprocess
 import sys
 
@@ -181,3 +182,15 @@ def test_every_public_name_exists_and_is_documented():
         for name in module.__all__:
             assert getattr(module, name).__doc__, name
             assert f"`{name}" in manual, name
+
+
+@pytest.mark.parametrize("chosen", [None, "ACTIVE"])
+def test_threads_do_not_spin_unless_the_user_says_so(chosen):
+    """The policy only counts if it is set before the libraries load."""
+    script = (
+        "import os, sys, mechground.cli as cli\ncli.prepare_process()\n"
+        "print(os.environ['OMP_WAIT_POLICY'], {'torch', 'numpy'} & set(sys.modules))"
+    )
+    env = {name: value for name, value in os.environ.items() if name != "OMP_WAIT_POLICY"}
+    env |= {"OMP_WAIT_POLICY": chosen} if chosen else {}
+    assert python("-c", script, env=env) == f"{chosen or 'PASSIVE'} set()\n"

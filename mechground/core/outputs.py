@@ -246,6 +246,15 @@ def require_ours(
             )
 
 
+def is_intact(out: Path, kind: str, needed: str) -> bool:
+    """Whether we wrote `needed` there, and all that we wrote with it is still as we left it."""
+    listed = _listed(out, kind)
+    if needed not in listed or _ready(out, kind).exists():
+        return False
+    files = {out / name: recorded for name, recorded in listed.items()}
+    return all(file.is_file() and digest(file) == recorded for file, recorded in files.items())
+
+
 def claim(out: StrPath, kind: str) -> None:
     """Mark a folder as ours, so that what an interrupted job left does not block its retry."""
     out = Path(out)

@@ -80,6 +80,7 @@ class Sweep:
     device: str
     more_settings: Mapping[str, Any] = field(default_factory=dict)  # of a user's probes
     _steps_by_weights: dict[str, list[int]] = field(default_factory=dict, init=False)
+    _origins: list[str | None] = field(default_factory=list, init=False)
     _to_estimate: int = field(default=0, init=False)  # checkpoints
 
     @property
@@ -154,6 +155,7 @@ class Sweep:
                 if model:
                     cache.write_table(paths[table.name], found[table.name])
                 bar.update()
+        self._origins += [paths[t.name].name if model and ours else None for t, ours in wanted]
         self._steps_by_weights.setdefault(weights, []).insert(0, checkpoint.step)
         return {table.name: found[table.name] for table, _ in wanted}
 
@@ -192,6 +194,8 @@ class Sweep:
                 )
         for name, reason in results.skipped.items():
             log.info("%s does not apply: %s", name, reason)
+        if all(self._origins):  # a user's probe may change how it is drawn, and keep its table
+            results.origins = list(filter(None, self._origins))
         results.tables = {name: pd.concat(part, ignore_index=True) for name, part in parts.items()}
         return results
 

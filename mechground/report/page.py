@@ -24,6 +24,7 @@ from mechground.report.rendering import Report, fragment, render
 from mechground.report.results import Results
 from mechground.report.sections import sections
 from mechground.report.summary import summarise
+from mechground.report.unchanged import earlier_report, inputs_hash, record_inputs
 from mechground.report.view import Widget
 from mechground.series import cache, layout
 
@@ -132,6 +133,9 @@ def _article(a: Results, folder: str) -> _Article:
 
 
 def write_report(results: Sequence[Results], out: Path, with_pictures: bool = True) -> Report:
+    inputs = inputs_hash(results)
+    if earlier := earlier_report(out, inputs, results):
+        return earlier
     runs = [
         replace(r, label=label, with_pictures=with_pictures)
         for r, label in zip(results, _labels(results), strict=True)
@@ -168,6 +172,12 @@ def write_report(results: Sequence[Results], out: Path, with_pictures: bool = Tr
         comparison_rows=comparison.comparison_rows(runs),
         differences=differences,
     )
+    findings = {
+        f"{each.a.label}{' (synthetic data)' * each.a.synthetic}": each.findings
+        for each in articles
+    }
+    findings |= {"Compared": differences} if differences else {}
+    report = Report(out / "index.html", summary, findings)
     with replacing(out, "report") as new:
         write_json(new / "summary.json", summary)
         write_bytes(new / "index.html", html)
@@ -177,10 +187,5 @@ def write_report(results: Sequence[Results], out: Path, with_pictures: bool = Tr
             for name, table in article.a.enclosed.items():
                 cache.write_table(new / layout.RESULTS / f"{name}.parquet", table)
         publish(prints, new / "figures", out / "figures")
-    findings = {
-        f"{each.a.label}{' (synthetic data)' * each.a.synthetic}": each.findings
-        for each in articles
-    }
-    return Report(
-        out / "index.html", summary, findings | ({"Compared": differences} if differences else {})
-    )
+        record_inputs(new, inputs, runs, report)
+    return report

@@ -17,6 +17,8 @@ class Results(Analysis):
     notes: list[str] = field(default_factory=list)
     # Tables that belong in the report's own folder, by path under results/, each with its `attrs`.
     enclosed: dict[str, pd.DataFrame] = field(default_factory=dict)
+    # The names of its tables in the cache, which are hashes. Empty if they do not say everything.
+    origins: list[str] = field(default_factory=list)
 
     def note(self, message: str) -> None:
         if message not in self.notes:

@@ -7,7 +7,7 @@ import re
 import zlib
 from contextlib import suppress
 from functools import cache
-from importlib.metadata import distribution
+from importlib.metadata import distribution, version
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +38,7 @@ def inline_script(source: str) -> str:
 @cache
 def vega_bundle() -> str:
     """Bundling takes seconds, so the result is kept in the user's cache folder if it can be."""
-    file = user_cache_path("mechground") / f"vega-{vl_convert.__version__}.js.gz"
+    file = user_cache_path("mechground") / f"vega-{version('vl-convert-python')}.js.gz"
     with suppress(OSError, EOFError, zlib.error):  # gzip's checksum tells a damaged file
         if script := gzip.decompress(file.read_bytes()).decode():
             return inline_script(script)

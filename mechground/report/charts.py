@@ -74,6 +74,11 @@ def _height(rows: int, each: int) -> Spec:
     return {"height": 90 + rows * each} if rows * each > 180 else {}
 
 
+def _room_for_legend(series: int) -> Spec:
+    """It has two names to a row."""
+    return {"height": 260 + 8 * series} if series > 8 else {}
+
+
 def _order(data: pd.DataFrame, field: str) -> list[Any]:
     return data[field].drop_duplicates().tolist()
 
@@ -143,7 +148,7 @@ def lines(
     return {
         "layer": [*layers, *marks],
         "resolve": {"scale": {"color": "independent", "strokeDash": "independent"}},
-    }
+    } | _room_for_legend(data["series"].nunique())
 
 
 def twin_lines(data: pd.DataFrame, titles: Sequence[str]) -> Spec:

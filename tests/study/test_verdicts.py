@@ -284,7 +284,7 @@ def test_onsets_and_heads_by_role_and_layer(sink, gatherers):
     figures = {figure.name: figure.data["mean"].tolist() for _, figure in whole.figures}
     assert figures["gather_by_layer_c"] == [0, 0, 0, gatherers]
     assert figures["lens_c"] == [0, 4, 0, 0]
-    assert figures["knockout_c"] == pytest.approx([0, 2, 0, 0])
+    assert figures["knockout"] == pytest.approx([0, 2, 0, 0])
 
 
 def test_seeds_that_end_a_step_apart_are_pooled_at_their_ends():

@@ -57,7 +57,7 @@ def _part(groups: Sequence[Group]) -> Part:
         if is_transformer(g) and g.members[0].run.kind == "transcripts"
     }
     if like_theirs:
-        figures.append((LAYERS, beside_the_authors(groups, like_theirs)))
+        figures.append((LAYERS, beside_the_authors(like_theirs)))
     return Part(figures)
 
 

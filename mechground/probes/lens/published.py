@@ -1,13 +1,12 @@
 """A study's lens by layer, beside that of Wu et al."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
 from mechground.report import charts
 from mechground.report.figure import Figure
-from mechground.report.pooled import colours
 from mechground.report.pooled_groups import Group
 
 _AUTHORS = "Wu et al."
@@ -15,23 +14,23 @@ _AUTHORS = "Wu et al."
 # from the figures in wonderwind271/probingLM (Apache-2.0).
 _NATS = (6.566, 5.706, 5.554, 5.553, 5.471, 5.389, 5.274, 5.002, 4.920, 4.868, 4.836, 4.766)
 _CAPTION = (
-    "At the last checkpoint; 0 is the embedding and 1 the output. The authors' line is their "
-    "12-layer GPT-2 on CHILDES, a mean of five seeds, model-transcribed from their figures. It "
-    "starts after their first layer. Their lens, vocabulary and prompts differ from ours, so "
-    "compare where the lines fall, and not their heights."
+    "The groups with most seeds, at the last checkpoint; 0 is the embedding and 1 the output. The "
+    "authors' line is their 12-layer GPT-2 on CHILDES, a mean of five seeds, model-transcribed "
+    "from their figures. It starts after their first layer. Their lens, vocabulary and prompts "
+    "differ from ours, so compare where the lines fall, and not their heights."
 )
 
 
-def beside_the_authors(groups: Sequence[Group], curves: Mapping[Group, pd.DataFrame]) -> Figure:
+def beside_the_authors(curves: Mapping[Group, pd.DataFrame]) -> Figure:
     """`curves` hold match surprisal in bits, by `layer` of the residual stream."""
     theirs = {"depth": np.arange(1, 13) / 12, "mean": np.array(_NATS) / np.log(2)}
+    most = max(len(group.members) for group in curves)
     ours = [
         pd.DataFrame({"depth": c["layer"] / c["layer"].max(), "mean": c["mean"], "series": g.label})
         for g, c in curves.items()
+        if len(g.members) == most
     ]
-    series = pd.CategoricalDtype([*dict.fromkeys([*colours(groups).categories, _AUTHORS])])
-    data = pd.concat([*ours, pd.DataFrame(theirs | {"series": _AUTHORS})], ignore_index=True)
-    data = data.astype({"series": series})
+    data = pd.concat([pd.DataFrame(theirs | {"series": _AUTHORS}), *ours], ignore_index=True)
     axes = "Match surprisal (bits)", "depth", "Share of the layers passed"
     chart = charts.lines(data, *axes, zero=False, marker=False)
     return Figure("lens_beside_paper", "The lens, beside the paper's", _CAPTION, data, chart)

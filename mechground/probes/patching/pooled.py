@@ -6,7 +6,9 @@ import pandas as pd
 
 from mechground.probes.gain.claims import last_gain, without_mechanism
 from mechground.probes.lens.pooled import NO_MIDDLE, middle_less_outer
-from mechground.report.pooled import AT_THE_END, DEPTH, LAYERS, Part, Pooled, Size, lines
+from mechground.report import charts
+from mechground.report.figure import Figure, in_layer_order
+from mechground.report.pooled import AT_THE_END, DEPTH, LAYERS, Part, Pooled, Size
 from mechground.report.pooled_claims import Claim, Evidence, above, estimated, spelled
 from mechground.report.pooled_groups import Group, ordinary
 from mechground.stats.estimation import by_prompt, column_means, estimate_table
@@ -20,15 +22,17 @@ def _cuts(group: Group) -> pd.DataFrame:
 
 def _part(groups: Sequence[Group]) -> Part:
     measured = ordinary(groups, "knockout")
-    curves = {g: estimate_table(_cuts(g), ["gain_lost"], ["layer"]) for g in measured}
-    caption = f"In one layer, the last position is kept from reading the referent. {AT_THE_END}"
-    texts = "knockout", "Cutting one layer's edge", "Gain lost (bits)", caption
-    records = [
-        {"group": group.label, **row}
-        for group, curve in curves.items()
-        for row in curve[["layer", "mean", "low", "high"]].to_dict("records")
+    curves = [
+        estimate_table(_cuts(g), ["gain_lost"], ["layer"]).assign(group=g.label) for g in measured
     ]
-    return Part(lines(LAYERS, groups, curves, DEPTH, texts), records={"knockout": records})
+    if not curves:
+        return Part()
+    rows = pd.concat(curves, ignore_index=True)[["group", "layer", "mean", "low", "high"]]
+    data = in_layer_order(rows)
+    chart = charts.heatmap(data, DEPTH, ("group", ""), ("mean", "Gain lost (bits)"), signed=True)
+    caption = f"In one layer, the last position is kept from reading the referent. {AT_THE_END}"
+    figure = Figure("knockout", "Cutting one layer's edge", caption, data, chart)
+    return Part([(LAYERS, figure)], records={"knockout": rows.to_dict("records")})
 
 
 def _middle_edges(group: Group, _: Sequence[Group]) -> Evidence:

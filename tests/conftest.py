@@ -142,6 +142,8 @@ def seeing(once, shapes_data):
 
     def run(arch="gpt2", control="none"):
         sizes = {"width": 32 if arch == "gpt2" else 48, "steps": 200, "batch": 32, "lr": 0.01}
+        if arch in ("llama", "attention-only"):  # these take longer to begin using the picture
+            sizes |= {"steps": 400, "lr": 0.003}
         overrides = sizes | {"stimuli": "shapes", "control": control, "precision": "float32"}
 
         def make(path):

@@ -104,9 +104,11 @@ def test_shards_add_up_and_a_failed_cell_is_listed(shards):
 def test_running_again_does_only_what_is_missing(shards, study, tmp_path, monkeypatch):
     monkeypatch.setattr(executors, "executor", in_this_process)
     folder = shutil.copytree(shards[1].page.parent, tmp_path / "copy")
-    (folder / "runs/room_gpt2_tiny_seed1/results/gain.parquet").unlink()
     files = {f: f.stat().st_mtime_ns for f in folder.glob("*/**/*") if f.is_file()}
+    missing = folder / "runs/room_gpt2_tiny_seed1/results/gain.parquet"
+    missing.unlink()
     assert study(folder).summary["groups"] == shards[1].summary["groups"]
+    assert missing.exists()
     now = {f: f.stat().st_mtime_ns for f in files if f.exists()}
     changed = [f.relative_to(folder) for f, at in files.items() if now.get(f) != at]
     assert {f.parts[1] for f in changed if f.parts[0] == "runs" and f.name != ".train.lock"} == {

@@ -1,12 +1,14 @@
 """What training shows while it runs: the gain, and TensorBoard's curves."""
 
 import logging
+from dataclasses import replace
 
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import mechground
 from mechground import MechgroundError
+from mechground.stimuli.contrasts import shuffled
 from mechground.training import live_gain
 from mechground.training.trainer import Trainer
 
@@ -23,6 +25,17 @@ def curve(run, name):
     return [(point.step, point.value) for point in events.Scalars(name)]
 
 
+def as_sampled(run):
+    """Every prompt of a sample has as many foil pictures as the prompt with fewest."""
+    stimuli, seed = run.stimuli(), run.settings.seed
+    fewest = min(len(context.foil_images) for context in stimuli.contexts)
+    contexts = [
+        replace(context, foil_images=tuple(shuffled(context.foil_images, seed, index)[:fewest]))
+        for index, context in enumerate(stimuli.contexts)
+    ]
+    return replace(stimuli, contexts=tuple(contexts))
+
+
 @pytest.mark.parametrize(
     ("dataset", "stimuli"), [("easy_data", "playroom"), ("shapes_data", "shapes")]
 )
@@ -33,7 +46,7 @@ def test_the_live_gain_is_the_probes_gain_on_the_same_prompts(
     monkeypatch.setattr(live_gain, "_FOILS", 99)
     with caplog.at_level(logging.INFO, "mechground"):
         run = train(request.getfixturevalue(dataset), tmp_path / "run", stimuli=stimuli)
-    table = mechground.probes.grounding_gain(run.subject(device="cpu"), run.stimuli())
+    table = mechground.probes.grounding_gain(run.subject(device="cpu"), as_sampled(run))
     expected = table.groupby("word")["gain"].mean().mean()
     assert abs(expected) > 1e-4
     assert curve(run, "gain/sampled_bits")[-1] == (20, pytest.approx(expected, abs=1e-5))

@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from mechground.core.errors import MechgroundError, ProbeWarning
 from mechground.core.progress import log
 from mechground.models.build import build_tokenizer
-from mechground.models.examples import Example
+from mechground.models.engine import Edit, Pass, score_with
 from mechground.models.patches import PictureInput
 from mechground.models.subject import Subject, as_bits
 from mechground.series.run import open_run
@@ -48,15 +49,14 @@ class LiveGain:
         except MechgroundError as reason:
             log.info("gain is not shown during training: %s", reason)
 
-    def _bits(self, examples: list[Example]) -> np.ndarray:
+    def _bits(self, passes: list[Pass], targets: NDArray[np.int64]) -> np.ndarray:
         model, device = self.trainer.model, self.trainer.device
-        tokens = torch.tensor([example.prompt for example in examples], device=device)
+        tokens = torch.tensor([p.prompt for p in passes], device=device)
         embedded = model.get_input_embeddings()(tokens.clamp(min=0))
         if self.subject.pictures is not None:
             embedded = self.subject.pictures.embed(tokens, embedded)
         log_probs = model.lm_head(self.trainer.final_hidden(embedded)[:, -1]).log_softmax(-1)
-        targets = torch.tensor([example.target for example in examples], device=device)
-        return as_bits(log_probs.gather(1, targets))[:, 0]
+        return as_bits(log_probs.gather(1, torch.from_numpy(targets).to(device)))
 
     @torch.no_grad()
     def bits(self) -> float | None:
@@ -64,15 +64,12 @@ class LiveGain:
         if not self.contrasts:
             return None
         self.trainer.model.eval()
-        examples = [
-            e for contrast in self.contrasts for e in (contrast.match, *contrast.mismatches)
+        edits = [
+            Edit(example.prompt, (example.target,))
+            for contrast in self.contrasts
+            for example in (contrast.match, *contrast.mismatches)
         ]
-        bits = np.empty(len(examples))
-        for rows, found in self.subject.in_batches(
-            [len(example.prompt) for example in examples],
-            lambda rows: self._bits([examples[row] for row in rows]),
-        ):
-            bits[rows] = found
+        bits = score_with(self.subject, edits, self._bits)
         match, *mismatches = bits.reshape(len(self.contrasts), -1).T
         words = np.unique([contrast.word for contrast in self.contrasts], return_inverse=True)[1]
         gains = np.mean(mismatches, axis=0) - match

@@ -62,8 +62,8 @@ class Job:
     def is_done(self, data_hash: str | None) -> bool:
         if self.status().get("data") != data_hash:
             return False
-        earlier = open_run(self.run).checkpoints[:-1]
-        return not self.discard_weights or all(checkpoint.discarded for checkpoint in earlier)
+        earlier = open_run(self.run).checkpoints[:-1] if self.discard_weights else []
+        return all(checkpoint.discarded for checkpoint in earlier)
 
     def fail(self, reason: str) -> None:
         write_json(self._record, {"error": reason})

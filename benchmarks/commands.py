@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import loky
@@ -38,8 +38,8 @@ def run_python(*arguments: object, threads: int | None = 1) -> Lap:
     return Lap(time.perf_counter() - began, peak / 1e6, used)
 
 
-def _by_turns(sides: Mapping[str, Callable[[], Lap]], rounds: int) -> list[Lap]:
-    laps = [[job() for job in sides.values()] for _ in range(rounds)]
+def _by_turns(sides: Sequence[Callable[[], Lap]], rounds: int) -> list[Lap]:
+    laps = [[job() for job in sides] for _ in range(rounds)]
     return [
         Lap(*map(statistics.median, zip(*side, strict=True))) for side in zip(*laps, strict=True)
     ]
@@ -67,17 +67,14 @@ def beside_busy_processes(setting: Setting) -> Iterator[Row]:
         "game": lambda out: ["--out", out / "game", "--seeds", 1, "--loss", "ce"],
     }
 
-    def timed(name: str, threads: int | None) -> Callable[[], Lap]:
-        def job() -> Lap:
-            with tempfile.TemporaryDirectory() as scratch:
-                flags = [*commands[name](Path(scratch)), "--device", setting.device]
-                with _every_core_busy():
-                    return run_python("-m", "mechground", name, *flags, threads=threads)
-
-        return job
+    def timed(name: str, threads: int | None) -> Lap:
+        with tempfile.TemporaryDirectory() as scratch:
+            flags = [*commands[name](Path(scratch)), "--device", setting.device]
+            with _every_core_busy():
+                return run_python("-m", "mechground", name, *flags, threads=threads)
 
     for name in commands:
-        default, one = _by_turns({"default": timed(name, None), "one": timed(name, 1)}, rounds=1)
+        default, one = timed(name, None), timed(name, 1)
         check = f"{default.result:.0f} and {one.result:.0f} core-seconds"
         work = f"`{name}` with default threads, beside one busy process a core"
         yield Row(work, "one thread", default, one, 1, check)
@@ -96,7 +93,7 @@ def reports(setting: Setting) -> Iterator[Row | str]:
             f"The first full report, with default threads: {seconds:.0f} s, {used:.0f} "
             f"core-seconds, {megabytes:,.0f} MB"
         )
-        sides = {"ours": report, "torch": lambda: run_python("-c", "import torch", threads=None)}
+        sides = [report, lambda: run_python("-c", "import torch", threads=None)]
         ours, torch = _by_turns(sides, rounds=3)
         check = f"{ours.seconds / torch.seconds:.1f} times as long"
         yield Row("A report with every result cached", "importing torch", ours, torch, 0.5, check)

@@ -94,31 +94,39 @@ class Row:
     at_least: bool = False  # the peer was stopped before it got there
 
     @property
+    def peer_seconds(self) -> float:
+        return self.theirs.seconds * self.scale
+
+    @property
     def ratio(self) -> float:
-        return self.theirs.seconds * self.scale / self.ours.seconds
+        return self.peer_seconds / self.ours.seconds
+
+    @property
+    def met(self) -> bool | None:
+        return None if self.target is None else self.ratio >= self.target
 
     def record(self) -> dict[str, Any]:
         return {
             "work": self.work,
             "peer": self.peer,
             "seconds": self.ours.seconds,
-            "peer_seconds": self.theirs.seconds * self.scale,
+            "peer_seconds": self.peer_seconds,
             "megabytes": self.ours.megabytes,
             "peer_megabytes": self.theirs.megabytes,
             "ratio": self.ratio,
             "at_least": self.at_least,
             "target": self.target,
-            "met": None if self.target is None else self.ratio >= self.target,
+            "met": self.met,
             "check": self.check,
         }
 
     def __str__(self) -> str:
         bound, verdict = "≥ " * self.at_least, ""
         if self.target is not None:
-            verdict = f", target {self.target:g}× {'met' if self.record()['met'] else 'MISSED'}"
+            verdict = f", target {self.target:g}× {'met' if self.met else 'MISSED'}"
         return (
             f"{self.work}: {bound}{self.ratio:.2f}×{verdict}\n"
             f"  {OURS} {self.ours.seconds:.2f} s, {self.ours.megabytes:.0f} MB; {self.peer} "
-            f"{bound}{self.theirs.seconds * self.scale:.2f} s, {self.theirs.megabytes:.0f} MB\n"
+            f"{bound}{self.peer_seconds:.2f} s, {self.theirs.megabytes:.0f} MB\n"
             f"  {self.check}"
         )

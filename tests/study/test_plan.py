@@ -27,10 +27,12 @@ def test_each_judged_group_of_the_shipped_studies_has_three_seeds_of_its_own_con
         assert seeds[setting, corpus, control] >= 3
 
 
-def test_whole_comparisons_come_first():
+def test_whole_comparisons_come_first(tmp_path):
+    shipped = (ROOT / "training/laptop.toml").read_text(encoding="utf-8")
+    (tmp_path / "five.toml").write_text(shipped.replace("[0, 1, 2]", "[0, 1, 2, 3, 4]", 1))
     order = [
         re.sub("childes_|_laptop|seed", "", name)
-        for name in turns(read_plan(ROOT / "training/laptop.toml").cells)
+        for name in turns(read_plan(tmp_path / "five.toml").cells)
     ]
     assert order[:18] == [
         f"{arch}{control}_{seed}"

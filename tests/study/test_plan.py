@@ -10,7 +10,7 @@ from mechground.study.plan import read_plan
 from mechground.study.scheduling import turns
 
 
-@pytest.mark.parametrize(("name", "runs"), [("laptop", 29), ("paper", 60), ("game", 1)])
+@pytest.mark.parametrize(("name", "runs"), [("laptop", 23), ("paper", 60), ("game", 1)])
 def test_the_shipped_studies_can_be_estimated_without_data(cli, name, runs):
     code, out, _ = cli("study", ROOT / f"training/{name}.toml", "--dry-run")
     assert (code, out.count(" GB")) == (0, runs + 1)

@@ -18,7 +18,7 @@ from benchmarks.race import Lap, Row
 from benchmarks.setting import Setting
 
 
-def run_python(*arguments: object, threads: int | None = 1) -> Lap:
+def run_python(*arguments: object, threads: int | None) -> Lap:
     """A new process, with its default threads if None. The result is its time on all cores."""
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("OMP_", "OPENBLAS_"))}
     environment |= {"OMP_NUM_THREADS": str(threads)} if threads else {}

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
+import torch
 
 import mechground
 from benchmarks.commands import run_python
@@ -15,7 +16,7 @@ from mechground.corpus.playroom import write_playroom
 
 
 def _command(*arguments: object) -> tuple[float, float]:
-    return run_python("-m", "mechground", *arguments)[:2]
+    return run_python("-m", "mechground", *arguments, threads=torch.get_num_threads())[:2]
 
 
 def _line(work: str, laps: list[tuple[float, float]]) -> str:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from benchmarks import gain, training
+from benchmarks import gain, growth, training
 from benchmarks.__main__ import _measure
 from benchmarks.race import Disagreement, Lap, Row, agreement
 from benchmarks.setting import Setting
@@ -36,6 +36,12 @@ def test_rows_are_kept_as_json(tmp_path, monkeypatch):
     kept, line = json.loads((tmp_path / "gain.json").read_text())["rows"]
     assert (kept["peer_seconds"], kept["ratio"], kept["met"]) == (6, 3, False)
     assert line == {"text": "a line"}
+
+
+def test_whole_commands_get_the_benchmarks_threads(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    monkeypatch.setattr(growth, "run_python", lambda *_, threads: Lap(1, threads, None))
+    assert growth._command("--help")[1] == 3
 
 
 def test_any_gpu_has_a_number_of_steps():

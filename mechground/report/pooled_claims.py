@@ -7,6 +7,7 @@ resampled, so a verdict has no Monte Carlo error.
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from mechground.report.findings import counted, quantity
@@ -32,6 +33,9 @@ class Evidence(NamedTuple):
     detail: str
 
 
+NO_MIDDLE = Evidence(INCONCLUSIVE, "A model with fewer than three layers has no middle.")
+
+
 class Claim(NamedTuple):
     key: str
     text: str
@@ -54,6 +58,14 @@ def level(tests: int) -> float:
 def estimated(values: pd.Series, tests: int = 1) -> Estimate:
     """Of a column of `by_prompt`."""
     return Estimate.of(column_means(values), level(tests))
+
+
+def middle_less_outer(by_layer: pd.DataFrame) -> Estimate | None:
+    """The mean of the columns in the middle half of the depth, less that of the others."""
+    if (layers := by_layer.shape[1]) < 3:
+        return None
+    middle = np.abs((np.arange(layers) + 0.5) / layers - 0.5) < 0.25 - 1e-9
+    return estimated(by_layer.loc[:, middle].mean(axis=1) - by_layer.loc[:, ~middle].mean(axis=1))
 
 
 def spelled(found: Estimate, unit: str = " bits", tests: int = 1) -> str:

@@ -13,7 +13,7 @@ from mechground.core.damage import is_whole
 from mechground.core.errors import MechgroundError
 from mechground.core.files import write_array, write_json
 from mechground.core.hashing import digest
-from mechground.core.progress import log, progress
+from mechground.core.progress import log, progress, spelled_bytes
 from mechground.core.text import read_json
 from mechground.vision.encoder import Encoder
 
@@ -52,8 +52,8 @@ def cache_features(
     resuming = is_whole(record) and is_whole(file)
     state: dict[str, Any] = read_json(record) if resuming else {"done": 0, "faults": {}}
     log.info(
-        "features: %s images × %d patches × %d take %s MB; %s are done",
-        *(f"{len(paths):,}", *shape[1:], f"{size / 1e6:,.1f}", f"{state['done']:,}"),
+        "features: %s images × %d patches × %d take %s; %s are done",
+        *(f"{len(paths):,}", *shape[1:], spelled_bytes(size), f"{state['done']:,}"),
     )
     folder.mkdir(parents=True, exist_ok=True)
     if shutil.disk_usage(folder).free < size * (1 - state["done"] / len(paths)):

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
 
 from mechground.probes.gain.claims import is_transformer, without_mechanism
@@ -11,26 +10,16 @@ from mechground.probes.lens.published import beside_the_authors
 from mechground.report.analysis import select
 from mechground.report.pooled import AT_THE_END, DEPTH, LAYERS, Part, Pooled, Size, lines
 from mechground.report.pooled_claims import (
-    INCONCLUSIVE,
+    NO_MIDDLE,
     Claim,
     Evidence,
     above,
-    estimated,
     every,
+    middle_less_outer,
     spelled,
 )
 from mechground.report.pooled_groups import Group, ordinary
-from mechground.stats.estimation import Estimate, by_prompt, column_means, estimate_table
-
-NO_MIDDLE = Evidence(INCONCLUSIVE, "A model with fewer than three layers has no middle.")
-
-
-def middle_less_outer(by_layer: pd.DataFrame) -> Estimate | None:
-    """The mean of the columns in the middle half of the depth, less that of the others."""
-    if (layers := by_layer.shape[1]) < 3:
-        return None
-    middle = np.abs((np.arange(layers) + 0.5) / layers - 0.5) < 0.25 - 1e-9
-    return estimated(by_layer.loc[:, middle].mean(axis=1) - by_layer.loc[:, ~middle].mean(axis=1))
+from mechground.stats.estimation import by_prompt, column_means, estimate_table
 
 
 def _read(group: Group) -> pd.DataFrame:

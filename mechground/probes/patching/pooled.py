@@ -5,11 +5,18 @@ from collections.abc import Sequence
 import pandas as pd
 
 from mechground.probes.gain.claims import last_gain, without_mechanism
-from mechground.probes.lens.pooled import NO_MIDDLE, middle_less_outer
 from mechground.report import charts
 from mechground.report.figure import Figure, in_layer_order
 from mechground.report.pooled import AT_THE_END, DEPTH, LAYERS, Part, Pooled, Size
-from mechground.report.pooled_claims import Claim, Evidence, above, estimated, spelled
+from mechground.report.pooled_claims import (
+    NO_MIDDLE,
+    Claim,
+    Evidence,
+    above,
+    estimated,
+    middle_less_outer,
+    spelled,
+)
 from mechground.report.pooled_groups import Group, ordinary
 from mechground.stats.estimation import by_prompt, column_means, estimate_table
 

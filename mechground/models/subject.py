@@ -94,6 +94,8 @@ class Subject:
     # Of the plain model. `model.parameters()` gives more, as TransformerLens copies fused weights.
     n_parameters: int = field(default=0, repr=False)
     width: int = field(default=0, repr=False)  # of an embedding
+    # The scene's and the utterance's, if its training text hardly had the usual ones.
+    speakers: tuple[str, ...] | None = field(default=None, repr=False)
 
     @property
     def device(self) -> torch.device:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from mechground.core.errors import MechgroundError
 from mechground.core.files import StrPath
 from mechground.core.progress import listing
+from mechground.corpus.kinds import SPEAKERS
 from mechground.series import layout
 from mechground.series.checkpoint import Checkpoint
 from mechground.series.settings import ProbeSettings, settings_for_size
@@ -140,6 +141,9 @@ class Series:
     def subject(self, step: int | None = None, *, device: str = "auto") -> "Subject":
         """Load the checkpoint at `step`, by default the last."""
         subject = self._load(self.checkpoint(step), device)
+        speakers = tuple(self.manifest.get("speakers") or SPEAKERS["transcripts"])
+        if speakers != SPEAKERS["transcripts"]:
+            subject = replace(subject, speakers=speakers)
         return subject if self.text is None else subject.with_text(self.text)
 
 

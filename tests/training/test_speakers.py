@@ -75,6 +75,14 @@ def test_the_report_uses_the_corpus_s_speakers_and_says_so(run, tmp_path, no_dra
     assert "scene to <ROBOT> and the utterance to <TUTOR>" in " ".join(summary["notes"])
 
 
+def test_stimuli_that_are_not_fitted_to_the_run_get_a_warning(run, recwarn):
+    subject, file = run[0].subject(device="cpu"), run[0].path.parent / "words.csv"
+    mechground.probes.grounding_gain(subject, run[0].stimuli(file))
+    assert not [w for w in recwarn if "<CHI>" in str(w.message)]
+    with pytest.warns(mechground.ProbeWarning, match="hardly saw"):
+        mechground.probes.grounding_gain(subject, mechground.load_stimuli(file))
+
+
 def test_a_run_with_no_record_is_judged_by_what_it_holds(run, tmp_path):
     def opening(path):
         stimuli = mechground.open_run(path).stimuli(run[0].path.parent / "words.csv")

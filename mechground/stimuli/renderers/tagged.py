@@ -68,6 +68,11 @@ def _filled(template: Prompt, ids: Mapping[str, Prompt], word: str) -> tuple[Pro
 def render(subject: Subject, stimuli: Stimuli, foils: int, seed: int) -> Iterator[Contrast]:
     if not stimuli.contexts[0].environment:
         raise NotApplicable("these stimuli need pictures; get them from `run.stimuli(...)`")
+    if subject.speakers and not all(c.speakers or c.own_speaker for c in stimuli.contexts):
+        note(
+            "These prompts use <CHI>, which this model hardly saw there, so its gain may be too "
+            "low. `run.stimuli(...)` gives them the run's own speakers."
+        )
     stimuli = stimuli.spelled_for(subject.vocabulary)
     ids = word_ids(subject, stimuli.words)
     contexts = {index: c for index, c in enumerate(stimuli.contexts) if c.word in ids}

@@ -264,6 +264,7 @@ def test_head_sets_answer_for_each_architecture_with_its_smallest_set():
     assert found.verdict == "inconclusive"
     assert "top 4 heads loses 2.00 bits (98.8% interval" in found.groups["gpt2"].detail
     assert "Match surprisal rises by 0.50 bits" in found.groups["gpt2"].detail
+    assert "top 8 heads loses" in found.groups["mamba2"].detail  # no set is enough
     part = BUILT_IN["head_sets"].pooled.part(make_groups(runs(from_k=4, control_lost=0.5)))
     lost, restored = (figure.data["mean"].tolist() for _, figure in part.figures)
     assert lost == pytest.approx([-0.5, -0.5, 1.5, 1.5])

@@ -6,7 +6,7 @@ from mechground.probes.ablation.pooled import causal
 from mechground.probes.gain.claims import without_mechanism
 from mechground.report.findings import EVIDENCE_BITS
 from mechground.report.pooled import Part, Pooled, Size, Topic, lines
-from mechground.report.pooled_claims import INCONCLUSIVE, Claim, Evidence, strength
+from mechground.report.pooled_claims import INCONCLUSIVE, SUPPORTED, Claim, Evidence, strength
 from mechground.report.pooled_groups import Group, ordinary
 from mechground.stats.estimation import estimate_table
 
@@ -42,7 +42,9 @@ def _few_heads(group: Group, _: Sequence[Group]) -> Evidence:
     found = {k: causal(rows, len(sets)) for k, rows in sets}
     if not found:
         return Evidence(INCONCLUSIVE, "No set of heads has a control.")
-    k = max(found, key=lambda k: strength(found[k].verdict))  # of equals, the smallest set
+    best = max((evidence.verdict for evidence in found.values()), key=strength)
+    # The smallest set that is enough. If none is, one head's failure would say little.
+    k = (min if best == SUPPORTED else max)(k for k in found if found[k].verdict == best)
     heads = "head" if k == 1 else f"{k} heads"
     return Evidence(found[k].verdict, f"Zeroing the top {heads} {found[k].detail}")
 

@@ -13,6 +13,7 @@ import pytest
 import torch
 
 ROOT = Path(__file__).parent.parent
+CASES = ROOT / "tests/fixtures/cases"
 PAPER_ARCHITECTURES = ["gpt2", "mamba2", "lstm"]
 ARCHITECTURES = [*PAPER_ARCHITECTURES, "llama", "attention-only"]
 

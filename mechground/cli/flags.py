@@ -19,7 +19,7 @@ Env = Annotated[
         metavar="NAMES",
         help=(
             "Where CHAT's ENV text comes from. Default: "
-            "act,sit,gpx,event,paralinguistic,comment,complex. "
+            "act,sit,gpx,event,paralinguistic,comment,complex,bracket. "
             "Also: explanation,com,par,exp,situation,long. +com adds to the default, and -event "
             "takes from it."
         ),

@@ -1,16 +1,18 @@
-"""CSV files as spreadsheets save them, and CSV files that are safe to open in one."""
+"""Tables as spreadsheets save them, and CSV files that are safe to open in one."""
 
 import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mechground.core.errors import MechgroundError
 from mechground.core.files import write_bytes
-from mechground.core.text import read_text
+from mechground.core.progress import listing
+from mechground.core.text import read_text, require_small_file
+from mechground.core.workbooks import is_workbook, read_sheets
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,9 +24,10 @@ _HEADER_WITHIN_ROWS = 30
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
-def _records(
-    path: Path, text: str, skipped: int, delimiter: str
-) -> Iterator[tuple[int, list[str]]]:
+Records = Iterator[tuple[int, list[str]]]  # the cells of each row, with its line
+
+
+def _records(path: Path, text: str, skipped: int, delimiter: str) -> Records:
     """Each record after the first `skipped` lines, with the line on which it starts."""
     body = text.split("\n", skipped)[skipped]
     reader = csv.reader(io.StringIO(body), delimiter=delimiter, strict=True)
@@ -48,21 +51,40 @@ def _names(cells: Iterable[str], aliases: Mapping[str, str] | None) -> list[str]
     return [renamed.get(name, name) for name in names]
 
 
-def _find_header(
-    text: str, columns: Sequence[str], aliases: Mapping[str, str] | None
-) -> tuple[int, str] | None:
-    """The line index and the delimiter with which `columns` appear."""
+def _csv_table(path: Path, is_header: Callable[[list[str]], bool]) -> Records | None:
+    text = read_text(path, LIMIT_MB)
     for index, line in enumerate(text.split("\n", _HEADER_WITHIN_ROWS)[:_HEADER_WITHIN_ROWS]):
         for delimiter in ",;\t|":
-            if set(columns) <= set(_names(line.split(delimiter), aliases)):
-                return index, delimiter
+            if is_header(line.split(delimiter)):
+                return _records(path, text, index, delimiter)
     return None
+
+
+def _workbook_table(path: Path, is_header: Callable[[list[str]], bool]) -> Records | None:
+    require_small_file(path, LIMIT_MB)
+    tables = {}
+    for name, rows in read_sheets(path).items():
+        headers = [n for n, row in enumerate(rows[:_HEADER_WITHIN_ROWS]) if is_header(row)]
+        if headers:
+            tables[name] = enumerate(rows[headers[0] :], headers[0] + 1)
+    if len(tables) > 1:
+        raise MechgroundError(
+            f"{path}: the sheets {listing(list(map(repr, tables)))} each have such a table. "
+            "Hide or remove all but one."
+        )
+    return next(iter(tables.values()), None)
+
+
+def _table(path: Path, columns: Sequence[str], aliases: Mapping[str, str] | None) -> Records | None:
+    """From the header that holds `columns` on. None if there is no such header."""
+    read = _workbook_table if is_workbook(path) else _csv_table
+    return read(path, lambda cells: set(columns) <= set(_names(cells, aliases)))
 
 
 def has_columns(
     path: Path, columns: Sequence[str], aliases: Mapping[str, str] | None = None
 ) -> bool:
-    return _find_header(read_text(path, LIMIT_MB), columns, aliases) is not None
+    return _table(path, columns, aliases) is not None
 
 
 def read_rows(
@@ -75,22 +97,22 @@ def read_rows(
 ) -> list[tuple[int, dict[str, str]]]:
     """The line number and cells of each row under the header that holds `columns`.
 
+    The file is CSV or a workbook, in which a row's number counts as its line.
+
     Column names are lower-cased, and `aliases` maps other names to ours. Cells are returned
     verbatim, but for the apostrophe that `write_csv` puts before a formula. Those of the columns
     `filled`, by default all of `columns`, may not be empty.
     """
-    text = read_text(path, LIMIT_MB)
-    found = _find_header(text, columns, aliases)
-    if found is None:
+    records = _table(path, columns, aliases)
+    if records is None:
         raise MechgroundError(
             f"{path}: no header with the columns {','.join(columns)} in its first "
-            f"{_HEADER_WITHIN_ROWS} lines. Save it as CSV with that header."
+            f"{_HEADER_WITHIN_ROWS} lines. Give it that header."
         )
-    index, delimiter = found
-    records = _records(path, text, index, delimiter)
-    header = _names(next(records)[1], aliases)
+    line, cells = next(records)
+    header = _names(cells, aliases)
     if repeated := [name for name, times in Counter(header).items() if name and times > 1]:
-        raise MechgroundError(f"{path}, line {index + 1}: two columns are named {repeated[0]!r}.")
+        raise MechgroundError(f"{path}, line {line}: two columns are named {repeated[0]!r}.")
     rows: list[tuple[int, dict[str, str]]] = []
     for line, cells in records:
         if not "".join(cells).strip() or _names(cells, aliases) == header:
@@ -100,7 +122,7 @@ def read_rows(
         if any(cell.strip() for cell in cells[len(header) :]):
             raise MechgroundError(
                 f"{path}, line {line}: more cells than the header has. "
-                f"Put quotes around text that holds {delimiter!r}."
+                "Put quotes around text that holds the separator."
             )
         cells += [""] * (len(header) - len(cells))
         row = {name: _as_written(cell) for name, cell in zip(header, cells, strict=False) if name}

@@ -1,5 +1,6 @@
 """Reading text, JSON and TOML as people save them."""
 
+import io
 import json
 import re
 import tomllib
@@ -8,49 +9,60 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from bs4 import UnicodeDammit
-
 from mechground.core.errors import MechgroundError
-from mechground.core.progress import log
 from mechground.core.validation import explained
 
 MAX_LINE_MB = 16
+# An older encoding can only be guessed, and a wrong guess spells other words without any error.
+NOT_UNICODE = "the encoding is not UTF-8 here. Save the file as UTF-8"
 LOOKALIKES = "a no-break space or a separate accent is not tokenised like the usual one"
 
-_BLOCK_BYTES = 2**20
+_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
-def decoded(data: bytes, name: object = None) -> str:
-    """UTF-8, -16 or -32, or else Windows-1252, of which a file with a `name` is warned."""
-    if not data.strip(b"\xef\xbb\xbf\xff\xfe"):  # the library takes no text for a failure
-        return ""
-    # JSON's rule says UTF-8, unless NULs show UTF-16 or -32 with no byte-order mark.
-    # Latin-1 takes any bytes, which spares a binary file the library's slow guessing.
-    legacy = ["windows-1252", "latin-1"]
-    result = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), *legacy])
-    if name and result.original_encoding in legacy:
-        log.warning("%s is read as Windows-1252. If letters look wrong, save it as UTF-8.", name)
-    return (result.unicode_markup or "").replace("\r\n", "\n").replace("\r", "\n")
+def as_text(stream: IO[bytes]) -> IO[str]:
+    """UTF-8, -16 or -32, with any line ends. `is_undecoded` finds the bytes that are neither."""
+    encoding = json.detect_encoding(stream.read(4))
+    stream.seek(0)
+    return io.TextIOWrapper(stream, encoding, errors="surrogateescape")
 
 
-def read_lines(stream: IO[bytes], name: str) -> Iterator[str]:
+def is_undecoded(line: str) -> bool:
+    return not line.isascii() and bool(_UNDECODED.search(line))
+
+
+def read_lines(text: IO[str]) -> Iterator[str]:
     """The lines of a file of any size. One that is over MAX_LINE_MB is cut there."""
     limit = MAX_LINE_MB * 2**20
-    while block := stream.read(_BLOCK_BYTES):
-        wide = b"\0" in block[:6]  # in UTF-16 and -32, the byte of a line end can be half a letter
-        rest = stream.read() if wide else stream.readline(limit)
-        yield from decoded(block + rest, name).removesuffix("\n").split("\n")
-        while len(rest) == limit and not rest.endswith(b"\n"):
-            rest = stream.readline(limit)
+    while line := text.readline(limit):
+        yield line.removesuffix("\n")
+        while len(line) == limit and not line.endswith("\n"):
+            line = text.readline(limit)
 
 
-def read_text(path: Path, limit_mb: int) -> str:
-    """The whole of a user's text file."""
+def first_undecoded_line(text: str) -> int | None:
+    found = _UNDECODED.search(text)
+    return text.count("\n", 0, found.start()) + 1 if found else None
+
+
+def require_small_file(path: Path, limit_mb: int) -> None:
     if not path.is_file():
         raise MechgroundError(f"{path}: no such file. Check the path.")
     if path.stat().st_size > limit_mb * 2**20:
         raise MechgroundError(f"{path}: larger than the limit of {limit_mb} MB. Split it.")
-    return decoded(path.read_bytes(), path)
+
+
+def read_text(path: Path, limit_mb: int) -> str:
+    """The whole of a user's text file."""
+    require_small_file(path, limit_mb)
+    try:
+        with path.open("rb") as stream, as_text(stream) as file:
+            text = file.read()
+    except UnicodeError:  # UTF-16 or -32 that is cut short, or no text at all
+        raise MechgroundError(f"{path}: {NOT_UNICODE}.") from None
+    if line := first_undecoded_line(text):
+        raise MechgroundError(f"{path}, line {line}: {NOT_UNICODE}.")
+    return text
 
 
 def has_lookalikes(text: str) -> bool:

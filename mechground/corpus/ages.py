@@ -1,10 +1,16 @@
 """A child's age as CHAT writes it, years;months.days, or as a number of months."""
 
 import re
+from collections.abc import Iterable
+from datetime import date
 from typing import NamedTuple
+
+from dateutil.relativedelta import relativedelta
 
 _AGE = re.compile(r"(\d{1,3});(?:(\d\d?)(?:[.;](\d\d?)?)?)?\.?|(\d{1,4})", re.ASCII)
 _LAST_DAY = 31
+_DATE = re.compile(r"(\d\d?)-([a-z]{3})-(\d{4})", re.ASCII)
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 
 
 class Ages(NamedTuple):
@@ -44,3 +50,23 @@ def read_ages(text: str, open_ends: bool = False) -> Ages | None:
     if len(parts) > 2 or not any(parts) or first is None or last is None:
         return None
     return Ages(first.youngest, last.oldest) if first.youngest <= last.oldest else None
+
+
+def _date(text: str) -> date | None:
+    """As CHAT writes it: 10-MAR-2001. `strptime` would expect the months of the user's locale."""
+    match = _DATE.fullmatch(text.strip().lower())
+    try:
+        return date(int(match[3]), _MONTHS.index(match[2]) + 1, int(match[1])) if match else None
+    except ValueError:
+        return None
+
+
+def ages_from_dates(birth: str, recordings: Iterable[str]) -> Ages | None:
+    """The span of ages on the days of recording. None unless all are dates after the birth."""
+    born, ages = _date(birth), []
+    for day in map(_date, recordings):
+        if born is None or day is None or day < born:
+            return None
+        age = relativedelta(day, born)
+        ages.append((12 * age.years + age.months, age.days))
+    return Ages(min(ages), max(ages)) if ages else None

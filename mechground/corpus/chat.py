@@ -1,4 +1,4 @@
-"""Read a CHAT transcript into an episode.
+"""Read CHAT transcripts, or BabyLM's plainer copy of them, into episodes.
 
 rustling resolves the speech (retracing, replacements, fragments). Lines are sorted into turns
 here, because rustling gives no line numbers, keeps only the last of two tiers with one name, and
@@ -9,11 +9,13 @@ import re
 import sys
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import groupby
 
 from rustling.chat import CHAT
 
+from mechground.core.text import NOT_UNICODE, is_undecoded
 from mechground.corpus import chat_markup
-from mechground.corpus.ages import Ages, read_ages
+from mechground.corpus.ages import Ages, ages_from_dates, read_ages
 from mechground.corpus.env_sources import DEFAULT_ENV_SOURCES
 from mechground.corpus.episodes import Episode, Segment, Skipped
 
@@ -25,6 +27,8 @@ MAX_GROUPS_PER_LINE = 200
 _MAIN_TIER = re.compile(r"\*([\w+'-]+) ?:\s*")
 _DEPENDENT_TIER = re.compile(r"%(\w+) ?:\s*")
 _HEADER = re.compile(r"@([\w ]*):?\s*")
+_NEXT_TRANSCRIPT = re.compile(r"= = = .* = = =")  # BabyLM puts many in one file
+_NOT_CHAT = "not a CHAT transcript: it has no @Begin and no utterance"
 _ENV_TIERS = ("act", "sit", "gpx", "com", "par", "exp")
 _TURNS_AT_ONCE = 200  # rustling takes over 100 bytes of memory for each byte that it parses
 
@@ -92,7 +96,9 @@ def _segments(
         yield from later
 
 
-def _people(headers: dict[str, str], ids: list[str]) -> tuple[set[tuple[str, str]], Ages | None]:
+def _people(
+    headers: dict[str, str], ids: list[str], dates: list[str]
+) -> tuple[set[tuple[str, str]], Ages | None]:
     """Each code with its role; and the age of CHI, or else the span of the target children's."""
     listed = [entry.split() for entry in headers.get("participants", "").split(",")]
     roles = {(entry[0].upper(), entry[-1]) for entry in listed if len(entry) > 1}
@@ -103,7 +109,12 @@ def _people(headers: dict[str, str], ids: list[str]) -> tuple[set[tuple[str, str
         written |= {code.upper(): age} if age else {}
     targets = [code for code, role in roles if role.lower() == "target_child"]
     for codes in (["CHI"], targets):
-        if spans := [span for code in codes if (span := read_ages(written.get(code, "")))]:
+        ages = (
+            read_ages(written.get(code, ""))
+            or ages_from_dates(headers.get(f"birth of {code.lower()}", ""), dates)
+            for code in codes
+        )
+        if spans := [span for span in ages if span]:
             return roles, Ages(min(s.youngest for s in spans), max(s.oldest for s in spans))
     return roles, None
 
@@ -121,8 +132,16 @@ def _episode(
     return Episode(segments, synthetic, codes=frozenset(code.lower() for code in cast.codes))
 
 
-def read_chat(
-    name: str, lines: Iterable[str], env_sources: Collection[str] = DEFAULT_ENV_SOURCES
+def _bracketed_scene(line: str) -> list[tuple[str, str]]:
+    """The descriptions on a line that has only plain brackets, as BabyLM writes an `%act` tier."""
+    if line[0] != "[" or _fault(line):
+        return []
+    rest, events = chat_markup.split_events(line)
+    return [] if rest.strip(" .") or any(source != "bracket" for source, _ in events) else events
+
+
+def _read_transcript(
+    name: str, lines: Iterable[tuple[int, str]], env_sources: Collection[str]
 ) -> Iterator[Episode | Skipped]:
     """One episode, empty if the transcript has headers only, after the lines that were skipped."""
     turns: list[_Turn] = []
@@ -130,10 +149,14 @@ def read_chat(
     faults: list[Skipped] = []
     headers: dict[str, str] = {}
     ids: list[str] = []
+    dates: list[str] = []
     situations: list[tuple[str, str]] = []  # waiting for the turn that they lead up to
     synthetic = False
-    for number, line in _logical_lines(lines):
-        if number > MAX_LINES:
+    for count, (number, line) in enumerate(lines, 1):
+        if is_undecoded(line):  # the lines that do decode need not be right either
+            yield Skipped(name, None, f"line {number}: {NOT_UNICODE}")
+            return
+        if count > MAX_LINES:
             yield Skipped(name, None, f"more than the limit of {MAX_LINES:,} lines. Split it")
             return
         if match := _MAIN_TIER.match(line):
@@ -156,24 +179,43 @@ def read_chat(
         elif match := _HEADER.match(line):
             header = match[1].strip().lower()
             headers[header] = text = line[match.end() :]
-            ids += [text] * (header == "id")
+            if header == "id":
+                ids.append(text)
+            elif header == "date":
+                dates.append(text)
             if header == "situation" and header in env_sources:
                 if len(line) > MAX_LINE_CHARACTERS:
                     faults.append(Skipped(name, number, str(_fault(line))))
                 else:
                     situations.append((header, text))
             synthetic = synthetic or line.split()[:3] == SYNTHETIC_HEADER.split()
+        elif scene := _bracketed_scene(line):
+            (situations if turn is None else turn.descriptions).extend(scene)
         else:
             reason = "not a header (@), an utterance (*CHI:), a tier (%act:) or an indented line"
             faults.append(Skipped(name, number, reason))
             if line[0] == "*":
                 turn = None  # its tiers must not be credited to the speaker before
     if not turns and "begin" not in headers:
-        yield Skipped(name, None, "not a CHAT transcript: it has no @Begin and no utterance")
+        yield Skipped(name, None, _NOT_CHAT)
         return
     if turns and situations:
         turns.append(_Turn(turns[-1].speaker, "", situations))
     yield from faults
-    roles, ages = _people(headers, ids)
+    roles, ages = _people(headers, ids, dates)
     episode = _episode(turns, headers, synthetic, env_sources)
     yield episode._replace(roles=frozenset(roles), ages=ages, origin=(name, None))
+
+
+def read_chat(
+    name: str, lines: Iterable[str], env_sources: Collection[str] = DEFAULT_ENV_SOURCES
+) -> Iterator[Episode | Skipped]:
+    """An episode for each transcript in the file, after those of its lines that were skipped."""
+    runs = groupby(_logical_lines(lines), lambda line: bool(_NEXT_TRANSCRIPT.fullmatch(line[1])))
+    empty = True
+    for is_title, transcript in runs:
+        if not is_title:
+            empty = False
+            yield from _read_transcript(name, transcript, env_sources)
+    if empty:
+        yield Skipped(name, None, _NOT_CHAT)

@@ -15,6 +15,8 @@ _LOCAL_EVENT = re.compile(
     r"|\[%(?P<comment>[^\]]*)\]"
     r"|\[\^(?! ?c[\]:.])(?P<complex>[^\]]*)\]"  # `[^ c]` marks a clause, not an event
     r"|\[=(?!\?)(?P<explanation>[^\]]*)\]"
+    # BabyLM's plain brackets. CHAT's own codes start with a sign, but for `[x 2]`, `[e]` and `[c]`.
+    r"|\[(?! ?(?:x ?\d+|[ec]) ?\])(?P<bracket> ?(?:[^\W0]|<[^\W\d])[^\]]*)\]"
     r"|&=(?P<event>[^\s\[\]<>]*)"
     r"|&\{[ln]=(?P<long>[^\s\[\]<>]*)"  # where it begins; rustling drops its end, `&}l=`
 )
@@ -37,6 +39,8 @@ _TIER_MARKUP = re.compile(
 )
 _INSIDE_TIER_WORD = regex.compile(r"(?<=\w)[()^]|[()](?=\w)")
 _MAYBE_CODE = regex.compile(r"\b(\w+)(?:['’-](?:\p{Ll}{1,4}|S)\b)?")  # MOT, MOT's, MOT-le
+# Finnish and Swedish join an ending with a colon: FAT:lta. In English a word follows: CHI:laughs.
+_MAYBE_CODE_ABROAD = regex.compile(r"\b(\w+)(?:['’-](?:\p{Ll}{1,4}|S)\b|:\p{Ll}{1,6}\b)?")
 _CAPITALS_AND_ENDING = regex.compile(r"([\p{Lu}\d]{2,})\p{Ll}{0,4}")  # MOT, MOTs
 _COMMON_CODES = frozenset(["CHI", "MOT", "FAT", "INV", "EXP", "OBS"])
 _ROLE_CODES = _COMMON_CODES | {"BRO", "SIS"}
@@ -97,7 +101,8 @@ def spoken_words(token: str) -> tuple[str, ...]:
 
 def _described_words(text: str, cast: Cast) -> list[str]:
     text = _INSIDE_TIER_WORD.sub("", _TIER_MARKUP.sub(" ", text)).replace("_", " ")
-    text = _MAYBE_CODE.sub(lambda word: " " if cast.is_code(word[1]) else word[0], text)
+    maybe_code = _MAYBE_CODE if cast.english else _MAYBE_CODE_ABROAD
+    text = maybe_code.sub(lambda word: " " if cast.is_code(word[1]) else word[0], text)
     return [word for word in words_of(text) if not _NOT_WORD.match(word)]
 
 

@@ -7,7 +7,11 @@ from mechground.core.errors import unknown
 from mechground.core.progress import listing, log
 from mechground.corpus.episodes import Episode
 
-DEFAULT_ENV_SOURCES = ("act", "sit", "gpx", "event", "paralinguistic", "comment", "complex")
+_TIERS = ("act", "sit", "gpx")
+DEFAULT_ENV_SOURCES = (
+    *("act", "sit", "gpx"),
+    *("event", "paralinguistic", "comment", "complex", "bracket"),
+)
 # These often gloss the speech or describe a voice, so they count only when asked for.
 ENV_SOURCES = (*DEFAULT_ENV_SOURCES, "explanation", "com", "par", "exp", "situation", "long")
 

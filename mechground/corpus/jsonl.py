@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from mechground.core.errors import MechgroundError, unknown
-from mechground.core.text import MAX_LINE_MB
+from mechground.core.text import MAX_LINE_MB, NOT_UNICODE, is_undecoded
 from mechground.corpus.ages import read_ages
 from mechground.corpus.episodes import Episode, Segment, Skipped
 from mechground.corpus.tokens import Stream, words_of
@@ -59,7 +59,10 @@ def _episode(line: str) -> Episode:
 def read_jsonl(name: str, lines: Iterable[str]) -> Iterator[Episode | Skipped]:
     empty = True
     for number, line in enumerate(lines, 1):
-        if len(line.encode()) >= MAX_LINE_MB * 2**20:
+        if is_undecoded(line):
+            empty = False
+            yield Skipped(name, number, NOT_UNICODE)
+        elif len(line.encode()) >= MAX_LINE_MB * 2**20:
             empty = False
             yield Skipped(name, number, f"longer than the limit of {MAX_LINE_MB} MB. Split it")
         elif text := line.strip().strip("\ufeff\x1a"):

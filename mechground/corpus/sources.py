@@ -12,7 +12,7 @@ from typing import IO
 from mechground.core.errors import MechgroundError
 from mechground.core.files import StrPath
 from mechground.core.progress import progress
-from mechground.core.text import decoded, read_lines
+from mechground.core.text import NOT_UNICODE, as_text, first_undecoded_line, read_lines
 from mechground.corpus.captions import read_json_corpus
 from mechground.corpus.chat import read_chat
 from mechground.corpus.episodes import Episode, Skipped
@@ -25,7 +25,9 @@ MAX_JSONL_MB = 4096
 
 Sources = StrPath | Iterable[StrPath]
 
-_CHAT_START = re.compile(r"\s*(@(utf8|begin|pid|font)\b|\*\w+:\t)", re.IGNORECASE)
+_CHAT_START = re.compile(r"\s*(@(utf8|begin|pid|font)\b|\*\w+:\t|= = = childes/)", re.IGNORECASE)
+_UTTERANCE = re.compile(r"^\*\w+:\t", re.MULTILINE)
+_BABYLM_SUFFIXES = (".train", ".dev", ".test")  # each holds many transcripts, read one at a time
 _HTML_START = re.compile(r"\s*<(!doctype|html|head|body|script|meta)", re.IGNORECASE)
 _UNREADABLE = (OSError, EOFError, zipfile.BadZipFile, zlib.error, RuntimeError, UnicodeError)
 
@@ -54,13 +56,15 @@ def _read_file(
 ) -> Iterator[Episode | Skipped]:
     suffix = PurePosixPath(name).suffix.lower()
     try:
-        with opener() as stream:
-            head = decoded(stream.read(4096))
-            stream.seek(0)
-            is_chat = suffix == ".cha" or _CHAT_START.match(head)
+        with opener() as stream, as_text(stream) as text:
+            head = text.read(4096)
+            text.seek(0)
+            is_babylm = suffix in _BABYLM_SUFFIXES and _UTTERANCE.search(head)
+            is_chat = suffix == ".cha" or _CHAT_START.match(head) or is_babylm
             is_jsonl = suffix in (".jsonl", ".ndjson") or re.match(r'(?si)\s*\{.*"turns"', head)
             is_json = suffix == ".json" or re.match(r'(?s)\s*\{.*"(data|images|info)"', head)
             limit_mb = MAX_CHAT_MB if is_chat else MAX_JSONL_MB if is_jsonl else MAX_JSON_MB
+            limit_mb = MAX_JSONL_MB if is_babylm else limit_mb
             if _HTML_START.match(head):
                 reason = "a web page, not data. TalkBank sends one when you are not logged in: "
                 yield Skipped(name, None, reason + "log in and download it again")
@@ -71,11 +75,13 @@ def _read_file(
             elif size > limit_mb * 2**20:
                 yield Skipped(name, None, f"larger than the limit of {limit_mb} MB. Split it")
             elif is_chat:
-                yield from read_chat(name, read_lines(stream, name), env_sources)
+                yield from read_chat(name, read_lines(text), env_sources)
             elif is_jsonl:
-                yield from read_jsonl(name, read_lines(stream, name))
+                yield from read_jsonl(name, read_lines(text))
+            elif line := first_undecoded_line(whole := text.read()):
+                yield Skipped(name, None, f"line {line}: {NOT_UNICODE}")
             else:
-                yield from read_json_corpus(name, decoded(stream.read(), name))
+                yield from read_json_corpus(name, whole)
     except _UNREADABLE as error:
         yield Skipped(name, None, f"cannot be read to its end ({error})")
 

@@ -2,23 +2,23 @@
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from numpy.typing import NDArray
 
 from mechground.stats.variance import Floats, crossed_means
 
-_MIDPOINTS = 400
-_SLOPES = np.geomspace(0.5, 50, 120)  # logits for a tenfold number of steps
-_WORDS_AT_ONCE = 100
+
+def _zero_after(columns: NDArray[np.intp], steps: Floats, curves: Floats) -> Floats:
+    """For each row, where the line from one of its `columns` to the next crosses zero."""
+    before, after = (np.take_along_axis(curves, (columns + k)[:, None], 1)[:, 0] for k in (0, 1))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return steps[columns] + (steps[columns + 1] - steps[columns]) * before / (before - after)
 
 
 def _last_crossing(steps: Floats, curves: Floats) -> Floats:
     """For each row, the step from which it stays above zero. NaN if it is never below."""
     below = curves < 0
-    n = np.minimum(len(steps) - 1 - below[:, ::-1].argmax(axis=1), len(steps) - 2)
-    before, after = (np.take_along_axis(curves, (n + k)[:, None], 1)[:, 0] for k in (0, 1))
-    with np.errstate(invalid="ignore", divide="ignore"):
-        crossing = steps[n] + (steps[n + 1] - steps[n]) * before / (before - after)
-    return np.where(below.any(axis=1), crossing, np.nan)
+    last_below = np.minimum(len(steps) - 1 - below[:, ::-1].argmax(axis=1), len(steps) - 2)
+    return np.where(below.any(axis=1), _zero_after(last_below, steps, curves), np.nan)
 
 
 def word_onsets(curves: pd.DataFrame, least: float) -> pd.DataFrame:
@@ -52,22 +52,16 @@ def word_onsets(curves: pd.DataFrame, least: float) -> pd.DataFrame:
     )
 
 
-def sigmoid_midpoints(surprisal: pd.DataFrame, least: float) -> pd.Series:
-    """Chang and Bergen's age of acquisition, from a row for each word and a column a step.
+def surprisal_midpoints(surprisal: pd.DataFrame, least: float) -> pd.Series:
+    """From a row for each word and a column a step: when it is first half-way to its last value.
 
-    It is the midpoint of the least-squares sigmoid over log10(1 + step). Midpoint and slope are
-    found on a grid, which cannot fail to converge; the two levels then follow exactly. A word has
-    none if the sigmoid falls by `least` or less, or has its midpoint at the last step or later.
+    The step is interpolated. A word has none unless its surprisal ends more than `least` below
+    where it began. Chang and Bergen take the middle of a fitted sigmoid instead. But surprisal
+    often falls in two stages, and a sigmoid then fits one of them, or runs off the end.
     """
-    time = np.log10(1 + surprisal.columns.to_numpy(float))
-    midpoints = np.repeat(np.linspace(time[0], time[-1], _MIDPOINTS), len(_SLOPES))
-    shapes = special.expit(np.tile(_SLOPES, _MIDPOINTS)[:, None] * (midpoints[:, None] - time))
-    shapes -= shapes.mean(axis=1, keepdims=True)
-    shapes /= np.linalg.norm(shapes, axis=1, keepdims=True)
-    found = []
-    for curves in np.array_split(surprisal.to_numpy(float), len(surprisal) // _WORDS_AT_ONCE + 1):
-        best = np.abs(curves @ shapes.T).argmax(axis=1)
-        fall = (curves * shapes[best]).sum(axis=1) * (shapes[best, 0] - shapes[best, -1])
-        learnt = (fall > least) & (midpoints[best] < time[-1])
-        found.append(np.where(learnt, 10 ** midpoints[best] - 1, np.inf))
-    return pd.Series(np.concatenate(found), surprisal.index)
+    steps, curves = surprisal.columns.to_numpy(float), surprisal.to_numpy(float)
+    first, last = curves[:, :1], curves[:, -1:]
+    excess = curves - (first + last) / 2
+    before = np.maximum((excess <= 0).argmax(axis=1) - 1, 0)
+    fell = (first - last)[:, 0] > least
+    return pd.Series(np.where(fell, _zero_after(before, steps, excess), np.inf), surprisal.index)

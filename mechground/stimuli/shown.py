@@ -115,7 +115,7 @@ def _matches(
 
 def _framed(word: str, question: str, utterance: str) -> Context:
     before = utterance.partition(" {word}")[0]
-    prose = Prose(question, before, f" {word.replace('_', ' ')}", "", ())
+    prose = Prose(question, before, f" {word}", "", ())
     return Context(word, (), tuple(words_of(before)), kind="prose", prose=prose)
 
 
@@ -145,8 +145,8 @@ def from_annotations(path: Path, album: Album, most: int, seed: int) -> Stimuli:
 
     frames, pool, contexts, boxed = frames_of("chat"), list(album.names), [], list[Context]()
     for word, of_word in matches.items():
-        lacking = (name for name, a in annotated.items() if word not in a.boxes)
-        names = [name for name in pool if word not in annotated[name].boxes]
+        lacking = (name for name, a in annotated.items() if a.lacks(word))
+        names = [name for name in pool if annotated[name].lacks(word)]
         in_order = sorted(names or lacking, key=lambda name: digest(seed, word, name))
         readable = (n for n in map(album.number, in_order) if n is not None)
         foils = tuple(islice(readable, FOIL_PICTURES)) if of_word else ()

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -23,7 +24,15 @@ Cells = NDArray[np.float64]  # for each of a picture's tokens, the Box that it s
 
 class Annotated(NamedTuple):
     aspect: float
-    boxes: dict[str, list[Box]]  # by category
+    # By word. A word is here only if each of its objects in the picture has a box of its own.
+    boxes: dict[str, list[Box]]
+    unboxed: set[str]  # words that it shows otherwise, as in a crowd
+    verified_absent: set[str] | None  # None if all that is not annotated is absent, as in COCO
+
+    def lacks(self, word: str) -> bool:
+        if word in self.boxes or word in self.unboxed:
+            return False
+        return self.verified_absent is None or word in self.verified_absent
 
 
 def picture_key(name: str) -> int | str:
@@ -57,26 +66,52 @@ def _instances(path: Path) -> Iterator[dict[str, Any]]:
         ) from None
 
 
+def _file_name(image: dict[str, Any]) -> str:
+    """LVIS gives only an address."""
+    if "file_name" not in image and "coco_url" in image:
+        return image["coco_url"].strip().rpartition("/")[2]
+    return image["file_name"].strip()
+
+
+def _word(category: str) -> str:
+    """LVIS's `bow_(weapon)` is `bow`, and its `ice_cream` is `ice cream`."""
+    spaced = category.replace("_", " ").lower()
+    return " ".join(re.sub(r"\(.*?\)", " ", spaced).split()) or spaced.strip()
+
+
+def _annotated(
+    image: dict[str, Any], annotations: list[dict[str, Any]], words: dict[Any, str]
+) -> Annotated:
+    width, height = _number(image["width"]), _number(image["height"])
+    # A crowd's box spans many objects and what lies between them. LVIS lists the categories of
+    # which only some objects have a box. In neither case would blanking remove just the object.
+    unboxed = {words[a["category_id"]] for a in annotations if _number(a.get("iscrowd") or 0)}
+    unboxed |= {words[n] for n in image.get("not_exhaustive_category_ids", ()) if n in words}
+    boxes: dict[str, list[Box]] = {}
+    for annotation in annotations:
+        if (word := words[annotation["category_id"]]) not in unboxed:
+            x, y, w, h = map(_number, annotation["bbox"])
+            box = (x / width, y / height, (x + w) / width, (y + h) / height)
+            boxes.setdefault(word, []).append(box)
+    absent = None
+    if "neg_category_ids" in image:
+        absent = {words[n] for n in image["neg_category_ids"] if n in words}
+    return Annotated(width / height, boxes, unboxed, absent)
+
+
 def read_annotated(
     path: Path, wanted: Callable[[str], bool] = lambda name: True
 ) -> tuple[list[str], dict[str, Annotated]]:
-    """The categories of a COCO instances file, and the boxes of its pictures by file name."""
+    """The words of a COCO or LVIS instances file, and its pictures by file name."""
     with _instances(path) as content:
-        names = {c["id"]: c["name"].strip().lower() for c in content["categories"]}
-        images = {i["id"]: i for i in content["images"] if wanted(i["file_name"])}
-        found = {
-            n: Annotated(_number(i["width"]) / _number(i["height"]), {}) for n, i in images.items()
-        }
+        words = {c["id"]: _word(c["name"]) for c in content["categories"]}
+        images = {i["id"]: i for i in content["images"] if wanted(_file_name(i))}
+        objects: dict[Any, list[dict[str, Any]]] = {n: [] for n in images}
         for annotation in content["annotations"]:
-            if image := images.get(annotation["image_id"]):
-                x, y, w, h = map(_number, annotation["bbox"])
-                width, height = _number(image["width"]), _number(image["height"])
-                box = (x / width, y / height, (x + w) / width, (y + h) / height)
-                found[image["id"]].boxes.setdefault(names[annotation["category_id"]], []).append(
-                    box
-                )
-        by_name = {images[n]["file_name"].strip(): annotated for n, annotated in found.items()}
-    return list(dict.fromkeys(names.values())), by_name
+            if annotation["image_id"] in objects:
+                objects[annotation["image_id"]].append(annotation)
+        by_name = {_file_name(i): _annotated(i, objects[n], words) for n, i in images.items()}
+    return list(dict.fromkeys(words.values())), by_name
 
 
 def read_boxes(path: Path, wanted: Collection[int | str]) -> dict[int | str, Annotated]:
@@ -95,7 +130,7 @@ def read_supercategories(path: Path) -> tuple[dict[str, list[str]], bool]:
             c["id"]: (c.get("supercategory") or c["name"]).strip().lower()
             for c in content["categories"]
         }
-        names = {image["id"]: image["file_name"].strip() for image in content["images"]}
+        names = {image["id"]: _file_name(image) for image in content["images"]}
         found: dict[str, set[str]] = {}
         for annotation in content["annotations"]:
             if name := names.get(annotation["image_id"]):

@@ -36,6 +36,7 @@ def read(text, **options):
         ),
         ("no [x 2] „ ⌈2 ye⌉2s ‡ (.) up↑ +... [+ trn] \x15100_200\x15", "no yes up"),
         ("+< a,b [>] [?] [*] [!] [=? c] [^ c] .", "a b"),
+        ("a [e] b [x2] [2 dogs bark] [<aft> sits] c .", "b c"),
         ("go &=laughs [/] on .", "go on"),
     ],
 )
@@ -54,6 +55,7 @@ def test_speech_loses_its_markup(line, words):
             "lots of toys on tape recorder",
             "",
         ),
+        ("CHI:laughs", "laughs", ""),
         ("points <aft>", "", "points"),
         ("<bef takes a cup> says <night night> [= book]", "takes a cup says night night", ""),
         ("turns on the TV", "turns on the tv", ""),

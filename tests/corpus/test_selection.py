@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from helpers import CASES
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -78,3 +79,10 @@ def test_months_and_chats_notation_agree(first, span, months, days):
     assert wanted == read_ages("{}-{}".format(*ends))
     age = read_ages(f"{months // 12};{months % 12:02}.{days:02}")
     assert wanted.holds(age) == (first <= months <= first + span)
+
+
+def test_an_age_follows_from_the_dates_of_birth_and_recording():
+    file = CASES / "age_from_birth.cha"
+    assert list(mechground.show(file, ages="2;2.10"))
+    with pytest.raises(MechgroundError, match="1 are of other ages, and 0 give no age"):
+        list(mechground.show(file, ages="27-"))

@@ -1,4 +1,3 @@
-import io
 import json
 import shutil
 import zipfile
@@ -6,13 +5,12 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from helpers import ROOT
+from helpers import CASES, ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 
 import mechground
 from mechground import MechgroundError
-from mechground.core.text import read_lines
 from mechground.corpus import playroom
 from mechground.corpus.dataset import open_dataset
 from mechground.corpus.jsonl import read_jsonl
@@ -22,7 +20,7 @@ SHOWN = ["<MOT> holds:<ENV> ball:<ENV>", "<MOT> don't:<LAN> want:<LAN> the:<LAN>
 EPISODE = {"turns": [{"speaker": "mot", "env": "Holds ball.", "lan": "Don't want the café?"}]}
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32-be"])
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_encodings_and_line_ends_read_alike(tmp_path, encoding, end):
     (tmp_path / "a.CHA").write_bytes(CHAT.replace("\n", end).encode(encoding))
@@ -49,7 +47,7 @@ def test_bad_files_are_named_and_the_rest_is_used(tmp_path):
     expected = [
         "Cut.zip: a damaged zip",
         "Login.zip: a web page",
-        "noise.cha: not a CHAT",
+        "noise.cha: line 1: the encoding",
         "line 1: Unknown key in a turn 'lang'. Did you mean 'lan'",
         "line 2: nested",
     ]
@@ -132,13 +130,41 @@ def test_an_overlong_jsonl_line_costs_only_itself(tmp_path, monkeypatch, encodin
     assert "longer than the limit of 1 MB" in prepared.skipped[0].reason
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32-be", "cp1252"])
-@pytest.mark.parametrize("block", [6, 7, 30])
-def test_a_file_reads_alike_in_blocks(monkeypatch, caplog, encoding, block):
-    monkeypatch.setattr("mechground.core.text._BLOCK_BYTES", block)
-    stream = io.BytesIO(f"\n\n{CHAT}".replace("\n", "\r\n").encode(encoding))
-    assert list(read_lines(stream, "a.cha")) == ["", "", *CHAT.splitlines()]
-    assert ("a.cha is read as Windows-1252" in caplog.text) == (encoding == "cp1252")
+@pytest.mark.parametrize(
+    ("name", "line"), [("cp1251", 4), ("gbk", 4), ("shift_jis", 4), ("stray_byte", 8)]
+)
+def test_a_transcript_in_another_encoding_is_refused_by_its_line(name, line):
+    with pytest.raises(MechgroundError, match=f"line {line}: the encoding is not UTF-8"):
+        list(mechground.show(CASES / f"{name}.cha"))
+
+
+def test_another_encoding_costs_only_its_file_or_its_episode(tmp_path):
+    episode = json.dumps(EPISODE, ensure_ascii=False) + "\n"
+    (source := tmp_path / "in").mkdir()
+    (source / "a.cha").write_text(CHAT, "cp1252")
+    (source / "b.json").write_text('{"images": [],\n"info": "é"}', "cp1252")
+    (source / "c.jsonl").write_bytes(episode.encode("cp1252") + episode.encode())
+    prepared = mechground.prepare(source, tmp_path / "out")
+    assert (prepared.episodes, list(mechground.show(source))) == (1, SHOWN)
+    for skip, line in zip(prepared.skipped, (2, 2, 1), strict=True):
+        assert f"line {line}: the encoding is not UTF-8" in str(skip)
+
+
+def test_babylms_brackets_are_the_scene_and_its_titles_divide_the_transcripts(tmp_path):
+    shown = mechground.show(CASES / "bracketed_actions.train")
+    assert [line.replace(":<ENV>", "*").replace(":<LAN>", "") for line in shown] == [
+        "<MOT> rolls* ball* across* floor*",
+        "<MOT> where is the ball",
+        "<CHI> points* at* ball*",
+        "<CHI> ball there",
+        "<CHI> laughs*",
+        "<MOT> gives* cup*",
+        "<MOT> here is your cup",
+        "<CHI> lifts* the* cup*",
+        "<CHI> my cup",
+    ]
+    prepared = mechground.prepare(CASES / "bracketed_actions.train", tmp_path)
+    assert (prepared.episodes, prepared.skipped) == (2, ())
 
 
 def test_the_dataset_holds_what_show_prints(corpus, data):

@@ -4,15 +4,13 @@ import re
 import unicodedata
 
 import pytest
-from helpers import ROOT
+from helpers import CASES
 from hypothesis import given
 from hypothesis import strategies as st
 
 import mechground
 from mechground.corpus.chat import read_chat
 from mechground.corpus.tokens import word_spans, words_of
-
-CASES = ROOT / "tests/fixtures/cases"
 
 
 def streams(source, **options):
@@ -33,6 +31,7 @@ FIVE_WORDS = unicodedata.normalize("NFC", "כַּדּוּר ha kadur كُرَة 
         ("mot_chi_words", "entoure le mot rouge springer mot dörren", "regarde titta"),
         ("greek", "", "ξύλο είναι"),
         ("streams_differ", FIVE_WORDS, FIVE_WORDS),
+        ("code_with_colon", "ottaa auton", "auto"),
         ("turkish", "", "inek inek"),
         ("elision", "montre un avion", "voilà l' avion"),
         ("cjk_comma", "", "球 车"),

@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 import planted_results as planted
 import pytest
-from helpers import real_data
+from helpers import CASES, real_data
 from scipy import special, stats
 
 from mechground import MechgroundError, load_stimuli
 from mechground.probes.distance.talk import held_out_utterances
 from mechground.report.page import write_report
 from mechground.stats.ranks import pooled_rho, rank_correlations
-from mechground.stats.word_curves import sigmoid_midpoints, word_onsets
-from mechground.stimuli.norms import load_norms
+from mechground.stats.word_curves import surprisal_midpoints, word_onsets
+from mechground.stimuli.norms import load_norms, written_age
 
 STEPS = np.array([0, 25, 50, 100, 150, 200, 300, 400, 500, 700, 900, 1200, 1500])
 
@@ -32,11 +32,28 @@ def test_onsets_of_planted_curves_and_the_coverage_of_their_intervals():
     assert 0.9 < ((found["low"] <= true) & (true <= found["high"]))[:199].mean() < 0.995
 
 
-def test_chang_and_bergens_midpoint_of_planted_sigmoids():
-    true = np.array([60, 200, 700])
-    falling = 6 + 5 * special.expit(-6 * (np.log10(1 + STEPS) - np.log10(1 + true)[:, None]))
-    curves = pd.DataFrame([*falling, np.full(len(STEPS), 9.0), 20 - falling[0]], columns=STEPS)
-    assert sigmoid_midpoints(curves, 0.1).tolist() == pytest.approx([*true, np.inf, np.inf], 0.03)
+def test_the_midpoint_is_where_surprisal_first_falls_half_way():
+    curves = {
+        "sigmoid": 6 + 5 * special.expit((200 - STEPS) / 20),
+        "two stages": np.interp(STEPS, [0, 100, 900, 1500], [11, 7, 7, 4]),
+        "a relapse": np.interp(STEPS, [0, 50, 300, 1500], [11, 6, 9, 5]),
+        "a rise first": np.interp(STEPS, [0, 100, 500, 1500], [11, 13, 9, 9]),
+        "flat": np.full(len(STEPS), 9.0),
+        "rising": np.interp(STEPS, [0, 50, 1500], [11, 10, 14]),
+    }
+    found = surprisal_midpoints(pd.DataFrame(curves, STEPS).T, 0.1)
+    assert found.tolist() == pytest.approx([200, 87.5, 30, 400, np.inf, np.inf], 1e-3)
+
+
+def test_the_midpoint_lies_between_the_checkpoints_around_the_first_crossing():
+    curves = np.random.default_rng(0).normal(-0.5, 1, (500, len(STEPS))).cumsum(1)
+    found = surprisal_midpoints(pd.DataFrame(curves, columns=STEPS), 0.1)
+    for curve, midpoint in zip(curves, found, strict=True):
+        half = (curve[0] + curve[-1]) / 2
+        assert np.isinf(midpoint) == (curve[0] - curve[-1] <= 0.1)
+        if np.isfinite(midpoint):
+            assert np.interp(midpoint, STEPS, curve) == pytest.approx(half)
+            assert (curve[midpoint > STEPS] > half).all()
 
 
 def test_rho_and_partial_rho_are_scipys():
@@ -91,6 +108,9 @@ def test_the_shipped_ages_are_those_of_wordbanks_export():
         ("Word;Age\nBall;18,5\ncup;NA\n", {"ball": 18.5}),
         ('word,age\ntoy (object),"1;6"\ncarro/coche,20', {"toy": 18, "carro": 20, "coche": 20}),
         ("definition,16,20,24\nball,20%,50%,80%\n", {"ball": 20}),
+        ("word,age\nball,Before 16\ncup,>30\ncar,999", {"ball": -np.inf, "cup": np.inf}),
+        ("definition,16,20,24\nball,1,1,1\ncup,.1,.2,.1\n", {"ball": -np.inf, "cup": np.inf}),
+        ("word,age\nball,after 18\ncup,25\n", {"cup": 25}),
         ("word,age\nball,18\nBall,19\n", "two ages"),
         ("word,age\nball,early\n", "line 2: 'early' is no number"),
     ],
@@ -102,6 +122,19 @@ def test_a_norms_file_as_people_write_it(text, expected, tmp_path):
     else:
         with pytest.raises(MechgroundError, match=expected):
             load_norms(file)
+
+
+def test_an_age_outside_the_months_observed_has_a_rank_and_no_value():
+    norms = load_norms(CASES / "norms_ceiling.csv")
+    ages = norms.languages[""]
+    assert ages == pytest.approx({"mommy": -np.inf, "dog": -np.inf, "spoon": 22.1}, abs=0.1)
+    assert written_age(ages["mommy"], norms.observed[""]) == "before 16"
+
+
+def test_a_code_for_a_missing_age_is_left_out_and_named():
+    norms = load_norms(CASES / "impossible_age.csv")
+    assert norms.languages[""] == {"ball": 16, "book": 17}
+    assert "missing value: cup (line 3)" in norms.notes[0]
 
 
 def test_the_filler_is_held_out_speech_with_no_test_word():

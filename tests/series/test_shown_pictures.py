@@ -4,6 +4,7 @@ import json
 
 import pandas as pd
 import pytest
+from helpers import CASES
 from PIL import Image
 from tiny_vlms import SCENES, drawn, save_vlm, write_scenes
 
@@ -12,6 +13,7 @@ from mechground import MechgroundError
 from mechground.models.vlm.sight import Sight
 from mechground.probes.catalogue import BUILT_IN
 from mechground.stimuli.shown import Album, from_annotations, from_csv
+from mechground.vision.boxes import read_annotated
 from mechground.vision.pictures import open_upright
 
 SMALL = {"control_draws": 1, "role_prompts": 2, "head_prompts": 1, "patching_prompts": 1}
@@ -111,3 +113,36 @@ def test_a_wrong_call_gets_one_message(model, options, message, tmp_path, monkey
     (tmp_path / "s.csv").write_text("word,image,question,utterance,box\na,wide.png,Hm?,So a.,left")
     with pytest.raises(MechgroundError, match=message):
         mechground.make_report(model=model, out="out", **options)
+
+
+def edited_scenes(folder, edit):
+    file = write_scenes(folder)
+    edit(content := json.loads(file.read_text()))
+    file.write_text(json.dumps(content))
+    stimuli = from_annotations(file, Album(folder / "images"), 40, 0)
+    names = stimuli.pictures.names
+    return {(c.word, names[c.image]): {names[n] for n in c.foil_images} for c in stimuli.contexts}
+
+
+def test_a_crowd_is_neither_the_object_nor_a_foil(tmp_path):
+    (first, _, word, _), (second, *_), *others = SCENES
+
+    def add_crowd(content):
+        crowd = {"image_id": content["images"][1]["id"], "iscrowd": 1}
+        content["annotations"].append(content["annotations"][0] | crowd)
+
+    foils = edited_scenes(tmp_path, add_crowd)
+    assert (word, second) not in foils and foils[word, first] == {name for name, *_ in others}
+
+
+def test_lvis_has_glosses_addresses_and_verified_absences(tmp_path):
+    assert read_annotated(CASES / "glossed_categories.json")[0] == ["circle", "square"]
+
+    def as_lvis(content):
+        content["categories"][0]["name"] = "ice_cream_(food)"
+        for image in content["images"]:
+            image["coco_url"] = f"http://example.org/val2017/{image.pop('file_name')}"
+            image["neg_category_ids"] = []
+        content["images"][2]["neg_category_ids"] = [content["categories"][0]["id"]]
+
+    assert edited_scenes(tmp_path, as_lvis) == {("ice cream", SCENES[0][0]): {SCENES[2][0]}}

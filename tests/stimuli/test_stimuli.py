@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pandas as pd
 import pytest
-from helpers import ROOT
+from helpers import CASES, ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -18,7 +18,6 @@ from mechground.stimuli import Stimuli, is_pairs_file
 from mechground.stimuli.contexts import Prose
 from mechground.stimuli.loading import paper_nouns
 
-CASES = ROOT / "tests/fixtures/cases"
 CSV = (
     "word,environment,utterance,category\nbox,The child jumped beside a box.,I found a cool "
     'box!,toy\ncup,The child has a cup.,"Oh, my cup is red",food\n'

@@ -9,7 +9,7 @@ import pandas as pd
 from mechground.report.findings import ALPHA, EVIDENCE_BITS, TOO_LITTLE, counted, number, p_value
 from mechground.stats.estimation import holm
 from mechground.stats.ranks import pooled_rho, rank_correlations
-from mechground.stats.word_curves import sigmoid_midpoints, word_onsets
+from mechground.stats.word_curves import surprisal_midpoints, word_onsets
 from mechground.stimuli.norms import Norms
 
 MEASURES = {
@@ -18,7 +18,7 @@ MEASURES = {
     "gain": "last gain",
     "frequency": "frequency",
 }
-LEAST_STEPS = {"onset": 3, "surprisal_onset": 5}  # the sigmoid has four parameters
+LEAST_STEPS = 3
 LEAST_MATCHED = 10
 _LIKE_CHILDREN = {"onset": 1, "surprisal_onset": 1, "gain": -1}  # the sign of ρ
 
@@ -28,11 +28,10 @@ def word_measures(gain: pd.DataFrame, counts: pd.DataFrame | None = None) -> pd.
     curves = gain.groupby(["word", "context", "step"], sort=False)["gain"].mean()
     curves = curves.unstack("step").sort_index(axis=1).dropna()
     words = curves.iloc[:, -1].groupby("word").mean().to_frame("gain")
-    if curves.shape[1] >= LEAST_STEPS["onset"] and len(words):
+    if curves.shape[1] >= LEAST_STEPS and len(words):
         words = words.join(word_onsets(curves, EVIDENCE_BITS))
-    if curves.shape[1] >= LEAST_STEPS["surprisal_onset"] and len(words):
         surprisal = gain.groupby(["word", "step"])["match"].mean().unstack("step")
-        words["surprisal_onset"] = sigmoid_midpoints(surprisal.loc[words.index], EVIDENCE_BITS)
+        words["surprisal_onset"] = surprisal_midpoints(surprisal.loc[words.index], EVIDENCE_BITS)
     if counts is not None:
         words["frequency"] = counts.set_index("word")["lan_count"].reindex(
             words.index, fill_value=0
@@ -41,7 +40,7 @@ def word_measures(gain: pd.DataFrame, counts: pd.DataFrame | None = None) -> pd.
 
 
 def with_ages(words: pd.DataFrame, norms: Norms) -> pd.DataFrame:
-    """With a column `age`, which is NaN for a word that the norms lack."""
+    """With a column `age`, which is NaN for a word that the norms lack. See `Norms` for ±inf."""
     ages = norms.languages[norms.language_for(words.index)]
     return words.assign(age=[ages.get(word, np.nan) for word in words.index])
 
@@ -71,11 +70,14 @@ def correlations(runs: Sequence[pd.DataFrame]) -> pd.DataFrame:
 def summarised(runs: Sequence[pd.DataFrame], found: pd.DataFrame, norms: Norms) -> dict[str, Any]:
     """The `norms` of a summary.json."""
     ages = pd.concat(runs)["age"].groupby("word").first()
+    youngest, oldest = norms.observed_for(ages.index)
     summary: dict[str, Any] = {
         "source": norms.name,
         "language": norms.language_for(ages.index) or None,
         "words": ages.count(),
         "unmatched": ages.index[ages.isna()],
+        "before": {"months": youngest, "words": ages.index[ages == -np.inf]},
+        "after": {"months": oldest, "words": ages.index[ages == np.inf]},
     } | dict.fromkeys(MEASURES)
     for name, rows in found.groupby("measure"):
         summary[name] = entry = dict[str, Any]()

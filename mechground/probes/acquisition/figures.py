@@ -1,5 +1,6 @@
 """The charts of onsets and norms, for a run's page and a study's."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,9 +10,11 @@ from mechground.probes.acquisition.estimates import MEASURES
 from mechground.probes.gain.estimates import GAIN
 from mechground.report import charts
 from mechground.report.figure import Figure
+from mechground.stimuli.norms import Observed, written_age
 
 _WORDS_A_CHART, _CHARTS, _LABELS = 50, 4, 300
 _AGE = "Children's age of acquisition"
+_OUTSIDE = 2  # months
 _GREY = "#52606d"
 
 
@@ -108,15 +111,35 @@ def onset_figures(words: pd.DataFrame, last: int) -> Iterator[Figure | str]:
         yield f"Onsets: the first {len(shown)} words are drawn. summary.json has them all."
 
 
-def scatter(words: pd.DataFrame, measure: str, last: int, name: str, caption: str) -> Figure:
+def _ages_axis(observed: Observed) -> charts.Spec:
+    """An age outside the months observed stands a little past their end."""
+    youngest, oldest = observed
+    if np.isnan(youngest) or np.isnan(oldest):
+        return {}
+    months = range(math.ceil(youngest), math.floor(oldest) + 1, 1 + int(oldest - youngest) // 8)
+    label = f"datum.value < {youngest} ? 'earlier' : datum.value > {oldest} ? 'later' : datum.label"
+    return {"values": [youngest - _OUTSIDE, *months, oldest + _OUTSIDE], "labelExpr": label}
+
+
+def scatter(
+    words: pd.DataFrame, measure: str, last: int, observed: Observed, caption: str
+) -> Figure:
     """A labelled dot for each word that has an age."""
-    data = words[["age", measure]].dropna().replace(np.inf, np.nan).round(2).reset_index()
+    data = words[["age", measure]].dropna().round(2).reset_index()
+    outside = {-np.inf: observed.youngest - _OUTSIDE, np.inf: observed.oldest + _OUTSIDE}
+    data = data.assign(
+        age=[written_age(age, observed) for age in data["age"]],
+        drawn_at=data["age"].replace(outside),
+    ).replace(np.inf, np.nan)
     linear = {"type": "quantitative", "scale": {"zero": False, "nice": False, "padding": 22}}
     up, transform = linear | {"field": measure, "title": GAIN}, []
     if measure != "gain":
         up = _steps_axis("place", data[measure].fillna(last), last, "Onset (training step)")
         transform = _placed(measure, last)
-    axes = {"x": linear | {"field": "age", "title": _AGE}, "y": up}
+    axes = {
+        "x": linear | {"field": "drawn_at", "title": _AGE, "axis": _ages_axis(observed)},
+        "y": up,
+    }
     dots = {
         "mark": {"type": "circle", "color": charts.COLOURS[0], "size": 22, "opacity": 1},
         "encoding": axes | {"tooltip": _tooltip(data)},
@@ -128,7 +151,7 @@ def scatter(words: pd.DataFrame, measure: str, last: int, name: str, caption: st
     layers = [dots, labels] if len(data) <= _LABELS else [dots]
     chart = {"layer": [{"transform": transform, "layer": layers}], "height": 460}
     title = f"{MEASURES[measure].capitalize()} against children's age"
-    return Figure(name, title, caption, data, chart)
+    return Figure(f"age_and_{measure}", title, caption, data, chart)
 
 
 def correlation_figure(found: pd.DataFrame, name: str, title: str) -> Figure:

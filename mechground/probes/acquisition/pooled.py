@@ -10,7 +10,7 @@ from mechground.report.findings import counted
 from mechground.report.pooled import Part, Pooled, Topic
 from mechground.report.pooled_claims import FEWEST_SEEDS
 from mechground.report.pooled_groups import Group
-from mechground.stimuli.norms import Norms
+from mechground.stimuli.norms import Norms, written_age
 
 _TOPIC = Topic(
     "acquisition",
@@ -41,6 +41,11 @@ def _compare(part: Part, group: Group, runs: Sequence[pd.DataFrame], norms: Norm
     part.figures.append((_TOPIC, figures.correlation_figure(found, name, title)))
 
 
+def _with_written_ages(words: pd.DataFrame, norms: Norms) -> pd.DataFrame:
+    observed = norms.observed_for(words.index)
+    return words.assign(age=[written_age(age, observed) for age in words["age"]])
+
+
 def _part(groups: Sequence[Group]) -> Part:
     part, tables = Part(), []
     for group in (group for group in groups if group.has("gain")):
@@ -51,6 +56,7 @@ def _part(groups: Sequence[Group]) -> Part:
         if group.norms:
             runs = [estimates.with_ages(run, group.norms) for run in runs]
             _compare(part, group, runs, group.norms)
+            runs = [_with_written_ages(run, group.norms) for run in runs]
         tables += [
             run.reset_index().assign(group=group.label, seed=member.seed)
             for member, run in zip(group.members, runs, strict=True)

@@ -39,7 +39,7 @@ def _overall(a: Analysis) -> dict[str, Any]:
         return {"acquisition": None}
     words, timed = _words(a), "onset" in _words(a)
     found = {
-        name: words[name].to_dict() if name in words else None for name in estimates.LEAST_STEPS
+        name: words[name].to_dict() if timed else None for name in ("onset", "surprisal_onset")
     }
     found["onset_ci"] = {word: interval(row) for word, row in words.iterrows()} if timed else None
     found["norms"] = a.norms and estimates.summarised([words], _correlations(a), a.norms)
@@ -57,13 +57,14 @@ def _figures(a: Analysis) -> Iterator[Figure | str]:
     if a.norms and (found := _correlations(a))["mean"].notna().any():
         source = estimates.source_of(a.norms, words)
         credit = " (Frank et al., 2017; CC BY 4.0)" * a.norms.from_wordbank
+        observed = a.norms.observed_for(words.index)
         caption = f"One dot a word. The ages are from {source}{credit}."
         for measure in words.columns.intersection(["gain", "onset"])[::-1]:
-            yield figures.scatter(words, measure, a.last, f"age_and_{measure}", caption)
+            yield figures.scatter(words, measure, a.last, observed, caption)
     if "onset" in words:
         yield from figures.onset_figures(words, a.last)
     elif not a.timeless:
-        yield f"Onsets: not applicable, as they need {estimates.LEAST_STEPS['onset']} checkpoints."
+        yield f"Onsets: not applicable, as they need {estimates.LEAST_STEPS} checkpoints."
     if a.norms and found["mean"].notna().any():
         yield figures.correlation_figure(found, "norms", "Agreement with children")
 
@@ -75,10 +76,8 @@ def _guide(a: Analysis) -> str:
     return (
         "A word's onset is the step from which its gain stays above half of its last value. It is "
         f"“never” if that value is not clearly above {EVIDENCE_BITS} bit, which holds for {never} "
-        f"of {counted(len(words), 'word')}."
-    ) + ("surprisal_onset" in words) * (
-        " The surprisal midpoint is Chang and Bergen's measure: the step at which the word's "
-        "surprisal has fallen half-way. It needs no grounding."
+        f"of {counted(len(words), 'word')}. The surprisal midpoint is the step at which the "
+        "word's surprisal has first fallen half-way to its last value. It needs no grounding."
     )
 
 
@@ -86,6 +85,7 @@ def _notes(a: Analysis) -> Iterator[str]:
     if not a.norms:
         return
     words = _words(a)
+    yield from a.norms.notes
     if len(a.norms.languages) > 1:
         yield (
             f"{a.norms.name} has several languages. {a.norms.language_for(words.index)} is used, "
@@ -101,17 +101,18 @@ def _notes(a: Analysis) -> Iterator[str]:
 def _methods(a: Analysis) -> str:
     words = _words(a)
     timed = "A word's onset is the step from which its gain stays above half of its last value."
-    fitted = (
-        "Its surprisal midpoint is that of a sigmoid fitted to match surprisal over log steps "
-        "(Chang and Bergen, 2022)."
+    midpoint = (
+        "Its surprisal midpoint is the interpolated step at which match surprisal has first fallen "
+        "half-way from its first value to its last (after Chang and Bergen, 2022, who fit a "
+        "sigmoid instead)."
     )
-    sentences = [timed] * ("onset" in words) + [fitted] * ("surprisal_onset" in words)
+    sentences = [timed, midpoint] if "onset" in words else []
     if a.norms:
         sentences.append(
             f"Words were ranked against children's ages from {estimates.source_of(a.norms, words)}"
             f"{' (Frank et al., 2017)' * a.norms.from_wordbank}. Words that were never learnt rank "
-            "last. Intervals for ρ are from the jackknife over words, and Holm's correction covers "
-            "the measures."
+            "last. Ages outside the months observed tie for the first or the last rank. Intervals "
+            "for ρ are from the jackknife over words, and Holm's correction covers the measures."
         )
     return " ".join(sentences)
 

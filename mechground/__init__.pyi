@@ -4,7 +4,6 @@ from .core.errors import NotApplicable as NotApplicable
 from .core.errors import ProbeWarning as ProbeWarning
 from .corpus.preparing import prepare as prepare
 from .corpus.showing import show as show
-from .models.load import load_subject as load_subject
 from .models.subject import Subject as Subject
 from .pipeline.circuits import find_circuit as find_circuit
 from .pipeline.demo import demo as demo
@@ -18,6 +17,7 @@ from .report.figure import Figure as Figure
 from .report.findings import Finding as Finding
 from .report.view import View as View
 from .series.exporting import export as export
+from .series.opening import load_subject as load_subject
 from .series.run import Run as Run
 from .series.run import open_run as open_run
 from .series.settings import ProbeSettings as ProbeSettings

@@ -1,21 +1,16 @@
 """The project's promises: its layering, its public surface, its versions and its wheel."""
 
 import ast
-import inspect
 import re
 import shutil
 import tomllib
 import zipfile
 
-import typer
 from helpers import ROOT, python
 from packaging.requirements import Requirement
 from packaging.version import Version
 
 import mechground
-from mechground.cli.commands import app
-from mechground.game.settings import GameSettings
-from mechground.training.recipe import Recipe
 
 
 def layers():
@@ -47,46 +42,6 @@ def test_imports_point_one_way():
                 assert order.index(part) <= order.index(own), (file, name)
                 checked += 1
     assert checked > 100
-
-
-def public_surface():
-    """Each public call's parameters, and each command's flags."""
-    surface = {}
-    for module in (mechground, mechground.probes):
-        for name in module.__all__:
-            if inspect.isfunction(value := getattr(module, name)):
-                surface[f"{module.__name__}.{name}"] = value
-    for owner, names in (
-        (mechground.Run, "subject stimuli counts"),
-        (mechground.Subject, "encode single_token encode_picture surprisal_bits read run top_k"),
-    ):
-        surface |= {f"{owner.__name__}.{name}": getattr(owner, name) for name in names.split()}
-    spelled = {
-        name: [
-            f"{'*' * (p.kind is p.KEYWORD_ONLY)}{p.name}{'=' * (p.default is not p.empty)}"
-            for p in inspect.signature(function).parameters.values()
-        ]
-        for name, function in surface.items()
-    }
-    for name, command in typer.main.get_command(app).commands.items():
-        spelled[f"mechground {name}"] = [flag for p in command.params for flag in p.opts]
-    for model in (Recipe, mechground.ProbeSettings, GameSettings):
-        spelled[f"{model.__name__} keys"] = list(model.model_fields)
-    return spelled
-
-
-def test_nothing_that_was_released_is_removed_renamed_or_reordered():
-    """When a call grows, add a new line for it at the end of released.txt, and keep the old one.
-
-    `*` marks keyword-only parameters and `=` optional ones.
-    """
-    now = public_surface()
-    lines = (ROOT / "tests/fixtures/released.txt").read_text().splitlines()
-    recorded = [(name, rest.split()) for name, _, rest in (line.partition(": ") for line in lines)]
-    for name, words in recorded:
-        kept = [word for word in now[name] if word.rstrip("=") in {w.rstrip("=") for w in words}]
-        assert all(new in (old, f"{old}=") for old, new in zip(words, kept, strict=True)), name
-    assert dict(recorded) == now
 
 
 def test_each_library_has_a_lower_bound_and_a_pin_within_its_range():

@@ -1,6 +1,7 @@
 """The commands. Heavy imports wait until a command runs."""
 
 import webbrowser
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +12,7 @@ import mechground
 from mechground.cli import flags
 from mechground.cli.flags import (
     Ages,
+    AllowPickle,
     Bos,
     Corrupt,
     Device,
@@ -35,6 +37,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+command = partial(app.command, cls=flags.Command)
 
 
 def _present(report: Any, in_browser: bool) -> None:
@@ -58,7 +61,7 @@ def _options(
     pass
 
 
-@app.command()
+@command()
 def demo(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Default: runs/demo, or runs/demo-images.")
@@ -73,7 +76,7 @@ def demo(
     _present(mechground.demo(out, images=images, device=device), in_browser)
 
 
-@app.command()
+@command()
 def show(
     sources: Sources,
     limit: Annotated[int | None, Option(metavar="N", min=1, help="Stop after N lines.")] = None,
@@ -88,7 +91,7 @@ def show(
         print(line)
 
 
-@app.command()
+@command()
 def prepare(
     sources: Sources,
     out: Annotated[Path, Option(metavar="DATA", help="The dataset folder to write.")],
@@ -133,7 +136,7 @@ def prepare(
     )
 
 
-@app.command()
+@command()
 def stimuli(
     out: Annotated[Path, Option(metavar="STIMULI.csv", help="The file to write.")],
     data: Annotated[
@@ -159,7 +162,7 @@ def stimuli(
     print(mechground.make_stimuli(out, data=data, frames=frames, words=words, top=top))
 
 
-@app.command()
+@command()
 def train(
     data: Annotated[Path, Option("--data", metavar="DATA", help="A folder that `prepare` wrote.")],
     out: Annotated[Path, Option(metavar="RUN", help="The run folder to write or continue.")],
@@ -199,7 +202,7 @@ def train(
     print(f"{run.path}: {len(run.steps)} checkpoints, up to step {run.steps[-1]}")
 
 
-@app.command()
+@command()
 def report(
     ckpt_dir: Annotated[
         list[Path] | None,
@@ -209,7 +212,8 @@ def report(
         ),
     ] = None,
     model: Annotated[
-        str | None, Option(metavar="NAME|FOLDER", help="A pretrained model, such as gpt2.")
+        list[str] | None,
+        Option(metavar="NAME|FOLDER", help="A pretrained model, such as gpt2. Repeatable."),
     ] = None,
     revisions: Revisions = None,
     out: Annotated[
@@ -272,12 +276,14 @@ def report(
         Option(metavar="NAME", help="Of the norms file. Default: the one with most test words."),
     ] = None,
     discard_weights: DiscardWeights = False,
+    allow_pickle: AllowPickle = False,
 ) -> None:
     """Probe every checkpoint and write an HTML report."""
     written = mechground.make_report(
         ckpt_dir or (),
         model=model,
         revisions=revisions,
+        allow_pickle=allow_pickle,
         text=text,
         bos=bos,
         norms=norms,
@@ -299,7 +305,7 @@ def report(
     _present(written, in_browser)
 
 
-@app.command()
+@command()
 def patch(
     model: Model,
     pairs: PairsFile,
@@ -312,6 +318,7 @@ def patch(
         Option(metavar="INPUT", help="Patch only each head's path to L9H9.q, m3 or logits."),
     ] = None,
     corrupt: Corrupt = None,
+    allow_pickle: AllowPickle = False,
 ) -> None:
     """Patch clean activations into corrupt prompts, in any causal model."""
     from mechground.core.outputs import require_ours
@@ -319,13 +326,15 @@ def patch(
 
     require_ours(out, "patch", [pairs])
     read = mechground.load_pairs(pairs, bos=bos, corrupt=corrupt)
-    table = mechground.patch(model, read, site=site.lower(), device=device, to=to)
+    table = mechground.patch(
+        model, read, site=site.lower(), device=device, to=to, allow_pickle=allow_pickle
+    )
     write_csv(out, table)
     largest = table.sort_values("effect", key=abs, ascending=False).head(10)
     print(f"{largest.to_string(index=False, float_format='%.3f')}\n\nAll {len(table)} sites: {out}")
 
 
-@app.command()
+@command()
 def circuit(
     model: Model,
     pairs: PairsFile,
@@ -345,6 +354,7 @@ def circuit(
     bos: Bos = False,
     device: Device = "auto",
     in_browser: Open = False,
+    allow_pickle: AllowPickle = False,
 ) -> None:
     """Score every edge between heads and MLPs, and test which few suffice."""
     written = mechground.find_circuit(
@@ -356,12 +366,13 @@ def circuit(
         sizes=flags.numbers("--sizes", sizes),
         metric=metric.strip().lower().replace("-", "_"),
         prompts=prompts,
+        allow_pickle=allow_pickle,
         device=device,
     )
     _present(written, in_browser)
 
 
-@app.command()
+@command()
 def export(
     checkpoint: Annotated[
         Path, Argument(metavar="CHECKPOINT", help="A GPT-2 checkpoint, or a run for its last.")
@@ -375,7 +386,7 @@ def export(
     print(mechground.export(checkpoint, out, format=format))
 
 
-@app.command()
+@command()
 def game(
     images: Annotated[
         Path | None,
@@ -442,7 +453,7 @@ def game(
     _present(written, in_browser)
 
 
-@app.command()
+@command()
 def study(
     file: Annotated[Path, Argument(metavar="FILE", help="A TOML grid of runs.")],
     out: Annotated[
@@ -486,7 +497,7 @@ def study(
         _present(written, in_browser)
 
 
-@app.command()
+@command()
 def doctor(device: Device = "auto") -> None:
     """Check that training and probing work here, and give the CPU's numbers."""
     from mechground.pipeline.doctor import examine

@@ -1,9 +1,11 @@
 """The flags that commands share, and the Python values that their text stands for."""
 
+from collections import Counter
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from mechground.core.errors import MechgroundError
 
@@ -53,6 +55,9 @@ Corrupt = Annotated[
     str | None, Option(metavar="COLUMN", help="Take the corrupt prompts from this column.")
 ]
 Bos = Annotated[bool, Option("--bos", help="Start each prompt with the model's BOS token.")]
+AllowPickle = Annotated[
+    bool, Option("--allow-pickle", help="Read weights from .bin files too, if you trust them.")
+]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.")]
 DiscardWeights = Annotated[
     bool,
@@ -65,6 +70,19 @@ NoImages = Annotated[bool, Option("--no-images", help="Leave the pictures out of
 Open = Annotated[bool, Option("--open", help="Open the report in a browser.")]
 
 
+class Command(TyperCommand):
+    """Refuses a flag that takes one value and is given twice. The parser would keep the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for flag, times in Counter(given).items():
+            if times > 1 and not (flag.multiple or getattr(flag, "is_flag", False)):
+                is_list = "NAMES" in str(flag.metavar) or "N,N" in str(flag.metavar)
+                remedy = "Give it once, with commas between its values" if is_list else "Give one"
+                raise MechgroundError(f"{flag.opts[0]} is given {times} times. {remedy}.")
+        return super().parse_args(ctx, args)
+
+
 def names(text: str | None) -> list[str] | None:
     return (
         None
@@ -74,10 +92,17 @@ def names(text: str | None) -> list[str] | None:
 
 
 def assignments(settings: list[str] | None) -> dict[str, str]:
+    values: dict[str, str] = {}
+    firsts: dict[str, str] = {}
     for setting in settings or []:
         if "=" not in setting:
             raise MechgroundError(f"--set {setting}: write KEY=VALUE, as in --set steps=60.")
-    return dict(setting.split("=", 1) for setting in settings or [])
+        key, value = setting.split("=", 1)
+        first = firsts.setdefault(key.strip().lower().removeprefix("probes."), setting)
+        if first.split("=", 1)[1] != value:
+            raise MechgroundError(f"--set {first} and --set {setting} disagree. Give one of them.")
+        values[key] = value
+    return values
 
 
 def steps(text: str | None) -> list[int] | Literal["last"] | None:

@@ -1,5 +1,9 @@
 """Which device to run on, and in which precision."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
 import psutil
 import torch
 
@@ -25,6 +29,20 @@ def has_native_bfloat16(device: torch.device) -> bool:
         return torch.cuda.get_device_capability(device)[0] >= 8
     features = torch.cpu.get_capabilities()
     return device.type == "cpu" and bool(features.get("avx512_bf16") or features.get("amx_bf16"))
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """By default cuDNN rounds float32 to TF32's ten bits in convolutions and recurrences. Scores of
+    Mamba-2, the LSTM and every image encoder would then depend on the device.
+    """
+    cudnn: Any = torch.backends.cudnn
+    before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+    cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = before
 
 
 def free_bytes(device: torch.device) -> int:

@@ -5,6 +5,8 @@ import re
 import warnings
 from collections.abc import Iterable
 
+_LONGEST_CAUSE = 300  # characters
+
 
 class MechgroundError(Exception):
     """Bad input or an impossible request. The message names the cause and the remedy."""
@@ -41,4 +43,9 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def first_line(error: BaseException) -> str:
-    return re.sub(r"\s+", " ", str(error).strip().split("\n")[0])[:300] or type(error).__name__
+    """A library's message up to the first line that ends a sentence, and never half a sentence."""
+    text = " ".join(re.split(r"(?<=[.!?])[ \t]*\n|\n\n", str(error).strip())[0].split())
+    if len(text) > _LONGEST_CAUSE:
+        whole = re.match(r".*[.!?](?= )", text[:_LONGEST_CAUSE])
+        text = whole[0] if whole else f"{text[:_LONGEST_CAUSE]}…"
+    return text or type(error).__name__

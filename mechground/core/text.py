@@ -4,7 +4,6 @@ import io
 import json
 import re
 import tomllib
-import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -15,7 +14,6 @@ from mechground.core.validation import explained
 MAX_LINE_MB = 16
 # An older encoding can only be guessed, and a wrong guess spells other words without any error.
 NOT_UNICODE = "the encoding is not UTF-8 here. Save the file as UTF-8"
-LOOKALIKES = "a no-break space or a separate accent is not tokenised like the usual one"
 
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
@@ -63,11 +61,6 @@ def read_text(path: Path, limit_mb: int) -> str:
     if line := first_undecoded_line(text):
         raise MechgroundError(f"{path}, line {line}: {NOT_UNICODE}.")
     return text
-
-
-def has_lookalikes(text: str) -> bool:
-    """No-break spaces and accents stored apart look as usual, but are tokenised differently."""
-    return "\u00a0" in text or not unicodedata.is_normalized("NFC", text)
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -4,14 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 
 from mechground.core.errors import unknown
-from mechground.core.progress import listing, log
+from mechground.core.progress import listing
 from mechground.corpus.episodes import Episode
 
 _TIERS = ("act", "sit", "gpx")
-DEFAULT_ENV_SOURCES = (
-    *("act", "sit", "gpx"),
-    *("event", "paralinguistic", "comment", "complex", "bracket"),
-)
+DEFAULT_ENV_SOURCES = (*_TIERS, "event", "paralinguistic", "comment", "complex", "bracket")
 # These often gloss the speech or describe a voice, so they count only when asked for.
 ENV_SOURCES = (*DEFAULT_ENV_SOURCES, "explanation", "com", "par", "exp", "situation", "long")
 
@@ -42,10 +39,11 @@ class EnvTally:
                 self.words[source or "env"].update(words)
                 self._code_like.update(word for word in words if word in episode.codes)
 
-    def warn_of_codes(self) -> None:
-        if self._code_like:
-            log.warning(
-                "these were kept as ENV words, but are also a participant's code in their "
-                "transcript: %s. Where one means the person, write it in capitals.",
-                listing([f"{word} ({n:,})" for word, n in self._code_like.most_common()]),
-            )
+    def notes(self) -> list[str]:
+        if not self._code_like:
+            return []
+        words = listing([f"{word} ({n:,})" for word, n in self._code_like.most_common()])
+        return [
+            "These were kept as ENV words, but are also a participant's code in their transcript: "
+            f"{words}. Where one means the person, write it in capitals."
+        ]

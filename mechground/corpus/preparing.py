@@ -128,6 +128,12 @@ def _write_skipped(path: Path, skipped: Iterable[Skipped]) -> None:
         csv.writer(file).writerows([Skipped._fields, *(map(as_inert_text, s) for s in skipped)])
 
 
+def _skip_notes(skipped: list[Skipped]) -> list[str]:
+    files = sum(skip.line is None for skip in skipped)
+    counts = f"Skipped {files:,} files or records, and {len(skipped) - files:,} lines"
+    return [f"{counts}. The dataset's skipped.csv names them."] if skipped else []
+
+
 def _write(
     folder: Path,
     episodes: Iterable[Episode],
@@ -166,7 +172,7 @@ def _write(
     held_out = table["image"][table["held_out"]].tolist()
     facts = pictures.store(folder, {row: shown[row] for row in held_out}) if pictures else {}
     speakers = dict(writer.speakers.most_common())
-    return counts, facts | {"speakers": speakers}
+    return counts, facts | {"speakers": speakers, "notes": writer.notes}
 
 
 def prepare(
@@ -218,6 +224,7 @@ def prepare(
             facts["env_sources"] = env_sources
         if chosen := selection.record():
             facts["filter"] = chosen
+        facts["notes"] += [*selection.notes, *reading.tally.notes(), *_skip_notes(reading.skipped)]
         identity = {"kind": reading.kind, "hash": content_hash(folder, facts.get("features"))}
         write_json(
             folder / MANIFEST,
@@ -225,9 +232,8 @@ def prepare(
         )
     for skip in reading.skipped[:_SKIPS_SHOWN]:
         log.warning("skipped %s", skip)
-    if len(reading.skipped) > _SKIPS_SHOWN:
-        log.warning("%s lists the rest", out / "skipped.csv")
-    reading.tally.warn_of_codes()
+    for note in facts["notes"]:
+        log.warning("%s", note)
     return Prepared(
         out,
         reading.kind,

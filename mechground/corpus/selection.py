@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from mechground.core.errors import MechgroundError
-from mechground.core.progress import listing, log
+from mechground.core.progress import listing
 from mechground.corpus.ages import read_ages
 from mechground.corpus.episodes import Episode, Skipped
 
@@ -36,6 +36,7 @@ class Selection:
                 'Both "1;6-2;6" and 18-30 work. A shell needs the quotes.'
             )
         self._heard: Counter[str] = Counter()  # utterances, by code and by role
+        self.notes: list[str] = []  # known once all has been read
         self._episodes = self._ageless = self._outside = 0
 
     def _of_chosen_speakers(self, episode: Episode) -> Episode:
@@ -80,7 +81,7 @@ class Selection:
                 f"ages, and {self._ageless:,} give no age. A number alone counts months."
             )
         if self._ageless:
-            log.warning("%s transcripts give no age and are left out", f"{self._ageless:,}")
+            self.notes.append(f"{self._ageless:,} transcripts give no age and are left out.")
         if self._heard and (absent := sorted((self._kept | self._dropped) - set(self._heard))):
             message = (
                 f"--speakers: nobody with the code or role {listing(absent)} speaks here. The "
@@ -88,7 +89,7 @@ class Selection:
             )
             if set(absent) >= (self._kept or self._dropped):
                 raise MechgroundError(message)
-            log.warning("%s", message)
+            self.notes.append(message)
 
     def record(self) -> dict[str, Any]:
         """For the dataset's manifest. It is empty if everything was kept."""

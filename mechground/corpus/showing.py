@@ -41,4 +41,5 @@ def show(
             raise nothing_usable(skipped)
     for skip in skipped:
         log.warning("skipped %s", skip)
-    tally.warn_of_codes()
+    for note in (*selection.notes, *tally.notes()):
+        log.warning("%s", note)

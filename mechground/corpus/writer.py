@@ -9,7 +9,6 @@ from typing import IO
 import numpy as np
 from numpy.typing import NDArray
 
-from mechground.core.progress import log
 from mechground.corpus.dataset import EPISODE
 from mechground.corpus.episodes import Episode
 from mechground.corpus.tokens import SPECIAL_TOKENS, speaker_token, word_token
@@ -23,6 +22,7 @@ class EpisodeWriter:
         number = count(len(SPECIAL_TOKENS)).__next__
         self._ids = {kind: defaultdict[str, int](number) for kind in ("ENV", "LAN", "speaker")}
         self.totals = dict.fromkeys(self._ids, 0)
+        self.notes: list[str] = []
         self.speakers: Counter[str] = Counter()  # their segments
         self._lengths, self._images, self._fingerprints = array("q"), array("q"), array("Q")
 
@@ -56,14 +56,13 @@ class EpisodeWriter:
         """Held out by a hash of their picture, or else their tokens, so copies stay together."""
         distinct = np.unique(self._fingerprints)
         if copies := len(self) - len(distinct):
-            log.warning(
-                "%d episodes repeat an earlier one or its picture; they stay on one side of the "
-                "split",
-                copies,
+            self.notes.append(
+                f"{copies} episodes repeat an earlier one or its picture. They stay on one side of "
+                "the split."
             )
         held = min(max(round(validation * len(distinct)), int(validation > 0)), len(distinct) - 1)
         if validation and not held:
-            log.warning("only one distinct episode, so nothing is held out for validation")
+            self.notes.append("There is only one distinct episode, so nothing is held out.")
         table = np.zeros(len(self), EPISODE)
         table["stop"] = np.cumsum(self._lengths)
         table["start"] = table["stop"] - self._lengths

@@ -166,6 +166,17 @@ def surprisal(
     return score_with(subject, edits, work)
 
 
+def score_examples(subject: Subject, examples: Sequence[tuple[Prompt, Prompt]]) -> Bits:
+    """The surprisal of each (prompt, target). One pass scores all the targets of a prompt."""
+    columns: dict[Prompt, dict[Prompt, int]] = {}
+    for prompt, target in examples:
+        targets = columns.setdefault(prompt, {})
+        targets.setdefault(target, len(targets))
+    edits = [Edit(prompt, tuple(targets)) for prompt, targets in columns.items()]
+    rows = dict(zip(columns, surprisal(subject, edits), strict=True))
+    return np.array([rows[prompt][columns[prompt][target]] for prompt, target in examples])
+
+
 def mixing_and_flows(
     subject: Subject, examples: Sequence[Example]
 ) -> Iterator[tuple[Matrices, Matrices]]:

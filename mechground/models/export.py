@@ -12,6 +12,7 @@ from mechground.core.errors import MechgroundError
 from mechground.core.files import write_json
 from mechground.core.outputs import replacing
 from mechground.core.quiet import quiet_transformers
+from mechground.models.files import ModelFiles
 from mechground.models.load import load_tokenizer, load_weights
 
 _WEIGHTS = "hooked_transformer.safetensors"
@@ -68,11 +69,11 @@ def _weights(model: GPT2LMHeadModel) -> dict[str, Tensor]:
     }
 
 
-def write_hooked_transformer(source: Path, tokenizer_source: Path, out: Path) -> None:
-    model, tokenizer = load_weights(source), load_tokenizer(tokenizer_source)
+def write_hooked_transformer(files: ModelFiles, out: Path) -> None:
+    model, tokenizer = load_weights(files), load_tokenizer(files)
     if not isinstance(model, GPT2LMHeadModel):
         raise MechgroundError(
-            f"{source} is a {model.config.model_type} model; only GPT-2 has a HookedTransformer "
+            f"{files.name} is a {model.config.model_type} model; only GPT-2 has a HookedTransformer "
             "form. Use it through `open_run(...).subject().model`."
         )
     with replacing(out, "export") as new, quiet_transformers():

@@ -1,6 +1,8 @@
-"""Load a model from a folder or the hub: safetensors only, and never the checkpoint's own code."""
+"""Load a model from its files. The checkpoint's own code is never run."""
 
-from collections.abc import Iterator
+import pickle
+import re
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -11,18 +13,18 @@ import numpy as np
 import torch
 import transformers
 from numpy.typing import NDArray
+from safetensors.torch import load_file
+from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from transformers.models.auto.tokenization_auto import get_tokenizer_config
 
-from mechground.core.devices import choose_device
+from mechground.core.devices import choose_device, full_precision
 from mechground.core.errors import MechgroundError, first_line, is_out_of_memory
-from mechground.core.files import StrPath
 from mechground.core.progress import listing
 from mechground.core.quiet import quiet_transformers
 from mechground.models.architecture import register_with_transformers
 from mechground.models.checks import require_same_logits
-from mechground.models.files import ModelFiles, locate
-from mechground.models.hub_errors import explained
+from mechground.models.files import VOCABULARIES, ModelFiles
 from mechground.models.patches import PatchEmbedder, PictureInput
 from mechground.models.registry import vision_language_titles
 from mechground.models.subject import Subject
@@ -31,12 +33,14 @@ from mechground.models.vlm.sight import Sight
 
 # The names under which transformers saves a tokenizer that is all in its tokenizer.json.
 _WHOLE_TOKENIZERS = ("TokenizersBackend", "PreTrainedTokenizerFast")
+# Older checkpoints store their attention masks and rotary frequencies, which are not weights.
+_BUFFER = re.compile(r"(attn|attention)\.(bias|masked_bias|causal_mask)$|inv_freq$")
 
 
 @contextmanager
 def _loading(name: str, what: str) -> Iterator[None]:
     try:
-        with quiet_transformers(), explained(name):
+        with quiet_transformers():
             yield
     except MechgroundError:
         raise
@@ -48,16 +52,10 @@ def _loading(name: str, what: str) -> Iterator[None]:
         raise MechgroundError(f"{name}: cannot load the {what}: {first_line(error)}") from None
 
 
-def causal_config(files: ModelFiles) -> Any:
-    """Read before the weights are downloaded."""
-    if files.fetch("config.json") is None:
-        raise MechgroundError(f"{files.name}: no config.json, so it is no transformers model.")
+def causal_config(folder: Path, name: str) -> Any:
     register_with_transformers()
-    with _loading(files.name, "model"):
-        config = transformers.AutoConfig.from_pretrained(
-            files.name, revision=files.commit, trust_remote_code=False
-        )
-    config.transformers_weights = None  # it could name a pickle
+    with _loading(name, "model"):
+        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     family, refusal = family_of(config), None
     if family and not (refusal := family.refusal(config)):
         return config
@@ -66,7 +64,7 @@ def causal_config(files: ModelFiles) -> Any:
         and type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
     ):
         raise MechgroundError(
-            f"{files.name} is refused: {refusal or f'the family {config.model_type}'} does not "
+            f"{name} is refused: {refusal or f'the family {config.model_type}'} does not "
             f"work here. The vision-language models that do are {vision_language_titles()}."
         )
     kind = (config.architectures or [config.model_type])[0]
@@ -79,29 +77,65 @@ def causal_config(files: ModelFiles) -> Any:
         or kind.endswith(("Classification", "QuestionAnswering"))
     ):
         raise MechgroundError(
-            f"{files.name} is not a causal language model, but a {kind}. "
+            f"{name} is not a causal language model, but a {kind}. "
             "Choose one that predicts the next token, such as gpt2."
         )
     return config
 
 
-def load_weights(source: StrPath | ModelFiles) -> PreTrainedModel:
-    """The plain transformers model in float32, with every tensor present and finite."""
-    files = source if isinstance(source, ModelFiles) else locate(source)
-    config = causal_config(files)
-    files.weights()
-    kind: Any = transformers.AutoModelForCausalLM
+def _read_tensors(files: list[Path]) -> dict[str, Tensor]:
+    """A pickle is among the files only if the user allowed it. Even so, it may hold only tensors."""
+    tensors = {}
+    for file in files:
+        if file.suffix == ".safetensors":
+            tensors |= load_file(file)
+        else:
+            try:
+                tensors |= torch.load(file, "cpu", weights_only=True)
+            except pickle.UnpicklingError:
+                raise ValueError(f"{file.name} is damaged, or holds more than tensors.") from None
+    return tensors
+
+
+def _only_copy(files: ModelFiles) -> dict[str, Tensor]:
+    first, *others = map(_read_tensors, files.weights)
+    for other in others:
+        shared = first.keys() & other.keys()
+        if not shared or not all(torch.equal(first[n].float(), other[n].float()) for n in shared):
+            raise MechgroundError(
+                f"{files.name} holds two different models, one in {files.weights[0][0].name} and "
+                f"one in the shards from {files.weights[1][0].name} on. Copy the one that you mean "
+                "to a folder, with the config and the tokenizer."
+            )
+    return first
+
+
+def _unused_in_blocks(model: PreTrainedModel, unused: Collection[str]) -> list[str]:
+    """Weights that the config has no place for. Another task's head, or a mask, does no harm."""
+    stacks = {name for name, module in model.named_modules() if isinstance(module, nn.ModuleList)}
+    stacks |= {name.removeprefix(f"{model.base_model_prefix}.") for name in stacks}
+    in_blocks = (name for name in unused if name.startswith(tuple(f"{s}." for s in stacks)))
+    return sorted(name for name in in_blocks if not _BUFFER.search(name))
+
+
+def load_weights(files: ModelFiles) -> PreTrainedModel:
+    """The plain transformers model in float32, with every tensor present, used and finite."""
+    config = causal_config(files.folder, files.name)
+    kinds: Any = transformers.MODEL_FOR_CAUSAL_LM_MAPPING
     attention: Any = "eager"
     if family_of(config):  # no probe looks into the image encoder, so it keeps its fast attention
-        kind, attention = transformers.AutoModelForImageTextToText, {"text_config": "eager"}
+        kinds = transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+        attention = {"text_config": "eager"}
+    kind = kinds[type(config)]
+    if kind.config_class is config.sub_configs.get("text_config"):
+        config = config.get_text_config()
     with _loading(files.name, "model"):
+        # Given a folder, transformers would choose among its files, and apply any adapter itself.
         model, info = kind.from_pretrained(
-            files.name,
-            revision=files.commit,
+            None,
             config=config,
+            state_dict=_only_copy(files),
             dtype=torch.float32,
-            use_safetensors=True,
-            trust_remote_code=False,
             attn_implementation=attention,
             output_loading_info=True,
             ignore_mismatched_sizes=True,  # reported below, by name
@@ -109,6 +143,7 @@ def load_weights(source: StrPath | ModelFiles) -> PreTrainedModel:
     faults = {
         "missing": sorted(info["missing_keys"]),
         "of the wrong shape": sorted(entry[0] for entry in info["mismatched_keys"]),
+        "that its config has no place for": _unused_in_blocks(model, info["unexpected_keys"]),
         "not finite": [name for name, w in model.named_parameters() if not w.sum().isfinite()],
     }
     for fault, names in faults.items():
@@ -116,31 +151,37 @@ def load_weights(source: StrPath | ModelFiles) -> PreTrainedModel:
             raise MechgroundError(
                 f"{files.name}: damaged, with tensors {fault}: {listing(names, 4)}."
             )
-    return model
+    if files.adapter is None:
+        return model
+    from mechground.models.adapters import merged  # peft takes seconds to import
+
+    with _loading(files.name, "adapter"):
+        return merged(model, files.adapter.parent, _read_tensors([files.adapter]))
 
 
-def load_tokenizer(source: StrPath | ModelFiles) -> PreTrainedTokenizerBase:
-    files = source if isinstance(source, ModelFiles) else locate(source)
-    with _loading(files.name, "tokenizer"):
-        saved_as = get_tokenizer_config(files.name, revision=files.commit).get("tokenizer_class")
-        # Beside a Qwen2 model, AutoTokenizer would read a word-level vocabulary as byte pairs.
-        whole = saved_as in _WHOLE_TOKENIZERS
-        kind = transformers.TokenizersBackend if whole else transformers.AutoTokenizer
-        tokenizer = kind.from_pretrained(files.name, revision=files.commit, trust_remote_code=False)
-    # With no tokenizer files, transformers makes up an empty tokenizer without complaint.
-    if len(tokenizer) <= len(tokenizer.all_special_tokens):
+def load_tokenizer(files: ModelFiles) -> PreTrainedTokenizerBase:
+    folder = files.tokenizer
+    # With no files, transformers makes up an empty tokenizer without complaint.
+    if not any((folder / name).is_file() for name in VOCABULARIES):
         raise MechgroundError(
             f"{files.name}: no tokenizer files. Save the tokenizer beside the model."
         )
-    return tokenizer
-
-
-def _load_processor(source: StrPath | ModelFiles, family: Family) -> Any:
-    files = source if isinstance(source, ModelFiles) else locate(source)
-    with _loading(files.name, "processor"):
-        processor = family.processor.from_pretrained(
-            files.name, revision=files.commit, trust_remote_code=False
+    config = causal_config(files.folder, files.name)  # an adapter's folder has none
+    with _loading(files.name, "tokenizer"):
+        # Beside a Qwen2 model, AutoTokenizer would read a word-level vocabulary as byte pairs.
+        if get_tokenizer_config(folder).get("tokenizer_class") in _WHOLE_TOKENIZERS:
+            return transformers.TokenizersBackend.from_pretrained(folder, trust_remote_code=False)
+        return transformers.AutoTokenizer.from_pretrained(
+            folder, config=config, trust_remote_code=False
         )
+
+
+def _load_processor(files: ModelFiles, family: Family) -> Any:
+    folder = (
+        files.tokenizer if any(files.tokenizer.glob("*processor_config.json")) else files.folder
+    )
+    with _loading(files.name, "processor"):
+        processor = family.processor.from_pretrained(folder, trust_remote_code=False)
     if not (hasattr(processor, "image_processor") and processor.chat_template):
         raise MechgroundError(
             f"{files.name}: no processor with a chat template. Save one beside the model."
@@ -149,48 +190,33 @@ def _load_processor(source: StrPath | ModelFiles, family: Family) -> Any:
 
 
 @torch.inference_mode(False)  # or no gradient could pass through the weights
+@full_precision()
 def load_model(
-    source: StrPath | ModelFiles,
-    tokenizer_source: StrPath | ModelFiles,
+    files: ModelFiles,
     device: str,
     held_out: NDArray[np.int32] | None = None,
     features: NDArray[np.float16] | None = None,
 ) -> Subject:
     """`features` are the held-out pictures of a model that was trained on pictures."""
-    chosen = choose_device(device)
-    model, tokenizer = load_weights(source).to(chosen), load_tokenizer(tokenizer_source)
-    name, family = model.name_or_path, family_of(model.config)
+    chosen, tokenizer = choose_device(device), load_tokenizer(files)
+    model = load_weights(files).to(chosen)
+    family = family_of(model.config)
     pictures: PictureInput | Sight | None = None
     if features is not None:
         embedder = PatchEmbedder(features.shape[-1], model.config.hidden_size)
-        embedder.load(Path(name))
+        embedder.load(files.folder)
         pictures = PictureInput(embedder.to(chosen), features)
     from mechground.models.hooked import make_subject  # TransformerLens takes seconds to import
 
-    with _loading(name, f"{model.config.model_type} model into TransformerLens"):
+    with _loading(files.name, f"{model.config.model_type} model into TransformerLens"):
         try:
             if family:
-                pictures = Sight(model, family, partial(_load_processor, tokenizer_source, family))
+                pictures = Sight(model, family, partial(_load_processor, files, family))
                 whole, model = model, language_model(model, family)
                 require_same_logits(model, whole)
             subject = make_subject(model, tokenizer)
         except MechgroundError as reason:
-            raise MechgroundError(f"{name}: {reason}.") from None
+            raise MechgroundError(f"{files.name}: {reason}.") from None
     if family and family.arguments:  # the fast path knows no masks or positions but the usual ones
         subject = replace(subject, stages=lambda: None)
     return replace(subject, held_out=held_out, pictures=pictures)
-
-
-def load_subject(
-    source: StrPath, *, text: str | None = None, device: str = "auto", revision: str | None = None
-) -> Subject:
-    """Load any causal model that TransformerLens supports, by folder or by hub name.
-
-    Of a vision-language model, the subject is the language model inside it.
-
-    `text` is held-out prose on which a tuned lens can be fitted. `revision` is a branch, tag or
-    commit on the hub.
-    """
-    files = locate(source, revision)
-    subject = load_model(files, files, device)
-    return subject if text is None else subject.with_text(text)

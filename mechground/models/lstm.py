@@ -5,8 +5,6 @@ residual stream unless `residual` is off. So it differs from GPT-2 only in its b
 Importing this module lets `AutoModelForCausalLM` open its checkpoints.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import torch
@@ -16,6 +14,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedConfig, Pre
 from transformers import initialization as init
 from transformers.modeling_outputs import CausalLMOutput
 
+from mechground.core.devices import full_precision
 from mechground.models.architecture import Architecture, Stack
 from mechground.models.shape import Shape
 from mechground.models.stages import bare, bridged_stages, causal
@@ -40,17 +39,6 @@ class LSTMConfig(PreTrainedConfig):
     eos_token_id: int | None = None
 
 
-@contextmanager
-def _in_full_precision() -> Iterator[None]:
-    """By default cuDNN rounds float32 to TF32's ten bits, and scores then depend on the device."""
-    rnn: Any = torch.backends.cudnn.rnn
-    before, rnn.fp32_precision = rnn.fp32_precision, "ieee"
-    try:
-        yield
-    finally:
-        rnn.fp32_precision = before
-
-
 class LSTMBlock(nn.Module):
     def __init__(self, config: LSTMConfig) -> None:
         super().__init__()
@@ -64,7 +52,7 @@ class LSTMBlock(nn.Module):
         # cuDNN refuses a backward pass in eval mode. This module has no dropout of its own.
         self.lstm.train()
         # Under autocast cuDNN would recur in float16, and oneDNN often cannot at all.
-        with torch.autocast(resid.device.type, enabled=False), _in_full_precision():
+        with torch.autocast(resid.device.type, enabled=False), full_precision():
             hidden, _ = self.lstm(self.norm(resid.to(self.norm.weight.dtype)))
         update = self.dropout(self.proj(hidden))
         return resid + update if self.residual else update

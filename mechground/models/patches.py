@@ -20,8 +20,8 @@ from torch import Tensor, nn
 from mechground.core.errors import MechgroundError
 from mechground.core.hashing import digest
 from mechground.corpus.tokens import patch_ids, picture_and_patch
+from mechground.models.files import PROJECTOR
 
-PROJECTOR = "projector.safetensors"
 _WORD_EMBEDDING_SCALE = 0.02  # at initialisation
 
 Features = NDArray[np.float16] | Sequence[NDArray[np.float16]]  # picture, patch, width

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import takewhile
 from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
@@ -15,12 +14,15 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from mechground.core.devices import full_precision
 from mechground.core.errors import MechgroundError, NotApplicable, ProbeWarning, unknown
 from mechground.core.progress import listing
 from mechground.corpus.tokens import stream_of
 from mechground.models.batching import in_batches, token_budget
+from mechground.models.exposure import Exposure
 from mechground.models.patches import PictureInput
-from mechground.models.targets import as_ids, read_targets
+from mechground.models.targets import Target, as_ids, read_targets
+from mechground.models.tokenising import plain_ids, tokenise, unknown_id
 from mechground.models.tree import Replacement, Stages, last_logits
 from mechground.models.vlm.sight import Sight
 
@@ -94,8 +96,7 @@ class Subject:
     # Of the plain model. `model.parameters()` gives more, as TransformerLens copies fused weights.
     n_parameters: int = field(default=0, repr=False)
     width: int = field(default=0, repr=False)  # of an embedding
-    # The scene's and the utterance's, if its training text hardly had the usual ones.
-    speakers: tuple[str, ...] | None = field(default=None, repr=False)
+    exposure: Exposure = field(default=Exposure(), repr=False)
 
     @property
     def device(self) -> torch.device:
@@ -129,7 +130,7 @@ class Subject:
 
     def token_ids(self, text: str) -> Prompt:
         """As `encode`, for a caller that deals with unknown words itself."""
-        return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
+        return plain_ids(self.tokenizer, text)
 
     def encode(self, text: str) -> Prompt:
         """Token ids with no BOS. Warns of words that the tokenizer does not know."""
@@ -150,20 +151,33 @@ class Subject:
         """Text begins with the special tokens that the tokenizer puts first by itself."""
         if not isinstance(prompt, str):
             return as_ids(prompt, "A prompt")
-        sample = self.tokenizer("a", return_special_tokens_mask=True)
-        added = len(list(takewhile(bool, sample["special_tokens_mask"])))
-        return (*sample["input_ids"][:added], *self.encode(prompt))
+        self.encode(prompt)  # for its warning
+        return tokenise(self.tokenizer, prompt).prompt
 
-    def _as_target(self, prompt: str | Sequence[int], text: str) -> Prompt:
-        """Some tokenizers spell a word otherwise at the start of a text than after the prompt."""
-        tokens = self.token_ids(text)
+    def _continued(self, prompt: str | Prompt, target: str) -> tuple[Prompt, Prompt]:
+        """The tokens of a prompt and of its target. Ids stay as they are given."""
         if isinstance(prompt, str):
-            before, joined = self.token_ids(prompt), self.token_ids(prompt + text)
-            if joined[: len(before)] == before:
-                tokens = joined[len(before) :] or tokens
+            ids, _, (tokens,) = tokenise(self.tokenizer, prompt, [target])
+        else:
+            text = self.tokenizer.decode([token for token in prompt if token >= 0])
+            found = tokenise(self.tokenizer, text, [target])
+            ends_alike = found.prompt[-1:] == prompt[-1:]
+            ids, tokens = prompt, found.targets[0] if ends_alike else self.token_ids(target)
         if self.unknown_id in tokens:
-            raise MechgroundError(f"{text!r} is not in the vocabulary. Choose another word.")
-        return tokens
+            raise MechgroundError(f"{target!r} is not in the vocabulary. Choose another word.")
+        if not tokens:
+            raise MechgroundError(
+                f"{target!r} has no tokens of its own after its prompt. Move the end of the prompt "
+                "into it."
+            )
+        return ids, tokens
+
+    def _examples(
+        self, prompt: str | Sequence[int], targets: list[Target]
+    ) -> list[tuple[Prompt, Prompt]]:
+        ids = self._as_prompt(prompt)
+        given = prompt if isinstance(prompt, str) else ids
+        return [self._continued(given, t) if isinstance(t, str) else (ids, t) for t in targets]
 
     def with_text(self, text: str) -> "Subject":
         """The same model, with `text` as its held-out prose."""
@@ -182,9 +196,7 @@ class Subject:
 
     @property
     def unknown_id(self) -> int | None:
-        """None if any text can be spelled, as by GPT-2's tokenizer, whose unknown token is EOS."""
-        tokenizer = self.tokenizer
-        return None if tokenizer.unk_token == tokenizer.eos_token else tokenizer.unk_token_id
+        return unknown_id(self.tokenizer)
 
     def single_token(self, text: str) -> int:
         tokens = self.token_ids(text)
@@ -213,7 +225,7 @@ class Subject:
     def in_batches(
         self, lengths: Sequence[int], work: Callable[[list[int]], T]
     ) -> Iterator[tuple[list[int], T]]:
-        return in_batches(lengths, work, self._token_budget)
+        return in_batches(lengths, full_precision()(work), self._token_budget)
 
     @cached_property
     def hook_points(self) -> dict[str, Any]:
@@ -255,6 +267,7 @@ class Subject:
         """
         return self.last_log_probs(prompts, hooks, 1)[:, 0]
 
+    @full_precision()
     def last_log_probs(
         self, prompts: Sequence[Prompt], hooks: Hooks | None, positions: int
     ) -> Float[Tensor, "batch pos vocab"]:
@@ -344,55 +357,21 @@ class Subject:
         return list(zip(self.tokenizer.batch_decode(tokens[:, None]), odds.tolist(), strict=True))
 
     def surprisal_bits(
-        self,
-        prompts: Sequence[str | Sequence[int]],
-        targets: Any,
-        hooks_for: Callable[[list[int]], Hooks] | None = None,
+        self, prompts: Sequence[str | Sequence[int]], targets: Any
     ) -> NDArray[np.float64]:
         """-log2 P(target | prompt) for prompts of any lengths, in the shape of `targets`.
 
         Each prompt has one target, or a list of equally many. A target is a token id or text. In
         a list it may also be a sequence of ids. Its surprisal is summed over its tokens.
-
-        `hooks_for` is given the indices of a batch's prompts and returns that batch's hooks.
         """
+        from mechground.models.engine import score_examples  # which imports this module
+
         if isinstance(prompts, str):
             raise MechgroundError("Give a list of prompts, even if there is only one.")
-        prompts = list(prompts)
-        fed = [self._as_prompt(prompt) for prompt in prompts]
-        wanted = read_targets(targets, len(fed), lambda n, text: self._as_target(prompts[n], text))
-        if wanted.longer and hooks_for:
-            raise MechgroundError("With hooks_for, each target must be a single token.")
-        bits = self._next_bits(fed, wanted.first, hooks_for)
-        steps = [(cell, ids, n) for cell, ids in wanted.longer.items() for n in range(1, len(ids))]
-        continued = [fed[row] + ids[:n] for (row, _), ids, n in steps]
-        later = self._next_bits(continued, np.array([[ids[n]] for _, ids, n in steps], np.int64))
-        for (cell, *_), step_bits in zip(steps, later.ravel(), strict=True):
-            bits[cell] += step_bits
-        return bits.reshape(wanted.shape)
-
-    @torch.no_grad()
-    def _next_bits(
-        self,
-        prompts: Sequence[Prompt],
-        wanted: NDArray[np.int64],
-        hooks_for: Callable[[list[int]], Hooks] | None = None,
-    ) -> NDArray[np.float64]:
-        self._require_known(wanted)
-        order = sorted(range(len(prompts)), key=lambda row: prompts[row])
-
-        def score(places: list[int]) -> NDArray[np.float64]:
-            rows = [order[place] for place in places]
-            batch = [prompts[row] for row in rows]
-            if hooks_for is None:
-                return self.batch_bits(batch, wanted[rows])
-            log_probs = self.run(batch, hooks_for(rows))
-            return as_bits(log_probs.gather(1, torch.as_tensor(wanted[rows], device=self.device)))
-
-        bits = np.empty(wanted.shape)
-        for places, batch_bits in self.in_batches([len(prompts[row]) for row in order], score):
-            bits[[order[place] for place in places]] = batch_bits
-        return bits
+        wanted, shape = read_targets(targets, len(prompts := list(prompts)))
+        examples = [e for pair in zip(prompts, wanted, strict=True) for e in self._examples(*pair)]
+        self._require_known(np.array([token for _, ids in examples for token in ids], np.int64))
+        return score_examples(self, examples).reshape(shape)
 
 
 def as_bits(log_probs: Tensor) -> NDArray[np.float64]:

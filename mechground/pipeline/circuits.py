@@ -34,6 +34,7 @@ def find_circuit(
     metric: str = "logit_diff",
     prompts: int | None = None,
     device: str = "auto",
+    allow_pickle: bool = False,
 ) -> Report:
     """Score every edge by EAP-IG, test circuits of some `sizes`, and write them up in `out`.
 
@@ -45,7 +46,7 @@ def find_circuit(
     prompts = len(pairs.pairs) if prompts is None else prompts
     asked = {"sizes": tuple(sizes or ()), "metric": metric, "prompts": prompts}
     settings, more = probe_settings(ProbeSettings(), [PROBE], asked)
-    series = open_model(model, names_in(revisions or ()))
+    series = open_model(model, names_in(revisions or ()), allow_pickle)
     folder = series.results_folder() or out / layout.RESULTS
     sweep = Sweep(series, pairs, settings, [PROBE], folder, device, more)
     results = sweep.run(chosen_checkpoints(series, steps))

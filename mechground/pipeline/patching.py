@@ -119,6 +119,7 @@ def patch(
     site: str = "head",
     device: str = "auto",
     to: str | None = None,
+    allow_pickle: bool = False,
 ) -> pd.DataFrame:
     """One row a site: the share of the clean-minus-corrupt logit difference that is restored when
     its clean activation is put into the corrupt run, as a ratio of means over the pairs.
@@ -132,13 +133,13 @@ def patch(
     if to is not None and site != "head":
         raise MechgroundError("A path starts at a head. With --to, leave out --site.")
     pairs = pairs if isinstance(pairs, Pairs) else load_pairs(pairs)
-    subject = open_model(model).subject(device=device)
+    subject = open_model(model, (), allow_pickle).subject(device=device)
     contrasts = pair_contrasts(subject, pairs)
     unequal = [contrast for contrast in contrasts if not contrast.aligned]
     if len(unequal) == len(contrasts):
         first = unequal[0]
         raise MechgroundError(
-            f"{pairs.name}, line {pairs.pairs[0].line}: clean has {len(first.match.prompt)} tokens "
+            f"{pairs.name}, line {pairs.pairs[first.index].line}: clean has {len(first.match.prompt)} tokens "
             f"and corrupt {len(first.mismatches[0].prompt)}. Reword one so that their positions "
             "line up."
         )

@@ -43,13 +43,17 @@ def names_in(given: str | Iterable[str]) -> list[str]:
     return [name.strip() for name in names if name.strip()]
 
 
-def _open(runs: Any, model: "StrPath | Subject | None", revisions: Sequence[str]) -> list[Series]:
-    several = isinstance(runs, Iterable) and not isinstance(runs, str | os.PathLike)
-    opened = [open_series(run) for run in (runs if several else [runs])]
-    if model is not None:
-        return [*opened, open_model(model, revisions)]
-    if revisions:
+def _each(given: Any) -> list[Any]:
+    several = isinstance(given, Iterable) and not isinstance(given, str | os.PathLike)
+    return list(given) if several else [] if given is None else [given]
+
+
+def _open(runs: Any, models: Any, revisions: Sequence[str], allow_pickle: bool) -> list[Series]:
+    models = _each(models)
+    if revisions and not models:
         raise MechgroundError("--revisions needs --model, with a hub name.")
+    opened = [open_series(run, allow_pickle) for run in _each(runs)]
+    opened += [open_model(model, revisions, allow_pickle) for model in models]
     if not opened:
         raise MechgroundError("Give at least one run to report on with --ckpt-dir, or a --model.")
     return opened
@@ -139,7 +143,7 @@ def make_report(
     encoder: StrPath | None = None,
     gallery: bool = True,
     device: str = "auto",
-    model: "StrPath | Subject | None" = None,
+    model: "StrPath | Subject | Iterable[StrPath | Subject] | None" = None,
     revisions: Iterable[str] | None = None,
     text: StrPath | None = None,
     bos: bool = False,
@@ -148,10 +152,11 @@ def make_report(
     norms: StrPath | None = None,
     norms_language: str | None = None,
     discard_weights: bool = False,
+    allow_pickle: bool = False,
 ) -> Report:
     """Probe the checkpoints of a run, a subject or a pretrained `model`, and write the report.
 
-    Several runs are overlaid. `probes` names built-in probes (by default all), and `custom` adds
+    Several runs or models are overlaid. `probes` names built-in probes (by default all), and `custom` adds
     your own. `overrides` changes probe settings; `full` lifts their budgets. Results already on
     disk are reused. `annotations` and `encoder` are as for `Run.stimuli`; `gallery=False` leaves
     pictures out of the page. `revisions` are branches of a `model` on the hub, `text` is a file of
@@ -160,6 +165,7 @@ def make_report(
     `split_images` lets its processor cut them into tiles. `norms` are children's ages to set the
     words against: `wordbank` or a CSV file, of whose languages `norms_language` picks one.
     `discard_weights` then deletes the weights of a run's probed checkpoints, all but the last.
+    `allow_pickle` lets weights be read from `.bin` files.
     """
     check_device(device)
     if split_images and images is None:
@@ -168,7 +174,7 @@ def make_report(
         raise MechgroundError("--norms-language picks a language of a file. Give it with --norms.")
     ages = None if norms is None else load_norms(norms, norms_language)
     prose = None if text is None else read_text(Path(text), MAX_TEXT_MB)
-    opened = _open(runs, model, names_in(revisions or ()))
+    opened = _open(runs, model, names_in(revisions or ()), allow_pickle)
     for series in opened if discard_weights else ():
         require_discardable(series)
     default = opened[0].report_folder() / ("comparison" if len(opened) > 1 else "")

@@ -108,9 +108,9 @@ class Sweep:
         from mechground.core.devices import choose_device
 
         choose_device(self.device)  # a wrong device is no fault of this checkpoint
-        if self.series.checkpoint(checkpoint.step).parameters() >= _LARGE:
-            gc.collect()  # a hooked model refers to itself, so the last one may still be here
         try:
+            if checkpoint.parameters() >= _LARGE:
+                gc.collect()  # a hooked model refers to itself, so the last one may still be here
             return replace(self.series.subject(checkpoint.step, device=self.device), memory={})
         except MechgroundError as error:
             raise _Unreadable(str(error)) from None
@@ -144,7 +144,9 @@ class Sweep:
             subject = self._load(checkpoint)
             if self._to_estimate:
                 self._announce_time(subject, [table for table, _ in missing])
-        with progress(f"step {checkpoint.step}", len(missing), "table", transient=True) as bar:
+        with progress(
+            self.series.unit.spelled(checkpoint.step), len(missing), "table", transient=True
+        ) as bar:
             for table, built_in in missing:
                 # A user's probe may change the weights, so it shares nothing. It also runs last.
                 sharing = subject if built_in else replace(subject, memory=None)
@@ -208,6 +210,8 @@ class Sweep:
         if _shape(model) != _shape(results.model):
             raise _Unreadable(f"{checkpoint.label}: a different model from the last one.")
         results.steps.insert(0, checkpoint.step)
+        for message in checkpoint.record().get("notes", ()):
+            results.note(message)
         for name, table in tables.items():
             attrs, table.attrs = table.attrs, {}
             for message in attrs["notes"]:

@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 from mechground.core.errors import MechgroundError
 from mechground.core.files import StrPath
 from mechground.core.progress import listing
-from mechground.corpus.kinds import SPEAKERS
-from mechground.series import layout
+from mechground.models.exposure import Exposure
 from mechground.series.checkpoint import Checkpoint
+from mechground.series.exposure import held_out_speakers, recorded_exposure, unseen_tokens
 from mechground.series.settings import ProbeSettings, settings_for_size
+from mechground.series.timeline import STEPS, Unit
 from mechground.stimuli import Stimuli, load_stimuli
 from mechground.vision.scenes import Scenes
 
@@ -29,6 +30,7 @@ class Series:
 
     label: str  # its path or hub name
     checkpoints: tuple[Checkpoint, ...] = field(repr=False)
+    unit: Unit = STEPS  # of their `step`
     manifest: dict[str, Any] = field(default_factory=dict, repr=False)  # run.json, or empty
     text: str | None = field(default=None, repr=False)  # prose on which to fit the tuned lens
     notes: tuple[str, ...] = field(default=(), repr=False)  # what was left out, and why
@@ -73,6 +75,16 @@ class Series:
     def held_out(self) -> NDArray[np.int32] | None:
         """Windows of token ids that training never saw."""
         return None
+
+    @cached_property
+    def exposure(self) -> Exposure:
+        """A checkpoint that was taken out of its run has a record of its own."""
+        if not self.manifest:
+            return recorded_exposure(self.checkpoint().record())
+        record, counts = dict(self.manifest), self.counts()
+        if self.kind == "transcripts" and "common_speakers" not in record:
+            record["common_speakers"] = held_out_speakers(self.held_out(), self.checkpoints)
+        return recorded_exposure(record | {"unseen": counts is not None and unseen_tokens(counts)})
 
     def scenes(self) -> Scenes | None:
         return None
@@ -121,37 +133,14 @@ class Series:
         return self.checkpoints[-1 if step is None else self.steps.index(step)]
 
     def _load(self, checkpoint: Checkpoint, device: str) -> "Subject":
-        if checkpoint.discarded:
-            raise MechgroundError(
-                f"{checkpoint.label}: its weights were discarded, so only results that were "
-                f"computed before then can be shown. To train it again, delete its "
-                f"{layout.DISCARDED} and repeat the `train` command."
-            )
         from mechground.models.load import load_model
 
         scenes = self.scenes()
         features = scenes.features if scenes else None
-        try:
-            return load_model(
-                checkpoint.path, checkpoint.tokenizer_folder(), device, self.held_out(), features
-            )
-        except MechgroundError as error:  # name a hub model, not its folder in the hub's cache
-            raise type(error)(str(error).replace(str(checkpoint.path), checkpoint.label)) from None
+        subject = load_model(checkpoint.files, device, self.held_out(), features)
+        return replace(subject, exposure=self.exposure)
 
     def subject(self, step: int | None = None, *, device: str = "auto") -> "Subject":
         """Load the checkpoint at `step`, by default the last."""
         subject = self._load(self.checkpoint(step), device)
-        speakers = tuple(self.manifest.get("speakers") or SPEAKERS["transcripts"])
-        if speakers != SPEAKERS["transcripts"]:
-            subject = replace(subject, speakers=speakers)
         return subject if self.text is None else subject.with_text(self.text)
-
-
-def in_order(checkpoints: list[Checkpoint]) -> tuple[Checkpoint, ...]:
-    by_step = {checkpoint.step: checkpoint for checkpoint in checkpoints}
-    for checkpoint in checkpoints:
-        if (other := by_step[checkpoint.step]) != checkpoint:
-            raise MechgroundError(
-                f"{checkpoint.label} and {other.label} name one step. Keep one of them."
-            )
-    return tuple(by_step[step] for step in sorted(by_step))

@@ -1,32 +1,20 @@
 """One saved state of a model: where it is, and what identifies it."""
 
-import hashlib
-import math
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from safetensors import SafetensorError, safe_open
-
 from mechground.core.damage import is_whole
 from mechground.core.errors import MechgroundError
 from mechground.core.hashing import digest
-from mechground.core.progress import log
 from mechground.core.text import read_json, read_manifest
+from mechground.models.files import VOCABULARIES, Folder, ModelFiles, Source
+from mechground.models.locating import gather, tokenizer_folder
 from mechground.series import layout
 
-TOKENIZER_FILES = ("tokenizer.json", "vocab.json", "tokenizer.model", "vocab.txt")
-# These decide the special tokens of prose. Results of tagged models are stored without them.
-_TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "merges.txt")
-_PROCESSOR_FILES = (
-    "preprocessor_config.json",
-    "processor_config.json",
-    "chat_template.json",
-    "chat_template.jinja",
-)
+_TRAINER_STATE = "trainer_state.json"
 
 
 class Identity(NamedTuple):
@@ -38,77 +26,70 @@ class Identity(NamedTuple):
 class Checkpoint:
     step: int
     label: str  # its name in a message
-    locate: Callable[[], Path] = field(repr=False, compare=False)  # which may download it
+    source: Source = field(repr=False, compare=False)
+    allow_pickle: bool = False
 
     @classmethod
-    def at(cls, step: int, folder: Path) -> "Checkpoint":
-        return cls(step, str(folder), lambda: folder)
+    def at(cls, step: int, folder: Path, allow_pickle: bool = False) -> "Checkpoint":
+        return cls(step, str(folder), Folder(folder), allow_pickle)
+
+    @property
+    def path(self) -> Path:
+        return self.source.folder
 
     @cached_property
-    def path(self) -> Path:
-        return self.locate()
+    def files(self) -> ModelFiles:
+        """Downloaded if need be."""
+        if self.discarded:
+            raise MechgroundError(
+                f"{self.label}: its weights were discarded, so only results that were computed "
+                f"before then can be shown. To train it again, delete its {layout.DISCARDED} and "
+                "repeat the `train` command."
+            )
+        return replace(gather(self.source, self.allow_pickle), name=self.label)
 
     def record(self) -> dict[str, Any]:
         """Tokens seen, losses and hardware, as far as the trainer wrote them down."""
         try:
-            if (self.path / "trainer_state.json").is_file():
-                tokens = read_json(self.path / "trainer_state.json").get("num_input_tokens_seen")
-                return {"tokens_seen": tokens or None}
+            if (self.path / _TRAINER_STATE).is_file():
+                state = read_json(self.path / _TRAINER_STATE)
+                tokens = state.get("num_input_tokens_seen")
+                return {"tokens_seen": tokens or None, "step": state.get("global_step")}
             file = self.path / layout.TRAINING_RECORD
             return read_json(file) if file.is_file() else {}
         except MechgroundError as error:
-            log.warning("%s", error)
-            return {}
+            return {"notes": [str(error)]}
 
     @property
     def discarded(self) -> bool:
         """Whether its weights were deleted on request, once they were probed."""
         return is_whole(self.path / layout.DISCARDED) and not (self.path / layout.WEIGHTS).exists()
 
-    def tokenizer_folder(self) -> Path:
-        """Hugging Face's Trainer often leaves the tokenizer beside the checkpoints only."""
-        for folder in (self.path, self.path.parent):
-            if any((folder / name).is_file() for name in TOKENIZER_FILES):
-                return folder
-        return self.path
-
-    def _tokenizer_files(self, names: tuple[str, ...]) -> list[Path]:
-        return [file for name in names if (file := self.tokenizer_folder() / name).is_file()]
-
     @cached_property
     def tagged(self) -> bool:
         """Whether its tokenizer has ENV tokens."""
-        files = self._tokenizer_files((*TOKENIZER_FILES, "added_tokens.json"))
+        names = (*VOCABULARIES, "added_tokens.json")
+        for name in names:
+            self.source.fetch(name)
+        folder = tokenizer_folder(self.path) or self.files.tokenizer
+        files = filter(Path.is_file, (folder / name for name in names))
         return any(re.search(rb"\S:<ENV>", file.read_bytes()) for file in files)
 
     def parameters(self) -> int:
-        """About how many there are, from the files' headers. Attention masks are not counted."""
-        shapes = []
-        for file in self.path.glob("*.safetensors"):
-            try:
-                with safe_open(file, "numpy") as weights:
-                    shapes += [weights.get_slice(name).get_shape() for name in weights.keys()]  # noqa: SIM118
-            except (SafetensorError, OSError):
-                continue  # loading it will name the fault
-        return sum(math.prod(shape) for shape in shapes if len(shape) < 4)
+        return self.files.parameters()
 
-    def _files(self) -> list[Path]:
-        files = [*sorted(self.path.glob("*.safetensors")), self.path / "config.json"]
-        names = TOKENIZER_FILES + (() if self.tagged else _TOKENIZER_SETTINGS + _PROCESSOR_FILES)
-        return [file for file in files if file.is_file()] + self._tokenizer_files(names)
+    def _weight_files(self) -> list[Path]:
+        return [*self.files.weight_files(), *self.path.glob(layout.PROJECTOR)]
 
     def identity(self) -> Identity:
         if self.discarded:
             record = read_manifest(self.path / layout.DISCARDED, layout.FORMAT, Identity._fields)
             return Identity(record["weights"], record["whole"])
-        hashes = {}
-        for file in self._files():
-            with file.open("rb") as stream:
-                hashes[file] = memoryview(hashlib.file_digest(stream, "sha256").digest())
-        weights = [found for file, found in hashes.items() if file.suffix == ".safetensors"]
-        return Identity(digest(*weights), digest(*hashes.values()))
+        weights, settings = digest(*self._weight_files()), self.files.settings_files()
+        return Identity(weights, digest(weights, [file.name for file in settings], *settings))
 
     def stamp(self) -> list[tuple[int, ...]]:
         """Changes whenever one of its files is written, and needs no reading of them."""
-        found = (file.stat() for file in self._files())
+        files = [] if self.discarded else [*self._weight_files(), *self.files.settings_files()]
+        found = (file.stat() for file in files)
         return [(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in found]

@@ -5,7 +5,7 @@ from pathlib import Path
 from mechground.core.errors import unknown
 from mechground.core.files import StrPath
 from mechground.core.outputs import require_ours
-from mechground.series.run import open_run
+from mechground.series.run import open_folder
 
 FORMATS = ("hooked-transformer",)
 
@@ -14,9 +14,9 @@ def export(checkpoint: StrPath, out: StrPath, *, format: str = FORMATS[0]) -> Pa
     """Write a GPT-2 checkpoint, or a run's last, as `HookedTransformer` config and weights."""
     if format not in FORMATS:
         raise unknown("format", format, FORMATS)
-    chosen = open_run(checkpoint).checkpoint()
-    require_ours(out, "export", [checkpoint, chosen.path, chosen.tokenizer_folder()])
+    chosen = open_folder(checkpoint).checkpoint()
+    require_ours(out, "export", [checkpoint, chosen.path, chosen.files.tokenizer])
     from mechground.models.export import write_hooked_transformer
 
-    write_hooked_transformer(chosen.path, chosen.tokenizer_folder(), Path(out))
+    write_hooked_transformer(chosen.files, Path(out))
     return Path(out)

@@ -8,7 +8,7 @@ from mechground.core.progress import listing
 from mechground.corpus.kinds import has_images
 from mechground.series import layout
 from mechground.series.base import Series
-from mechground.series.speakers import with_speakers
+from mechground.series.speakers import speakers_note
 from mechground.stimuli import Stimuli
 from mechground.stimuli.pictured import (
     Reencoder,
@@ -36,6 +36,22 @@ def _without_rare_words(run: Series, stimuli: Stimuli) -> Stimuli:
     return replace(stimuli, contexts=contexts, notes=(*stimuli.notes, note)) if rare else stimuli
 
 
+def _with_speakers(run: Series, stimuli: Stimuli) -> Stimuli:
+    """As the run's own speakers say them, with a note if that is not the child."""
+    speakers, notes = None, []
+    if run.kind == "transcripts" and not all(context.own_speaker for context in stimuli.contexts):
+        if speakers := run.exposure.speakers:
+            notes.append(speakers_note(speakers))
+        elif run.manifest and not (run.manifest.get("speakers") or run.exposure.common_speakers):
+            notes.append(
+                "This run does not record its speakers, so the prompts use <CHI>. If its corpus "
+                "has no such speaker, the gain is too low: run its `train` command again to record "
+                "them."
+            )
+    contexts = tuple(replace(context, speakers=speakers) for context in stimuli.contexts)
+    return replace(stimuli, contexts=contexts, notes=tuple(dict.fromkeys([*stimuli.notes, *notes])))
+
+
 def fit_stimuli(
     run: Series,
     stimuli: Stimuli,
@@ -52,7 +68,7 @@ def fit_stimuli(
         for c in stimuli.contexts
     ]
     stimuli = _without_rare_words(run, replace(stimuli, contexts=tuple(contexts)))
-    stimuli = with_speakers(run, stimuli)
+    stimuli = _with_speakers(run, stimuli)
     if scenes is None:
         return stimuli
     reencoder = Reencoder(scenes, results / "cache", encoder, device)

@@ -5,12 +5,15 @@ from pathlib import Path
 
 import pandas as pd
 
+from mechground.models import files
+
 FORMAT = 1
 
 MANIFEST = "run.json"
 CHECKPOINTS = "checkpoints"
 TRAINING_RECORD = "training.json"  # inside each checkpoint
-WEIGHTS = "model.safetensors"  # likewise
+WEIGHTS = files.WEIGHTS  # likewise
+PROJECTOR = files.PROJECTOR  # likewise, if pictures need one
 DISCARDED = "discarded.json"  # likewise, in place of the weights
 COUNTS = "counts.parquet"
 COUNT_GAINS = "count_gains.parquet"

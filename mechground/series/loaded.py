@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from mechground.models.files import Folder
 from mechground.series.base import Series
 from mechground.series.checkpoint import Checkpoint, Identity
 
@@ -42,4 +43,4 @@ class _Loaded(Series):
 
 def loaded_series(subject: "Subject") -> Series:
     name = subject.architecture
-    return _Loaded(label=name, checkpoints=(_InMemory(0, name, Path, subject=subject),))
+    return _Loaded(label=name, checkpoints=(_InMemory(0, name, Folder(Path()), subject=subject),))

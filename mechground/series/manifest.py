@@ -44,6 +44,7 @@ class _Data(BaseModel):
     env_tokens: int
     lan_tokens: int
     encoder: EncoderFacts | None = None
+    notes: list[str] = []
 
 
 class _Manifest(BaseModel):
@@ -55,6 +56,8 @@ class _Manifest(BaseModel):
     vocabulary: int
     versions: dict[str, str]
     speakers: tuple[str, str] | None = None
+    common_speakers: dict[str, list[str]] | None = None
+    notes: list[str] = []
 
 
 def read_run_manifest(run: Path) -> dict[str, Any]:

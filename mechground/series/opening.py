@@ -7,35 +7,61 @@ from typing import TYPE_CHECKING
 
 from mechground.core.errors import MechgroundError
 from mechground.core.files import StrPath
+from mechground.models.locating import is_hub_name
 from mechground.series.base import Series
 from mechground.series.loaded import loaded_series
-from mechground.series.run import Run, open_run
+from mechground.series.run import Run, open_folder, open_run
 
 if TYPE_CHECKING:
     from mechground.models.subject import Subject
 
 
-def open_model(model: "StrPath | Subject", revisions: Sequence[str] = ()) -> Series:
+def open_model(
+    model: "StrPath | Subject", revisions: Sequence[str] = (), allow_pickle: bool = False
+) -> Series:
     """A hub name with its revisions, a folder, or a subject."""
-    if isinstance(model, str | os.PathLike):
-        # A name whose first part is on disk is a mistyped path, and is not sent to the hub.
-        path = Path(model)
-        if not path.is_absolute() and not Path(*path.parts[:1]).exists():
-            from mechground.series.hub import open_hub  # the hub's client is slow to import
+    is_named = isinstance(model, str | os.PathLike)
+    if isinstance(model, str | os.PathLike) and is_hub_name(str(model)):
+        from mechground.series.hub import open_hub  # the hub's client is slow to import
 
-            return open_hub(path.as_posix(), revisions)
+        return open_hub(Path(model).as_posix(), revisions, allow_pickle)
     if revisions:
         raise MechgroundError(
-            "--revisions needs a hub name. For folders such as step1000, give the folder that "
-            "holds them."
+            f"{model if is_named else 'The model'} is not on the hub, and only the hub has "
+            "revisions. For folders such as step1000, give the folder that holds them."
         )
+    if isinstance(model, str | os.PathLike):
+        return open_folder(model, allow_pickle)
     return open_series(model)
 
 
-def open_series(source: "StrPath | Series | Subject") -> Series:
+def load_subject(
+    source: StrPath,
+    *,
+    text: str | None = None,
+    device: str = "auto",
+    revision: str | None = None,
+    allow_pickle: bool = False,
+) -> "Subject":
+    """Load any causal model that TransformerLens supports, by folder or by hub name.
+
+    Of a vision-language model, the subject is the language model inside it. A LoRA adapter is
+    merged into its model.
+
+    `text` is held-out prose on which a tuned lens can be fitted. `revision` is a branch, tag or
+    commit on the hub. `allow_pickle` lets weights be read from `.bin` files.
+    """
+    series = open_model(source, [revision] if revision else [], allow_pickle)
+    subject = series.subject(device=device)
+    return subject if text is None else subject.with_text(text)
+
+
+def open_series(source: "StrPath | Series | Subject", allow_pickle: bool = False) -> Series:
     """A run is opened anew, since training may have added checkpoints to it."""
-    if isinstance(source, Run | str | os.PathLike):
-        return open_run(source.path if isinstance(source, Run) else source)
+    if isinstance(source, Run):
+        return open_run(source.path, allow_pickle=allow_pickle or source.allow_pickle)
+    if isinstance(source, str | os.PathLike):
+        return open_run(source, allow_pickle=allow_pickle)
     if isinstance(source, Series):
         return source
     from mechground.models.subject import Subject

@@ -1,7 +1,6 @@
 """Open a run folder, one checkpoint, or a folder of checkpoints from another trainer."""
 
 import os
-import re
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,20 +10,21 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from mechground.core.damage import is_whole
 from mechground.core.errors import MechgroundError
 from mechground.core.files import StrPath
-from mechground.core.progress import log
+from mechground.core.progress import listing
 from mechground.corpus.kinds import has_images
+from mechground.models.files import CONFIG, holds_model
 from mechground.series import layout
-from mechground.series.base import Series, in_order
+from mechground.series.base import Series
 from mechground.series.checkpoint import Checkpoint
 from mechground.series.fitting import fit_stimuli
 from mechground.series.manifest import read_run_manifest
+from mechground.series.timeline import STEPS, Timeline, Unit, folder_moment, timeline
 from mechground.stimuli import Stimuli, load_stimuli
 from mechground.vision.scenes import FOLDER as SCENES
 from mechground.vision.scenes import Scenes, open_scenes
-
-_NUMBERED = re.compile(r"(?:step|checkpoint)[_-]?(\d+)", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +33,7 @@ class Run(Series):
 
     path: Path
     folder: Path | None = field(repr=False)  # the run folder, if they came from one
+    allow_pickle: bool = field(default=False, repr=False)
 
     @property
     def name(self) -> str:
@@ -97,40 +98,89 @@ class Run(Series):
         try:
             return read(file) if file else None
         except (ValueError, OSError, EOFError):
-            log.warning("%s is damaged; what needs it is skipped", file)
-            return None
+            return None  # `notes` says so
 
 
-def _step_of(folder: Path) -> int | None:
-    match = _NUMBERED.fullmatch(folder.name)
-    return int(match[1]) if match and folder.is_dir() else None
+def _numbered(folder: Path) -> tuple[Timeline, list[str]]:
+    """Its checkpoints, and the other folders in it that hold a model."""
+    folders = [path for path in sorted(folder.glob("[!.]*")) if path.is_dir()]
+    moments = {path.name: moment for path in folders if (moment := folder_moment(path.name))}
+    others = [path.name for path in folders if path.name not in moments and holds_model(path)]
+    return timeline(moments), others
 
 
-def _numbered(folder: Path) -> tuple[Checkpoint, ...]:
-    steps = {path: _step_of(path) for path in sorted(folder.glob("*"))}
-    return in_order([Checkpoint.at(step, path) for path, step in steps.items() if step is not None])
+def _lone_checkpoint(path: Path, allow_pickle: bool) -> tuple[Checkpoint, Unit]:
+    if moment := folder_moment(path.resolve().name):
+        return Checkpoint.at(moment.amount, path, allow_pickle), moment.unit
+    step = Checkpoint.at(0, path).record().get("step")
+    return Checkpoint.at(step if isinstance(step, int) else 0, path, allow_pickle), STEPS
 
 
-def open_run(path: StrPath) -> Run:
-    """Open a run folder, one checkpoint, or a folder of `checkpoint-N` folders. Loads no model."""
-    path = Path(path)
+def _checkpoints_in(path: Path, allow_pickle: bool) -> tuple[list[Checkpoint], Unit, list[str]]:
+    """With their unit, and notes on the models there that are none of them."""
+    for home in (path / layout.CHECKPOINTS, path):
+        order, others = _numbered(home)
+        if order.steps:
+            break
+    found = [Checkpoint.at(step, home / name, allow_pickle) for name, step in order.steps.items()]
+    if found and holds_model(path):  # Trainer's final model
+        final, _ = _lone_checkpoint(path, allow_pickle)
+        if order.unit == STEPS and final.step > found[-1].step:
+            found.append(final)
+        else:
+            others.append(f"the model in {path} itself")
+    unnumbered = f"These have no step that puts them in the series: {listing(others)}."
+    notes = [*order.notes, f"{unnumbered} Give one with --model."] if others else list(order.notes)
+    return found, order.unit, notes
+
+
+def _damage_notes(folder: Path) -> list[str]:
+    files = filter(Path.exists, (folder / layout.COUNTS, folder / layout.HELD_OUT))
+    return [f"{f.name} is damaged, so what needs it is skipped." for f in files if not is_whole(f)]
+
+
+def _open(path: Path, alone: bool, allow_pickle: bool) -> Run:
     if not path.is_dir():
-        raise MechgroundError(f"{path}: no such folder. Give a run folder or a checkpoint.")
-    real = path.resolve()
-    checkpoints = _numbered(path / layout.CHECKPOINTS) or _numbered(path)
-    if not checkpoints and (path / "config.json").is_file():
-        step = _step_of(real)
-        step = Checkpoint.at(0, path).record().get("step", 0) if step is None else step
-        checkpoints = (Checkpoint.at(step, path),)
+        cause = " is a file" if path.exists() else ": no such folder"
+        raise MechgroundError(f"{path}{cause}. Give a run folder or a checkpoint.")
+    checkpoints, unit, notes = ([], STEPS, []) if alone else _checkpoints_in(path, allow_pickle)
+    if not checkpoints and (holds_model(path) or (path / CONFIG).is_file()):
+        lone, unit = _lone_checkpoint(path, allow_pickle)
+        checkpoints, notes = [lone], []
     # A checkpoint, or the folder of them, that still lies in its run gets that run's context.
+    real = path.resolve()
     owners = [path] + [p.parent for p in (real, real.parent) if p.name == layout.CHECKPOINTS]
     folder = next((owner for owner in owners if (owner / layout.MANIFEST).is_file()), None)
     if not checkpoints and folder is None:
         raise MechgroundError(
-            f"{path} holds no checkpoint: no {layout.MANIFEST}, config.json or checkpoint-N "
-            "folder. Give the folder that `mechground train --out` wrote."
+            f"{path} holds no checkpoint: no {CONFIG}, {layout.MANIFEST} or checkpoint-N folder. "
+            + (notes[-1] if notes else "Give the folder that `mechground train --out` wrote.")
         )
     manifest = read_run_manifest(folder) if folder else {}
+    if folder:
+        notes += [f"Of the dataset: {note}" for note in manifest["data"].get("notes", [])]
+        notes += [*manifest.get("notes", []), *_damage_notes(folder)]
     return Run(
-        label=str(path), checkpoints=checkpoints, manifest=manifest, path=path, folder=folder
+        label=str(path),
+        checkpoints=tuple(checkpoints),
+        unit=unit,
+        manifest=manifest,
+        notes=tuple(notes),
+        path=path,
+        folder=folder,
+        allow_pickle=allow_pickle,
     )
+
+
+def open_run(path: StrPath, *, allow_pickle: bool = False) -> Run:
+    """Open a run folder, one checkpoint, or a folder of `checkpoint-N` folders. Loads no model.
+
+    `allow_pickle` lets weights be read from `.bin` files.
+    """
+    return _open(Path(path), False, allow_pickle)
+
+
+def open_folder(path: StrPath, allow_pickle: bool = False) -> Run:
+    """As `open_run`, but a folder that holds a model is that model, whatever else it holds."""
+    path = Path(path).expanduser()
+    return _open(path, holds_model(path), allow_pickle)

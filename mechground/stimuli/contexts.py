@@ -12,6 +12,7 @@ from pydantic import Field
 
 from mechground.core.hashing import digest
 from mechground.core.text import checked, read_json
+from mechground.core.writing import as_usually_typed, space_between
 from mechground.corpus.inflection import noun_forms
 from mechground.corpus.kinds import SPEAKERS
 from mechground.corpus.tokens import speaker_token, word_token, words_of
@@ -30,9 +31,10 @@ class Prose(NamedTuple):
     referent: str
     places: tuple[tuple[int, int], ...]  # start and end of each mention in `environment`
 
-    def text(self) -> str:
-        """The whole row, up to the end of its word."""
-        return f"{self.environment} {self.utterance}{self.target}"
+    def answer_after(self, opening: str) -> str:
+        """The target. Where it starts the utterance, its space depends on the text before that."""
+        word = self.target if self.utterance else self.target.lstrip()
+        return as_usually_typed(word if self.utterance else space_between(opening, word) + word)
 
 
 class Spelling(NamedTuple):
@@ -56,6 +58,12 @@ class Context:
     prose: Prose | None = field(default=None, compare=False)  # a run stores only the words
     speakers: tuple[str, str] | None = None  # the scene's and the utterance's; None: the kind's
     former: Spelling | None = field(default=None, compare=False)  # in earlier datasets, if other
+    line: int = field(default=0, compare=False)  # in the user's file; 0 if it is from none
+
+    @property
+    def place(self) -> str:
+        """For a message."""
+        return f"{self.word} (line {self.line})" if self.line else self.word
 
     @property
     def own_speaker(self) -> str:
@@ -103,7 +111,11 @@ class Context:
             "forms": forms,
         }
         fields = vars(self) | optional
-        return {k: v for k, v in fields.items() if k != "former" and (v or k not in optional)}
+        return {
+            k: v
+            for k, v in fields.items()
+            if k not in ("former", "line") and (v or k not in optional)
+        }
 
 
 @dataclass(frozen=True, eq=False)

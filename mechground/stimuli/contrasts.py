@@ -27,6 +27,7 @@ class Frame:
 class Contrast:
     index: int  # its row in the stimuli
     word: str
+    place: str = field(compare=False)  # its word or its line, for a message
     context: int  # shared by contrasts that differ only in their word, or that have one picture
     match: Example
     mismatches: tuple[Example, ...]  # a seeded sample, each with the match's target
@@ -40,11 +41,14 @@ class Contrast:
     labels: Mapping[str, Any] = field(default_factory=dict, compare=False)  # for every table
     columns: Mapping[str, str] = field(default_factory=dict, compare=False)  # the user's
     cells: Cells | None = field(default=None, compare=False, repr=False)  # of the match's picture
+    # Prompts that are as long as the match, but whose picture lies on another grid.
+    off_grid: frozenset[Prompt] = frozenset()
 
     @property
     def aligned(self) -> list[Example]:
         """The mismatches whose positions line up with the match's."""
-        return [m for m in self.mismatches if len(m.prompt) == len(self.match.prompt)]
+        as_long = (m for m in self.mismatches if len(m.prompt) == len(self.match.prompt))
+        return [mismatch for mismatch in as_long if mismatch.prompt not in self.off_grid]
 
 
 def shuffled(foils: Sequence[Any], seed: int, index: int) -> list[Any]:

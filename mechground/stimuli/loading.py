@@ -5,14 +5,13 @@ from pathlib import Path
 
 from mechground.core.errors import MechgroundError, unknown
 from mechground.core.files import StrPath
-from mechground.core.progress import listing, log
+from mechground.core.progress import listing
 from mechground.core.spreadsheets import read_rows
-from mechground.core.text import LOOKALIKES, has_lookalikes
 from mechground.corpus import playroom, shapes
 from mechground.corpus.kinds import SPEAKERS, has_images
 from mechground.corpus.tokens import words_of
 from mechground.stimuli.contexts import Context, Stimuli
-from mechground.stimuli.rows import COLUMNS, AmbiguousTarget, context_of, leaked_form
+from mechground.stimuli.rows import COLUMNS, AmbiguousTarget, context_of
 
 BUILT_IN = ("frames", "contexts", "playroom", "shapes", "described", "named")
 PAIR_COLUMNS = ("match", "mismatch")  # a user's own pictures
@@ -95,7 +94,7 @@ def _read_contexts(path: Path, kind: str) -> dict[int, Context]:
     for line, row in rows:
         try:
             row |= {name: _picture(path.parent, name, row.get(name, "")) for name in pictures}
-            contexts[line] = context_of(row, kind)
+            contexts[line] = context_of(row, kind, line)
         except AmbiguousTarget:
             ambiguous[str(line)] = row["word"].strip()
         except ValueError as error:
@@ -109,36 +108,11 @@ def _read_contexts(path: Path, kind: str) -> dict[int, Context]:
     return contexts
 
 
-def lookalike_notes(path: Path, contexts: dict[int, Context]) -> tuple[str, ...]:
-    """One note that names the lines whose prose only looks usual, or none."""
-    odd = [str(n) for n, c in contexts.items() if c.prose and has_lookalikes(c.prose.text())]
-    return (f"In {path.name}, {LOOKALIKES} (line {listing(odd)}).",) if odd else ()
-
-
 def _read_csv(path: Path, kind: str) -> Stimuli:
     contexts = _read_contexts(path, kind)
     if len({context.word for context in contexts.values()}) < 2 and not has_images(kind):
         raise MechgroundError(f"{path}: one word has no foil. Give at least two different words.")
-    first_lines: dict[tuple[object, ...], int] = {}
-    for line, context in contexts.items():
-        prompt = context.prose if kind == "prose" else tuple(context.prompt())
-        pictures = map(context.extra.get, PAIR_COLUMNS if has_images(kind) else ())
-        if (first := first_lines.setdefault((context.word, prompt, *pictures), line)) != line:
-            log.warning(
-                "%s, line %d: the same prompt as line %d; it counts twice", path, line, first
-            )
-    leaks = [f"{form!r} on line {n}" for n, c in contexts.items() if (form := leaked_form(c))]
-    notes = []
-    if leaks:
-        notes.append(
-            f"In {path.name}, what may be a form of the word stays in the scene of its mismatches, "
-            f"which can lower the gain: {listing(leaks)}."
-        )
-    if kind == "prose":
-        notes += lookalike_notes(path, contexts)
-    for note in notes:
-        log.warning("%s", note)
-    return Stimuli(path.name, tuple(contexts.values()), notes=tuple(notes))
+    return Stimuli(path.name, tuple(contexts.values()))
 
 
 def load_stimuli(source: StrPath = "frames", *, kind: str = "transcripts") -> Stimuli:

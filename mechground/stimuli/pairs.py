@@ -10,7 +10,7 @@ from mechground.core.files import StrPath
 from mechground.core.hashing import digest
 from mechground.core.progress import listing, log
 from mechground.core.spreadsheets import has_columns, read_rows
-from mechground.core.text import LOOKALIKES, has_lookalikes
+from mechground.core.writing import as_usually_typed, is_unspaced
 
 MAX_PAIRS = 100_000
 
@@ -31,6 +31,18 @@ class Pair:
     line: int = 0
     ground: str = ""  # the part of `clean` that acts as the ground
     extra: Mapping[str, str] = field(default_factory=dict, hash=False)  # further columns
+
+    def stray_space(self) -> str | None:
+        """A slip that changes the tokens, so that the pair would measure more than its change."""
+        outer = [(text[0].isspace(), text[-1].isspace()) for text in (self.clean, self.corrupt)]
+        if outer[0] != outer[1]:
+            return "in which a space starts or ends only one of the two prompts"
+        texts = [text for text in (self.answer, self.foil) if isinstance(text, str)]
+        is_indented = self.clean.rstrip(" ").endswith("\n")
+        gap = self.clean[len(self.clean.rstrip(" ")) :]
+        if not is_indented and any((gap + text).startswith("  ") for text in texts):
+            return "with several spaces before the answer or the foil"
+        return None
 
 
 @dataclass(frozen=True)
@@ -79,6 +91,7 @@ def _later_and_earlier(clean: str, label: str) -> tuple[Answer, Answer]:
 
 
 def _pair(line: int, row: dict[str, str], corrupt_column: str, years: bool) -> Pair:
+    row = {name: as_usually_typed(cell) for name, cell in row.items()}
     clean, corrupt = row.pop("clean"), row.pop(corrupt_column)
     ground = row.pop("ground", "").strip()
     if ground not in clean:
@@ -97,28 +110,18 @@ def _looks_like_ids(pair: Pair) -> bool:
     return numerals and not pair.clean[-1].isdecimal()
 
 
-def _outer_spaces(prompt: str) -> tuple[bool, bool]:
-    return prompt[0].isspace(), prompt[-1].isspace()
-
-
-def _doubts(pairs: list[Pair]) -> list[str]:
-    doubts = []
-    if all(map(_looks_like_ids, pairs)):
-        doubts.append(
-            "answer and foil look like token ids, but are read as text. If they are ids, name the "
-            "columns answer_id and foil_id."
+def _numerals_read_as_text(path: Path, pairs: list[Pair]) -> list[str]:
+    """Digits that run on from a letter, as in `to5335`, were never meant as text."""
+    if not all(map(_looks_like_ids, pairs)):
+        return []
+    remedy = "If they are ids, name the columns answer_id and foil_id."
+    ends = [pair.clean[-1] for pair in pairs if str(pair.answer).isdecimal()]
+    if len(ends) == len(pairs) and all(end.isalpha() and not is_unspaced(end) for end in ends):
+        raise MechgroundError(
+            f"{path}: answer and foil look like token ids. {remedy} If they are text, put a space "
+            "before them."
         )
-    odd = [p for p in pairs if has_lookalikes(f"{p.clean} {p.corrupt} {p.answer} {p.foil}")]
-    uneven = [p for p in pairs if _outer_spaces(p.clean) != _outer_spaces(p.corrupt)]
-    padded = [p for p in pairs if any(str(t).startswith("  ") for t in (p.answer, p.foil))]
-    for found, doubt in (
-        (odd, LOOKALIKES),
-        (uneven, "a space starts or ends only one of the two prompts, and changes its tokens"),
-        (padded, "several spaces start an answer or foil, and change its tokens"),
-    ):
-        if found:
-            doubts.append(f"{doubt} (line {listing([str(pair.line) for pair in found])}).")
-    return doubts
+    return [f"answer and foil are numerals, and are read as text. {remedy}"]
 
 
 def is_pairs_file(path: StrPath) -> bool:
@@ -150,7 +153,7 @@ def load_pairs(path: StrPath, *, bos: bool = False, corrupt: str | None = None) 
             pairs.append(_pair(line, row, column, years))
         except ValueError as error:
             raise MechgroundError(f"{path}, line {line}: {error}.") from None
-    doubts = _doubts(pairs)
+    doubts = _numerals_read_as_text(path, pairs)
     if years:
         doubts.append("every year above `label` is taken as right, and every other as wrong.")
     if corrupt is None and (others := sorted(n for n in header - {column} if "corrupt" in n)):

@@ -1,17 +1,15 @@
 """One row of stimuli as a context: where its word stands, and where its referent does."""
 
-import re
 from collections.abc import Collection, Mapping
 from itertools import dropwhile
 
+from mechground.core.writing import Span, is_unspaced, occurrences
 from mechground.corpus.inflection import noun_forms, word_forms
 from mechground.corpus.kinds import has_images
 from mechground.corpus.tokens import former_words_of, word_spans, words_of
 from mechground.stimuli.contexts import Context, Prose, Spelling
 
 COLUMNS = ("word", "environment", "utterance")
-
-Span = tuple[int, int]
 
 
 class AmbiguousTarget(ValueError):
@@ -29,8 +27,13 @@ def _mentions(text: str, words: list[str], last_forms: Collection[str] = ()) -> 
     return found
 
 
+def _within_sentences(text: str, words: list[str]) -> list[Span]:
+    """In Chinese, say, no space shows where a word ends."""
+    return occurrences(text, " ".join(words)) if is_unspaced("".join(words)) else []
+
+
 def _held(column: str, text: str, words: list[str]) -> list[Span]:
-    if mentions := _mentions(text, words):
+    if mentions := _mentions(text, words) or _within_sentences(text, words):
         return mentions
     raise ValueError(f"the {column} does not hold {' '.join(words)!r}. Use that exact form in it")
 
@@ -55,9 +58,9 @@ def _ground(
     if not referent or words_of(referent) == words:
         start, end = _held("environment", environment, words)[-1]
         places = _mentions(environment, words, words_of(forms) or noun_forms(words[-1]))
+        places = places or _within_sentences(environment, words)
         return referent or environment[start:end], places
-    literal = re.finditer(rf"(?<!\w){re.escape(referent)}(?!\w)", environment, re.IGNORECASE)
-    places = [match.span() for match in literal] or _mentions(environment, words_of(referent))
+    places = occurrences(environment, referent) or _mentions(environment, words_of(referent))
     if not places:
         raise ValueError(
             f"the environment does not hold the referent {referent!r}. Use those words in it"
@@ -79,7 +82,7 @@ def _former_spelling(row: Mapping[str, str], scene: str, before: str) -> Spellin
     return Spelling(word, _scene_words(environment, word), tuple(spoken))
 
 
-def context_of(row: Mapping[str, str], kind: str) -> Context:
+def context_of(row: Mapping[str, str], kind: str, line: int = 0) -> Context:
     """Raises a ValueError that says what is wrong with the row."""
     written = words_of(row["word"])
     # Only prose can have a target of several words. Elsewhere `l'eau` stands for `eau`.
@@ -91,7 +94,7 @@ def context_of(row: Mapping[str, str], kind: str) -> Context:
     utterance, target = _cut(row["utterance"].strip(), written)
     scene, prose = "", None
     if not has_images(kind):
-        scene = row["environment"].strip()
+        scene = row["environment"].lstrip().rstrip(" \t\u00a0")  # a chat template ends its line
         referent, places = _ground(
             scene, written, row.get("referent", "").strip(), extra.get("forms", "")
         )
@@ -100,27 +103,49 @@ def context_of(row: Mapping[str, str], kind: str) -> Context:
     spelling = Spelling(word, _scene_words(words_of(scene), word), spoken)
     former = _former_spelling(row, scene, utterance)
     return Context(
-        *spelling, extra, kind, prose=prose, former=former if former != spelling else None
+        *spelling,
+        extra,
+        kind,
+        prose=prose,
+        former=former if former != spelling else None,
+        line=line,
     )
 
 
-def chat_context(row: Mapping[str, str]) -> Context:
+def chat_context(row: Mapping[str, str], line: int) -> Context:
     """From `word`, `question` and `utterance`. Raises a ValueError that says what is wrong."""
     if not (words := words_of(row["word"])):
         raise ValueError(f"{row['word']!r} is no word")
     utterance, target = _cut(row["utterance"].strip(), words)
     extra = {k: cell.strip() for k, cell in row.items() if k not in (*COLUMNS, "question")}
     prose = Prose(row["question"].strip(), utterance, target, "", ())
-    return Context(" ".join(words), (), tuple(words_of(utterance)), extra, "prose", prose=prose)
+    return Context(
+        " ".join(words), (), tuple(words_of(utterance)), extra, "prose", prose=prose, line=line
+    )
 
 
-def leaked_form(context: Context) -> str | None:
+def _likely_forms(context: Context) -> Collection[str]:
+    """Those of its `forms` column, or else all that English endings can make of the word."""
+    return context.forms() if context.extra.get("forms") else word_forms(context.word.split()[-1])
+
+
+def mentions_of(context: Context, text: str) -> list[Span]:
+    """Where prose has the context's word, or what may be a form of it."""
+    words = context.word.split()
+    return _mentions(text, words, _likely_forms(context)) + _within_sentences(text, words)
+
+
+def form_left_in_prose(context: Context) -> str | None:
     """The word, or what may be a form of it, where a mismatch would leave it in the scene."""
-    if context.prose is None:
-        return None
-    scene, words = context.prose.environment, context.word.split()
-    forms = context.forms() if context.extra.get("forms") else word_forms(words[-1])
-    for start, end in _mentions(scene, words, forms):
+    assert context.prose is not None
+    scene = context.prose.environment
+    for start, end in mentions_of(context, scene):
         if not any(a <= start and end <= b for a, b in context.prose.places):
             return scene[start:end]
     return None
+
+
+def form_left_in_tokens(context: Context) -> str | None:
+    """The same for ENV tokens. A foil takes the place of all of the context's `forms`."""
+    left = set(_likely_forms(context)) - context.forms()
+    return next((word for word in context.environment if word in left), None)

@@ -14,7 +14,7 @@ from mechground.core.progress import listing
 from mechground.core.spreadsheets import read_rows
 from mechground.corpus.tokens import words_of
 from mechground.stimuli.contexts import BLANKED, Context, Pictures, Prose, Stimuli
-from mechground.stimuli.loading import MAX_CONTEXTS, frames_of, lookalike_notes, unify_categories
+from mechground.stimuli.loading import MAX_CONTEXTS, frames_of, unify_categories
 from mechground.stimuli.rows import AmbiguousTarget, chat_context
 from mechground.vision.boxes import Annotated, box_mask, read_annotated
 from mechground.vision.pictures import Box, PictureFolder, open_upright
@@ -176,10 +176,10 @@ def _box(cell: str) -> list[float]:
     raise ValueError(f"the box {cell!r} is not x, y, width, height in pixels")
 
 
-def _row(album: Album, row: dict[str, str]) -> Context | None:
+def _row(album: Album, line: int, row: dict[str, str]) -> Context | None:
     """None if one of its pictures cannot be used."""
     box = row.pop("box", "").strip()
-    context, numbers = chat_context(row), _box(box) if box else None
+    context, numbers = chat_context(row, line), _box(box) if box else None
     names = [name for column in ("image", "mismatch") if (name := row.get(column, "").strip())]
     found = [number for name in names if (number := album.number(name)) is not None]
     if len(found) < len(names):
@@ -208,7 +208,7 @@ def from_csv(path: Path, album: Album, seed: int) -> Stimuli:
     usable = {}
     for line, row in rows:
         try:
-            if context := _row(album, row):
+            if context := _row(album, line, row):
                 usable[line] = context
         except AmbiguousTarget:
             raise MechgroundError(
@@ -231,5 +231,4 @@ def from_csv(path: Path, album: Album, seed: int) -> Stimuli:
             contexts.append(replace(context, foil_images=foils))
         else:
             album.leave_out("word{s} with no other picture to compare with", context.word)
-    stimuli = album.stimuli(path, path.name, contexts, contexts)
-    return replace(stimuli, notes=stimuli.notes + lookalike_notes(path, usable))
+    return album.stimuli(path, path.name, contexts, contexts)

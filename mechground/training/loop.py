@@ -68,10 +68,27 @@ def _show(tally: Tally, loss: float | None, gain: float | None, add_points: AddP
     add_points(tally.step, {"loss/validation_bits": loss, "gain/sampled_bits": gain})
 
 
+def _last_record(run: Path) -> dict[str, Any]:
+    records = sorted(run.glob(f"{layout.CHECKPOINTS}/step_*/{layout.TRAINING_RECORD}"))
+    return next((read_json(record) for record in reversed(records) if is_whole(record)), {})
+
+
+def _in_its_own_precision(run: Path, recipe: Recipe) -> Recipe:
+    """`auto` follows the machine on which a run starts, and not one on which it goes on."""
+    if recipe.precision != "auto" or not has_trained(run):
+        return recipe
+    return recipe.model_copy(update={"precision": _last_record(run).get("precision", "auto")})
+
+
+def _remark(facts: dict[str, Any], message: str) -> None:
+    """Later checkpoints carry it, so that the run's report says it too."""
+    log.warning("%s", message)
+    facts["notes"] = list(dict.fromkeys([*facts["notes"], message]))
+
+
 def _resume(trainer: Trainer, run: Path) -> dict[str, Any]:
     """Restore the saved state, if it is whole. Gives how the run was last trained, if known."""
-    records = sorted(run.glob(f"{layout.CHECKPOINTS}/step_*/{layout.TRAINING_RECORD}"))
-    facts = next((read_json(record) for record in reversed(records) if is_whole(record)), {})
+    facts = _last_record(run)
     if is_whole(state := run / layout.RESUME):
         try:
             facts |= trainer.restore_state(state)
@@ -90,10 +107,11 @@ def _resume(trainer: Trainer, run: Path) -> dict[str, Any]:
 def _announce_changes(before: dict[str, Any], now: dict[str, Any]) -> None:
     keys = [key for key in _ALTERS_THE_WEIGHTS if before.get(key, now[key]) != now[key]]
     if keys:
-        log.warning(
-            "this run goes on with other settings: %s. Its weights will differ from those of a "
-            "run that was never stopped",
-            ", ".join(f"{key} {now[key]} (was {before[key]})" for key in keys),
+        changes = ", ".join(f"{key} {now[key]} (was {before[key]})" for key in keys)
+        _remark(
+            now,
+            f"Training went on with other settings: {changes}. The weights differ from those of "
+            "a run that was never stopped.",
         )
 
 
@@ -154,6 +172,7 @@ def run_training(
 
     Those after the saved state come first, so that mending an earlier one loses no progress.
     """
+    recipe = _in_its_own_precision(run, recipe)
     parameters = _count_parameters(recipe, windows)
     require_disk_space(run, parameters, len(steps))
     scale = recipe.lr_scale
@@ -167,6 +186,12 @@ def run_training(
         *(recipe.arch, f"{parameters:,}", facts["device"], facts["precision"], facts["kernels"]),
     )
     before = _resume(trainer, run)
+    facts["notes"] = list(before.get("notes", []))
+    if recipe.lr_scale == "search" and scale in (
+        min(recipe.search_scales),
+        max(recipe.search_scales),
+    ):
+        _remark(facts, f"The best lr_scale, {scale:g}, is at an end of search_scales.")
     if has_trained(run):
         _announce_changes(before, facts)
     if resumed_at := trainer.tally.step:
@@ -180,9 +205,9 @@ def run_training(
         gc.collect()  # compiled blocks refer to themselves
         trainer = Trainer(recipe, windows, seed, float(scale), device, processes)
     if has_trained(run):
-        log.warning(
-            "no saved state leads to step %d, so training starts again from step 0. Whole "
-            "checkpoints are kept, and on a GPU the new ones may not follow them exactly",
-            steps[0],
+        _remark(
+            facts,
+            f"No saved state led to step {steps[0]}, so training started again from step 0. Whole "
+            "checkpoints were kept, and on a GPU the new ones may not follow them exactly.",
         )
     _train_and_save(trainer, run, steps, facts, with_curves)

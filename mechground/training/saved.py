@@ -20,7 +20,7 @@ _WORTH_SAYING = 1e9  # bytes
 
 
 def _damaged_file(checkpoint: Path, with_projector: bool) -> Path | None:
-    names = {*_CHECKPOINT_FILES, *["projector.safetensors"] * with_projector}
+    names = {*_CHECKPOINT_FILES, *[layout.PROJECTOR] * with_projector}
     names |= {file.name for file in checkpoint.glob("generation_config.json")}  # ours have none
     if Checkpoint.at(0, checkpoint).discarded:
         names.remove(layout.WEIGHTS)

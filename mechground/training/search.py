@@ -56,7 +56,4 @@ def search_lr_scale(
     finished = [trial for trial in trials if trial["validation_bits"] is not None]
     if not finished:
         raise MechgroundError("Every trial of the search diverged. Lower search_scales.")
-    best: float = min(finished, key=lambda trial: trial["validation_bits"])["lr_scale"]
-    if best in (min(recipe.search_scales), max(recipe.search_scales)):
-        log.warning("the best lr_scale, %g, is at an end of search_scales", best)
-    return best
+    return min(finished, key=lambda trial: trial["validation_bits"])["lr_scale"]

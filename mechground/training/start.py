@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from filelock import FileLock, Timeout
 
 from mechground.core.damage import is_whole
@@ -28,9 +29,10 @@ from mechground.corpus.dataset import Dataset, dataset_kind, open_dataset
 from mechground.corpus.kinds import SPEAKERS, has_images
 from mechground.corpus.tokens import picture_and_patch
 from mechground.series import layout
+from mechground.series.exposure import unseen_tokens
 from mechground.series.manifest import read_run_manifest
 from mechground.series.run import Run, open_run
-from mechground.series.speakers import prompt_speakers, speakers_note
+from mechground.series.speakers import common_speakers, prompt_speakers, speakers_note
 from mechground.stimuli import Stimuli, load_stimuli
 from mechground.stimuli.loading import BUILT_IN
 from mechground.training.anchored import Tokens
@@ -186,9 +188,15 @@ def _manifest(
         "versions": layout.library_versions(),
     }
     if dataset.manifest["kind"] == "transcripts":
-        manifest["speakers"] = speakers = prompt_speakers(windows.train, windows.vocabulary)
+        manifest["common_speakers"] = common_speakers(windows.train, windows.vocabulary)
+        manifest["speakers"] = speakers = prompt_speakers(manifest["common_speakers"])
         if speakers != SPEAKERS["transcripts"]:
             log.warning("%s", speakers_note(speakers))
+    if untested := [word for word in recipe.withheld_words if word not in stimuli.words]:
+        manifest["notes"] = [
+            f"These words are withheld but are no test words: {listing(untested)}."
+        ]
+        log.warning("%s", manifest["notes"][0])
     return manifest
 
 
@@ -202,8 +210,6 @@ def _train(
     with_curves: bool,
 ) -> None:
     windows = make_windows(dataset, recipe, stimuli, seed)
-    if untested := [word for word in recipe.withheld_words if word not in stimuli.words]:
-        log.warning("these are withheld but are no test words: %s", listing(untested))
     recipe, features = recipe.shortened(len(windows.train)), dataset.features
     if not len(windows.held_out) and (recipe.lr_scale == "search" or features is not None):
         raise MechgroundError(
@@ -228,7 +234,10 @@ def _train(
             from mechground.core.devices import choose_device
             from mechground.training.loop import run_training
 
-            chosen, noted = choose_device(device), {"speakers": manifest.get("speakers")}
+            # With these, a checkpoint that is taken out of its run still knows what it saw.
+            noted = {key: manifest.get(key) for key in ("speakers", "common_speakers")}
+            noted["unseen"] = unseen_tokens(pd.read_parquet(run / layout.COUNTS))
+            chosen = choose_device(device)
             run_training(
                 run, recipe, windows, seed, chosen, processes, list(unsaved), noted, with_curves
             )

@@ -17,7 +17,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from mechground.core.devices import has_native_bfloat16
+from mechground.core.devices import full_precision, has_native_bfloat16
 from mechground.core.errors import MechgroundError
 from mechground.core.files import atomic
 from mechground.core.progress import log
@@ -146,6 +146,7 @@ class Trainer:
                 self.piece = size // 2
                 log.warning("out of memory: each batch now runs %d windows at a time", self.piece)
 
+    @full_precision()
     def update(self) -> float:
         """Take one step, and give its batch's loss in bits."""
         tally, recipe, began = self.tally, self.recipe, time.perf_counter()
@@ -176,6 +177,7 @@ class Trainer:
             )
 
     @torch.no_grad()
+    @full_precision()
     def validation_bits(self) -> float | None:
         """Mean loss per held-out token, in float32. It also vouches for the weights to be saved."""
         self.model.eval()

@@ -158,6 +158,13 @@ def grid_cells(rows: int, columns: int, view: ArrayLike = (0, 0, 1, 1)) -> Cells
     return np.stack([x[:-1, :-1], y[:-1, :-1], x[1:, 1:], y[1:, 1:]], axis=-1).reshape(-1, 4)
 
 
+def grid_of(cells: Cells) -> bytes:
+    """Equal for pictures that have equally many tokens, in the same rows and columns."""
+    return np.array(
+        [np.unique(edges, return_inverse=True)[1] for edges in cells.T.round(6)]
+    ).tobytes()
+
+
 def view_of(cells: Cells) -> Box:
     """The part of the picture that the model sees."""
     left, top, right, bottom = np.hstack([cells.min(0)[:2], cells.max(0)[2:]]).clip(0, 1).tolist()

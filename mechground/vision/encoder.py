@@ -17,7 +17,7 @@ from torch import Tensor
 from transformers import AutoConfig, AutoModel, CLIPVisionModelWithProjection
 from transformers.image_processing_base import ImageProcessingMixin
 
-from mechground.core.devices import choose_device
+from mechground.core.devices import choose_device, full_precision
 from mechground.core.errors import MechgroundError, first_line
 from mechground.core.quiet import quiet_transformers
 from mechground.vision.pictures import Crop, centre_crop, open_upright
@@ -44,6 +44,7 @@ class Encoder:
         return centre_crop(open_upright(path), self.shortest_edge, self.side)
 
     @torch.no_grad()
+    @full_precision()
     def encode(self, crops: Sequence[Image.Image], grid: int | None) -> NDArray[np.float16]:
         """(picture, patch, width), with the patches averaged into `grid` × `grid`, row by row.
 

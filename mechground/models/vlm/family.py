@@ -1,5 +1,6 @@
 """What the file of a family of vision-language models declares, as its `FAMILY`."""
 
+import math
 from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 import transformers
 from jaxtyping import Int
+from PIL import Image
 from torch import Tensor
 from transformers import PreTrainedModel
 
@@ -28,6 +30,14 @@ class Family(NamedTuple):
     split: Mapping[str, Any] | None = None  # those that cut it into tiles, if `cells` can follow
     text_config: Callable[[Any], Any] = lambda config: config  # for a plain causal model
     refusal: Callable[[Any], str | None] = lambda config: None  # of a variant that does not work
+    most_pixels: int | None = None  # where the number of a picture's tokens grows with its size
+
+    def within_limit(self, picture: Image.Image) -> Image.Image:
+        if self.most_pixels is None or math.prod(picture.size) <= self.most_pixels:
+            return picture
+        scale = math.sqrt(self.most_pixels / math.prod(picture.size))
+        width, height = (max(1, int(side * scale)) for side in picture.size)
+        return picture.resize((width, height), Image.Resampling.BICUBIC)
 
 
 def family_of(config: Any) -> Family | None:

@@ -12,6 +12,9 @@ from transformers import Qwen2Config, Qwen2VLProcessor
 from mechground.models.vlm.family import Family, Tokens
 from mechground.vision.boxes import Cells, grid_cells
 
+# About 1,000 tokens. A phone's photo would be 15,000, and saliency grows with their square.
+_MOST_PIXELS = 1024 * 28 * 28
+
 
 class _WithoutVideo(Qwen2VLProcessor):
     """The processor loads the parts that `__init__` names. The one for video needs torchvision."""
@@ -56,4 +59,4 @@ def _as_qwen2(config: Any) -> Qwen2Config:
     return Qwen2Config(**{name: getattr(config, name) for name in kept})
 
 
-FAMILY = Family(_cells, _positions, _WithoutVideo, text_config=_as_qwen2)
+FAMILY = Family(_cells, _positions, _WithoutVideo, text_config=_as_qwen2, most_pixels=_MOST_PIXELS)

@@ -20,10 +20,12 @@ from PIL import Image
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from mechground.core.devices import full_precision
 from mechground.core.errors import MechgroundError, NotApplicable, first_line, is_out_of_memory
 from mechground.core.files import write_array
 from mechground.core.hashing import digest
 from mechground.core.quiet import quiet_transformers
+from mechground.core.writing import joined
 from mechground.models.examples import Prompt
 from mechground.models.vlm.family import Family, Tokens
 from mechground.vision.boxes import Cells
@@ -68,14 +70,18 @@ class Sight:
             self._whole.config.to_json_string(),
             self.processor.image_processor.to_json_string(),
         )
-        return digest(settings, *(weight.detach().cpu().numpy() for weight in self._weights))
+        return digest(
+            settings,
+            self.family.most_pixels,
+            *(weight.detach().cpu().numpy() for weight in self._weights),
+        )
 
     def chat(self, question: str, utterance: str = "", *, picture: bool = True) -> str:
         """One turn of the user's, the generation prompt, and the start of the answer."""
         content = [{"type": "image"}] * picture + [{"type": "text", "text": question}]
         turn = [{"role": "user", "content": content}]
         text = self.processor.apply_chat_template(turn, add_generation_prompt=True)
-        return f"{text} {utterance}" if utterance else text
+        return joined(text, utterance)
 
     def _inputs(self, text: str, image: Image.Image | None, split: bool = False) -> Any:
         options = self.family.split if split else self.family.whole
@@ -86,7 +92,7 @@ class Sight:
             with quiet_transformers():
                 return self.processor(
                     text=text,
-                    images=None if image is None else [image],
+                    images=None if image is None else [self.family.within_limit(image)],
                     add_special_tokens=not (bos and text.startswith(bos)),
                     return_tensors="pt",
                     **options,
@@ -144,6 +150,7 @@ class Sight:
         return tuple(ids.tolist())
 
     @torch.no_grad()
+    @full_precision()
     def _encode(self, shown: Shown) -> NDArray[np.float32]:
         inputs = self._inputs(self.chat("?"), shown.open(), shown.split).to(self._whole.device)
         pixels = {name: inputs[name] for name in _PIXELS if name in inputs}

@@ -16,7 +16,7 @@ from mechground.probes.saliency.measure import flow_sample, match_flows
 from mechground.probes.scoring import DEFAULTS, Case, contrasts_of, labels, mean_bits
 from mechground.stimuli import AnyStimuli, Stimuli
 from mechground.stimuli.contrasts import Contrast, sample
-from mechground.vision.boxes import box_mask, covered
+from mechground.vision.boxes import box_mask, covered, grid_of
 
 
 def _pictured(stimuli: AnyStimuli) -> Stimuli:
@@ -97,20 +97,20 @@ def head_boxes(subject: Subject, stimuli: AnyStimuli, settings: Sample = DEFAULT
     """As `patch_saliency`, for each head of the largest head set, the one with most flow first.
 
     Objects tend to lie in the middle, and a head may too. So `usual` is the share that these boxes
-    would hold of the head's mean saliency on the other pictures that have as many patches.
+    would hold of the head's mean saliency on the other pictures that have the same grid.
     """
     seen = list(_seen(subject, stimuli, settings))
     contrasts = flow_sample(subject, stimuli, settings)
     flow, sizes = choosing_flow(subject, contrasts, settings.seed)
     heads = sorted(map(tuple, np.argwhere(leading_heads(flow, sizes[-1]))), key=lambda h: -flow[h])
-    rows = []
+    rows, grids = [], [grid_of(np.asarray(one.contrast.cells)) for one in seen]
     for rank, (layer, head) in enumerate(heads, 1):
         found = [one.row(np.abs(one.flow[layer, head])) for one in seen]
-        for one, row in zip(seen, found, strict=True):
+        for one, row, grid in zip(seen, found, grids, strict=True):
             others = [
                 other["shares"]
-                for other in found
-                if other["context"] != row["context"] and len(other["shares"]) == len(one.covered)
+                for other, other_grid in zip(found, grids, strict=True)
+                if other["context"] != row["context"] and other_grid == grid
             ]
             usual = np.mean(others, axis=0) @ one.covered if others else np.nan
             rows.append(row | {"layer": layer, "head": head, "rank": rank, "usual": usual})

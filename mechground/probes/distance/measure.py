@@ -11,17 +11,17 @@ from mechground.probes.distance.talk import held_out_utterances, neutral_talk, s
 from mechground.probes.scoring import DEFAULTS, Case, contrasts_of, mean_bits, tagged_stimuli, tidy
 from mechground.stimuli import AnyStimuli, Stimuli
 from mechground.stimuli.contrasts import Contrast, sample
-from mechground.stimuli.renderers.tagged import token_ids
+from mechground.stimuli.renderers.tagged import as_trained, token_ids
 
 
 def _fillers(
     subject: Subject, stimuli: Stimuli, items: list[int], distances: list[int], settings: Settings
 ) -> tuple[str, list[Prompt]]:
     """Which filler is used, and each item's tokens of it."""
+    stimuli = as_trained(subject, stimuli)
     if settings.filler == "held-out":
         if subject.held_out is not None:
-            spelled = stimuli.spelled_for(subject.vocabulary)
-            avoided = {form for context in spelled.contexts for form in context.forms()}
+            avoided = {form for context in stimuli.contexts for form in context.forms()}
             if found := held_out_utterances(subject.held_out, subject.vocabulary, avoided):
                 return "held-out", stretches(found, distances, items, settings.seed)
         note("No held-out speech is free of the test words, so distance is made with English talk.")

@@ -9,6 +9,7 @@ from mechground.models.examples import Prompt
 from mechground.models.subject import Subject
 from mechground.stimuli import Stimuli
 from mechground.stimuli.contrasts import Contrast, Frame, shuffled
+from mechground.stimuli.renderers.flaws import LeftOut
 from mechground.stimuli.renderers.tagged import note_unknown, token_ids, word_ids
 from mechground.vision.boxes import grid_cells
 
@@ -21,12 +22,14 @@ def _filled(patches: Sequence[Prompt], speech: Prompt, picture: int) -> tuple[Pr
     return patches[picture] + speech, range(len(patches[picture]))
 
 
-def render(subject: Subject, stimuli: Stimuli, foils: int, seed: int) -> Iterator[Contrast]:
+def render(
+    subject: Subject, stimuli: Stimuli, foils: int, seed: int, left_out: LeftOut
+) -> Iterator[Contrast]:
     stimuli = stimuli.spelled_for(subject.vocabulary)
     assert stimuli.pictures is not None and stimuli.pictures.features is not None
     patches = [subject.encode_picture(features) for features in stimuli.pictures.features]
     cells = grid_cells(*[math.isqrt(len(patches[0]))] * 2)
-    targets = word_ids(subject, stimuli.words, ["LAN"])
+    targets = word_ids(subject, stimuli.words, ["LAN"], left_out)
     contexts = {index: c for index, c in enumerate(stimuli.contexts) if c.word in targets}
     note_unknown(subject, (context.speech() for context in contexts.values()))
     count = min(foils, *(len(context.foil_images) for context in contexts.values()))
@@ -40,6 +43,7 @@ def render(subject: Subject, stimuli: Stimuli, foils: int, seed: int) -> Iterato
         yield Contrast(
             index=index,
             word=context.word,
+            place=context.place,
             context=context.image or 0,
             match=frame.example(context.image or 0, target),
             mismatches=tuple(frame.example(picture, target) for picture in order[:count]),

@@ -5,71 +5,128 @@
 The ground is the referent, in brackets here. A mismatch has another word's referent in its place.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cache, partial
-from typing import Any
+from itertools import pairwise, zip_longest
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from mechground.core.errors import NotApplicable, note
-from mechground.core.progress import listing
+from mechground.core.writing import as_usually_typed, joined
 from mechground.models.examples import Example, Prompt
 from mechground.models.subject import Subject
-from mechground.stimuli import Stimuli
+from mechground.models.tokenising import Tokenised, tokenise
+from mechground.stimuli import Context, Stimuli
 from mechground.stimuli.contexts import Prose
 from mechground.stimuli.contrasts import Contrast, Frame
-from mechground.stimuli.renderers.text import continuation, tokenise
+from mechground.stimuli.renderers.flaws import FORM_LEFT_IN_SCENE, LeftOut
 from mechground.stimuli.renderers.words import word_contrasts
+from mechground.stimuli.rows import form_left_in_prose, mentions_of
+
+_BREAK = " 0 "  # between referents that are searched together, so that no phrase spans two
 
 
 def accepts(subject: Subject, stimuli: Any) -> bool:
     return True
 
 
-def _text(prose: Prose) -> str:
-    return f"{prose.environment} {prose.utterance}" if prose.utterance else prose.environment
+class _Text(NamedTuple):
+    """A row as the model reads it."""
 
+    pieces: tuple[str, ...]  # of the prompt, around each mention of the referent
+    mentions: tuple[str, ...]
+    answer: str
 
-def _pieces(prose: Prose) -> tuple[str, ...]:
-    """The prompt's text around each mention of its referent."""
-    bounds = [0, *(bound for place in prose.places for bound in place), None]
-    return tuple(_text(prose)[a:b] for a, b in zip(bounds[::2], bounds[1::2], strict=True))
+    @classmethod
+    def of(cls, prose: Prose) -> "_Text":
+        text = joined(prose.environment, prose.utterance)
+        bounds = [0, *(bound for place in prose.places for bound in place), len(text)]
+        parts = tuple(as_usually_typed(text[a:b]) for a, b in pairwise(bounds))
+        return cls(parts[::2], parts[1::2], prose.answer_after(prose.environment))
+
+    def tokenised(
+        self, subject: Subject, bos: bool, referent: str | None = None
+    ) -> tuple[Tokenised, range]:
+        """With its own mentions or with `referent`. The ground is the last of them."""
+        mentions = self.mentions if referent is None else [referent] * len(self.mentions)
+        text = "".join(map("".join, zip_longest(self.pieces, mentions, fillvalue="")))
+        tokens = tokenise(subject.tokenizer, text, [self.answer], bos=bos)
+        end = len(text) - len(self.pieces[-1])
+        return tokens, tokens.positions(end - len(mentions[-1]), end)
 
 
 def _filled(
-    subject: Subject, bos: bool, pieces: tuple[str, ...], referents: Mapping[str, str], word: str
+    subject: Subject, bos: bool, text: _Text, referents: Mapping[str, str], word: str
 ) -> tuple[Prompt, range]:
-    """The ground is the last mention."""
-    text = referents[word].join(pieces)
-    tokens, end = tokenise(subject, text, special=True, bos=bos), len(text) - len(pieces[-1])
-    return tokens.ids, tokens.positions(end - len(referents[word]), end)
+    tokens, ground = text.tokenised(subject, bos, referents[word])
+    return tokens.prompt, ground
 
 
-def render(subject: Subject, stimuli: Stimuli, foils: int, seed: int) -> Iterator[Contrast]:
-    rows = {index: c.prose for index, c in enumerate(stimuli.contexts) if c.prose}
-    if len(rows) < len(stimuli.contexts):
-        raise NotApplicable("this model has no ENV tokens, and these stimuli have no prose")
-    word_of = [context.word for context in stimuli.contexts]
-    targets = {i: continuation(subject, _text(prose), prose.target) for i, prose in rows.items()}
-    unknown = {word_of[i] for i, ids in targets.items() if not ids or subject.unknown_id in ids}
+def _matches(
+    subject: Subject, stimuli: Stimuli, left_out: LeftOut
+) -> dict[int, tuple[_Text, Example]]:
+    """By row, those that have no flaw."""
+    found = {}
+    for index, context in enumerate(stimuli.contexts):
+        if context.prose is None:
+            raise NotApplicable("this model has no ENV tokens, and these stimuli have no prose")
+        text = _Text.of(context.prose)
+        (prompt, _, (target,)), ground = text.tokenised(subject, stimuli.bos)
+        if not target or subject.unknown_id in (*target, *(prompt[n] for n in ground)):
+            left_out.add("prompt", "whose word or referent cannot be spelled", context.place)
+        elif form := form_left_in_prose(context):
+            left_out.add("prompt", FORM_LEFT_IN_SCENE, f"{form!r} for {context.place}")
+        else:
+            found[index] = text, Example(prompt, target, ground)
+    return found
+
+
+def _unfit_foils(firsts: Mapping[str, Context], left_out: LeftOut) -> set[tuple[str, str]]:
+    """A foil whose referent names the word would put that word into its mismatch."""
+    referents = [context.prose.referent for context in firsts.values() if context.prose]
+    starts, foils = np.cumsum([len(r) + len(_BREAK) for r in referents]), list(firsts)
+    unfit = set()
+    for word, context in firsts.items():
+        for start, _ in mentions_of(context, _BREAK.join(referents)):
+            if (foil := foils[np.searchsorted(starts, start, "right")]) != word:
+                unfit.add((word, foil))
+    for word, foil in sorted(unfit):
+        left_out.add("foil", "whose referent names the word", f"{foil} for {word}")
+    return unfit
+
+
+def render(
+    subject: Subject, stimuli: Stimuli, foils: int, seed: int, left_out: LeftOut
+) -> Iterator[Contrast]:
+    rows, contexts = _matches(subject, stimuli, left_out), stimuli.contexts
     firsts: dict[str, int] = {}
-    for index in (index for index in rows if word_of[index] not in unknown):
-        firsts.setdefault(word_of[index], index)
+    for index in rows:
+        firsts.setdefault(contexts[index].word, index)
     if len(firsts) < 2:
-        raise NotApplicable("this model's tokenizer can spell fewer than two of the words")
-    if unknown:
-        note(f"Left out {len(unknown)} words that cannot be spelled: {listing(sorted(unknown))}.")
-
-    referents = {word: rows[index].referent for word, index in firsts.items()}
+        raise left_out.refusal("fewer than two words remain")
+    unfit = _unfit_foils({word: contexts[index] for word, index in firsts.items()}, left_out)
+    unfit_counts = Counter(word for word, _ in unfit)
+    referents = {
+        word: as_usually_typed(prose.referent)
+        for word, index in firsts.items()
+        if (prose := contexts[index].prose)
+    }
     frames: dict[tuple[str, ...], Frame] = {}
     matches = {}
-    for index, prose in ((i, prose) for i, prose in rows.items() if word_of[i] in firsts):
-        if (pieces := _pieces(prose)) not in frames:
-            fill = cache(partial(_filled, subject, stimuli.bos, pieces, referents))
-            bare = tokenise(subject, prose.utterance, special=True, bos=stimuli.bos).ids
-            frames[pieces] = Frame(len(frames), fill, bare)
-        tokens = tokenise(subject, _text(prose), special=True, bos=stimuli.bos)
-        match = Example(tokens.ids, targets[index], tokens.positions(*prose.places[-1]))
-        matches[index] = match, frames[pieces]
+    for index, (text, match) in rows.items():
+        context = contexts[index]
+        if unfit_counts[context.word] == len(firsts) - 1:
+            left_out.add("prompt", "with no foil", context.place)
+            continue
+        if text.pieces not in frames:
+            fill = cache(partial(_filled, subject, stimuli.bos, text, referents))
+            utterance = as_usually_typed(context.prose.utterance if context.prose else "")
+            bare = tokenise(subject.tokenizer, utterance, [text.answer], bos=stimuli.bos).prompt
+            frames[text.pieces] = Frame(len(frames), fill, bare)
+        matches[index] = match, frames[text.pieces]
     if unread := sum(subject.unknown_id in match.prompt for match, _ in matches.values()):
         note(f"{unread} prompts have a word that is read as {subject.tokenizer.unk_token}.")
-    first_targets = {word: targets[index] for word, index in firsts.items()}
-    return word_contrasts(stimuli, matches, first_targets, foils, seed)
+    targets = {word: rows[index][1].target for word, index in firsts.items()}
+    return word_contrasts(stimuli, matches, targets, foils, seed, unfit)

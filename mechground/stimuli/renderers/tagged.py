@@ -1,17 +1,20 @@
 """For a model with two streams: `ball:<ENV>` is the ground, and `ball:<LAN>` the target."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from mechground.core.errors import MechgroundError, NotApplicable, note
 from mechground.core.progress import listing
-from mechground.corpus.tokens import UNK, Stream, word_token
+from mechground.corpus.tokens import UNK, Stream, speaker_token, word_token
 from mechground.models.examples import Example, Prompt
 from mechground.models.subject import Subject
-from mechground.stimuli import Stimuli
+from mechground.stimuli import Context, Stimuli
 from mechground.stimuli.contrasts import Contrast, Frame
+from mechground.stimuli.renderers.flaws import FORM_LEFT_IN_SCENE, LeftOut
 from mechground.stimuli.renderers.words import word_contrasts
+from mechground.stimuli.rows import form_left_in_tokens
 
 _SLOT = -1
 _NO_WORD = "?"
@@ -35,28 +38,47 @@ def note_unknown(subject: Subject, prompts: Iterable[Iterable[str]]) -> None:
         note(f"{len(unknown)} context words are read as <unk>: {listing(sorted(unknown))}.")
 
 
+def as_trained(subject: Subject, stimuli: Stimuli) -> Stimuli:
+    """In the spelling of the model's dataset, and with the speakers that it knows."""
+    stimuli = stimuli.spelled_for(subject.vocabulary)
+    if not (speakers := subject.exposure.speakers):
+        return stimuli
+    contexts = tuple(replace(c, speakers=c.speakers or speakers) for c in stimuli.contexts)
+    return replace(stimuli, contexts=contexts)
+
+
 def word_ids(
-    subject: Subject, words: Sequence[str], streams: Sequence[Stream] = ("LAN", "ENV")
+    subject: Subject, words: Sequence[str], streams: Sequence[Stream], left_out: LeftOut
 ) -> dict[str, Prompt]:
     """Each word's id in each stream. <unk> never stands in for a word."""
-    vocabulary, ids, missing = subject.vocabulary, {}, []
+    vocabulary, ids = subject.vocabulary, {}
     for word in words:
         tokens = [word_token(word, stream) for stream in streams]
-        if all(token in vocabulary for token in tokens):
-            ids[word] = tuple(vocabulary[token] for token in tokens)
+        if not all(token in vocabulary for token in tokens):
+            left_out.add("word", "not in the vocabulary", word)
+        elif not subject.exposure.unseen.isdisjoint(tokens):
+            left_out.add("word", f"that training never showed as {' or as '.join(streams)}", word)
         else:
-            missing.append(word)
+            ids[word] = tuple(vocabulary[token] for token in tokens)
     if len(ids) < len(streams):  # a word in text needs another as its foil
-        raise NotApplicable(
-            f"too few of the stimuli's words have {' and '.join(streams)} tokens in this model "
-            f"(missing: {listing(missing, 8)}); train with --set stimuli=FILE to keep them"
-        )
-    if missing:
-        note(
-            f"Left out {len(missing)} words that are not in the vocabulary: "
-            f"{listing(missing, 200)}."
+        raise left_out.refusal(
+            f"too few of the stimuli's words have {' and '.join(streams)} tokens in this model; "
+            "train with --set stimuli=FILE to keep them"
         )
     return ids
+
+
+def _is_sound(subject: Subject, context: Context, left_out: LeftOut) -> bool:
+    speaker = context.own_speaker
+    if speaker and not (
+        speaker_token(speaker) in subject.vocabulary and subject.exposure.knows_speaker(speaker)
+    ):
+        flaw = "whose speaker the model hardly saw"
+        left_out.add("prompt", flaw, f"{speaker} for {context.place}")
+        return False
+    if form := form_left_in_tokens(context):
+        left_out.add("prompt", FORM_LEFT_IN_SCENE, f"{form!r} for {context.place}")
+    return not form
 
 
 def _filled(template: Prompt, ids: Mapping[str, Prompt], word: str) -> tuple[Prompt, range]:
@@ -65,17 +87,18 @@ def _filled(template: Prompt, ids: Mapping[str, Prompt], word: str) -> tuple[Pro
     return tuple([env if token == _SLOT else token for token in template]), range(last, last + 1)
 
 
-def render(subject: Subject, stimuli: Stimuli, foils: int, seed: int) -> Iterator[Contrast]:
+def render(
+    subject: Subject, stimuli: Stimuli, foils: int, seed: int, left_out: LeftOut
+) -> Iterator[Contrast]:
     if not stimuli.contexts[0].environment:
         raise NotApplicable("these stimuli need pictures; get them from `run.stimuli(...)`")
-    if subject.speakers and not all(c.speakers or c.own_speaker for c in stimuli.contexts):
-        note(
-            "These prompts use <CHI>, which this model hardly saw there, so its gain may be too "
-            "low. `run.stimuli(...)` gives them the run's own speakers."
-        )
-    stimuli = stimuli.spelled_for(subject.vocabulary)
-    ids = word_ids(subject, stimuli.words)
-    contexts = {index: c for index, c in enumerate(stimuli.contexts) if c.word in ids}
+    stimuli = as_trained(subject, stimuli)
+    ids = word_ids(subject, stimuli.words, ("LAN", "ENV"), left_out)
+    contexts = {
+        index: context
+        for index, context in enumerate(stimuli.contexts)
+        if context.word in ids and _is_sound(subject, context, left_out)
+    }
     frames: dict[Prompt, Frame] = {}
     matches = {}
     for index, context in contexts.items():

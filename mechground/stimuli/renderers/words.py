@@ -1,6 +1,6 @@
 """What the renderers of text share: every other word is a foil."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import islice
 
 from mechground.models.examples import Example, Prompt
@@ -14,11 +14,15 @@ def word_contrasts(
     targets: Mapping[str, Prompt],
     foils: int,
     seed: int,
+    unfit: Collection[tuple[str, str]] = (),
 ) -> Iterator[Contrast]:
-    """`matches` are by row and `targets` by word. Foils as long as the match come first."""
+    """`matches` are by row and `targets` by word. Foils as long as the match come first.
+
+    `unfit` are the (word, foil) that may not meet.
+    """
     words = list(targets)
     category = {c.word: c.extra["category"] for c in stimuli.contexts if c.extra.get("category")}
-    others = {word: [other for other in words if other != word] for word in words}
+    others = {w: [o for o in words if o != w and (w, o) not in unfit] for w in words}
     near = {
         word: [other for other in others[word] if category.get(other, "") == category.get(word)]
         for word in words
@@ -29,13 +33,14 @@ def word_contrasts(
 
     for index, (match, frame) in matches.items():
         word = stimuli.contexts[index].word
-        order = [other for other in shuffled(words, seed, index) if other != word]
+        order = [o for o in shuffled(words, seed, index) if o != word and (word, o) not in unfit]
         chosen = list(islice(aligned(order, match, frame), foils))
         chosen = list(dict.fromkeys(chosen + order))[:foils]
         donor = next(aligned(order[::-1], match, frame), None)
         yield Contrast(
             index=index,
             word=word,
+            place=stimuli.contexts[index].place,
             context=frame.number,
             match=match,
             mismatches=tuple(frame.example(foil, match.target) for foil in chosen),

@@ -1,0 +1,46 @@
+"""What a run's training showed its model, from whichever records the run has."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from mechground.core.errors import MechgroundError
+from mechground.core.text import read_json
+from mechground.corpus.tokens import word_token
+from mechground.models.exposure import Exposure
+from mechground.series.checkpoint import Checkpoint
+from mechground.series.speakers import USUAL_SPEAKERS, common_speakers, prompt_speakers
+
+
+def unseen_tokens(counts: pd.DataFrame) -> list[str]:
+    """A test word has its tokens in the vocabulary, whether or not the training text has it."""
+    return [
+        *(word_token(word, "ENV") for word in counts["word"][counts["env_count"] == 0]),
+        *(word_token(word, "LAN") for word in counts["word"][counts["lan_count"] == 0]),
+    ]
+
+
+def held_out_speakers(
+    held_out: NDArray[np.int32] | None, checkpoints: Sequence[Checkpoint]
+) -> dict[str, list[str]] | None:
+    """For a run that has no record of its common speakers."""
+    if held_out is None or not len(held_out):
+        return None
+    for checkpoint in reversed(checkpoints):
+        try:
+            ids = read_json(checkpoint.path / "tokenizer.json")["model"]["vocab"]
+        except MechgroundError:
+            continue
+        return common_speakers(held_out, sorted(ids, key=ids.get))
+    return None
+
+
+def recorded_exposure(record: dict[str, Any]) -> Exposure:
+    """From `speakers`, `common_speakers` and `unseen`, any of which may be missing."""
+    common = record.get("common_speakers")
+    speakers = record.get("speakers") or (prompt_speakers(common) if common else USUAL_SPEAKERS)
+    unusual = None if tuple(speakers) == USUAL_SPEAKERS else (speakers[0], speakers[1])
+    return Exposure(unusual, common, frozenset(record.get("unseen") or ()))

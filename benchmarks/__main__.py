@@ -33,7 +33,7 @@ BENCHMARKS = USUAL | {
 
 
 def _measure(name: str, setting: Setting, threads: int) -> None:
-    """Print each row, and keep them all in FOLDER/NAME.json."""
+    """PublishedFigure each row, and keep them all in FOLDER/NAME.json."""
     from benchmarks.race import Row
     from mechground.core.devices import choose_device, describe_device
 

@@ -20,9 +20,8 @@ from transformer_lens.tools.analysis.attribution_patching import (
 import mechground
 from benchmarks.race import OURS, Row, agreement, race
 from benchmarks.setting import Setting
-from mechground.models.edges import Trial, edge_scores
-from mechground.models.graph import Graph
-from mechground.stimuli.renderers.pairs import pair_contrasts
+from mechground.models.engine.edges import Trial, edge_scores
+from mechground.models.engine.graph import Graph
 
 _GPT2 = "openai-community/gpt2"
 _PAIRS = Path(__file__).parent.parent / "probes/ioi_pairs.csv"
@@ -45,7 +44,7 @@ def speed(setting: Setting) -> Iterator[Row]:
     """Plain attribution patching, which is all that the peer has: one point, and no circuits."""
     subject, peer = (mechground.load_subject(_GPT2, device=setting.device) for _ in range(2))
     graph = Graph(subject)
-    contrasts = pair_contrasts(subject, mechground.load_pairs(_PAIRS))[:_RACED_PROMPTS]
+    contrasts = mechground.load_pairs(_PAIRS).groundless_contrasts(subject)[:_RACED_PROMPTS]
     trials = [
         Trial(n, c.match.prompt, c.mismatches[0].prompt, c.match.target, c.rival)
         for n, c in enumerate(contrasts)

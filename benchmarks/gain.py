@@ -7,9 +7,9 @@ import torch
 from benchmarks.race import OURS, Row, agreement, race
 from benchmarks.setting import SIZES, Setting
 from mechground import Stimuli, Subject
-from mechground.models.subject import as_bits
-from mechground.probes.gain.measure import gain_of
-from mechground.probes.scoring import DEFAULTS, contrasts_of
+from mechground.models.engine.network import as_bits
+from mechground.probes.shared.gain import gain_of
+from mechground.probes.shared.scoring import DEFAULTS, contrasts_of
 from mechground.stimuli.contrasts import Contrast, sample
 
 _PROMPTS = {"laptop": 20, "large": 3}  # each with every foil
@@ -31,7 +31,7 @@ def plain_gains(subject: Subject, items: Sequence[Contrast]) -> list[float]:
 
 def _shared_share(items: Sequence[Contrast]) -> float:
     """Of all positions, those that lie before the ground. Only they can be computed just once."""
-    return sum(i.match.ground.start for i in items) / sum(len(i.match.prompt) for i in items)
+    return sum(i.match.ground[0] for i in items) / sum(len(i.match.prompt) for i in items)
 
 
 def _row(subject: Subject, stimuli: Stimuli, size: str) -> Row:

@@ -15,9 +15,9 @@ from transformer_lens import ActivationCache, patching
 from benchmarks.race import OURS, Row, agreement, race
 from benchmarks.setting import PRETRAINED, SIZES, Setting
 from mechground import Stimuli, Subject, load_stimuli, load_subject
-from mechground.models.engine import Edit, surprisal
-from mechground.models.subject import as_bits
-from mechground.probes.scoring import DEFAULTS, contrasts_of
+from mechground.models.engine.network import as_bits
+from mechground.models.engine.scoring import Edit, surprisal
+from mechground.probes.shared.scoring import DEFAULTS, contrasts_of
 from mechground.stimuli.contrasts import Contrast, sample
 
 _PROMPTS = {"laptop": 50, "large": 12, "pythia-70m": 8, "SmolLM2": 4}

@@ -19,7 +19,7 @@ from tuned_lens import TunedLens, model_surgery
 from benchmarks.race import OURS, Row, race
 from benchmarks.setting import Setting
 from mechground import ProbeSettings, Subject, probes
-from mechground.models.hooked import make_subject
+from mechground.models.loading.hooked import make_subject
 
 _WINDOW, _WINDOWS_A_STEP = 64, 8  # as many tokens a step as ours
 _BUDGETS = {

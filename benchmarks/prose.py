@@ -9,8 +9,8 @@ from minicons.scorer import IncrementalLMScorer
 from benchmarks.race import OURS, Row, agreement, race
 from benchmarks.setting import PRETRAINED, Setting
 from mechground import Subject, load_stimuli, load_subject
-from mechground.probes.gain.measure import gain_of
-from mechground.probes.scoring import DEFAULTS, contrasts_of
+from mechground.probes.shared.gain import gain_of
+from mechground.probes.shared.scoring import DEFAULTS, contrasts_of
 from mechground.stimuli.contrasts import Contrast
 
 _PEERS_PROMPTS = 3

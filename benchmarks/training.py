@@ -14,8 +14,8 @@ from benchmarks.race import OURS, Lap, Row, agreement, race
 from benchmarks.setting import Setting
 from mechground.core.devices import choose_device, has_native_bfloat16
 from mechground.core.progress import log
-from mechground.models.build import build_tokenizer
-from mechground.models.hooked import make_subject
+from mechground.models.architectures.build import build_tokenizer
+from mechground.models.loading.hooked import make_subject
 from mechground.training.recipe import Recipe, load_recipe
 from mechground.training.trainer import Trainer, uses_bfloat16
 from mechground.training.windows import Windows

@@ -5,12 +5,12 @@ from .core.errors import ProbeWarning as ProbeWarning
 from .corpus.preparing import prepare as prepare
 from .corpus.showing import show as show
 from .models.subject import Subject as Subject
-from .pipeline.circuits import find_circuit as find_circuit
 from .pipeline.demo import demo as demo
 from .pipeline.game import play_game as play_game
 from .pipeline.notebook import head_view as head_view
 from .pipeline.patching import patch as patch
 from .pipeline.reporting import make_report as make_report
+from .probes.circuit.command import find_circuit as find_circuit
 from .probes.probe import Probe as Probe
 from .probes.probe import Table as Table
 from .report.figure import Figure as Figure

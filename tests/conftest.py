@@ -198,17 +198,20 @@ def browser():
 
 @pytest.fixture
 def visit(browser, tmp_path):
-    """Open a copy of the page alone, far from its folder. Any request or console error fails."""
+    """Open a copy of the page far from its folder, with its pictures alone.
+
+    Any other request, and any console error, fails.
+    """
 
     @contextmanager
     def opened(file, width=1200):
         url = shutil.copy(file, tmp_path / "moved.html").as_uri()
-        faults = []
+        faults, ours = [], (url, "blob:", (tmp_path / "pictures").as_uri())
+        if (pictures := file.with_name("pictures")).is_dir() and file.parent != tmp_path:
+            shutil.copytree(pictures, tmp_path / "pictures", dirs_exist_ok=True)
         with browser.new_context(offline=True, viewport={"width": width, "height": 900}) as context:
             page = context.new_page()
-            page.on(
-                "request", lambda r: not r.url.startswith((url, "blob:")) and faults.append(r.url)
-            )
+            page.on("request", lambda r: not r.url.startswith(ours) and faults.append(r.url))
             page.on("console", lambda m: m.type == "error" and faults.append(m.text))
             page.on("pageerror", lambda error: faults.append(str(error)))
             page.goto(url)

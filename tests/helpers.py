@@ -51,7 +51,7 @@ def plain_model(folder, **options):
     """transformers' own model, with none of our hooks or scans."""
     from transformers import AutoModelForCausalLM
 
-    from mechground.models.architecture import register_with_transformers
+    from mechground.models.architectures.architecture import register_with_transformers
 
     register_with_transformers()
     return AutoModelForCausalLM.from_pretrained(folder, **options).eval()

@@ -7,9 +7,12 @@ import numpy as np
 import pandas as pd
 
 from mechground import ProbeSettings, load_stimuli
-from mechground.probes.catalogue import BUILT_IN
+from mechground.probes.catalogue import select_probes
+from mechground.report.group import Group
 from mechground.report.results import Results
-from mechground.stimuli import Stimuli
+from mechground.series.record import Record
+from mechground.series.timeline import STEPS
+from mechground.stimuli.forms.tagged import TaggedStimuli
 
 NOISE = 0.05
 
@@ -20,27 +23,24 @@ def results(words=12, steps=(0,), layers=2, heads=4, stimuli="frames", contexts=
     if isinstance(stimuli, str):
         every = load_stimuli(stimuli, kind=kind).contexts
         kept = [c for n, c in enumerate(every[: 10 * words]) if n % 10 < contexts]
-        stimuli = Stimuli(stimuli, tuple(kept))
+        stimuli = TaggedStimuli(stimuli, tuple(kept)).for_model(kind != "prose")
     name = facts.get("name", "planted")
     series = SimpleNamespace(name=name, label=name, kind=kind, manifest={}, steps=list(steps))
     series.unfinished, series.counts = False, lambda: facts.get("counts")
+    series.unit, series.is_pretrained = STEPS, kind == "prose"
     series.checkpoint = lambda _: SimpleNamespace(record=dict)
-    model = {"architecture": "gpt2", "layers": layers, "heads": heads, "spread": 0}
-    return Results(
-        series,
-        stimuli,
-        ProbeSettings(),
-        steps=list(steps),
-        model=model | {"device": "cpu", "versions": {}},
-        views=[probe.view for probe in BUILT_IN.values()],
-    )
+    model = {"architecture": "gpt2", "layers": layers, "heads": heads, "convolution_reach": 0}
+    record = Record(name, stimuli.name, stimuli.form, stimuli.fingerprint())
+    found = Results(series, stimuli, ProbeSettings(), record, list(steps))
+    found.model = model | {"device": "cpu", "versions": {}}
+    return Group([found], select_probes(None).views)
 
 
 def plant(a, name, axes=None, every=1, seed=0, **columns):
     """A row for each step, `every`th item and cell of `axes`. A column is a value or a function of
     the rows; floats get noise. Gives `a`.
     """
-    words = [c.word for c in a.contexts] or [pair.answer for pair in a.stimuli.pairs]
+    words = [item.word for item in a.stimuli.items]
     items = pd.DataFrame({"item": range(len(words)), "word": words})
     items["context"] = items.groupby("word").cumcount()
     axes = {"step": a.steps} | (axes or {})
@@ -55,6 +55,7 @@ def plant(a, name, axes=None, every=1, seed=0, **columns):
 
 def gain(a, bits=3.0, **columns):
     usual = {"match": 5.0, "mismatch": lambda t: 5 + t["gain"], "no_env": 6.0, "near_gain": np.nan}
+    usual |= {"accuracy": 0.8, "rank": 2}
     return plant(a, "gain", gain=bits, **usual | columns)
 
 
@@ -99,9 +100,10 @@ def patterns(a, length=12):
         a,
         "patterns",
         {"condition": list(longer)} | every_head(a),
-        every=-(-len(a.contexts or a.stimuli.pairs) // 3),
+        every=-(-len(a.stimuli.items) // 3),
         ground=2,
         ground_end=lambda t: 4 + t["condition"].map(longer),
+        marked=lambda t: [np.arange(2, end) for end in t["ground_end"]],
         tokens=lambda t: [[f" t{n}" for n in range(length + longer[c])] for c in t["condition"]],
         mixing=matrices,
         saliency=matrices,
@@ -122,7 +124,7 @@ def everything(a, every=1, length=12):
     plant(a, "sufficiency", None, every, heads=1, unfair=False, gain=3.0, restored=2.0, control=0.0)
     plant(a, "attribution", {"source": ["input", "a1.h2", "m1"]}, every, logits=1.0)
     rows = lambda t: [np.arange(100.0)] * len(t)  # noqa: E731
-    firsts = {"every": max(1, len(a.contexts) // len(a.stimuli.words)), "ov": rows, "qk": rows}
+    firsts = {"every": max(1, len(a.stimuli.items) // len(a.stimuli.words)), "ov": rows, "qk": rows}
     plant(a, "word_circuits", layer=1, head=2, rank=1, ov_beaten=0.8, qk_beaten=0.5, **firsts)
     sites, directions = [], {"direction": ["restore", "corrupt"]}
     for site in ("resid", "mlp", "head"):

@@ -108,7 +108,7 @@ def reader(home, hub, monkeypatch, no_drawing):
 
     monkeypatch.chdir(home)
     monkeypatch.setattr(start, "load_recipe", small_recipe)
-    for module in ("series.base", "pipeline.reporting"):
+    for module in ("series.base", "pipeline.request"):
         monkeypatch.setattr(f"mechground.{module}.settings_for_size", lambda *_, **__: FEW)
     monkeypatch.setattr(encoder, "load_encoder", pixels)
     monkeypatch.setattr(sweep, "game_settings", small_game)

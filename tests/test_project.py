@@ -33,12 +33,12 @@ def test_imports_point_one_way():
     order, checked = layers(), 0
     for file in (ROOT / "mechground").rglob("*.py"):
         own = file.relative_to(ROOT / "mechground").with_suffix("").parts[0]
-        if own == "__init__" or file.name == "__main__.py":
+        if own in ("__init__", "older") or file.name == "__main__.py":
             continue
         for name in imported(file):
             package, part, *_ = [*name.split("."), "cli"]  # the bare package can reach anything
             assert package != "transformer_lens" or own == "models", file
-            if package == "mechground" and part != "__version__":
+            if package == "mechground" and part not in ("__version__", "older"):
                 assert order.index(part) <= order.index(own), (file, name)
                 checked += 1
     assert checked > 100

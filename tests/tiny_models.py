@@ -3,7 +3,7 @@
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from mechground.models.build import build_tokenizer, save_model
+from mechground.models.architectures.build import build_tokenizer, save_model
 
 WORDS = ["<pad>", "<unk>", "<eos>", *(f"w{n}" for n in range(3, 48))]
 LAYERS, HEADS, WIDTH = 2, 4, 32

@@ -8,7 +8,7 @@ import transformers as hf
 from PIL import Image, ImageDraw
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
-from mechground.models.vlm.qwen import FAMILY as QWEN
+from mechground.models.architectures.vlm.qwen import FAMILY as QWEN
 
 FAMILIES = ("idefics3", "llava", "gemma3", "qwen2_vl", "qwen2_5_vl")
 HEAD_SIZE = 8

@@ -17,6 +17,7 @@ from mechground.cli.flags import (
     Corrupt,
     Device,
     DiscardWeights,
+    EmbedImages,
     Env,
     Model,
     NoImages,
@@ -28,7 +29,7 @@ from mechground.cli.flags import (
     Steps,
 )
 from mechground.core.errors import MechgroundError
-from mechground.models.registry import TRAINABLE
+from mechground.models.architectures.registry import TRAINABLE
 
 app = typer.Typer(
     help="When, where and through which heads a language model learns to ground its words.",
@@ -84,7 +85,7 @@ def show(
     speakers: Speakers = None,
     ages: Ages = None,
 ) -> None:
-    """Print the token stream, one segment a line."""
+    """PublishedFigure the token stream, one segment a line."""
     for line in mechground.show(
         sources, limit=limit, env=flags.names(env), speakers=flags.names(speakers), ages=ages
     ):
@@ -235,9 +236,7 @@ def report(
         str | None,
         Option(
             metavar="NAMES",
-            help="Some of gain, lens, saliency, heads, ablation, head_sets, patching, "
-            "attribution, word_circuits, distance, alignment, acquisition, boxes, qkv and circuit. "
-            "Default: all but the last two.",
+            help=f"Some of {', '.join(flags.probe_names())}. Default: the usual ones.",
         ),
     ] = None,
     steps: Steps = None,
@@ -265,6 +264,7 @@ def report(
         str | None, Option(metavar="NAME", help="The run's image encoder, if it has moved.")
     ] = None,
     no_images: NoImages = False,
+    embed_images: EmbedImages = False,
     device: Device = "auto",
     in_browser: Open = False,
     norms: Annotated[
@@ -277,6 +277,9 @@ def report(
     ] = None,
     discard_weights: DiscardWeights = False,
     allow_pickle: AllowPickle = False,
+    condition: Annotated[
+        str | None, Option(metavar="NAME", help="Of the stimuli, to probe. Default: the first.")
+    ] = None,
 ) -> None:
     """Probe every checkpoint and write an HTML report."""
     written = mechground.make_report(
@@ -291,6 +294,7 @@ def report(
         discard_weights=discard_weights,
         out=out,
         stimuli=stimuli,
+        condition=condition,
         probes=flags.names(probes),
         steps=flags.steps(steps),
         overrides=flags.assignments(settings),
@@ -300,6 +304,7 @@ def report(
         annotations=annotations,
         encoder=encoder,
         gallery=not no_images,
+        embed_images=embed_images,
         device=device,
     )
     _present(written, in_browser)
@@ -321,15 +326,16 @@ def patch(
     allow_pickle: AllowPickle = False,
 ) -> None:
     """Patch clean activations into corrupt prompts, in any causal model."""
-    from mechground.core.outputs import require_ours
+    from mechground.core.outputs import record_file, require_safe_output
     from mechground.core.spreadsheets import write_csv
 
-    require_ours(out, "patch", [pairs])
+    require_safe_output(out, "patch", [pairs])
     read = mechground.load_pairs(pairs, bos=bos, corrupt=corrupt)
     table = mechground.patch(
         model, read, site=site.lower(), device=device, to=to, allow_pickle=allow_pickle
     )
     write_csv(out, table)
+    record_file(out, "patch")
     largest = table.sort_values("effect", key=abs, ascending=False).head(10)
     print(f"{largest.to_string(index=False, float_format='%.3f')}\n\nAll {len(table)} sites: {out}")
 
@@ -430,6 +436,7 @@ def game(
         ),
     ] = None,
     no_images: NoImages = False,
+    embed_images: EmbedImages = False,
     device: Device = "auto",
     in_browser: Open = False,
 ) -> None:
@@ -448,6 +455,7 @@ def game(
         lengths=LENGTHS if sweep and length is None else flags.numbers("--length", length),
         overrides=flags.assignments(settings),
         gallery=not no_images,
+        embed_images=embed_images,
         device=device,
     )
     _present(written, in_browser)

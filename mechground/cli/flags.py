@@ -66,7 +66,10 @@ DiscardWeights = Annotated[
         help="Delete each checkpoint's weights once it is probed. A run's last are kept.",
     ),
 ]
-NoImages = Annotated[bool, Option("--no-images", help="Leave the pictures out of the page.")]
+NoImages = Annotated[bool, Option("--no-images", help="Make no thumbnails of the pictures.")]
+EmbedImages = Annotated[
+    bool, Option("--embed-images", help="Put the thumbnails into the page, and not beside it.")
+]
 Open = Annotated[bool, Option("--open", help="Open the report in a browser.")]
 
 
@@ -81,6 +84,11 @@ class Command(TyperCommand):
                 remedy = "Give it once, with commas between its values" if is_list else "Give one"
                 raise MechgroundError(f"{flag.opts[0]} is given {times} times. {remedy}.")
         return super().parse_args(ctx, args)
+
+
+def probe_names() -> list[str]:
+    """From their folders, since importing the catalogue would make the help slow."""
+    return sorted(file.parent.name for file in Path(__file__).parents[1].glob("probes/*/view.py"))
 
 
 def names(text: str | None) -> list[str] | None:

@@ -16,6 +16,10 @@ class NotApplicable(MechgroundError):
     """A probe needs something that this model or these stimuli lack. A sweep skips it."""
 
 
+class Conflict(MechgroundError):
+    """What is asked contradicts what a folder already holds. A whole study stops at it."""
+
+
 class ProbeWarning(UserWarning):
     """A probe left something out. A sweep stores the message with the result and shows it."""
 

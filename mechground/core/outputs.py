@@ -26,12 +26,14 @@ from mechground.core.files import (
 )
 from mechground.core.hashing import digest
 from mechground.core.text import read_json
+from mechground.core.workbooks import is_workbook
+from mechground.older.folders import is_former_circuit
 
 _LOCK = ".mechground.lock"
 _PAGE, _SUMMARY, _FIGURES = "index.html", "summary.json", "figures"
 _PAGE_MARK = b"default-src 'none'; script-src 'unsafe-inline' 'unsafe-eval'; style-src"
+_SHARING = ("report", "circuit")  # these may share their folder with other files
 _NEVER_EDITED = (".bin", ".npy", ".parquet", ".safetensors")  # large, so they are not hashed
-_PATCH_HEADERS = (["layer", "head", "effect"], ["layer", "position", "effect"])
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class _Kind:
     summary_keys: str = ""  # if it has a page
 
 
-_FEATURES = f"features/{'[0-9a-f]' * 20}.*"  # named by their content, and cached in place
+_FEATURES = f"features/{'[0-9a-f]' if 20 else ''}.*"  # named by their content, and cached in place
 _DATASET_FILES = ("dataset.json", "vocabulary.json", "tokens.bin", "episodes.npy", "skipped.csv")
 _SCENES = ("scenes/[0-9]*.png", "scenes/features.npy", "scenes/scenes.json")
 _REPORT_KEYS = "format architecture stimuli checkpoints"
@@ -53,6 +55,7 @@ _KINDS = {
     ),
     "run": _Kind("a run folder", "run.json", "format recipe data stimuli_hash"),
     "report": _Kind("a report", _SUMMARY, _REPORT_KEYS, summary_keys=_REPORT_KEYS),
+    "circuit": _Kind("a circuit's page", _SUMMARY, f"{_REPORT_KEYS} circuit", (), _REPORT_KEYS),
     "game": _Kind(
         "a game's folder",
         "game.json",
@@ -142,8 +145,10 @@ def _written(out: Path, kind: str) -> set[str]:
     """The files in `out` that we wrote and nobody has changed since."""
     listed = [*_listed(out, kind).items(), *_listed(_ready(out, kind), kind).items()]
     names = {name for name, recorded in listed if _unchanged(out / name, recorded)}
-    if not _json(_ledger(out, kind)):
+    if not any(_json(_ledger(out, k)) for k in (_SHARING if kind in _SHARING else [kind])):
         names |= _recognised(out, _KINDS[kind])
+    elif kind == "circuit" and is_former_circuit(_listed(out, "report"), _json(out / _SUMMARY)):
+        names |= _written(out, "report")
     if kind == "dataset":
         names |= {file.relative_to(out).as_posix() for file in out.glob(_FEATURES)}
     return names
@@ -173,6 +178,8 @@ def _require_no_folder(out: Path) -> None:
 def _require_recorded_file(out: Path, kind: str) -> None:
     """Users edit such a file, so its header proves nothing."""
     _require_no_folder(out)
+    if is_workbook(out):
+        raise MechgroundError(f"{out} would get CSV, and not a workbook. Name a .csv file.")
     recorded = _listed(out.parent, kind).get(out.name) or ""
     _require_room(out.parent, [out.name], {out.name} if _unchanged(out, recorded) else set())
 
@@ -183,17 +190,6 @@ def record_file(out: Path, kind: str) -> None:
     write_json(_ledger(out.parent, kind), {"format": 1, "files": files})
 
 
-def _require_patch_table(out: Path) -> None:
-    _require_no_folder(out)
-    if out.is_file() and out.stat().st_size:
-        with out.open(encoding="utf-8", errors="replace") as file:
-            header = file.readline(1000).strip().split(",")
-        if header not in _PATCH_HEADERS:
-            raise MechgroundError(
-                f"{out} exists and is not a table that `patch` wrote. Name a new file."
-            )
-
-
 def _require_folder(out: Path, kind: str) -> set[str]:
     """Gives the files that new output would replace."""
     facts = _KINDS[kind]
@@ -201,7 +197,7 @@ def _require_folder(out: Path, kind: str) -> set[str]:
         _require_no_file([out, *out.parents])
         return set()
     marked = _ledger(out, kind).is_file() or _ready(out, kind).is_dir()
-    if kind != "report" and not marked and not _has_keys(out / facts.manifest, facts.keys):
+    if kind not in _SHARING and not marked and not _has_keys(out / facts.manifest, facts.keys):
         held = sorted(entry.name for entry in out.iterdir() if not entry.name.startswith("."))
         if held:
             damaged = f"its {facts.manifest} is damaged or is not mechground's"
@@ -212,27 +208,25 @@ def _require_folder(out: Path, kind: str) -> set[str]:
             )
     written = _written(out, kind)
     certain = [name for name in facts.files if not re.search("[*/]", name)]
-    _require_room(out, [*certain, *[_PAGE, _SUMMARY] * bool(facts.summary_keys)], written)
+    _require_room(out, [*certain, *([_PAGE, _SUMMARY] if facts.summary_keys else [])], written)
     return written
 
 
-def require_ours(
+def require_safe_output(
     out: StrPath, kind: str, inputs: Iterable[StrPath | None] = (), sheets: Iterable[str] = ()
 ) -> None:
     """Refuse an `out` that holds what we cannot show we wrote, or whose writing harms an input.
 
-    `kind` is dataset, run, report, game, study, export, or for one CSV file patch or stimuli. A
-    report may share its folder with other files; the rest start in an empty one. `sheets` are
-    further files that it is sure to get. Nothing is written.
+    `kind` is dataset, run, report, circuit, game, study, export, or for one CSV file patch or
+    stimuli. A report may share its folder with other files; the rest start in an empty one.
+    `sheets` are further files that it is sure to get. Nothing is written.
     """
     out = Path(out)
     place, given = out.resolve(), [Path(path) for path in inputs if path is not None]
     for path in given:
-        if kind != "report" and path.resolve() == place:
+        if kind not in _SHARING and path.resolve() == place:
             raise MechgroundError(f"--out {out} is the input {path} itself. Choose another --out.")
-    if kind == "patch":
-        return _require_patch_table(out)
-    if kind == "stimuli":
+    if kind in ("patch", "stimuli"):
         return _require_recorded_file(out, kind)
     written = _require_folder(out, kind)
     _require_room(out, sheets, written)

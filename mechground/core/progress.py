@@ -32,3 +32,7 @@ def listing(names: list[str], most: int = 20) -> str:
     """Names for a message, cut short after `most`."""
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 LIMIT_MB = 32
 MAX_ROWS = 1_000_000
+TABLE_NAME = "DataFrame"  # in place of a file's name
 _HEADER_WITHIN_ROWS = 30
 # Text that a spreadsheet would run, after any apostrophes that stop it.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
@@ -41,7 +42,7 @@ def _records(path: Path, text: str, skipped: int, delimiter: str) -> Records:
         if "field limit" in str(error):
             fault = f"a cell is longer than the limit of {csv.field_size_limit():,} characters. "
             runs_on = skipped + reader.line_num > line
-            fault += "Shorten it" + ", or close the quote that opens it" * runs_on
+            fault += "Shorten it" + (", or close the quote that opens it" if runs_on else "")
         raise MechgroundError(f"{path}, line {line}: {fault}.") from None
 
 
@@ -87,8 +88,15 @@ def has_columns(
     return _table(path, columns, aliases) is not None
 
 
+def _frame_table(table: "pd.DataFrame", columns: Sequence[str]) -> Records | None:
+    table = table.reset_index(drop=not any(table.index.names))
+    header = list(map(str, table.columns))
+    cells = table.astype(object).where(table.notna(), "").map(str).to_numpy().tolist()
+    return enumerate([header, *cells], 1) if set(columns) <= set(_names(header, None)) else None
+
+
 def read_rows(
-    path: Path,
+    source: "Path | pd.DataFrame",
     columns: Sequence[str],
     filled: Sequence[str] | None = None,
     *,
@@ -97,13 +105,16 @@ def read_rows(
 ) -> list[tuple[int, dict[str, str]]]:
     """The line number and cells of each row under the header that holds `columns`.
 
-    The file is CSV or a workbook, in which a row's number counts as its line.
+    The source is CSV, a workbook or a DataFrame, whose header counts as line 1.
 
     Column names are lower-cased, and `aliases` maps other names to ours. Cells are returned
     verbatim, but for the apostrophe that `write_csv` puts before a formula. Those of the columns
     `filled`, by default all of `columns`, may not be empty.
     """
-    records = _table(path, columns, aliases)
+    if isinstance(source, Path):
+        path, records = source, _table(source, columns, aliases)
+    else:
+        path, records = Path(TABLE_NAME), _frame_table(source, columns)
     if records is None:
         raise MechgroundError(
             f"{path}: no header with the columns {','.join(columns)} in its first "

@@ -82,7 +82,7 @@ def read_toml(path: Path) -> dict[str, Any]:
             raise ValueError("no name or path can hold the character \\u0000")
     except (ValueError, RecursionError) as error:
         # In "C:\Users", the backslash starts an escape.
-        hint = " Put a path with backslashes in 'single quotes'." * ("\\" in text)
+        hint = " Put a path with backslashes in 'single quotes'." if "\\" in text else ""
         raise MechgroundError(f"{path}: not valid TOML: {error}.{hint}") from None
     return table
 

@@ -48,3 +48,8 @@ def check_device(name: str) -> None:
     """Refuse what is no device's name. `choose_device` also asks whether this machine has it."""
     if not re.fullmatch(r"auto|cpu|mps|cuda(:(0|[1-9][0-9]{0,2}))?", str(name)):
         raise MechgroundError(f"Unknown device {name!r}. Use auto, cpu, cuda, cuda:N or mps.")
+
+
+def names_in(given: str | Iterable[str]) -> list[str]:
+    names = given.split(",") if isinstance(given, str) else given
+    return [name.strip() for name in names if name.strip()]

@@ -9,7 +9,7 @@ from typing import Any
 
 from mechground.core.errors import MechgroundError
 from mechground.core.files import StrPath, write_array, write_json
-from mechground.core.outputs import claim, replacing, require_ours
+from mechground.core.outputs import claim, replacing, require_safe_output
 from mechground.core.progress import log
 from mechground.core.spreadsheets import as_inert_text
 from mechground.corpus.dataset import FORMAT, MANIFEST, content_hash
@@ -59,7 +59,7 @@ class Prepared:
             chosen.append(f"ages            {self.filter['ages']} ({left.format(**self.filter)})")
         return "\n".join(
             [
-                f"dataset         {self.path} ({'synthetic ' * self.synthetic}{self.kind})",
+                f"dataset         {self.path} ({'synthetic ' if self.synthetic else ''}{self.kind})",
                 *chosen,
                 f"files read      {self.files:,}",
                 f"episodes        {self.episodes:,} ({self.held_out_episodes:,} held out)",
@@ -67,7 +67,7 @@ class Prepared:
                 f"ENV tokens      {self.env_tokens:,}",
                 f"speaker tokens  {self.speaker_tokens:,}",
                 f"skipped         {len(self.skipped):,}",
-                *["ENV words by source, and the commonest of them:"] * bool(sources),
+                *(["ENV words by source, and the commonest of them:"] if sources else []),
                 *sources,
             ]
         )
@@ -204,7 +204,7 @@ def prepare(
         raise MechgroundError("--encoder has nothing to encode. Give --images DIR too.")
     paths, env_sources = source_paths(sources), chosen_sources(env)
     selection = Selection(speakers, ages)
-    require_ours(out, "dataset", [*paths, images, encoder])
+    require_safe_output(out, "dataset", [*paths, images, encoder])
     reading, pictures = _Reading(images is not None), None
     episodes: Iterable[Episode] = reading.episodes(
         selection.apply(read_sources(paths, env_sources))

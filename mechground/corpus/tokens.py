@@ -28,10 +28,6 @@ _ELISION = (
 _WORD = regex.compile(rf"{_ELISION}|{_LETTERS}(?:(?:{_JOINER}){_LETTERS})*")
 _WORD_IN_ANY_CASE = regex.compile(_WORD.pattern, regex.IGNORECASE)
 
-_FORMER_LETTERS = r"[\p{L}\p{Nd}][\p{L}\p{M}\p{Nd}]*"
-_FORMER_WORD = regex.compile(rf"{_FORMER_LETTERS}(?:['-]{_FORMER_LETTERS})*")
-_FORMER_SPELLING = str.maketrans("’‘ʼ´`‐‑", "'''''--", "\u00ad\u200b\ufeff")
-
 
 def _spelled(text: str) -> str:
     lower = text.translate(_SPELLING).lower().replace("i\u0307", "i")
@@ -41,12 +37,6 @@ def _spelled(text: str) -> str:
 def words_of(text: str) -> list[str]:
     """Lower-case words without punctuation. `don't` and `uh-oh` stay whole; `l'eau` is two."""
     return _WORD.findall(_spelled(text))
-
-
-def former_words_of(text: str) -> list[str]:
-    """The words as earlier datasets spell them: `l'eau` is one, and `İnek` keeps its dot."""
-    lower = text.translate(_FORMER_SPELLING).lower()
-    return _FORMER_WORD.findall(unicodedata.normalize("NFC", lower))
 
 
 def word_spans(text: str) -> list[tuple[str, int, int]]:

@@ -11,7 +11,7 @@ from filelock import FileLock
 from mechground.core.errors import MechgroundError, unknown
 from mechground.core.files import StrPath, atomic, clear_partials, plain, write_json
 from mechground.core.hashing import digest
-from mechground.core.outputs import require_ours
+from mechground.core.outputs import require_safe_output
 from mechground.core.progress import log
 from mechground.core.text import read_manifest
 from mechground.core.validation import check_device
@@ -159,7 +159,7 @@ def set_up(
     if annotations and not images:
         raise MechgroundError("--annotations needs the folder of its images. Give --images too.")
     check_device(device)
-    require_ours(folder, "game", [images, annotations, pairs])
+    require_safe_output(folder, "game", [images, annotations, pairs])
     if (folder / MANIFEST).is_file():
         read_manifest(folder / MANIFEST, FORMAT, ())
     if images is None:

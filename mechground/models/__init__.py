@@ -1,1 +1,1 @@
-"""One file an architecture, and the Subject. Only this package imports TransformerLens."""
+"""Architectures, loading, the engine and the Subject. No other package imports TransformerLens."""

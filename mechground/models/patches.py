@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from mechground.core.errors import MechgroundError
 from mechground.core.hashing import digest
 from mechground.corpus.tokens import patch_ids, picture_and_patch
-from mechground.models.files import PROJECTOR
+from mechground.models.loading.files import PROJECTOR
 
 _WORD_EMBEDDING_SCALE = 0.02  # at initialisation
 

@@ -5,7 +5,7 @@ from numbers import Integral
 from typing import Any
 
 from mechground.core.errors import MechgroundError
-from mechground.models.examples import Prompt
+from mechground.models.engine.examples import Prompt
 
 Target = str | Prompt
 

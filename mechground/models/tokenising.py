@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from mechground.core.errors import MechgroundError, NotApplicable
 from mechground.core.writing import Span
-from mechground.models.examples import Prompt
+from mechground.models.engine.examples import Positions, Prompt
 
 # After one of these, a continuation is spelled as within a text, and seldom merges with it.
 _LEAD_INS = ("", "|", "。", "\n")
@@ -20,12 +20,12 @@ class Tokenised(NamedTuple):
     offsets: Sequence[Span] | None  # of each token in the text; None if the tokenizer cannot tell
     targets: tuple[Prompt, ...] = ()  # one for each continuation; empty if it cannot be spelled
 
-    def positions(self, start: int, end: int) -> range:
+    def positions(self, start: int, end: int) -> Positions:
         """Of the tokens that hold any of the characters from `start` to `end`."""
         if self.offsets is None:
             raise NotApplicable("this tokenizer cannot tell which tokens hold the referent")
         inside = [n for n, (first, last) in enumerate(self.offsets) if first < end and last > start]
-        return range(inside[0], inside[-1] + 1) if inside else range(0)
+        return tuple(range(inside[0], inside[-1] + 1)) if inside else ()
 
     def first(self, count: int) -> "Tokenised":
         return Tokenised(self.prompt[:count], self.offsets and self.offsets[:count])
@@ -88,7 +88,8 @@ def tokenise(
 ) -> Tokenised:
     """The prompt, with any BOS that the tokenizer adds, and what follows it in each continuation.
 
-    `bos` makes sure of a BOS. What a tokenizer adds after a text is left out, since this one goes on.
+    `bos` makes sure of a BOS. What a tokenizer adds after a text is left out, since this one goes
+    on.
     """
     alone, *wholes = _encoded(tokenizer, [prompt, *(prompt + more for more in continuations)])
     lengths = [_prompt_length(whole, prompt, alone.prompt) for whole in wholes]

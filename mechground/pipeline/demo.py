@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from mechground.core.files import StrPath
-from mechground.core.outputs import require_ours
+from mechground.core.outputs import require_safe_output
 from mechground.core.progress import log
 from mechground.core.validation import check_device
 from mechground.corpus.playroom import write_playroom
@@ -23,8 +23,8 @@ def demo(out: StrPath | None = None, *, images: bool = False, device: str = "aut
     """
     folder = Path(out or ("runs/demo-images" if images else "runs/demo"))
     check_device(device)
-    require_ours(folder, "run")
-    require_ours(folder / layout.REPORT, "report")
+    require_safe_output(folder, "run")
+    require_safe_output(folder / layout.REPORT, "report")
     with tempfile.TemporaryDirectory(prefix="mechground-", ignore_cleanup_errors=True) as scratch:
         corpus, data = Path(scratch, "corpus"), Path(scratch, "data")
         log.info("generating a synthetic corpus")

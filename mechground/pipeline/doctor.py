@@ -19,7 +19,7 @@ from mechground.core.errors import MechgroundError, NotApplicable, ProbeWarning,
 from mechground.core.progress import log
 from mechground.corpus.playroom import write_playroom
 from mechground.corpus.preparing import prepare
-from mechground.models.registry import TRAINABLE
+from mechground.models.architectures.registry import TRAINABLE
 from mechground.probes.catalogue import select_probes
 from mechground.series import layout
 from mechground.series.run import Run
@@ -91,7 +91,7 @@ def _probed(run: Run, device: torch.device) -> tuple[str, list[str]]:
     gaps, faults = [0.0], []
     if tried.stages() is None:
         faults.append("the fast path does not give transformers' logits")
-    for table in (t for probe in select_probes(None, [], ["tagged"]) for t in probe.tables):
+    for table in select_probes(None).tables:
         try:
             try:
                 expected = table.run(plain, stimuli, settings)
@@ -130,7 +130,7 @@ def examine(device: str = "auto") -> Iterator[str]:
         for arch in TRAINABLE:
             with _only_warnings():
                 said, faults = _examined(data, arch, chosen)
-            failed += [arch] * bool(faults)
+            failed += [arch] if faults else []
             for line in [f"FAILED  {fault}" for fault in faults] or [f"ok      {said}"]:
                 yield f"  {arch:<{max(map(len, TRAINABLE))}}  {line}"
     if failed:

@@ -6,9 +6,10 @@ from typing import Any
 
 from mechground.core.files import StrPath
 from mechground.core.progress import progress
+from mechground.game.page.writing import write_game_report
 from mechground.game.sweep import make_grid, set_up
-from mechground.report.game.page import write_game_report
 from mechground.report.rendering import Report
+from mechground.report.thumbnails import Thumbnails
 
 
 def play_game(
@@ -25,13 +26,16 @@ def play_game(
     overrides: Mapping[str, Any] | None = None,
     gallery: bool = True,
     device: str = "auto",
+    embed_images: bool = False,
 ) -> Report:
     """Play the referential game once for each loss, seed, encoder, vocabulary size and length.
 
     `images` has a folder for each category, unless `annotations` is a COCO instances file; with
     none, the scenes are synthetic. Runs that are already in `out` are not played again.
-    `gallery=False` leaves the images out of the page.
+    Thumbnails lie in a folder beside the page. `embed_images` puts them into it, and
+    `gallery=False` makes none.
     """
+    thumbnails = Thumbnails(gallery, embed_images)
     grid = make_grid(images is None, losses, seeds, encoders, vocab_sizes, lengths, overrides)
     folder = Path(out or ("runs/game-synthetic" if images is None else "runs/game"))
     source, instances, fixed = (
@@ -42,4 +46,4 @@ def play_game(
         for cell in game.cells:
             played.append((cell, cell.play(device)))
             bar.update()
-    return write_game_report(game, played, gallery)
+    return write_game_report(game, played, thumbnails)

@@ -4,8 +4,8 @@ import uuid
 from dataclasses import dataclass, field
 
 from mechground.core.errors import MechgroundError
-from mechground.models.engine import mixing_and_flows
-from mechground.models.examples import Example
+from mechground.models.engine.examples import Example
+from mechground.models.engine.scoring import mixing_and_flows
 from mechground.models.subject import Subject
 from mechground.report.charts import COLOURS
 from mechground.report.embedding import circuitsvis_bundle, inline_json

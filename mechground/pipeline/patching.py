@@ -3,22 +3,22 @@
 import numpy as np
 import pandas as pd
 
-from mechground.core.errors import MechgroundError, unknown
+from mechground.core.errors import MechgroundError, note, unknown
 from mechground.core.files import StrPath
-from mechground.core.progress import log, progress
-from mechground.models.edges import path_values
-from mechground.models.engine import BY_POSITION, Bits, Edit, surprisal
-from mechground.models.examples import Prompt
-from mechground.models.graph import Graph
-from mechground.models.subject import HEAD_INPUTS, Subject
-from mechground.models.tree import UnitSite
-from mechground.probes.circuit.trials import trials_of
-from mechground.probes.patching.measure import SITES, positions_from
-from mechground.probes.scoring import in_chunks
+from mechground.core.progress import progress
+from mechground.models.engine.edges import path_values
+from mechground.models.engine.examples import Prompt
+from mechground.models.engine.graph import Graph
+from mechground.models.engine.network import HEAD_INPUTS
+from mechground.models.engine.scoring import BY_POSITION, Bits, Edit, surprisal
+from mechground.models.engine.tree import UnitSite
+from mechground.models.subject import Subject
+from mechground.probes.shared.scoring import SITES, in_chunks, positions_from
+from mechground.probes.shared.trials import trials_of
 from mechground.series.opening import open_model
-from mechground.stimuli import Pairs, load_pairs
+from mechground.stimuli import Pairs, as_pairs
 from mechground.stimuli.contrasts import Contrast
-from mechground.stimuli.renderers.pairs import note_lines, pair_contrasts
+from mechground.stimuli.forms.pairs import note_lines
 
 _SMALLEST_DIFFERENCE = 1e-4
 _SITES = (*SITES, *HEAD_INPUTS)
@@ -52,7 +52,7 @@ def _gap(clean: Bits, corrupt: Bits) -> float:
             "restore. Check that the corruption changes the answer."
         )
     if gap < 0:
-        log.warning("the corrupt prompts favour the answer more than the clean ones do")
+        note("The corrupt prompts favour the answer more than the clean ones do.")
     return gap
 
 
@@ -75,9 +75,7 @@ def _effects(subject: Subject, contrasts: list[Contrast], site: UnitSite) -> pd.
     lengths = {len(contrast.match.prompt) for contrast in contrasts}
     places = range(max(lengths) if by_position else subject.heads_at(site))
     if by_position and len(lengths) > 1:
-        log.warning(
-            "the pairs differ in length, so positions count back from the last, which is -1"
-        )
+        note("The pairs differ in length, so positions count back from the last, which is -1.")
         places = range(-max(lengths), 0)
     restored = np.zeros((subject.n_layers, len(places)))
     with progress("patching", len(contrasts) * subject.n_layers, "layer") as bar:
@@ -132,16 +130,16 @@ def patch(
         raise unknown("site", site, _SITES)
     if to is not None and site != "head":
         raise MechgroundError("A path starts at a head. With --to, leave out --site.")
-    pairs = pairs if isinstance(pairs, Pairs) else load_pairs(pairs)
+    pairs = as_pairs(pairs)
     subject = open_model(model, (), allow_pickle).subject(device=device)
-    contrasts = pair_contrasts(subject, pairs)
+    contrasts = pairs.groundless_contrasts(subject)
     unequal = [contrast for contrast in contrasts if not contrast.aligned]
     if len(unequal) == len(contrasts):
         first = unequal[0]
         raise MechgroundError(
-            f"{pairs.name}, line {pairs.pairs[first.index].line}: clean has {len(first.match.prompt)} tokens "
-            f"and corrupt {len(first.mismatches[0].prompt)}. Reword one so that their positions "
-            "line up."
+            f"{pairs.name}, line {pairs.pairs[first.index].line}: clean has "
+            f"{len(first.match.prompt)} tokens and corrupt {len(first.mismatches[0].prompt)}. "
+            "Reword one so that their positions line up."
         )
     counted = f"{len(unequal)} of {len(contrasts)} pairs are left out"
     note_lines(pairs, unequal, f"clean and corrupt differ in length, so {counted}.")

@@ -5,6 +5,7 @@ from .attribution.measure import attribute_logits as attribute_logits
 from .boxes.measure import blank_objects as blank_objects
 from .boxes.measure import head_boxes as head_boxes
 from .boxes.measure import patch_saliency as patch_saliency
+from .conditions.measure import gain_by_condition as gain_by_condition
 from .distance.measure import gain_by_distance as gain_by_distance
 from .gain.measure import grounding_gain as grounding_gain
 from .head_sets.measure import top_head_sets as top_head_sets

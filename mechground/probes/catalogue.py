@@ -1,6 +1,8 @@
 """The built-in probes, each registered here once, in the order in which a report shows them."""
 
 from collections.abc import Collection, Iterable
+from dataclasses import replace
+from typing import NamedTuple
 
 from mechground.core.errors import MechgroundError, unknown
 from mechground.probes import (
@@ -10,6 +12,7 @@ from mechground.probes import (
     attribution,
     boxes,
     circuit,
+    conditions,
     distance,
     gain,
     head_sets,
@@ -21,14 +24,15 @@ from mechground.probes import (
     word_circuits,
 )
 from mechground.probes.custom import CustomProbe, as_probe
-from mechground.probes.probe import Input, Probe
-from mechground.series.base import Series
-from mechground.stimuli import AnyStimuli, Stimuli
+from mechground.probes.probe import Probe, Table
+from mechground.report.view import View
+from mechground.stimuli.base import Trait
 
 BUILT_IN = {
     folder.PROBE.name: folder.PROBE
     for folder in (
         gain,
+        conditions,
         boxes,
         distance,
         lens,
@@ -47,36 +51,48 @@ BUILT_IN = {
 }
 
 
-def offered_inputs(series: Series, stimuli: AnyStimuli) -> list[Input]:
-    if not isinstance(stimuli, Stimuli):
-        return []
-    offered: dict[Input, bool] = {
-        "tagged": series.kind != "prose",
-        "pictures": bool(stimuli.pictures),
-    }
-    return [name for name, present in offered.items() if present]
+class ProbeChoice(NamedTuple):
+    """What a sweep computes, and what a page makes of it."""
+
+    tables: list[Table]
+    views: list[View]  # of every probe, so that a page can say what was not run
+    users_tables: frozenset[str] = frozenset()
+
+
+def _pooling(view: View) -> View:
+    return replace(view, across=view.across._replace(pools=True))
+
+
+def users_probes(custom: Iterable[CustomProbe | Probe]) -> list[Probe]:
+    """A user's views are also shown for each group of a study."""
+    probes = (probe if isinstance(probe, Probe) else as_probe(probe) for probe in custom)
+    return [replace(probe, view=list(map(_pooling, probe.views))) for probe in probes]
 
 
 def select_probes(
     names: Iterable[str] | None,
     custom: Iterable[CustomProbe | Probe] = (),
-    offered: Collection[str] = ("tagged",),
-) -> list[Probe]:
-    """Those named, by default all whose inputs are `offered`; then the user's own."""
-    usual = [
-        name
-        for name, probe in BUILT_IN.items()
-        if not probe.on_request and set(probe.needs) <= set(offered)
-    ]
+    traits: Collection[Trait] = ("tagged", "referents", "words"),
+) -> ProbeChoice:
+    """Those named, by default all that suit stimuli with these `traits`; then the user's own."""
+    usual = [n for n, p in BUILT_IN.items() if not p.on_request and set(p.needs) <= set(traits)]
     wanted = usual if names is None else [name.strip().lower() for name in names]
     for name in wanted:
         if name not in BUILT_IN:
             raise unknown("probe", name, BUILT_IN)
-    added = [probe if isinstance(probe, Probe) else as_probe(probe) for probe in custom]
-    wanted += [name for p in (*map(BUILT_IN.__getitem__, wanted), *added) for name in p.builds_on]
-    tables = [table.name for probe in (*BUILT_IN.values(), *added) for table in probe.tables]
-    if repeated := [name for name in tables if tables.count(name) > 1]:
-        raise MechgroundError(f"Two probes make the table {repeated[0]!r}. Give each its own name.")
-    if not wanted and not added:
+    added = users_probes(custom)
+    if not (chosen := [*map(BUILT_IN.__getitem__, wanted), *added]):
         raise MechgroundError("Name at least one probe.")
-    return [probe for name, probe in BUILT_IN.items() if name in wanted] + added
+    probes = [*BUILT_IN.values(), *added]
+    known = [table.name for probe in probes for table in probe.tables]
+    if repeated := [name for name in known if known.count(name) > 1]:
+        raise MechgroundError(f"Two probes make the table {repeated[0]!r}. Give each its own name.")
+    needed = {name for p in chosen for name in (*p.reads, *(table.name for table in p.tables))}
+    for name in needed - set(known):
+        raise unknown("table", name, known)
+    tables = (table for probe in probes for table in probe.tables)
+    return ProbeChoice(
+        [table for table in tables if table.name in needed and set(table.needs) <= set(traits)],
+        sorted((view for p in probes for view in p.views), key=lambda v: v.placement.topic.place),
+        frozenset(table.name for probe in added for table in probe.tables),
+    )

@@ -5,35 +5,36 @@ from typing import Any
 
 import pandas as pd
 
-from mechground.report.analysis import Analysis, remembered, select
+from mechground.report.estimates import select
 from mechground.report.figure import Figure
+from mechground.report.group import Group, remembered
 from mechground.report.summary import CUSTOM
-from mechground.report.view import View
+from mechground.report.view import Placement, View
 from mechground.stats.estimation import LABELS
 
 
 @remembered
-def _means(a: Analysis, name: str) -> pd.DataFrame:
+def _means(group: Group, name: str) -> pd.DataFrame:
     """Rows with no `word` are no sample of anything known, so their mean has no interval."""
-    table = a.tables[name]
+    table = group.tables[name]
     numeric = table.select_dtypes(["number", "bool"]).columns
     measures = [column for column in numeric if column not in (*LABELS, "step", "layer", "head")]
     if "word" in table and measures:
-        return a.estimate(name, measures)[["step", "measure", "mean", "low", "high"]]
+        return group.estimate(name, measures)[["step", "measure", "mean", "low", "high"]]
     means = table.groupby("step")[measures].mean().rename_axis(columns="measure")
     return means.stack().rename("mean").reset_index()
 
 
 def means_view(name: str) -> View:
-    def summary(a: Analysis, step: int) -> dict[str, Any]:
-        means = select(_means(a, name), step=step).set_index("measure")["mean"]
+    def summary(group: Group, step: int) -> dict[str, Any]:
+        means = select(_means(group, name), step=step).set_index("measure")["mean"]
         return {CUSTOM: {name: means.to_dict()}}
 
-    def figures(a: Analysis) -> Iterator[Figure | str]:
-        if len(data := _means(a, name)):
+    def figures(group: Group) -> Iterator[Figure | str]:
+        if len(data := _means(group, name)):
             caption = "The mean of each numeric column."
-            yield a.curve(f"custom_{name}", name, caption, data, "Mean (the probe's own units)")
+            yield group.curve(f"custom_{name}", name, caption, data, "Mean (the probe's own units)")
         else:
             yield f"{name}: its table has no numbers to draw."
 
-    return View(name, summary, figures=figures, title=name)
+    return View(name, summary, figures=figures, placement=Placement(title=name))

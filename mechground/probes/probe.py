@@ -5,14 +5,14 @@ import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import SimpleNamespace
-from typing import Any, Literal, Protocol, get_type_hints
+from typing import Any, Literal, NamedTuple, Protocol, get_type_hints
 
 import pandas as pd
 
-from mechground.report.pooled import Pooled
 from mechground.report.view import View
+from mechground.stimuli.base import Trait
 
-Input = Literal["tagged", "pictures", "boxes", "text"]
+Input = Literal["boxes", "text"]
 
 
 class Seeded(Protocol):
@@ -31,12 +31,24 @@ class Controls(Sample, Protocol):
     control_draws: int
 
 
+class SiteSettings(Foils, Protocol):
+    patching_prompts: int
+
+
+class Averaging(NamedTuple):
+    """A study's long table has a mean of each float column and each of `counts`, by `axes`."""
+
+    axes: Sequence[str] = ("layer", "head")
+    counts: Sequence[str] = ()
+    each_word: bool = False
+
+
 @dataclass(frozen=True)
 class Table:
     """One calculation: `measure(subject, stimuli, settings)` gives a DataFrame.
 
     `settings` is a class that annotates every setting that the calculation reads, and gives a
-    default to any that ProbeSettings lacks. A sweep hands over those alone and keys its cache by
+    default to any that ProbeSettings lacks. A sweep hands over those alone and keys the store by
     them, so a setting cannot be read and forgotten.
     """
 
@@ -46,9 +58,10 @@ class Table:
     version: int | str = 1  # change it whenever the numbers change
     sites: Sequence[str] = ()  # the table does not apply to a model without them
     reads: Sequence[Input] = ()  # inputs beyond the prompts on which its numbers depend
-    # For the estimate of time: about how many prompts it runs from end to end, given its settings
-    # and the `layers`, `heads` (in all), `contrasts`, `boxed` objects and `length` in tokens.
+    needs: Sequence[Trait] = ()  # it is computed only for stimuli that have these
+    # About how many prompts it runs from end to end, given its settings and a `costs.Work`.
     passes: Callable[[Any], float] = lambda work: 0
+    averaging: Averaging = field(default_factory=Averaging)
 
     def setting_types(self) -> dict[str, Any]:
         return get_type_hints(self.settings, include_extras=True)
@@ -75,7 +88,10 @@ class Probe:
     name: str
     tables: Sequence[Table]
     view: View | Sequence[View] = ()  # each shows one table
-    pooled: Pooled = field(default_factory=Pooled)
-    needs: Sequence[Input] = ()  # it is run unasked only where the stimuli have these
-    builds_on: Sequence[str] = ()  # built-in probes whose tables it reads; they are run with it
+    reads: Sequence[str] = ()  # other probes' tables that its views read; they are computed too
+    needs: Sequence[Trait] = ()  # it is run unasked only for stimuli that have these
     on_request: bool = False  # it is run only when named
+
+    @property
+    def views(self) -> list[View]:
+        return [self.view] if isinstance(self.view, View) else list(self.view)

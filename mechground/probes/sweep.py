@@ -1,36 +1,41 @@
-"""Run probes over a series' checkpoints, computing only what is not on disk yet."""
+"""Run probes over a series' checkpoints, computing only what the store lacks."""
 
 import gc
 import warnings
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import pandas as pd
 
 from mechground.core.errors import MechgroundError, NotApplicable, ProbeWarning
 from mechground.core.hashing import digest
 from mechground.core.progress import listing, log, progress
-from mechground.probes.catalogue import BUILT_IN
-from mechground.probes.probe import Probe, Table
+from mechground.older.results import FormerKeys, former_items_note
+from mechground.probes.catalogue import ProbeChoice
+from mechground.probes.costs import estimate_seconds, in_words
+from mechground.probes.probe import Table
 from mechground.report.results import Results
-from mechground.series import cache, layout
+from mechground.series import layout
 from mechground.series.base import Series
-from mechground.series.checkpoint import Checkpoint
+from mechground.series.checkpoint import Checkpoint, Identity
+from mechground.series.record import Record
 from mechground.series.settings import ProbeSettings
-from mechground.stimuli import AnyStimuli
+from mechground.series.store import Store, joined_steps
+from mechground.stimuli import Stimuli
 
 if TYPE_CHECKING:
     from mechground.models.subject import Subject
 
 _LARGE = 30_000_000  # parameters
+_DISCARDED = "the weights were discarded before it was computed"
 
 
 def _compute(
-    table: Table, subject: "Subject", stimuli: AnyStimuli, settings: Mapping[str, Any]
+    table: Table, subject: "Subject", stimuli: Stimuli, settings: Mapping[str, Any]
 ) -> pd.DataFrame:
     """Why a table does not apply is a result too, so that it costs no second load."""
     from mechground.core.devices import describe_device
@@ -51,8 +56,8 @@ def _compute(
             "architecture": subject.architecture,
             "layers": subject.n_layers,
             "heads": subject.n_heads,
-            "parameters": subject.n_parameters,
-            "spread": subject.spread,
+            "parameters": subject.size.parameters,
+            "convolution_reach": subject.sites.convolution_reach,
             "device": describe_device(subject.device),
             "versions": layout.library_versions(),
         },
@@ -64,8 +69,12 @@ class _Unreadable(Exception):
     """One checkpoint cannot be used; the others still can."""
 
 
-def _shape(model: dict[str, Any]) -> tuple[Any, ...]:
-    return model["architecture"], model["layers"], model["heads"]
+class _Probed(NamedTuple):
+    """One checkpoint's tables, and their names in the store."""
+
+    identity: Identity
+    tables: dict[str, pd.DataFrame]
+    entries: dict[str, str]
 
 
 @dataclass
@@ -73,36 +82,34 @@ class Sweep:
     """Each table is saved as soon as it is computed, so a killed sweep loses one at most."""
 
     series: Series
-    stimuli: AnyStimuli
+    stimuli: Stimuli
     settings: ProbeSettings
-    probes: Sequence[Probe]
-    folder: Path  # the cache lies under it
+    probes: ProbeChoice
+    store: Store
     device: str
-    more_settings: Mapping[str, Any] = field(default_factory=dict)  # of a user's probes
-    _steps_by_weights: dict[str, list[int]] = field(default_factory=dict, init=False)
-    _origins: list[str | None] = field(default_factory=list, init=False)
+    more_settings: Mapping[str, Any] = field(default_factory=dict)  # that only a probe declares
     _to_estimate: int = field(default=0, init=False)  # checkpoints
 
-    @property
+    @cached_property
     def _values(self) -> dict[str, Any]:
         return self.settings.model_dump() | dict(self.more_settings)
 
     @cached_property
-    def _inputs(self) -> tuple[str, dict[str, dict[str, str]]]:
-        """A hash of what every table reads, and of what only some do."""
-        scenes, boxed = self.series.scenes(), getattr(self.stimuli, "boxed", None)
-        features, text = scenes.features if scenes else None, self.series.text
-        return digest(self.stimuli.fingerprint(), self.series.held_out(), features), {
-            "boxes": {"boxed": boxed.fingerprint()} if boxed else {},
-            "text": {} if text is None else {"text": digest(text)},
-        }
+    def _record(self) -> Record:
+        read = {k: v for table in self.probes.tables for k, v in table.chosen(self._values).items()}
+        return Record.of(self.series, self.stimuli, read)
 
-    def _cached_path(self, table: Table, model: str) -> Path:
-        (inputs, optional), settings = self._inputs, table.chosen(self._values)
-        for name in table.reads:
-            settings |= optional.get(name, {})
-        key = digest(model, inputs, settings, table.version)
-        return cache.cached_path(self.folder, table.name, key)
+    @cached_property
+    def _former_keys(self) -> FormerKeys:
+        return FormerKeys(self.series, self.stimuli)
+
+    def _entry(self, table: Table, files: str, discarded: bool) -> str:
+        key = self._record.key(files, table.setting_types(), table.reads)
+        entry = f"{table.name}-{digest(key, table.version)}"
+        if not discarded or self.store.has(entry):
+            return entry
+        settings, boxes = table.chosen(self._values), "boxes" in table.reads
+        return self._former_keys.entry(files, table.name, table.version, settings, boxes) or entry
 
     def _load(self, checkpoint: Checkpoint) -> "Subject":
         from mechground.core.devices import choose_device
@@ -116,8 +123,6 @@ class Sweep:
             raise _Unreadable(str(error)) from None
 
     def _announce_time(self, subject: "Subject", tables: Sequence[Table]) -> None:
-        from mechground.probes.timing import estimate_seconds, in_words
-
         with warnings.catch_warnings(action="ignore"), suppress(NotApplicable):  # a table says so
             seconds = estimate_seconds(
                 replace(subject, memory=None), self.stimuli, tables, self._values
@@ -129,95 +134,126 @@ class Sweep:
             )
         self._to_estimate = 0
 
-    def tables_at(self, checkpoint: Checkpoint) -> dict[str, pd.DataFrame]:
+    def _probe(self, checkpoint: Checkpoint) -> _Probed:
+        """A checkpoint whose weights were discarded gives what the store has of it."""
         try:
-            stamp, (weights, model) = checkpoint.stamp(), checkpoint.identity()
+            stamp, identity = checkpoint.stamp(), checkpoint.identity()
         except OSError as error:
             raise _Unreadable(f"{checkpoint.label}: {error.strerror}.") from None
         except MechgroundError as error:
             raise _Unreadable(str(error)) from None
-        wanted = [(table, p.name in BUILT_IN) for p in self.probes for table in p.tables]
-        paths = {t.name: self._cached_path(t, model) for t, _ in wanted if model}
-        read = {name: cache.read_cached(path) for name, path in paths.items()}
+        wanted, files, discarded = self.probes.tables, identity.whole, checkpoint.discarded
+        entries = {table.name: self._entry(table, files, discarded) for table in wanted if files}
+        read = {name: self.store.get(entry) for name, entry in entries.items()}
         found = {name: table for name, table in read.items() if table is not None}
-        if missing := [(t, built_in) for t, built_in in wanted if t.name not in found]:
-            subject = self._load(checkpoint)
-            if self._to_estimate:
-                self._announce_time(subject, [table for table, _ in missing])
-        with progress(
-            self.series.unit.spelled(checkpoint.step), len(missing), "table", transient=True
-        ) as bar:
-            for table, built_in in missing:
+        missing = [table for table in wanted if table.name not in found]
+        if not missing or (discarded and found):
+            return _Probed(identity, found, entries)
+        subject = self._load(checkpoint)
+        if self._to_estimate:
+            self._announce_time(subject, missing)
+        label = self.series.unit.spelled(checkpoint.step)
+        with progress(label, len(missing), "table", transient=True) as bar:
+            for table in missing:
                 # A user's probe may change the weights, so it shares nothing. It also runs last.
-                sharing = subject if built_in else replace(subject, memory=None)
+                is_users = table.name in self.probes.users_tables
+                sharing = replace(subject, memory=None) if is_users else subject
                 bar.set_postfix_str(table.name, refresh=False)
                 found[table.name] = _compute(table, sharing, self.stimuli, self._values)
                 if checkpoint.stamp() != stamp:
                     raise _Unreadable(f"{checkpoint.label}: it changed while it was being probed.")
-                if model:
-                    cache.write_table(paths[table.name], found[table.name])
+                if files:
+                    self.store.put(entries[table.name], found[table.name])
                 bar.update()
-        self._origins += [paths[t.name].name if model and ours else None for t, ours in wanted]
-        self._steps_by_weights.setdefault(weights, []).insert(0, checkpoint.step)
-        return {table.name: found[table.name] for table, _ in wanted}
+        return _Probed(identity, found, entries)
 
-    def cache_step(self, step: int) -> None:
+    def store_step(self, step: int) -> None:
         """One checkpoint's share of a later `run`. Several processes may do this side by side."""
         with suppress(_Unreadable):  # `run` will say so
-            self.tables_at(self.series.checkpoint(step))
+            self._probe(self.series.checkpoint(step))
 
-    def run(self, checkpoints: Sequence[Checkpoint]) -> Results:
-        added = [probe for probe in self.probes if probe.name not in BUILT_IN]
-        views = [probe.view for probe in (*BUILT_IN.values(), *added)]
-        results = Results(self.series, self.stimuli, self.settings, views=views)
-        for message in (*self.series.notes, *self.stimuli.notes):
-            results.note(message)
+    def _probe_all(self, checkpoints: Sequence[Checkpoint]) -> tuple[dict[int, _Probed], list[str]]:
+        """By step in rising order, and why the others were skipped."""
+        probed, faults = dict[int, _Probed](), list[str]()
         self._to_estimate = 0 if self.series.manifest else len(checkpoints)
-        parts: dict[str, list[pd.DataFrame]] = {}
-        faults = []
         with progress("probing", len(checkpoints), "checkpoint") as bar:
             # The last checkpoint comes first: it matters most, and the others must be of its model.
             for checkpoint in reversed(checkpoints):
                 try:
-                    self._add(checkpoint, results, parts)
+                    found = self._probe(checkpoint)
+                    if _shape(found) != _shape(next(iter(probed.values()), found)):
+                        raise _Unreadable(
+                            f"{checkpoint.label}: a different model from the last one."
+                        )
+                    probed[checkpoint.step] = found
                 except _Unreadable as fault:
-                    faults.append(str(fault))
+                    faults.insert(0, str(fault))
                 self._to_estimate = max(0, self._to_estimate - 1)
                 bar.update()
-        if not results.steps:
-            raise MechgroundError("No checkpoint could be read. " * (len(faults) > 1) + faults[0])
-        for message in reversed(faults):
-            results.note(f"Skipped the checkpoint {message}")
-        for steps in self._steps_by_weights.values():
-            if len(steps) > 1:
-                results.note(
-                    f"Steps {listing([str(step) for step in steps])} have identical weights. "
-                    "Check that each holds its own checkpoint."
-                )
-        for name, reason in results.skipped.items():
-            log.info("%s does not apply: %s", name, reason)
-        if all(self._origins):  # a user's probe may change how it is drawn, and keep its table
-            results.origins = list(filter(None, self._origins))
-        results.tables = {name: pd.concat(part, ignore_index=True) for name, part in parts.items()}
+        if not probed:
+            several = "No checkpoint could be read. " if len(faults) > 1 else ""
+            raise MechgroundError(several + faults[-1])
+        return dict(sorted(probed.items())), faults
+
+    def _doubts(self, probed: Mapping[int, _Probed]) -> Iterator[str]:
+        """What a reader must know of the checkpoints together."""
+        alike, lacking = defaultdict(list), defaultdict(list)
+        for step, found in probed.items():
+            alike[found.identity.weights].append(str(step))
+            lacking[tuple(t.name for t in self.probes.tables if t.name not in found.tables)].append(
+                str(step)
+            )
+        for steps in (steps for steps in alike.values() if len(steps) > 1):
+            yield (
+                f"Steps {listing(steps)} have identical weights. Check that each holds its own "
+                "checkpoint."
+            )
+        for names, steps in ((names, steps) for names, steps in lacking.items() if names):
+            yield (
+                f"The weights of step {listing(steps, 40)} were discarded before these tables were "
+                f"computed, so they lack them: {', '.join(names)}."
+            )
+
+    def run(self, checkpoints: Sequence[Checkpoint]) -> Results:
+        probed, faults = self._probe_all(checkpoints)
+        record, last = replace(self._record, checkpoints=[]), probed[max(probed)]
+        results = Results(self.series, self.stimuli, self.settings, record, steps=list(probed))
+        results.model, notes = _model(last), [*self.series.notes, *self.stimuli.notes]
+        for step, found in probed.items():
+            record.add(checkpoint := self.series.checkpoint(step), found.identity.whole)
+            notes += checkpoint.record().get("notes", ())
+        tables = {}
+        for name in (table.name for table in self.probes.tables):
+            parts = {
+                step: found.tables[name] for step, found in probed.items() if name in found.tables
+            }
+            notes += [message for part in parts.values() for message in part.attrs["notes"]]
+            reason = last.tables[name].attrs["skipped"] if name in last.tables else _DISCARDED
+            if reason:
+                results.skipped[name] = reason
+                log.info("%s does not apply: %s", name, reason)
+                continue
+            parts = {step: part for step, part in parts.items() if not part.attrs["skipped"]}
+            tables[name] = joined_steps(parts, results.seed)
+            if last.entries:
+                results.entries[name] = {step: probed[step].entries[name] for step in parts}
+        results.tables = tables
+        notes += [f"Skipped the checkpoint {fault}" for fault in faults]
+        for message in (*notes, *self._doubts(probed), *former_items_note(tables)):
+            results.note(message)
         return results
 
-    def _add(
-        self, checkpoint: Checkpoint, results: Results, parts: dict[str, list[pd.DataFrame]]
-    ) -> None:
-        tables = self.tables_at(checkpoint)
-        model = next(iter(tables.values())).attrs["model"]
-        results.model = results.model or model
-        if _shape(model) != _shape(results.model):
-            raise _Unreadable(f"{checkpoint.label}: a different model from the last one.")
-        results.steps.insert(0, checkpoint.step)
-        for message in checkpoint.record().get("notes", ()):
-            results.note(message)
-        for name, table in tables.items():
-            attrs, table.attrs = table.attrs, {}
-            for message in attrs["notes"]:
-                results.note(message)
-            if attrs["skipped"]:
-                results.skipped[name] = attrs["skipped"]
-            else:
-                stamped = table.assign(step=checkpoint.step, seed=self.series.manifest.get("seed"))
-                parts.setdefault(name, []).insert(0, stamped)
+
+def _model(found: _Probed) -> dict[str, Any]:
+    return next(iter(found.tables.values())).attrs["model"]
+
+
+def _shape(found: _Probed) -> list[Any]:
+    return [_model(found)[key] for key in ("architecture", "layers", "heads")]
+
+
+def chosen_checkpoints(
+    series: Series, steps: Iterable[int] | Literal["last"] | None
+) -> list[Checkpoint]:
+    wanted = None if steps is None else [None] if steps == "last" else sorted(set(steps))
+    return [series.checkpoint(step) for step in wanted or series.steps or [None]]

@@ -47,7 +47,7 @@ CONFIG: Spec = {
 
 def _extent(data: pd.DataFrame, columns: Sequence[str], zero: bool) -> list[float]:
     values = data[[c for c in columns if c in data]].to_numpy(float).ravel()
-    values = np.append(values[np.isfinite(values)], [0.0] * zero)
+    values = np.append(values[np.isfinite(values)], [0.0] if zero else [])
     low, high = (values.min(), values.max()) if len(values) else (0.0, 1.0)
     return [float(low), float(high if high > low else low + 1)]
 

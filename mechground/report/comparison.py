@@ -1,56 +1,55 @@
-"""Several runs on the same axes, and how each differs from the first on the same prompts."""
+"""Several groups on the same axes, and how each run differs from the first on the same stimuli."""
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
+from mechground.core.progress import counted
 from mechground.report import charts
-from mechground.report.analysis import Analysis, estimates, interval, one, select
+from mechground.report.estimates import estimates, interval, one
 from mechground.report.figure import Figure, Section
-from mechground.report.findings import Finding, counted, p_value, quantity, too_little
-from mechground.report.results import Results
-from mechground.report.view import Overlay
-from mechground.stimuli import Pairs
+from mechground.report.findings import Finding, p_value, quantity, too_little
+from mechground.report.group import Group
+from mechground.report.view import BY_LAYER, LEARNING, Overlay, Topic
+from mechground.series.timeline import STEPS
 
 
-def headlines(a: Results) -> dict[tuple[str, str], str]:
+def headlines(group: Group) -> dict[tuple[str, str], str]:
     """For each table and column by which runs are compared, its name."""
-    return {(v.table, c): name for v in a.filled_views() for c, name in v.headlines.items()}
+    return {
+        (v.table, c): name for v in group.filled_views() for c, name in v.across.headlines.items()
+    }
 
 
-def _prompts(a: Analysis) -> list[str]:
-    """What each item shows. Its number will not do, since a run leaves out words that it lacks."""
-    if isinstance(a.stimuli, Pairs):
-        return [repr((p.clean, p.corrupt, p.answer)) for p in a.stimuli.pairs]
-    names = a.stimuli.pictures.names if a.stimuli.pictures else [""]
-    return [repr((c.word, c.environment, c.utterance, names[c.image or 0])) for c in a.contexts]
+def _identified(group: Group, table: str) -> pd.DataFrame:
+    """The last step's rows, each with what it showed. Its number would not do, as runs leave out
+    different words; nor would its prompt alone, as gain also depends on the foils.
+    """
+    rows = group.at_last(table)
+    return rows.assign(identity=group.stimuli.identities(rows["item"].tolist()))
 
 
-def _difference(a: Analysis, first: Analysis, table: str, column: str) -> pd.Series:
-    """`a` less `first`, each at its last step, over the prompts that both were scored on."""
-    rows, base = (
-        select(run.tables[table], step=run.last).assign(
-            prompt=lambda t, run=run: t["item"].map(pd.Series(_prompts(run)))
-        )
-        for run in (a, first)
-    )
-    paired = rows[column] - rows["prompt"].map(base.groupby("prompt")[column].mean())
+def _difference(group: Group, first: Group, table: str, column: str) -> pd.Series:
+    """`group` less `first`, each at its last step, over the contrasts that both were scored on."""
+    rows, base = _identified(group, table), _identified(first, table)
+    paired = rows[column] - rows["identity"].map(base.groupby("identity")[column].mean())
     return one(estimates(rows.assign(difference=paired), ["difference"]))
 
 
-def differences(runs: Sequence[Results]) -> list[dict[str, Any]]:
+def differences(runs: Sequence[Group]) -> list[dict[str, Any]]:
     """For summary.json."""
     first, *others = runs
     return [
-        {"run": a.label, "against": first.label, "measure": column, "title": title}
+        {"run": group.label, "against": first.label, "measure": column, "title": title}
         | {"mean": row["mean"], "ci": interval(row), "p": row["p"]}
         | {"prompts": row["prompts"], "words": row["words"]}
-        for a in others
-        for (table, column), title in headlines(a).items()
+        for group in others
+        for (table, column), title in headlines(group).items()
         if first.has(table)
-        for row in [_difference(a, first, table, column)]
+        for row in [_difference(group, first, table, column)]
     ]
 
 
@@ -60,7 +59,12 @@ def difference_finding(entry: dict[str, Any]) -> Finding:
     low, high = entry["ci"] or (math.nan, math.nan)
     row = pd.Series(entry | {"low": low, "high": high})
     if not entry["prompts"]:
-        return Finding(question, "They cannot be compared.", "They share no prompt.")
+        return Finding(
+            question,
+            "They cannot be compared.",
+            "They share no prompt that has the same foils. Report on both with one --stimuli "
+            "file, of words that both know.",
+        )
     if short := too_little(question, row):
         return short
     detail = (
@@ -73,54 +77,76 @@ def difference_finding(entry: dict[str, Any]) -> Finding:
     return Finding(question, answer, detail)
 
 
-def _figures(runs: Sequence[Results]) -> Iterator[Figure]:
-    lines: dict[str, list[tuple[Results, Overlay]]] = {}
-    for a in runs:
-        for overlay in (o for view in a.filled_views() for o in view.overlays(a) if len(o.data)):
-            lines.setdefault(overlay.name, []).append((a, overlay))
-    for name, found in lines.items():
+def colours(groups: Sequence[Group]) -> pd.CategoricalDtype:
+    """For a chart's `series`, so that a group looks the same in every chart."""
+    return pd.CategoricalDtype([g.label for g in sorted(groups, key=lambda g: g.is_control)])
+
+
+def overlaid(
+    groups: Sequence[Group], palette: pd.CategoricalDtype
+) -> Iterator[tuple[Topic, Figure]]:
+    """A figure for each overlay, with a line for each group that has it."""
+    lines: dict[tuple[Topic, str], list[tuple[Group, Overlay]]] = {}
+    for group in groups:
+        for view in group.filled_views():
+            for overlay in view.across.overlays(group):
+                topic = {"step": LEARNING, "layer": BY_LAYER}.get(overlay.x, view.placement.topic)
+                if len(overlay.data) and (overlay.with_controls or not group.is_control):
+                    lines.setdefault((topic, overlay.name), []).append((group, overlay))
+    units = {group.run.unit for group in groups if not group.is_single_model} or {STEPS}
+    for (topic, name), found in lines.items():
         # The longest line comes first, so that it sets the order of a categorical axis.
         found.sort(key=lambda pair: -len(pair[1].data))
-        _, title, _, axis, x, x_title, zero = found[0][1]
-        data = pd.concat([overlay.data.assign(series=a.label) for a, overlay in found])
-        data = data.astype({"series": pd.CategoricalDtype([a.label for a in runs])})
-        caption = "One line a run." if x == "step" else "At each run's last checkpoint."
+        _, title, _, axis, x, x_title, zero, _ = found[0][1]
+        parts = (o.data.assign(series=g.label, seeds=len(g.members)) for g, o in found)
+        data = pd.concat(parts).astype({"series": palette})
+        caption = "Through training." if x == "step" else "At the last checkpoint."
         chart = charts.lines(data, axis, x, x_title, zero, marker=False)
-        if x == "step" and all(len(a.steps) == 1 for a in runs):
-            caption, chart = "One dot a run.", charts.intervals(data, "series", None, axis)
-        yield Figure(f"compare_{name}", title, caption, data, chart)
+        if x == "step" and (len(units) > 1 or all(len(group.steps) == 1 for group in groups)):
+            data = data[
+                data["step"] == data.groupby("series", observed=True)["step"].transform("max")
+            ]
+            caption, chart = "At the last checkpoint.", charts.intervals(data, "series", None, axis)
+        if len(found) == 1:  # one line has no legend, so the title names it
+            title = f"{title}, {found[0][0].label}"
+        yield topic, Figure(name, title, caption, data, chart).along(min(units).axis)
 
 
-def comparison(runs: Sequence[Results]) -> Section:
+def comparison(runs: Sequence[Group]) -> Section:
     cautions = []
-    scored = {frozenset(a.tables[table]["word"]) for a in runs for table, _ in headlines(a)}
-    if len(scored) > 1 or len({frozenset(_prompts(a)) for a in runs}) > 1:
+    scored = {frozenset(_identified(g, t)["identity"]) for g in runs for t, _ in headlines(g)}
+    if len(scored) > 1:
         cautions.append(
-            "These runs were scored on different words or prompts, so their lines are not "
-            "comparable. A difference uses the prompts that two runs share, but their foils differ."
+            "These runs were scored on different prompts or foils, so their lines are not "
+            "comparable. A difference uses only the prompts that have the same foils in both."
         )
-    if len({a.run.manifest.get("data", {}).get("hash") for a in runs}) > 1:
+    if len({group.run.manifest.get("data", {}).get("hash") for group in runs}) > 1:
         cautions.append("These runs were not all trained on one dataset.")
     guide = "Intervals are 95% intervals over words and contexts. They do not cover another seed."
-    return Section("comparison", "How do the runs compare?", guide, list(_figures(runs)), cautions)
+    figures = [replace(f, name=f"compare_{f.name}") for _, f in overlaid(runs, colours(runs))]
+    return Section("comparison", "How do the runs compare?", guide, figures, cautions)
 
 
-def comparison_rows(runs: Sequence[Results]) -> list[dict[str, str]]:
+def comparison_rows(runs: Sequence[Group]) -> list[dict[str, str]]:
     def count(value: int | None) -> str:
         return "unknown" if value is None else f"{value:,}"
 
-    def last(a: Results, table: str, column: str) -> str:
-        known = a.has(table)
-        return quantity(one(a.estimate(table, [column]), step=a.last)) if known else "not measured"
+    def last(group: Group, table: str, column: str) -> str:
+        known = group.has(table)
+        return (
+            quantity(one(group.estimate(table, [column]), step=group.last))
+            if known
+            else "not measured"
+        )
 
-    columns = {key: title for a in runs for key, title in headlines(a).items()}
+    columns = {key: title for group in runs for key, title in headlines(group).items()}
     return [
         {
-            "Run": a.label,
-            "Architecture": a.model["architecture"],
-            "Parameters": count(a.parameters),
-            "Tokens seen": count(a.records[a.last].get("tokens_seen")),
+            "Run": group.label,
+            "Architecture": group.model["architecture"],
+            "Parameters": count(group.parameters),
+            "Tokens seen": count(group.records[group.last].get("tokens_seen")),
         }
-        | {f"Last {title.lower()}": last(a, *key) for key, title in columns.items()}
-        for a in runs
+        | {f"Last {title.lower()}": last(group, *key) for key, title in columns.items()}
+        for group in runs
     ]

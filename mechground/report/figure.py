@@ -1,13 +1,24 @@
 """A figure: one chart with its data and caption, drawn alike in the page and in its own files."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import pandas as pd
 
-from mechground.report.charts import CONFIG, Spec
+from mechground.report.charts import CONFIG, STEP, Spec
+from mechground.report.findings import Finding
 
 _HEIGHT = 270
+
+
+def _retitled(spec: Any, axis: str) -> Any:
+    if isinstance(spec, dict):
+        return {
+            k: axis if (k, v) == ("title", STEP) else _retitled(v, axis) for k, v in spec.items()
+        }
+    return [_retitled(part, axis) for part in spec] if isinstance(spec, list) else spec
 
 
 @dataclass(frozen=True)
@@ -22,6 +33,10 @@ class Figure:
     @property
     def height(self) -> int:
         return self.chart.get("height", _HEIGHT)
+
+    def along(self, axis: str) -> "Figure":
+        """With another title on the axis of training, for a series that does not count steps."""
+        return replace(self, chart=_retitled(self.chart, axis))
 
     def spec(self, step: int | None, only_that_step: bool = False) -> Spec:
         data = (
@@ -46,6 +61,7 @@ class Section:
     guide: str
     figures: list[Figure]
     absent: list[str]  # why something that belongs here is missing
+    findings: Sequence[Finding] = ()
 
     @property
     def texts(self) -> list[str]:

@@ -1,10 +1,12 @@
 """The page's opening sentences: how they are worded, and the rules that all of them keep."""
 
+import re
 from typing import NamedTuple
 
 import pandas as pd
 
-from mechground.report.analysis import estimates, one, select
+from mechground.core.progress import counted
+from mechground.report.estimates import estimates, one, select
 
 # An untrained model's effects are a few hundredths of a bit, and can differ from zero by chance.
 EVIDENCE_BITS = 0.1
@@ -36,10 +38,6 @@ def head_name(layer: object, head: object) -> str:
 
 def p_value(value: float) -> str:
     return "p < 0.001" if value < 0.001 else f"p = {value:.3f}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def too_little(question: str, row: pd.Series, least: int = LEAST_WORDS) -> Finding | None:
@@ -78,3 +76,18 @@ def leading_layer(
         return Finding(question, f"Most in layer {level[0]}.", detail)
     answer = f"Most in layers {', '.join(level[:-1])} and {level[-1]}."
     return Finding(question, answer, f"These cannot be told apart. {detail}")
+
+
+def node_name(node: str) -> str:
+    """`a9.h9` is L9H9, `m0` MLP0, and Mamba-2's `a1` is the input that layer 1's heads share."""
+    numbers = re.findall(r"\d+", node)
+    if len(numbers) == 1:
+        return f"{'MLP' if node[0] == 'm' else 'L'}{numbers[0]}"
+    return head_name(*numbers) if numbers else node
+
+
+def percentage(row: pd.Series) -> str:
+    """A share with its interval."""
+    known = pd.notna(row["low"])
+    interval = f"95% interval {row['low']:.0%} to {row['high']:.0%}" if known else "no interval"
+    return f"{row['mean']:.0%} ({interval})"

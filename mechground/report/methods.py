@@ -3,11 +3,11 @@
 from pathlib import PurePath
 from typing import Any
 
+from mechground.core.progress import counted
 from mechground.corpus.kinds import has_images
-from mechground.models.registry import title_of
-from mechground.report.analysis import Analysis
-from mechground.report.findings import LEAST_WORDS, counted
-from mechground.report.results import Results
+from mechground.models.architectures.registry import title_of
+from mechground.report.findings import LEAST_WORDS
+from mechground.report.group import Group
 
 _ORIGINS = dict.fromkeys(["frames", "contexts", "described", "named"], "model-written ")
 _ORIGINS |= dict.fromkeys(["playroom", "shapes"], "synthetic ")
@@ -34,7 +34,7 @@ def _versions(versions: dict[str, str]) -> str:
     return ", ".join(f"{name} {version}" for name, version in versions.items())
 
 
-def _corpus(a: Analysis, manifest: dict[str, Any]) -> str:
+def _corpus(group: Group, manifest: dict[str, Any]) -> str:
     recipe, data = manifest["recipe"], manifest["data"]
     unit = {"transcripts": "transcripts", "image-captions": "captioned pictures"}.get(
         data["kind"], "dialogs"
@@ -54,9 +54,9 @@ def _corpus(a: Analysis, manifest: dict[str, Any]) -> str:
     chosen = data.get("filter", {})
     limits = [f"speakers {', '.join(chosen['speakers'])}"] if "speakers" in chosen else []
     limits += [f"ages {chosen['ages']}"] if "ages" in chosen else []
-    unit += f" ({'; '.join(limits)})" * bool(limits)
+    unit += f" ({'; '.join(limits)})" if limits else ""
     return (
-        f"The {'synthetic ' * a.synthetic}corpus had {data['episodes']:,} {unit}, "
+        f"The {'synthetic ' if group.synthetic else ''}corpus had {data['episodes']:,} {unit}, "
         f"{data['held_out_episodes']:,} of them held out, with {data['lan_tokens']:,} linguistic "
         f"and {data['env_tokens']:,} environment tokens. Training drew on "
         f"{manifest['train_windows']:,} windows of {recipe['window']} tokens that {kept}, with a "
@@ -64,8 +64,8 @@ def _corpus(a: Analysis, manifest: dict[str, Any]) -> str:
     )
 
 
-def _training(a: Analysis, manifest: dict[str, Any]) -> str:
-    recipe, record = manifest["recipe"], a.records[a.last]
+def _training(group: Group, manifest: dict[str, Any]) -> str:
+    recipe, record = manifest["recipe"], group.records[group.last]
     scale = record.get("lr_scale", recipe["lr_scale"])
     scale = scale if isinstance(scale, float) else 1.0
     optimizer = f"AdamW at {recipe['lr'] * scale:g}"
@@ -75,60 +75,72 @@ def _training(a: Analysis, manifest: dict[str, Any]) -> str:
             "rest"
         )
     control = _CONTROLS.get(recipe["control"], "")
-    if control and has_images(a.run.kind):
+    if control and has_images(group.run.kind):
         control = " As a control, the pictures were shuffled among the training texts."
     if words := recipe.get("withhold"):
         control += (
             f" Windows in which any of these words met its referent, in any form, were dropped: "
             f"{', '.join(words)}."
         )
-    size = f", {a.parameters:,} parameters" if a.parameters else ""
+    size = f", {group.parameters:,} parameters" if group.parameters else ""
     hardware = f" on {record['device']} in {record['precision']}" if "device" in record else ""
     return (
-        f"We trained a {recipe['layers']}-layer {title_of(a.model['architecture'])} model (width "
-        f"{recipe['width']}{size}) from scratch with seed {manifest['seed']}{hardware} "
-        f"({_versions(manifest['versions'])}). {_corpus(a, manifest)} The schedule had "
+        f"We trained a {recipe['layers']}-layer {title_of(group.model['architecture'])} model "
+        f"(width {recipe['width']}{size}) from scratch with seed {manifest['seed']}{hardware} "
+        f"({_versions(manifest['versions'])}). {_corpus(group, manifest)} The schedule had "
         f"{recipe['steps']:,} steps of {recipe['batch']} windows, using {optimizer}, with "
-        f"{recipe['warmup']:,} warm-up steps and linear "
-        f"decay.{control}"
+        f"{recipe['warmup']:,} warm-up steps and linear decay.{control}"
     )
 
 
-def _probing(a: Analysis) -> str:
-    what = f"{counted(len(a.steps), 'checkpoint')}, up to step {a.last:,},"
+def _probing(group: Group) -> str:
+    stimuli = group.stimuli
+    what = f"{counted(len(group.steps), 'checkpoint')}, up to {group.spelled(group.last)},"
     return (
-        f"We probed {'it' if a.timeless else what} in float32 on {a.model['device']} "
-        f"({_versions(a.model['versions'])}), with the {_ORIGINS.get(a.stimuli.name, '')}"
-        f"{'pairs' if a.form == 'pairs' else 'stimuli'} “{a.stimuli.name}”."
+        f"We probed {'it' if group.is_single_model else what} on {group.model['device']} "
+        f"({_versions(group.model['versions'])}), with the {_ORIGINS.get(stimuli.name, '')}"
+        f"{stimuli.wording.collection} “{stimuli.name}”."
     )
 
 
-def methods(a: Results) -> str:
-    size = f", {a.parameters:,} parameters" if a.parameters else ""
-    shape = f"{title_of(a.model['architecture'])}, {counted(a.model['layers'], 'layer')}{size}"
-    studied = "the language model inside " * (a.form == "chat") + a.label
+def methods(group: Group) -> str:
+    size = f", {group.parameters:,} parameters" if group.parameters else ""
+    shape = (
+        f"{title_of(group.model['architecture'])}, {counted(group.model['layers'], 'layer')}{size}"
+    )
+    studied = group.stimuli.wording.studied.format(group.label)
     sentences = [
-        _training(a, a.run.manifest) if a.run.manifest else f"We studied {studied} ({shape}).",
-        _probing(a),
-        *(view.methods(a) for view in a.filled_views()),
+        _training(group, group.run.manifest)
+        if group.run.manifest
+        else f"We studied {studied} ({shape}).",
+        _probing(group),
+        *(view.methods(group) for view in group.filled_views()),
         "Intervals are 95% t intervals that treat words and contexts as crossed samples, with "
         "Satterthwaite's degrees of freedom. They hold for this one model. A finding needs "
-        f"{LEAST_WORDS} words or more{'' if a.timeless else ', and is for the last checkpoint'}.",
+        f"{LEAST_WORDS} words or "
+        f"more{'' if group.is_single_model else ', and is for the last checkpoint'}.",
+        group.first.record.methods(),
     ]
     return " ".join(filter(None, sentences))
 
 
-def references(a: Results) -> list[str]:
-    real, kind = bool(a.run.manifest) and not a.synthetic, a.run.kind
-    given = [v.references(a) if callable(v.references) else v.references for v in a.filled_views()]
+def references(group: Group) -> list[str]:
+    real, kind = bool(group.run.manifest) and not group.synthetic, group.run.kind
+    given = [
+        v.references(group) if callable(v.references) else v.references
+        for v in group.filled_views()
+    ]
     cited = {
         GROUNDING_PAPER: True,
         **{reference: True for listed in given for reference in listed},
-        _MAMBA: a.model["architecture"] == "mamba2",
+        _MAMBA: group.model["architecture"] == "mamba2",
         _HOOKS: True,
         _CHILDES: real and kind == "transcripts",
         _VISUAL_DIALOG: real and kind in ("captions", "image-dialogs"),
-        _COCO: (real and kind != "transcripts") or (a.form, a.stimuli.name) == ("chat", "frames"),
+        _COCO: (real and kind != "transcripts")
+        or (
+            group.run.is_pretrained and bool(group.stimuli.boxed) and group.stimuli.name == "frames"
+        ),
         _DINO: real and has_images(kind),
     }
     return [reference for reference, used in cited.items() if used]

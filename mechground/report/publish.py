@@ -18,7 +18,7 @@ _INDEX = ".figures.json"  # what was drawn last time, so that it need not be dra
 _WIDTH, _TITLE_HEIGHT = 460, 44
 
 
-class Print(NamedTuple):
+class PublishedFigure(NamedTuple):
     """A figure as it is published: at one step, under a name relative to the figures folder."""
 
     name: str
@@ -35,14 +35,14 @@ def _drawn_before(folder: Path) -> dict[str, str]:
         return {}
 
 
-def publish(prints: Sequence[Print], folder: Path, earlier: Path) -> None:
+def publish(figures: Sequence[PublishedFigure], folder: Path, earlier: Path) -> None:
     """Into `folder`. What is unchanged since it was drawn into `earlier` is copied from there."""
     before, drawn = _drawn_before(earlier), {}
-    with progress("drawing", len(prints), "figure") as bar:
-        for name, figure, step, subtitle, synthetic in prints:
+    with progress("drawing", len(figures), "figure") as bar:
+        for name, figure, step, subtitle, synthetic in figures:
             # No checkpoint is singled out on paper, except in a figure that shows only one.
             spec = figure.spec(step if figure.per_step else None, only_that_step=True)
-            facts = filter(None, [subtitle, "synthetic data" * synthetic])
+            facts = filter(None, [subtitle, "synthetic data" if synthetic else ""])
             spec["title"] = {"text": figure.title, "subtitle": " · ".join(facts)}
             spec |= {
                 "width": _WIDTH,

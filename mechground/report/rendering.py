@@ -1,22 +1,18 @@
 """What every page shares: the templates, the scripts, and the record that a command returns."""
 
-import base64
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import jinja2
-from PIL import ImageOps
 
-from mechground.core.errors import MechgroundError
 from mechground.core.files import write_bytes
 from mechground.report.embedding import inline_json, vega_bundle
 from mechground.report.figure import Section
 from mechground.report.findings import Finding
-from mechground.report.publish import Print, publish
-from mechground.vision.pictures import open_upright
+from mechground.report.publish import PublishedFigure, publish
+from mechground.report.results import Results
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _SCRIPTS = ("dom.js", "state.js", "charts.js", "tables.js", "downloads.js")
@@ -32,6 +28,7 @@ class Report:
     page: Path
     summary: dict[str, Any] = field(repr=False)
     findings: dict[str, list[Finding]] = field(repr=False)  # by heading; for printing
+    results: Sequence[Results] = field(default=(), repr=False, compare=False)  # of each series
 
     def __str__(self) -> str:
         lines = []
@@ -40,18 +37,8 @@ class Report:
         return "\n".join([*lines, str(self.page)])
 
 
-def thumbnail(file: Path, side: int) -> str | None:
-    """A picture as a data URL, or None if it cannot be read."""
-    try:
-        image = ImageOps.contain(open_upright(file), (side, side))
-    except MechgroundError:
-        return None
-    image.save(content := io.BytesIO(), "JPEG", quality=82)
-    return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
-
-
 def render(
-    template: str,
+    template: str | Path,
     data: Any,
     scripts: Sequence[str | Path],
     libraries: Sequence[str] = (),
@@ -59,7 +46,8 @@ def render(
 ) -> bytes:
     """A whole page. Its `scripts` find `data` as DATA, and can draw charts."""
     sources = ((_TEMPLATES / name).read_text(encoding="utf-8") for name in (*_SCRIPTS, *scripts))
-    html = _JINJA.get_template(template).render(
+    page = fragment(template) if isinstance(template, Path) else _JINJA.get_template(template)
+    html = page.render(
         data=inline_json(data),
         libraries=[vega_bundle(), *libraries],
         script="\n".join(sources),
@@ -69,12 +57,12 @@ def render(
 
 
 def fragment(file: Path) -> jinja2.Template:
-    """A template that lies outside the templates' folder, for a page to include."""
+    """A template that lies outside the templates' folder."""
     return _JINJA.from_string(file.read_text(encoding="utf-8"))
 
 
 def write_plain_page(
-    template: str,
+    template: str | Path,
     out: Path,
     sections: Sequence[Section],
     synthetic: bool,
@@ -83,8 +71,8 @@ def write_plain_page(
 ) -> Path:
     """A page whose charts need no slider, and its figures. It will replace that in `earlier`."""
     figures = [figure for section in sections for figure in section.figures]
-    prints = [Print(figure.name, figure, None, "", synthetic) for figure in figures]
-    publish(prints, out / "figures", (earlier or out) / "figures")
+    published = [PublishedFigure(figure.name, figure, None, "", synthetic) for figure in figures]
+    publish(published, out / "figures", (earlier or out) / "figures")
     specs = {figure.name: figure.spec(None) for figure in figures}
     html = render(template, specs, ["plain.js"], sections=sections, synthetic=synthetic, **context)
     write_bytes(out / "index.html", html)

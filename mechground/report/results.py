@@ -1,33 +1,53 @@
-"""All that a report needs to know of one series."""
+"""What a sweep found in one series."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import pandas as pd
 
 from mechground.core.progress import log
-from mechground.report.analysis import Analysis
-from mechground.report.view import View, each_view
+from mechground.series.base import Series
+from mechground.series.record import Record
+from mechground.series.settings import ProbeSettings
+from mechground.stimuli.base import Stimuli
 
 
-@dataclass
-class Results(Analysis):
-    # Each probe's, whether it was run or left out.
-    views: Sequence[View | Sequence[View]] = ()
+@dataclass(eq=False)
+class Results:
+    run: Series
+    stimuli: Stimuli
+    settings: ProbeSettings
+    record: Record
+    steps: list[int]  # of the checkpoints that could be read
+    tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # each with `step` and `seed`
+    # Where the store has each table's steps. A subject in memory is never stored.
+    entries: dict[str, dict[int, str]] = field(default_factory=dict)
+    model: dict[str, Any] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)  # table: reason
     notes: list[str] = field(default_factory=list)
-    # Tables that belong in the report's own folder, by path under results/, each with its `attrs`.
-    enclosed: dict[str, pd.DataFrame] = field(default_factory=dict)
-    # The names of its tables in the cache, which are hashes. Empty if they do not say everything.
-    origins: list[str] = field(default_factory=list)
+
+    @property
+    def seed(self) -> int | None:
+        return self.run.manifest.get("seed")
 
     def note(self, message: str) -> None:
         if message not in self.notes:
             self.notes.append(message)
             log.warning("%s", message)
 
-    def every_view(self) -> list[View]:
-        return each_view(self.views)
+    def table(self, name: str, last: bool = False) -> pd.DataFrame:
+        table = self.tables[name]
+        return table[table["step"] == self.steps[-1]] if last else table
 
-    def filled_views(self) -> list[View]:
-        """Those whose table is here, or that need none."""
-        return [view for view in self.every_view() if not view.table or self.has(view.table)]
+    def exported(self) -> dict[str, pd.DataFrame]:
+        """The tables for `results/`, each with what it was computed from."""
+        tables = {name: table.copy(deep=False) for name, table in self.tables.items()}
+        for table in tables.values():
+            table.attrs = {
+                "stimuli": self.stimuli.name,
+                "settings": self.settings.model_dump(),
+                "model": self.model,
+                "record": self.record.as_json(),
+            }
+        return tables

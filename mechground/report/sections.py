@@ -5,38 +5,41 @@ from collections.abc import Sequence
 
 from mechground.core.errors import MechgroundError
 from mechground.report.figure import Figure, Section
-from mechground.report.results import Results
+from mechground.report.group import Group
 from mechground.report.view import Topic, View
 
 
-def _absent(a: Results, views: Sequence[View]) -> list[str]:
+def _absent(group: Group, views: Sequence[View]) -> list[str]:
     by_reason: dict[str, list[str]] = {}
     for view in views:
-        if view.title and not a.has(view.table) and view.relevant(a):
-            reason = a.skipped.get(view.table)
+        if view.placement.title and not group.has(view.table) and view.placement.relevant(group):
+            reason = group.skipped.get(view.table)
             titles = by_reason.setdefault(
                 f"not applicable, as {reason}" if reason else "not run", []
             )
-            titles.append(view.title.lower() if titles else view.title)
+            titles.append(view.placement.title.lower() if titles else view.placement.title)
     return [f"{', '.join(titles)}: {reason}." for reason, titles in by_reason.items()]
 
 
-def _section(a: Results, topic: Topic) -> Section:
-    filled = [view for view in a.filled_views() if view.topic == topic]
-    given = [entry for view in filled for entry in view.figures(a)]
-    absent = _absent(a, [view for view in a.every_view() if view.topic == topic])
+def _section(group: Group, topic: Topic) -> Section:
+    filled = [view for view in group.filled_views() if view.placement.topic == topic]
+    given = [entry for view in filled for entry in view.figures(group)]
+    absent = _absent(group, [view for view in group.views if view.placement.topic == topic])
     return Section(
         topic.name,
         topic.question,
-        " ".join(filter(None, dict.fromkeys(view.guide(a) for view in filled))),
-        [entry for entry in given if isinstance(entry, Figure)],
+        " ".join(filter(None, dict.fromkeys(view.placement.guide(group) for view in filled))),
+        [entry.along(group.run.unit.axis) for entry in given if isinstance(entry, Figure)],
         [entry for entry in given if isinstance(entry, str)] + absent,
     )
 
 
-def sections(a: Results) -> list[Section]:
+def sections(group: Group) -> list[Section]:
     """Those that have something to show or to say."""
-    found = [_section(a, topic) for topic in dict.fromkeys(view.topic for view in a.every_view())]
+    found = [
+        _section(group, topic)
+        for topic in dict.fromkeys(view.placement.topic for view in group.views)
+    ]
     names = [figure.name for section in found for figure in section.figures]
     for name in names:
         if not re.fullmatch(r"[\w-]+", name) or names.count(name) > 1:

@@ -1,11 +1,12 @@
 """summary.json: the numbers of every checkpoint. docs/formats.md describes each key."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from mechground.core.errors import MechgroundError
 from mechground.core.files import plain
-from mechground.report.results import Results
+from mechground.report.group import Group
+from mechground.report.view import View
 
 FORMAT = 1
 CUSTOM = "custom"  # the one key that views share: each adds its own entry to it
@@ -17,39 +18,47 @@ def _joined(entry: dict[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
     return entry | dict(values)
 
 
-def _checkpoint(a: Results, step: int) -> dict[str, Any]:
-    record = a.records[step]
-    entry = {"step": step} | {key: record.get(key) for key in ("tokens_seen", "validation_bits")}
-    custom: dict[str, Any] = {}
-    for view in a.every_view():
+def keys_at(group: Group, step: int, views: Iterable[View]) -> dict[str, Any]:
+    entry, custom = dict[str, Any](), dict[str, Any]()
+    for view in views:
         values = dict.fromkeys(view.keys)
-        if not view.table or (a.has(view.table) and (a.tables[view.table]["step"] == step).any()):
-            values |= view.summary(a, step)
+        if not view.table or (
+            group.has(view.table) and (group.tables[view.table]["step"] == step).any()
+        ):
+            values |= view.summary(group, step)
         custom |= values.pop(CUSTOM, None) or {}
         entry = _joined(entry, values)
     return entry | {CUSTOM: custom or None}
 
 
-def summarise(a: Results) -> dict[str, Any]:
-    manifest = a.run.manifest
-    prompts = {view.table: a.prompts(view.table) for view in a.filled_views() if view.table}
+def _checkpoint(group: Group, step: int) -> dict[str, Any]:
+    record = group.records[step]
+    entry = {"step": step} | {key: record.get(key) for key in ("tokens_seen", "validation_bits")}
+    return _joined(entry, keys_at(group, step, group.views))
+
+
+def summarise(group: Group) -> dict[str, Any]:
+    manifest = group.run.manifest
+    prompts = {view.table: group.prompts(view.table) for view in group.filled_views() if view.table}
     summary = {
         "format": FORMAT,
-        "name": a.label,
-        "architecture": a.model["architecture"],
-        "kind": a.run.kind,
-        "synthetic": a.synthetic,
+        "name": group.label,
+        "architecture": group.model["architecture"],
+        "kind": group.run.kind,
+        "synthetic": group.synthetic,
         "seed": manifest.get("seed"),
         "control": manifest.get("recipe", {}).get("control"),
         "withhold": manifest.get("recipe", {}).get("withhold") or None,
-        "stimuli": a.stimuli.name,
-        "device": a.model["device"],
-        "settings": a.settings.model_dump(),
+        "stimuli": group.stimuli.name,
+        "device": group.model["device"],
+        "settings": group.settings.model_dump(),
+        "record": group.first.record.as_json(),
+        "unit": group.run.unit.name,
         "prompts": {table: count for table, count in prompts.items() if count},
-        "skipped": a.skipped,
-        "notes": a.notes,
-        "checkpoints": [_checkpoint(a, step) for step in a.steps],
+        "skipped": group.skipped,
+        "notes": group.first.notes,
+        "checkpoints": [_checkpoint(group, step) for step in group.steps],
     }
-    for view in a.filled_views():
-        summary = _joined(summary, view.overall(a))
+    for view in group.filled_views():
+        summary = _joined(summary, view.overall(group))
     return plain(summary)

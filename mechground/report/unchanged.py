@@ -12,9 +12,8 @@ from mechground.core.hashing import digest
 from mechground.core.outputs import is_intact
 from mechground.core.text import read_json
 from mechground.report.findings import Finding
+from mechground.report.group import Group
 from mechground.report.rendering import Report
-from mechground.report.results import Results
-from mechground.stimuli import Stimuli
 
 _RECORD = ".inputs.json"
 _PACKAGE = Path(__file__).parent.parent
@@ -26,43 +25,43 @@ def _code() -> list[Any]:
     return [*files, *map(metadata.version, _LIBRARIES)]
 
 
-def _inputs(a: Results) -> list[Any] | None:
+def _inputs(group: Group) -> list[Any] | None:
     """None where the page rests on more than this can vouch for, such as pictures on disk."""
-    stimuli, run = a.stimuli, a.run
-    if not (a.origins and isinstance(stimuli, Stimuli)) or stimuli.pictures or a.enclosed:
+    results, run = group.first, group.run
+    if not results.entries or group.stimuli.pictures:
         return None
     return [
-        [a.origins, a.steps, a.notes, a.settings.model_dump()],
-        [run.name, run.kind, run.manifest, run.steps, run.unfinished, list(a.records.values())],
-        [stimuli.name, repr(stimuli.contexts)],
-        a.counts is not None and a.counts.to_csv(),
-        a.norms and asdict(a.norms),
+        [results.entries, results.record.as_json(), results.notes, results.skipped],
+        [run.name, run.kind, run.manifest, run.steps, run.unfinished, list(group.records.values())],
+        group.settings.model_dump(),
+        group.counts is not None and group.counts.to_csv(),
+        group.norms and asdict(group.norms),
     ]
 
 
-def inputs_hash(results: Sequence[Results]) -> str | None:
-    inputs = [_inputs(a) for a in results]
+def inputs_hash(groups: Sequence[Group]) -> str | None:
+    inputs = [_inputs(group) for group in groups]
     return digest(inputs, *_code()) if all(inputs) else None
 
 
 def record_inputs(
-    folder: Path, inputs: str | None, results: Sequence[Results], report: Report
+    folder: Path, inputs: str | None, groups: Sequence[Group], report: Report
 ) -> None:
     """With what the command must print again."""
     if inputs:
-        said = {"findings": report.findings, "notes": [a.notes for a in results]}
+        said = {"findings": report.findings, "notes": [group.first.notes for group in groups]}
         write_json(folder / _RECORD, {"inputs": inputs} | said)
 
 
-def earlier_report(out: Path, inputs: str | None, results: Sequence[Results]) -> Report | None:
+def earlier_report(out: Path, inputs: str | None, groups: Sequence[Group]) -> Report | None:
     try:
         record, summary = read_json(out / _RECORD), read_json(out / "summary.json")
         if not (inputs and record.get("inputs") == inputs and is_intact(out, "report", _RECORD)):
             return None
     except (MechgroundError, OSError):  # there is none, or another command is replacing it
         return None
-    for a, notes in zip(results, record["notes"], strict=True):
+    for group, notes in zip(groups, record["notes"], strict=True):
         for message in notes:
-            a.note(message)
+            group.first.note(message)
     findings = {name: [Finding(*f) for f in found] for name, found in record["findings"].items()}
     return Report(out / "index.html", summary, findings)

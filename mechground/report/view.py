@@ -1,4 +1,4 @@
-"""What a probe contributes to the report on one run."""
+"""What a probe contributes to a page: on one run, on several, or on a study's groups of runs."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,25 +7,44 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from mechground.report.analysis import Analysis
 from mechground.report.charts import STEP
+from mechground.report.claims import Claim
 from mechground.report.figure import Figure
 from mechground.report.findings import Finding
+from mechground.report.group import Group
 
 
 class Topic(NamedTuple):
-    """A section of the page. Views with the same topic share it."""
+    """A section of a page. Views with the same topic share it."""
 
     name: str
     question: str
     place: int  # lower ones come first
+    guide: str = ""  # for a study's page, which has no one group's
+    table: str = ""  # what its table of groups holds there
 
 
 _USERS_TOPIC = Topic("custom", "What do your own probes find?", 80)
+RUNS = Topic("runs", "Runs", 0)
+LEARNING = Topic(
+    "learning",
+    "Who gains, and when?",
+    1,
+    "Bands are 95% intervals over seeds, words and contexts.",
+    "In training steps, with 95% intervals. Something appears at the step from which it stays "
+    "above the middle of its rise, interpolated between checkpoints. The interval takes that "
+    "interpolation as exact. A positive lag means that the heads come first.",
+)
+BY_LAYER = Topic(
+    "layers",
+    "In which layers and heads?",
+    2,
+    "Head numbers mean nothing across seeds, so heads are counted by role and layer.",
+)
 
 
 class Overlay(NamedTuple):
-    """One run's line in a chart that a comparison draws for all of its runs."""
+    """One group's line in a chart that a comparison or a study draws for all of its groups."""
 
     name: str
     title: str
@@ -34,51 +53,75 @@ class Overlay(NamedTuple):
     x: str = "step"  # anything else is taken to be at the last checkpoint
     x_title: str = STEP
     zero: bool = True
+    with_controls: bool = False  # a study also draws it for its controls
 
 
 class Widget(NamedTuple):
     """An interactive part of a section: the files `stem`.html, `stem`.css and `stem`.js.
 
-    The script sets `WIDGETS.<name of stem>` to a function of its element, its data and the steps,
-    which returns a function to call with the chosen step.
+    The script sets `WIDGETS.<name of stem>` to a function of its element, its data, the steps
+    and their axis title. That returns a function to call with the chosen step.
     """
 
     stem: Path
-    data: Callable[[Analysis, float], Any]  # it is told how many bytes the page has left
+    data: Callable[[Group, float], Any]  # it is told how many bytes the page has left
     library: Callable[[], str] | None = None  # more JavaScript that the script needs
+
+
+class Placement(NamedTuple):
+    """Where a view stands on a run's page."""
+
+    topic: Topic = _USERS_TOPIC
+    title: str = ""  # as in "Title: not run."; with none, nothing is said
+    guide: Callable[[Group], str] = lambda group: ""  # how to read the section
+    relevant: Callable[[Group], bool] = lambda group: True  # if not, its absence is not mentioned
+    widget: Widget | None = None
+
+
+@dataclass
+class StudyPart:
+    """What a view makes of all of a study's groups together."""
+
+    figures: list[tuple[Topic, Figure]] = field(default_factory=list)
+    # For a topic's table: the group's label, the column's title and the cell's text.
+    cells: list[tuple[Topic, str, str, str]] = field(default_factory=list)
+    # For summary.json: lists of records, each with its `group`, and keys for a group's own entry.
+    records: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    keys: dict[str, dict[str, Any]] = field(default_factory=dict)
+    files: dict[str, tuple[str, pd.DataFrame]] = field(default_factory=dict)  # and what each holds
+
+
+class Across(NamedTuple):
+    """What a view adds to a page with several groups."""
+
+    overlays: Callable[[Group], Iterable[Overlay]] = lambda group: ()
+    # Columns in bits, with their names, by which runs are compared prompt by prompt. The page's
+    # first also stands beside the slider.
+    headlines: Mapping[str, str] = {}
+    # Its summary, findings and figures hold for several seeds, so a study gives them for each
+    # group.
+    pools: bool = False
+    claims: Sequence[Claim] = ()
+    part: Callable[[Sequence[Group]], StudyPart] = lambda groups: StudyPart()
 
 
 @dataclass(frozen=True)
 class View:
-    """What the report shows of one table. The functions are called only if the table is there."""
+    """What a page shows of one table. The functions are called only if the table is there."""
 
     table: str = ""  # with none, they are always called
-    summary: Callable[[Analysis, int], Mapping[str, Any]] = lambda a, step: {}
-    findings: Callable[[Analysis], Iterable[Finding]] = lambda a: ()
+    summary: Callable[[Group, int], Mapping[str, Any]] = lambda group, step: {}
+    findings: Callable[[Group], Iterable[Finding]] = lambda group: ()
     # A sentence in a figure's place says why it is missing.
-    figures: Callable[[Analysis], Iterable[Figure | str]] = lambda a: ()
-    methods: Callable[[Analysis], str] = lambda a: ""
+    figures: Callable[[Group], Iterable[Figure | str]] = lambda group: ()
+    methods: Callable[[Group], str] = lambda group: ""
     keys: Sequence[str] = ()  # of the summary, which are null without the table
-
-    title: str = ""  # as in "Title: not run."; with none, nothing is said
-    topic: Topic = _USERS_TOPIC
-    guide: Callable[[Analysis], str] = lambda a: ""  # how to read the section
-    relevant: Callable[[Analysis], bool] = lambda a: True  # if not, its absence is not mentioned
-    references: Sequence[str] | Callable[[Analysis], Sequence[str]] = ()
-    notes: Callable[[Analysis], Iterable[str]] = lambda a: ()  # warnings for the top of the page
-    widget: Widget | None = None
-    sheets: Callable[[Analysis], Mapping[str, pd.DataFrame]] = lambda a: {}  # CSV files, by name
-    overlays: Callable[[Analysis], Iterable[Overlay]] = lambda a: ()
-    # Columns in bits, with their names, by which runs are compared prompt by prompt. The page's
-    # first also stands beside the slider.
-    headlines: Mapping[str, str] = field(default_factory=dict)
     # A sentence for each of its terms, which the page gives where the term first appears.
     terms: Mapping[str, str] = field(default_factory=dict)
+    references: Sequence[str] | Callable[[Group], Sequence[str]] = ()
+    notes: Callable[[Group], Iterable[str]] = lambda group: ()  # for the top of the page
+    sheets: Callable[[Group], Mapping[str, pd.DataFrame]] = lambda group: {}  # CSV files, by name
     # For the top of the summary: what belongs to no one checkpoint.
-    overall: Callable[[Analysis], Mapping[str, Any]] = lambda a: {}
-
-
-def each_view(given: Iterable[View | Sequence[View]]) -> list[View]:
-    """Those of some probes, in the order of the page."""
-    flat = [view for entry in given for view in ([entry] if isinstance(entry, View) else entry)]
-    return sorted(flat, key=lambda view: view.topic.place)
+    overall: Callable[[Group], Mapping[str, Any]] = lambda group: {}
+    placement: Placement = field(default_factory=Placement)
+    across: Across = field(default_factory=Across)

@@ -13,11 +13,12 @@ from mechground.core.errors import MechgroundError
 from mechground.core.files import StrPath
 from mechground.core.progress import listing
 from mechground.models.exposure import Exposure
+from mechground.older.runs import PROBES_BEFORE_THEIR_KEYS, held_out_speakers
 from mechground.series.checkpoint import Checkpoint
-from mechground.series.exposure import held_out_speakers, recorded_exposure, unseen_tokens
+from mechground.series.exposure import recorded_exposure, unseen_tokens
 from mechground.series.settings import ProbeSettings, settings_for_size
 from mechground.series.timeline import STEPS, Unit
-from mechground.stimuli import Stimuli, load_stimuli
+from mechground.stimuli import Stimuli, StimuliSource, load_any, load_stimuli
 from mechground.vision.scenes import Scenes
 
 if TYPE_CHECKING:
@@ -61,11 +62,15 @@ class Series:
         return "transcripts" if self.checkpoint().tagged else "prose"
 
     @property
+    def is_pretrained(self) -> bool:
+        """Whether it reads ordinary text, and not two streams of tokens."""
+        return self.kind == "prose"
+
+    @property
     def settings(self) -> ProbeSettings:
         """The probe settings of its recipe, or else those that suit its size."""
         if self.manifest:
-            # A run that names no filler is from a release that had only the English one.
-            return ProbeSettings(**{"filler": "english"} | self.manifest["recipe"]["probes"])
+            return ProbeSettings(**PROBES_BEFORE_THEIR_KEYS | self.manifest["recipe"]["probes"])
         return settings_for_size(self.checkpoint().parameters())
 
     def counts(self) -> pd.DataFrame | None:
@@ -98,11 +103,11 @@ class Series:
         return Path("reports", self.name)
 
     def _default_stimuli(self) -> Stimuli:
-        return load_stimuli("described" if self.kind == "prose" else "frames", kind=self.kind)
+        return load_stimuli("described" if self.is_pretrained else "frames", kind=self.kind)
 
     def stimuli(
         self,
-        source: StrPath | Stimuli | None = None,
+        source: StimuliSource | None = None,
         *,
         annotations: StrPath | None = None,
         encoder: StrPath | None = None,
@@ -112,12 +117,10 @@ class Series:
         if annotations is not None and self.scenes() is None:
             raise MechgroundError(
                 "--annotations needs --images, the folder of its pictures."
-                if self.kind == "prose"
+                if self.is_pretrained
                 else f"{self.label} was not trained on images. Leave out --annotations."
             )
-        if isinstance(source, Stimuli):
-            return source
-        return self._default_stimuli() if source is None else load_stimuli(source, kind=self.kind)
+        return self._default_stimuli() if source is None else load_any(source, self.kind)
 
     def with_text(self, text: str) -> "Series":
         if self.manifest:
@@ -133,7 +136,7 @@ class Series:
         return self.checkpoints[-1 if step is None else self.steps.index(step)]
 
     def _load(self, checkpoint: Checkpoint, device: str) -> "Subject":
-        from mechground.models.load import load_model
+        from mechground.models.loading.load import load_model
 
         scenes = self.scenes()
         features = scenes.features if scenes else None

@@ -10,8 +10,8 @@ from mechground.core.damage import is_whole
 from mechground.core.errors import MechgroundError
 from mechground.core.hashing import digest
 from mechground.core.text import read_json, read_manifest
-from mechground.models.files import VOCABULARIES, Folder, ModelFiles, Source
-from mechground.models.locating import gather, tokenizer_folder
+from mechground.models.loading.files import VOCABULARIES, Folder, ModelFiles, Source
+from mechground.models.loading.locating import gather, tokenizer_folder
 from mechground.series import layout
 
 _TRAINER_STATE = "trainer_state.json"
@@ -87,6 +87,13 @@ class Checkpoint:
             return Identity(record["weights"], record["whole"])
         weights, settings = digest(*self._weight_files()), self.files.settings_files()
         return Identity(weights, digest(weights, [file.name for file in settings], *settings))
+
+    def origin(self) -> dict[str, str | None]:
+        """Its commit on the hub, and a hash of its adapter."""
+        if self.discarded:
+            return {"commit": None, "adapter": None}
+        adapter = self.files.adapter
+        return {"commit": self.files.commit, "adapter": digest(adapter) if adapter else None}
 
     def stamp(self) -> list[tuple[int, ...]]:
         """Changes whenever one of its files is written, and needs no reading of them."""

@@ -1,18 +1,12 @@
 """What a run's training showed its model, from whichever records the run has."""
 
-from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from mechground.core.errors import MechgroundError
-from mechground.core.text import read_json
 from mechground.corpus.tokens import word_token
 from mechground.models.exposure import Exposure
-from mechground.series.checkpoint import Checkpoint
-from mechground.series.speakers import USUAL_SPEAKERS, common_speakers, prompt_speakers
+from mechground.series.speakers import USUAL_SPEAKERS, prompt_speakers
 
 
 def unseen_tokens(counts: pd.DataFrame) -> list[str]:
@@ -21,21 +15,6 @@ def unseen_tokens(counts: pd.DataFrame) -> list[str]:
         *(word_token(word, "ENV") for word in counts["word"][counts["env_count"] == 0]),
         *(word_token(word, "LAN") for word in counts["word"][counts["lan_count"] == 0]),
     ]
-
-
-def held_out_speakers(
-    held_out: NDArray[np.int32] | None, checkpoints: Sequence[Checkpoint]
-) -> dict[str, list[str]] | None:
-    """For a run that has no record of its common speakers."""
-    if held_out is None or not len(held_out):
-        return None
-    for checkpoint in reversed(checkpoints):
-        try:
-            ids = read_json(checkpoint.path / "tokenizer.json")["model"]["vocab"]
-        except MechgroundError:
-            continue
-        return common_speakers(held_out, sorted(ids, key=ids.get))
-    return None
 
 
 def recorded_exposure(record: dict[str, Any]) -> Exposure:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from mechground.core.errors import MechgroundError
 from mechground.core.progress import listing
-from mechground.models.hub import HubCommit
-from mechground.models.hub_errors import MissingRevision
+from mechground.models.loading.hub import HubCommit
+from mechground.models.loading.hub_errors import MissingRevision
 from mechground.series.base import Series
 from mechground.series.checkpoint import Checkpoint
 from mechground.series.timeline import STEPS, Moment, moment_of, timeline

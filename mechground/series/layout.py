@@ -3,9 +3,7 @@
 from importlib import metadata
 from pathlib import Path
 
-import pandas as pd
-
-from mechground.models import files
+from mechground.models.loading import files
 
 FORMAT = 1
 
@@ -23,6 +21,7 @@ SEARCH = "search.json"
 RESUME = "resume.safetensors"
 LOCK = ".train.lock"
 RESULTS = "results"
+STORE = "cache"  # inside RESULTS
 REPORT = "report"
 TENSORBOARD = "tensorboard"
 
@@ -42,9 +41,3 @@ def checkpoint_folder(run: Path, step: int) -> Path:
 def library_versions() -> dict[str, str]:
     names = ("mechground", "torch", "transformers", "transformer-lens", "numpy")
     return {name: metadata.version(name) for name in names}
-
-
-def rare_words(counts: pd.DataFrame, words: list[str], least: int) -> list[str]:
-    """The `words` with fewer than `least` tokens in a stream of the training text."""
-    enough = set(counts["word"][counts[["env_count", "lan_count"]].min(axis=1) >= least])
-    return [word for word in words if word not in enough]

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mechground.models.files import Folder
+from mechground.models.loading.files import Folder
 from mechground.series.base import Series
 from mechground.series.checkpoint import Checkpoint, Identity
 
@@ -26,10 +26,13 @@ class _InMemory(Checkpoint):
         return {}
 
     def parameters(self) -> int:
-        return self.subject.n_parameters
+        return self.subject.size.parameters
 
     def identity(self) -> Identity:
         return Identity("", None)
+
+    def origin(self) -> dict[str, str | None]:
+        return {"commit": None, "adapter": None}
 
     def stamp(self) -> list[tuple[int, ...]]:
         return []

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from mechground.core.errors import MechgroundError
 from mechground.core.files import StrPath
-from mechground.models.locating import is_hub_name
+from mechground.models.loading.locating import is_hub_name
 from mechground.series.base import Series
 from mechground.series.loaded import loaded_series
 from mechground.series.run import Run, open_folder, open_run

@@ -15,14 +15,15 @@ from mechground.core.errors import MechgroundError
 from mechground.core.files import StrPath
 from mechground.core.progress import listing
 from mechground.corpus.kinds import has_images
-from mechground.models.files import CONFIG, holds_model
+from mechground.models.loading.files import CONFIG, holds_model
 from mechground.series import layout
 from mechground.series.base import Series
 from mechground.series.checkpoint import Checkpoint
-from mechground.series.fitting import fit_stimuli
 from mechground.series.manifest import read_run_manifest
 from mechground.series.timeline import STEPS, Timeline, Unit, folder_moment, timeline
-from mechground.stimuli import Stimuli, load_stimuli
+from mechground.stimuli import Stimuli, StimuliSource, load_stimuli
+from mechground.stimuli.fitting import fit_stimuli
+from mechground.stimuli.forms.tagged import TaggedStimuli
 from mechground.vision.scenes import FOLDER as SCENES
 from mechground.vision.scenes import Scenes, open_scenes
 
@@ -55,7 +56,7 @@ class Run(Series):
 
     def _default_stimuli(self) -> Stimuli:
         if file := self._file(layout.STIMULI):
-            return Stimuli.from_file(file, self.kind)
+            return TaggedStimuli.from_json(file, self.kind)
         if self.manifest:
             return load_stimuli(self.manifest["recipe"]["stimuli"], kind=self.kind)
         return super()._default_stimuli()
@@ -63,14 +64,16 @@ class Run(Series):
     def results_folder(self) -> Path | None:
         """Beside the checkpoints, unless they are read-only or a pretrained model's."""
         home = self.folder or self.path
-        return home / layout.RESULTS if os.access(home, os.W_OK) and self.kind != "prose" else None
+        return (
+            home / layout.RESULTS if os.access(home, os.W_OK) and not self.is_pretrained else None
+        )
 
     def report_folder(self) -> Path:
         return self.path / layout.REPORT
 
     def stimuli(
         self,
-        source: StrPath | Stimuli | None = None,
+        source: StimuliSource | None = None,
         *,
         annotations: StrPath | None = None,
         encoder: StrPath | None = None,
@@ -85,7 +88,7 @@ class Run(Series):
         boxes, moved = Path(annotations) if annotations else None, str(encoder) if encoder else None
         with tempfile.TemporaryDirectory() as scratch:
             results = self.results_folder() or Path(scratch)
-            return fit_stimuli(self, stimuli, boxes, moved, device, results)
+            return fit_stimuli(self, stimuli, boxes, moved, device, results / layout.STORE)
 
     def counts(self) -> pd.DataFrame | None:
         return self._optional(layout.COUNTS, pd.read_parquet)

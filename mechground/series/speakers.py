@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from mechground.corpus.dataset import stream_mask
 from mechground.corpus.kinds import SPEAKERS
-from mechground.corpus.tokens import SPECIAL_TOKENS, speaker_token
+from mechground.corpus.tokens import SPECIAL_TOKENS
 
 USUAL_SPEAKERS = SPEAKERS["transcripts"]
 _LEAST_SHARE = 0.01  # of a stream's segments
@@ -36,11 +36,3 @@ def prompt_speakers(common: Mapping[str, Sequence[str]]) -> tuple[str, str]:
         for stream, usual in zip(("ENV", "LAN"), USUAL_SPEAKERS, strict=True)
     )
     return scene, utterance
-
-
-def speakers_note(speakers: Sequence[str]) -> str:
-    scene, utterance = map(speaker_token, speakers)
-    return (
-        f"The prompts give the scene to {scene} and the utterance to {utterance}, because <CHI> "
-        "hardly occurs there in the training text."
-    )

@@ -8,14 +8,6 @@ from numpy.typing import ArrayLike
 from mechground.stats.variance import Floats, Means, crossed_means
 
 
-def r_squared(x: ArrayLike, y: ArrayLike) -> float:
-    """R² of the least-squares line; NaN with fewer than three points or a constant variable."""
-    x, y = np.asarray(x, float), np.asarray(y, float)
-    if len(x) < 3 or np.ptp(x) == 0 or np.ptp(y) == 0:
-        return float("nan")
-    return float(np.corrcoef(x, y)[0, 1] ** 2)
-
-
 def correlations(x: ArrayLike, y: ArrayLike) -> Floats:
     """Pearson's r of `x` with each column of `y`: over all points, then without each in turn."""
     x, y = np.asarray(x, float)[:, None], np.asarray(y, float).reshape(np.size(x), -1)
@@ -62,11 +54,3 @@ def r_squared_changes(
 ) -> Means:
     """R² in each of `columns` less R² in the column `base`, paired by word and seed."""
     return jackknifed([r[:, columns] ** 2 - r[:, [base]] ** 2 for r in runs], words)
-
-
-def r_squared_interval(x: ArrayLike, y: ArrayLike) -> tuple[float, float]:
-    """A 95% interval for R², with one point a word. It needs four."""
-    if np.size(x) < 4:
-        return np.nan, np.nan
-    _, low, high = pooled_r_squared([correlations(x, y)], [np.arange(np.size(x))])[:, 0]
-    return float(low), float(high)

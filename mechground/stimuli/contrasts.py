@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from mechground.models.examples import Example, Prompt
+from mechground.core.errors import NotApplicable, note
+from mechground.models.engine.examples import Example, Positions, Prompt
 from mechground.vision.boxes import Cells
 
 
@@ -15,8 +16,8 @@ class Frame:
     """What contrasts share when they differ only in their ground and their target."""
 
     number: int
-    fill: Callable[[Any], tuple[Prompt, range]]  # the prompt with a foil, and where that stands
-    bare: Prompt = ()  # the prompt with no scene, if it has one
+    fill: Callable[[Any], tuple[Prompt, Positions]]  # the prompt with a foil, and where that stands
+    no_scene: Prompt = ()  # the prompt with no scene, if it has one
 
     def example(self, foil: Hashable, target: Prompt) -> Example:
         prompt, ground = self.fill(foil)
@@ -44,6 +45,10 @@ class Contrast:
     # Prompts that are as long as the match, but whose picture lies on another grid.
     off_grid: frozenset[Prompt] = frozenset()
 
+    def table_labels(self) -> dict[str, Any]:
+        """The columns with which every probe's table begins."""
+        return {"item": self.index, "word": self.word, "context": self.context, **self.labels}
+
     @property
     def aligned(self) -> list[Example]:
         """The mismatches whose positions line up with the match's."""
@@ -64,3 +69,16 @@ def sample(contrasts: Sequence[Contrast], size: int, seed: int) -> list[Contrast
         taken[contrasts[i].word] = taken.get(contrasts[i].word, 0) + 1
         ranked.append((taken[contrasts[i].word], place, i))
     return [contrasts[i] for i in sorted(i for *_, i in sorted(ranked)[:size])]
+
+
+def with_aligned(contrasts: Sequence[Contrast]) -> list[Contrast]:
+    """Those that can be patched, since a mismatch is as long as their match."""
+    kept = [contrast for contrast in contrasts if contrast.aligned]
+    if not kept:
+        raise NotApplicable("no prompt has a mismatch of its own length to patch")
+    if len(kept) < len(contrasts):
+        note(
+            f"Patching leaves out {len(contrasts) - len(kept)} of {len(contrasts)} "
+            "prompts, which have no mismatch of their own length."
+        )
+    return kept

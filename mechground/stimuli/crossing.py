@@ -10,13 +10,13 @@ import pandas as pd
 
 from mechground.core.errors import MechgroundError
 from mechground.core.files import StrPath
-from mechground.core.outputs import record_file, require_ours
+from mechground.core.outputs import record_file, require_safe_output
 from mechground.core.progress import listing, log
 from mechground.core.spreadsheets import read_rows, write_csv
 from mechground.corpus.dataset import Dataset, open_dataset
 from mechground.corpus.kinds import has_images
 from mechground.corpus.tokens import stream_of, words_of
-from mechground.stimuli.loading import MAX_CONTEXTS
+from mechground.stimuli.columns import MAX_CONTEXTS
 from mechground.stimuli.rows import COLUMNS, AmbiguousTarget, context_of
 
 _GAP = re.compile(r"\{\s*([^{}]*?)\s*\}")
@@ -113,6 +113,8 @@ def _crossed(word: Mapping[str, str], frame: Row, kind: str) -> Row:
         dict.fromkeys(COLUMNS, "") | frame | {k: v for k, v in word.items() if v or k not in frame}
     )
     row |= {"environment": fill(scene, word=shown), "utterance": fill(frame["utterance"])}
+    if frame.get("mismatch") and scene:
+        row["mismatch"] = fill(frame["mismatch"], word=shown)
     try:
         context_of(row, kind)
     except AmbiguousTarget:
@@ -159,7 +161,7 @@ def make_stimuli(
         raise MechgroundError("Words are counted in a dataset. Give one with --data.")
     if top is not None and top < 2:
         raise MechgroundError(f"--top is {top}. A word needs a foil, so give 2 or more.")
-    require_ours(out := Path(out), "stimuli", [data, frames, words])
+    require_safe_output(out := Path(out), "stimuli", [data, frames, words])
     dataset = None if data is None else open_dataset(data)
     kind = dataset.manifest["kind"] if dataset else "prose"
     sentences = [] if frames is None else _read_frames(Path(frames), kind)

@@ -3,19 +3,20 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+import pandas as pd
+
 from mechground.core.errors import MechgroundError, unknown
 from mechground.core.files import StrPath
 from mechground.core.progress import listing
-from mechground.core.spreadsheets import read_rows
+from mechground.core.spreadsheets import TABLE_NAME, read_rows
 from mechground.corpus import playroom, shapes
 from mechground.corpus.kinds import SPEAKERS, has_images
-from mechground.corpus.tokens import words_of
-from mechground.stimuli.contexts import Context, Stimuli
+from mechground.stimuli.columns import MAX_CONTEXTS, tidy_labels
+from mechground.stimuli.contexts import Context
 from mechground.stimuli.rows import COLUMNS, AmbiguousTarget, context_of
 
 BUILT_IN = ("frames", "contexts", "playroom", "shapes", "described", "named")
 PAIR_COLUMNS = ("match", "mismatch")  # a user's own pictures
-MAX_CONTEXTS = 100_000
 
 _HERE = Path(__file__).parent
 
@@ -61,22 +62,6 @@ def _crossed(name: str, kind: str) -> Iterable[Context]:
             yield context_of(row | texts, kind)
 
 
-def unify_categories(path: Path, rows: list[tuple[int, dict[str, str]]]) -> None:
-    """`Toy.` becomes `toy` if that came first. A word may have only one category."""
-    spellings: dict[str, str] = {}
-    firsts: dict[str, tuple[int, str]] = {}
-    for line, row in rows:
-        if cell := row.get("category", "").strip():
-            row["category"] = spellings.setdefault(" ".join(words_of(cell)) or cell, cell)
-            word = " ".join(words_of(row["word"]))
-            first, category = firsts.setdefault(word, (line, row["category"]))
-            if category != row["category"]:
-                raise MechgroundError(
-                    f"{path}: {word!r} has the category {category!r} on line {first} and {cell!r} "
-                    f"on line {line}. Give each word one category."
-                )
-
-
 def _picture(folder: Path, column: str, cell: str) -> str:
     file = folder / cell.strip().replace("\\", "/")
     if not file.is_file():
@@ -84,53 +69,58 @@ def _picture(folder: Path, column: str, cell: str) -> str:
     return str(file.resolve())
 
 
-def _read_contexts(path: Path, kind: str) -> dict[int, Context]:
-    """By their line."""
+def _from_table(source: Path | pd.DataFrame, kind: str) -> tuple[Context, ...]:
     columns = ("word", "utterance") if has_images(kind) else COLUMNS
-    rows = read_rows(path, columns, most_rows=MAX_CONTEXTS)
-    unify_categories(path, rows)
+    path = source if isinstance(source, Path) else Path(TABLE_NAME)
+    rows = read_rows(source, columns, most_rows=MAX_CONTEXTS)
+    tidy_labels(path, rows)
     pictures = PAIR_COLUMNS if has_images(kind) and set(PAIR_COLUMNS) & set(rows[0][1]) else ()
-    contexts, ambiguous = {}, {}
+    contexts, ambiguous = [], {}
     for line, row in rows:
         try:
             row |= {name: _picture(path.parent, name, row.get(name, "")) for name in pictures}
-            contexts[line] = context_of(row, kind, line)
+            contexts.append(context_of(row, kind, line))
         except AmbiguousTarget:
             ambiguous[str(line)] = row["word"].strip()
         except ValueError as error:
             raise MechgroundError(f"{path}, line {line}: {error}.") from None
     if ambiguous:
         raise MechgroundError(
-            f"{path}, line{'s' * (len(ambiguous) > 1)} {listing(list(ambiguous))}: the utterance "
-            "holds its word more than once. Put square brackets around the one to predict, as in "
-            f"[{next(iter(ambiguous.values()))}]."
+            f"{path}, line{'s' if len(ambiguous) > 1 else ''} {listing(list(ambiguous))}: the "
+            "utterance holds its word more than once. Put square brackets around the one to "
+            f"predict, as in [{next(iter(ambiguous.values()))}]."
         )
-    return contexts
+    if not has_images(kind):
+        _require_foils(path, contexts)
+    return tuple(contexts)
 
 
-def _read_csv(path: Path, kind: str) -> Stimuli:
-    contexts = _read_contexts(path, kind)
-    if len({context.word for context in contexts.values()}) < 2 and not has_images(kind):
-        raise MechgroundError(f"{path}: one word has no foil. Give at least two different words.")
-    return Stimuli(path.name, tuple(contexts.values()))
+def _require_foils(path: Path, contexts: list[Context]) -> None:
+    crossed: dict[str, set[str]] = {}
+    for context in contexts:
+        if not context.mismatch:
+            crossed.setdefault(context.condition, set()).add(context.word)
+    for condition, words in crossed.items():
+        if len(words) < 2:
+            where = f" in the condition {condition!r}" if condition else ""
+            raise MechgroundError(
+                f"{path}: one word has no foil{where}. Give at least two different words, or "
+                "give each row a `mismatch`."
+            )
 
 
-def load_stimuli(source: StrPath = "frames", *, kind: str = "transcripts") -> Stimuli:
-    """A built-in set, or a CSV with the columns word, environment, utterance and perhaps referent.
-
-    `kind` is the kind of corpus, which decides the speakers, and for `frames` the frames and nouns.
-    `Run.stimuli` passes its own, and for images also chooses the pictures. With `prose`, which is
-    for pretrained models, a word may be several words.
-    """
+def read_contexts(source: StrPath | pd.DataFrame, kind: str) -> tuple[str, tuple[Context, ...]]:
+    """The name and the rows of a built-in set, a file or a table."""
     if kind not in SPEAKERS:
         raise unknown("kind of corpus", kind, SPEAKERS)
+    if isinstance(source, pd.DataFrame):
+        return TABLE_NAME, _from_table(source, kind)
     if isinstance(source, str) and (name := source.lower()) in BUILT_IN:
         if name == "contexts":
-            return Stimuli(name, tuple(_read_contexts(_HERE / "contexts.csv", kind).values()))
-        return Stimuli(name, tuple(_crossed(name, kind)))
-    path = Path(source)
-    if not path.is_file():
+            return name, _from_table(_HERE / "contexts.csv", kind)
+        return name, tuple(_crossed(name, kind))
+    if not (path := Path(source)).is_file():
         raise MechgroundError(
             f"{path}: no such stimuli. Give a CSV file or one of: {', '.join(BUILT_IN)}."
         )
-    return _read_csv(path, kind)
+    return path.name, _from_table(path, kind)

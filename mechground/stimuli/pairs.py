@@ -1,4 +1,4 @@
-"""Clean and corrupt prompts in any model's own text, for probes that need no ENV tokens."""
+"""A file of clean and corrupt prompts, in any model's own text."""
 
 import re
 from collections.abc import Mapping
@@ -7,16 +7,17 @@ from pathlib import Path
 
 from mechground.core.errors import MechgroundError
 from mechground.core.files import StrPath
-from mechground.core.hashing import digest
 from mechground.core.progress import listing, log
 from mechground.core.spreadsheets import has_columns, read_rows
 from mechground.core.writing import as_usually_typed, is_unspaced
+from mechground.stimuli.columns import CONDITION_LOOKALIKES, refuse_lookalikes, unify_conditions
 
 MAX_PAIRS = 100_000
 
 _PROMPTS = ("clean", "corrupt")
 # The names in the files of EAP-IG and MIB.
 _ALIASES = {"corrupted": "corrupt", "correct_idx": "answer_id", "incorrect_idx": "foil_id"}
+_LOOKALIKES = {"ground": ("referent",), "condition": CONDITION_LOOKALIKES}
 _YEARS = tuple(f"{year:02}" for year in range(100))
 
 Answer = str | int | tuple[str, ...]  # text, a token id, or several texts of which any will do
@@ -32,6 +33,15 @@ class Pair:
     ground: str = ""  # the part of `clean` that acts as the ground
     extra: Mapping[str, str] = field(default_factory=dict, hash=False)  # further columns
 
+    @property
+    def word(self) -> str:
+        """Its answer. A token id is given as its digits."""
+        return str(self.answer)
+
+    @property
+    def condition(self) -> str:
+        return self.extra.get("condition", "")
+
     def stray_space(self) -> str | None:
         """A slip that changes the tokens, so that the pair would measure more than its change."""
         outer = [(text[0].isspace(), text[-1].isspace()) for text in (self.clean, self.corrupt)]
@@ -43,25 +53,6 @@ class Pair:
         if not is_indented and any((gap + text).startswith("  ") for text in texts):
             return "with several spaces before the answer or the foil"
         return None
-
-
-@dataclass(frozen=True)
-class Pairs:
-    """Pairs read verbatim. Unless a pair names its ground, that is where its prompts differ."""
-
-    name: str
-    pairs: tuple[Pair, ...] = field(repr=False)
-    bos: bool = False
-    notes: tuple[str, ...] = field(default=(), repr=False)  # what may have been misread
-
-    @property
-    def words(self) -> list[str]:
-        """The distinct answers. A token id is given as its digits."""
-        return list(dict.fromkeys(str(pair.answer) for pair in self.pairs))
-
-    def fingerprint(self) -> str:
-        """A hash of everything here that a result can depend on."""
-        return digest([vars(pair) | {"line": 0} for pair in self.pairs], self.bos)
 
 
 def _take_target(row: dict[str, str], column: str) -> Answer:
@@ -129,17 +120,14 @@ def is_pairs_file(path: StrPath) -> bool:
     return Path(path).is_file() and has_columns(Path(path), _PROMPTS, _ALIASES)
 
 
-def load_pairs(path: StrPath, *, bos: bool = False, corrupt: str | None = None) -> Pairs:
-    """Read a CSV with the columns clean, corrupt, answer and foil. `bos` prepends a BOS token.
-
-    answer_id and foil_id take token ids instead of text, and answers and foils take sets with `|`
-    between their members. A column `ground` is optional. `corrupt` names another column to take
-    the corrupt prompts from.
-    """
+def read_pairs(path: Path, corrupt: str | None) -> tuple[tuple[Pair, ...], tuple[str, ...]]:
+    """The pairs, and notes on what may have been misread."""
     column = (corrupt or "corrupt").strip().lower()
     aliases = {alias: name for alias, name in _ALIASES.items() if alias != column}
-    rows = read_rows(Path(path), ("clean", column), aliases=aliases, most_rows=MAX_PAIRS)
+    rows = read_rows(path, ("clean", column), aliases=aliases, most_rows=MAX_PAIRS)
     header = set(rows[0][1])
+    refuse_lookalikes(path, header, _LOOKALIKES)
+    unify_conditions(path, rows)
     lacking = [name for name in ("answer", "foil") if not {name, f"{name}s", f"{name}_id"} & header]
     years = len(lacking) == 2 and "label" in header
     if lacking and not years:
@@ -158,7 +146,7 @@ def load_pairs(path: StrPath, *, bos: bool = False, corrupt: str | None = None) 
         doubts.append("every year above `label` is taken as right, and every other as wrong.")
     if corrupt is None and (others := sorted(n for n in header - {column} if "corrupt" in n)):
         doubts.append(f"{listing(others)} is not used. To use it instead, name it with --corrupt.")
-    notes = tuple(f"In {Path(path).name}, {doubt}" for doubt in doubts)
+    notes = tuple(f"In {path.name}, {doubt}" for doubt in doubts)
     for note in notes:
         log.warning("%s", note)
-    return Pairs(str(path), tuple(pairs), bos, notes)
+    return tuple(pairs), notes

@@ -16,7 +16,8 @@ from mechground.core.files import write_array
 from mechground.core.hashing import digest
 from mechground.core.progress import listing, progress
 from mechground.corpus.inflection import plurals
-from mechground.stimuli.contexts import Context, Pictures, Stimuli
+from mechground.stimuli.base import Stimuli
+from mechground.stimuli.contexts import Context, Pictures
 from mechground.stimuli.loading import PAIR_COLUMNS, visual_nouns
 from mechground.vision.boxes import (
     blanked,
@@ -76,8 +77,12 @@ class Reencoder:
         return features
 
 
-def _by_word(stimuli: Stimuli) -> dict[str, list[Context]]:
-    return {word: [c for c in stimuli.contexts if c.word == word] for word in stimuli.words}
+def _by_word(stimuli: Stimuli) -> list[tuple[str, list[Context]]]:
+    """A word's rows, once for each condition, so that its nth rows in all get one picture."""
+    found: dict[tuple[str, str], list[Context]] = {}
+    for context in stimuli.contexts:
+        found.setdefault((context.word, context.condition), []).append(context)
+    return [(word, rows) for (word, _), rows in found.items()]
 
 
 def with_held_out_pictures(stimuli: Stimuli, scenes: Scenes) -> Stimuli:
@@ -85,8 +90,8 @@ def with_held_out_pictures(stimuli: Stimuli, scenes: Scenes) -> Stimuli:
 
     A word's contexts take its pictures in turn, so that every word has equally many prompts.
     """
-    contexts, absent = [], []
-    for word, of_word in _by_word(stimuli).items():
+    contexts, absent = [], list[str]()
+    for word, of_word in _by_word(stimuli):
         forms = {word, *plurals(word)}
         shows = np.array([not forms.isdisjoint(scene.words) for scene in scenes.scenes], bool)
         matches, foils = np.flatnonzero(shows).tolist(), tuple(np.flatnonzero(~shows).tolist())
@@ -95,22 +100,28 @@ def with_held_out_pictures(stimuli: Stimuli, scenes: Scenes) -> Stimuli:
                 replace(c, image=matches[i % len(matches)], foil_images=foils)
                 for i, c in enumerate(of_word)
             ]
-        else:
+        elif word not in absent:
             absent.append(word)
     if not contexts:
         raise MechgroundError(
             f"None of the stimuli's words is in some but not all of the {len(scenes.scenes)} "
             "held-out pictures. Give other --stimuli, or prepare with a larger --validation."
         )
-    notes = [
-        f"Left out {len(absent)} words that no held-out picture shows, or all do: "
-        f"{listing(absent, 200)}."
-    ] * bool(absent)
+    notes = (
+        [
+            f"Left out {len(absent)} words that no held-out picture shows, or all do: "
+            f"{listing(absent, 200)}."
+        ]
+        if absent
+        else []
+    )
     files = [scenes.picture(index) for index in range(len(scenes.scenes))]
     pictures = Pictures(
         [scene.name for scene in scenes.scenes], files, scenes.features, scenes.encoder["side"]
     )
-    return Stimuli(stimuli.name, tuple(contexts), pictures, notes=(*stimuli.notes, *notes))
+    return replace(
+        stimuli, contexts=tuple(contexts), pictures=pictures, notes=(*stimuli.notes, *notes)
+    )
 
 
 def with_own_pictures(stimuli: Stimuli, reencoder: Reencoder) -> Stimuli:
@@ -141,7 +152,7 @@ def with_own_pictures(stimuli: Stimuli, reencoder: Reencoder) -> Stimuli:
     pictures = Pictures(
         [file.name for file in files], files, features, reencoder.scenes.encoder["side"]
     )
-    return Stimuli(stimuli.name, tuple(contexts), pictures, notes=stimuli.notes)
+    return replace(stimuli, contexts=tuple(contexts), pictures=pictures)
 
 
 def _boxed_contexts(
@@ -155,7 +166,7 @@ def _boxed_contexts(
     ]
     smallest, largest = _AREA_RANGE
     contexts = []
-    for word, of_word in _by_word(stimuli).items():
+    for word, of_word in _by_word(stimuli):
         found = []
         for index in sorted(present.keys() - misshapen):
             by_category = present[index].boxes
@@ -170,7 +181,7 @@ def _boxed_contexts(
     names = listing([scenes.scenes[i].name for i in misshapen])
     return contexts, [
         f"Boxes were not used for pictures whose shape differs from their annotation's: {names}."
-    ] * bool(misshapen)
+    ] if misshapen else []
 
 
 def boxed_stimuli(stimuli: Stimuli, annotations: Path, reencoder: Reencoder) -> Stimuli:
@@ -212,4 +223,4 @@ def boxed_stimuli(stimuli: Stimuli, annotations: Path, reencoder: Reencoder) -> 
         )
         for i, c in enumerate(contexts)
     ]
-    return Stimuli(stimuli.name, tuple(placed), pictures, notes=tuple(notes))
+    return replace(stimuli, contexts=tuple(placed), pictures=pictures, notes=tuple(notes))

@@ -6,8 +6,9 @@ from itertools import dropwhile
 from mechground.core.writing import Span, is_unspaced, occurrences
 from mechground.corpus.inflection import noun_forms, word_forms
 from mechground.corpus.kinds import has_images
-from mechground.corpus.tokens import former_words_of, word_spans, words_of
-from mechground.stimuli.contexts import Context, Prose, Spelling
+from mechground.corpus.tokens import word_spans, words_of
+from mechground.older.spelling import Spelling, former_spelling
+from mechground.stimuli.contexts import Context, Prose, scene_words
 
 COLUMNS = ("word", "environment", "utterance")
 
@@ -68,18 +69,14 @@ def _ground(
     return referent, places
 
 
+def _scene(cell: str) -> str:
+    """A line break at its end stays, since a chat template may end with one."""
+    return cell.lstrip().rstrip(" \t\u00a0")
+
+
 def _scene_words(words: list[str], word: str) -> tuple[str, ...]:
     """Without a leading "the child": the speaker's token says who acts."""
     return tuple(words[2:] if words[:2] == ["the", "child"] and word in words[2:] else words)
-
-
-def _former_spelling(row: Mapping[str, str], scene: str, before: str) -> Spelling | None:
-    """None where earlier datasets could not spell the row, having no `eau` in `l'eau`."""
-    word = " ".join(former_words_of(row["word"]))
-    environment, spoken = former_words_of(scene), former_words_of(before)
-    if word not in former_words_of(row["utterance"]) or (scene and word not in environment):
-        return None
-    return Spelling(word, _scene_words(environment, word), tuple(spoken))
 
 
 def context_of(row: Mapping[str, str], kind: str, line: int = 0) -> Context:
@@ -92,24 +89,23 @@ def context_of(row: Mapping[str, str], kind: str, line: int = 0) -> Context:
     word = " ".join(words)
     extra = {k: cell.strip() for k, cell in row.items() if k not in (*COLUMNS, "referent")}
     utterance, target = _cut(row["utterance"].strip(), written)
-    scene, prose = "", None
+    scene, prose, has_mismatch = "", None, bool(extra.get("mismatch")) and not has_images(kind)
     if not has_images(kind):
-        scene = row["environment"].lstrip().rstrip(" \t\u00a0")  # a chat template ends its line
-        referent, places = _ground(
-            scene, written, row.get("referent", "").strip(), extra.get("forms", "")
-        )
+        scene, referent = _scene(row["environment"]), row.get("referent", "").strip()
+        places: list[Span] = []
+        if referent or not has_mismatch:
+            referent, places = _ground(scene, written, referent, extra.get("forms", ""))
         prose = Prose(scene, utterance, target, referent, tuple(places))
     spoken = (*words_of(utterance), *written[: -len(words)])
+    if has_mismatch:
+        extra["mismatch"] = _scene(row["mismatch"])
+        if extra["mismatch"] == scene:
+            raise ValueError("the mismatch is the environment itself. Make the two differ")
+        return Context(word, scene_words(scene), spoken, extra, kind, prose=prose, line=line)
     spelling = Spelling(word, _scene_words(words_of(scene), word), spoken)
-    former = _former_spelling(row, scene, utterance)
-    return Context(
-        *spelling,
-        extra,
-        kind,
-        prose=prose,
-        former=former if former != spelling else None,
-        line=line,
-    )
+    former = former_spelling(row["word"], scene, row["utterance"], utterance)
+    former = former if former != spelling else None
+    return Context(*spelling, extra, kind, prose=prose, former=former, line=line)
 
 
 def chat_context(row: Mapping[str, str], line: int) -> Context:

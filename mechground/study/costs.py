@@ -1,18 +1,22 @@
 """Rough time and disk for --dry-run, from counts of arithmetic. Expect a factor of two."""
 
+from functools import cache
+
 import pandas as pd
 
 from mechground.game.settings import GameSettings
-from mechground.models.registry import REGISTRY
+from mechground.models.architectures.registry import REGISTRY
 from mechground.probes.catalogue import select_probes
-from mechground.report.pooled import Size
+from mechground.probes.costs import Work, count_passes
+from mechground.stimuli import load_stimuli
+from mechground.stimuli.base import Stimuli
 from mechground.study.plan import Cell, Plan
 from mechground.training.recipe import Recipe
 
 # Sustained, in operations a second. The CPU's is from docs/performance.md; the GPU's is a guess.
 _CORE = 3e10
 _GPU_TRAINING, _GPU_PROBING = 2e14, 2e13
-_PROMPT_TOKENS, _STIMULI = 8, 1000  # after shared beginnings
+_PROMPT_TOKENS = 12
 _GAME_IMAGES, _REPORT_BYTES = 1000, 3e7
 
 
@@ -21,13 +25,20 @@ def _weights(recipe: Recipe) -> int:
     return recipe.width * (12 * recipe.layers * recipe.width + tables * recipe.vocab_size)
 
 
+@cache
+def _stimuli(name: str, kind: str) -> Stimuli:
+    return load_stimuli(name, kind=kind)
+
+
 def _probed_tokens(cell: Cell) -> float:
     """How many tokens' worth of forward passes one checkpoint's probes take."""
-    r = cell.resolved
-    distinct = _STIMULI * (1 if r.stimuli == "frames" else 100)
-    readout = r.width * r.vocab_size / _weights(r)
-    size = Size(r.probes, r.layers, r.count_heads(), _STIMULI, distinct, _PROMPT_TOKENS, readout)
-    return _PROMPT_TOKENS * sum(probe.pooled.passes(size) for probe in select_probes(cell.probes))
+    r, stimuli = cell.resolved, _stimuli(cell.resolved.stimuli, cell.kind)
+    heads, rows = r.layers * r.count_heads(), len(stimuli.indices())
+    work = Work(
+        r.layers, heads, rows, stimuli.distinct_prompts(), _PROMPT_TOKENS, len(stimuli.conditions)
+    )
+    tables = select_probes(cell.probes, [], stimuli.traits).tables
+    return _PROMPT_TOKENS * count_passes(tables, r.probes.model_dump(), work)
 
 
 def disk_bytes(cells: list[Cell], whole: int) -> float:

@@ -1,19 +1,25 @@
 """The pieces of work that a worker does for a cell, and the record of how far each cell is."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from mechground.core.errors import MechgroundError
 from mechground.core.files import write_json
 from mechground.core.hashing import digest
 from mechground.core.text import read_json
-from mechground.corpus.kinds import has_images
 from mechground.pipeline.reporting import make_report
+from mechground.pipeline.request import Request
 from mechground.probes.catalogue import select_probes
-from mechground.probes.sweep import Sweep
+from mechground.probes.probe import Probe
+from mechground.report.results import Results
 from mechground.series import layout
+from mechground.series.record import Record
 from mechground.series.run import open_run
+from mechground.series.store import Store, StoredTables
+from mechground.stimuli.base import Trait
 from mechground.study.plan import Cell
 from mechground.training.start import train
 
@@ -24,6 +30,7 @@ class Job:
     out: Path  # the study's folder
     annotations: Path | None
     discard_weights: bool = False
+    custom: Sequence[Probe] = ()
 
     @property
     def run(self) -> Path:
@@ -33,40 +40,73 @@ class Job:
     def _record(self) -> Path:
         return self.out / "status" / f"{self.cell.name}.json"
 
-    def _stamp(self) -> str:
-        """Of what was asked, and of the files that answer it."""
-        cell, stimuli = self.cell, Path(self.cell.resolved.stimuli)
-        files = [*self.run.glob("checkpoints/*/*.safetensors"), *self.run.glob("results/*.parquet")]
-        files += [*self.run.glob("report/index.html"), *filter(None, [self.annotations])]
-        files += filter(Path.is_absolute, [Path(cell.norms or "")])
+    @property
+    def _store(self) -> Store:
+        return Store(self.run / layout.RESULTS / layout.STORE)
+
+    @cached_property
+    def _asked(self) -> str:
+        """A hash of all that the cell asks for. Files count by their content."""
+        cell = self.cell
+        named = [cell.resolved.stimuli, cell.norms, self.annotations]
+        files = [Path(n) if n and Path(n).is_absolute() and Path(n).is_file() else n for n in named]
+        tables = select_probes(cell.probes, self.custom, get_args(Trait)).tables
         return digest(
             cell.resolved.model_dump(mode="json", exclude={"stimuli"}),
-            stimuli if stimuli.is_absolute() and stimuli.is_file() else str(stimuli),
-            [
-                (t.name, t.version)
-                for p in select_probes(cell.probes, [], ["tagged", "pictures"])
-                for t in p.tables
-            ],
-            [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(files)],
-            *([cell.norms, cell.norms_language] if cell.norms else []),
+            [cell.norms_language, cell.condition, [(t.name, t.version) for t in tables]],
+            *files,
         )
 
     def status(self) -> dict[str, Any]:
-        """`tables` and `data` if it is done and still current; `error` if it failed; else empty."""
+        """It has `entries` if the job is done and the store has them, and `error` if it failed."""
         try:
-            record = read_json(self._record)
+            status = read_json(self._record)
         except MechgroundError:
             return {}
-        return record if "error" in record or record.get("stamp") == self._stamp() else {}
+        if "error" in status:
+            return status
+        entries = (e for by_step in status.get("entries", {}).values() for e in by_step.values())
+        return (
+            status
+            if status.get("asked") == self._asked and all(map(self._store.has, entries))
+            else {}
+        )
 
     def is_done(self, data_hash: str | None) -> bool:
-        if self.status().get("data") != data_hash:
+        status = self.status()
+        if "entries" not in status or status["data"] != data_hash:
             return False
+        views = [f"{layout.RESULTS}/{name}.parquet" for name in status["entries"]]
         earlier = open_run(self.run).checkpoints[:-1] if self.discard_weights else []
-        return all(checkpoint.discarded for checkpoint in earlier)
+        written = all(
+            (self.run / name).is_file() for name in (*views, f"{layout.REPORT}/index.html")
+        )
+        return written and all(checkpoint.discarded for checkpoint in earlier)
 
     def fail(self, reason: str) -> None:
-        write_json(self._record, {"error": reason})
+        """Results that still answer the cell stay in the study."""
+        if "entries" not in self.status():
+            write_json(self._record, {"error": reason})
+
+    def results(self, status: Mapping[str, Any]) -> Results:
+        """Of a job that is done, as the store has them."""
+        run = open_run(self.run)
+        entries = {
+            name: {int(step): entry for step, entry in by_step.items()}
+            for name, by_step in status["entries"].items()
+        }
+        stimuli = run.stimuli()
+        return Results(
+            run,
+            stimuli.in_condition(self.cell.condition) if self.cell.condition else stimuli,
+            run.settings,
+            Record(**status["record"]),
+            [checkpoint["step"] for checkpoint in status["record"]["checkpoints"]],
+            StoredTables(self._store, entries, self.cell.seed),
+            entries,
+            status["model"],
+            notes=status["notes"],
+        )
 
     def train(self, data: Path, device: str) -> list[int]:
         cell = self.cell
@@ -83,32 +123,37 @@ class Job:
         return run.steps
 
     def probe(self, step: int, device: str) -> None:
-        run = open_run(self.run)
-        stimuli = run.stimuli(annotations=self.annotations, device=device)
-        probes = select_probes(
-            self.cell.probes, [], ["tagged", *["pictures"] * has_images(run.kind)]
+        request = Request(
+            annotations=self.annotations,
+            condition=self.cell.condition,
+            probes=self.cell.probes,
+            custom=self.custom,
         )
-        Sweep(run, stimuli, run.settings, probes, self.run / layout.RESULTS, device).cache_step(
-            step
-        )
+        request.sweep(open_run(self.run), self.run / layout.REPORT, device).store_step(step)
 
     def report(self, device: str) -> None:
-        summary = make_report(
+        [results] = make_report(
             self.run,
+            out=self.run / layout.REPORT,
             probes=self.cell.probes,
+            custom=self.custom,
+            condition=self.cell.condition,
             annotations=self.annotations,
             device=device,
             norms=self.cell.norms,
             norms_language=self.cell.norms_language,
             discard_weights=self.discard_weights,
-        ).summary
-        run = open_run(self.run)
+        ).results
+        manifest = results.run.manifest
         # Seeds are pooled checkpoint by checkpoint, so a run with a gap cannot take part.
-        if lost := set(run.manifest["recipe"]["checkpoints"]) - {
-            c["step"] for c in summary["checkpoints"]
-        }:
+        if lost := set(manifest["recipe"]["checkpoints"]) - set(results.steps):
             raise MechgroundError(
                 f"{self.run}: step {min(lost)} cannot be read. Delete the run to train it again."
             )
-        done = {"tables": list(summary["prompts"]), "data": run.manifest["data"]["hash"]}
-        write_json(self._record, done | {"stamp": self._stamp()})
+        status = {
+            "asked": self._asked,
+            "data": manifest["data"]["hash"],
+            "entries": results.entries,
+        }
+        found = {"record": results.record.as_json(), "model": results.model, "notes": results.notes}
+        write_json(self._record, status | found)

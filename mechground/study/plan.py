@@ -72,6 +72,7 @@ class _Grid(_Table):
     probes: Words | None = None
     norms: str | None = None
     norms_language: str | None = None
+    condition: str | None = None
 
 
 class GameTable(_Table):
@@ -105,6 +106,8 @@ class Cell:
     resolved: Recipe
     norms: str | None = None  # `wordbank` or an absolute path
     norms_language: str | None = None
+    condition: str | None = None
+    kind: str = "transcripts"  # of its corpus, as far as the study file tells
 
     @cached_property
     def labels(self) -> dict[str, str]:
@@ -209,6 +212,8 @@ def _cells(grid: _Grid, corpora: dict[str, Corpus], folder: Path) -> list[Cell]:
                 resolved,
                 norms,
                 grid.norms_language,
+                grid.condition,
+                corpora[corpus].recipe_kind,
             )
             for s in seeds
         ]
@@ -262,7 +267,9 @@ def read_plan(path: Path) -> Plan:
     seen, groups = set(), dict[str, Cell]()
     for cell in cells:
         first = groups.setdefault(cell.group, cell)
-        asked = [(c.resolved, c.probes, c.norms, c.norms_language) for c in (first, cell)]
+        asked = [
+            (c.resolved, c.probes, c.norms, c.norms_language, c.condition) for c in (first, cell)
+        ]
         if cell.name in seen or asked[0] != asked[1]:
             raise MechgroundError(
                 f"{path}: two grids both make {cell.group}. Give one of them a `name`."

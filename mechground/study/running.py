@@ -2,17 +2,20 @@
 
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 from mechground.core.errors import MechgroundError
 from mechground.core.files import StrPath, write_json
-from mechground.core.outputs import claim, require_ours
+from mechground.core.outputs import claim, require_safe_output
 from mechground.core.progress import log, progress, spelled_bytes
 from mechground.core.text import read_manifest
 from mechground.core.validation import check_device
 from mechground.game.sweep import set_up
+from mechground.probes.catalogue import users_probes
+from mechground.probes.custom import CustomProbe
+from mechground.probes.probe import Probe
 from mechground.report.rendering import Report
 from mechground.study import executors
 from mechground.study.costs import cost_table, disk_bytes
@@ -21,6 +24,7 @@ from mechground.study.page import FORMAT, write_study_report
 from mechground.study.plan import Plan, read_plan
 from mechground.study.scheduling import Scheduler, turns
 from mechground.study.sources import Located, dataset_for, locate, one_path, require_located
+from mechground.training.identity import require_same_recipe
 
 MANIFEST = "study.json"
 
@@ -52,7 +56,7 @@ def _start(
 
 def _check_disk(folder: Path, jobs: Sequence[Job], at_once: int) -> None:
     """Only a warning, as the vocabulary's size is not known yet. Each run then checks exactly."""
-    left = [job for job in jobs if "tables" not in job.status()]
+    left = [job for job in jobs if "entries" not in job.status()]
     discarding = any(job.discard_weights for job in left)
     needed = disk_bytes([job.cell for job in left], at_once if discarding else len(left))
     if needed > (free := shutil.disk_usage(folder).free):
@@ -81,29 +85,41 @@ def run_study(
     workers: int | None = None,
     device: str = "auto",
     discard_weights: bool = False,
+    custom: Iterable[CustomProbe | Probe] = (),
 ) -> Report:
     """Train and probe what a study file asks for and `out` does not hold yet, and report on it.
 
     `sources` locates the file's corpora by name. `shard`, such as "0/4", takes a share of the
     cells; the report covers all that are done by then. `discard_weights` deletes each run's
-    weights once it is probed, all but its last checkpoint's.
+    weights once it is probed, all but its last checkpoint's. `custom` adds your own probes to
+    every run.
     """
     plan, share, folder = read_plan(Path(file)), _share(shard), Path(out).resolve()
     located = locate(plan, sources or {})
     check_device(device)
-    require_ours(folder, "study", [file, *(path for paths in located.values() for path in paths)])
+    require_safe_output(
+        folder, "study", [file, *(path for paths in located.values() for path in paths)]
+    )
     require_located(plan, located, folder)
     if (folder / MANIFEST).is_file():
         read_manifest(folder / MANIFEST, FORMAT, ())
+    probes = users_probes(custom)
     jobs = [
-        Job(c, folder, one_path(located, plan.corpora[c.corpus].annotations), discard_weights)
+        Job(
+            c,
+            folder,
+            one_path(located, plan.corpora[c.corpus].annotations),
+            discard_weights,
+            probes,
+        )
         for c in plan.cells
     ]
+    for job in jobs:
+        require_same_recipe(job.run, job.cell.resolved)
     total = len(jobs[share]) + (len(range(len(plan.game.grid()))[share]) if plan.game else 0)
 
     def write_page() -> Report:
-        games = {name: why for name, why in scheduler.failures.items() if name.split()[0] == "game"}
-        return write_study_report(Path(file).stem, folder, jobs, scheduler.game, games)
+        return write_study_report(Path(file).stem, folder, jobs, scheduler.game, scheduler.failures)
 
     with (
         executors.executor(executor, device, workers) as submit,
@@ -116,8 +132,8 @@ def run_study(
         scheduler = Scheduler(submit, folder, turns(plan.cells), bar.update)
         _start(scheduler, plan, jobs[share], located, share)
         scheduler.drain(partial(executors.capacity, executor, device, workers), write_page)
-    report = write_page()
-    if scheduler.failures and not report.summary["done"]:
+    played = any(cell.stored() for cell in scheduler.game.cells) if scheduler.game else False
+    if scheduler.failures and not played and not any("entries" in job.status() for job in jobs):
         name, reason = next(iter(scheduler.failures.items()))
         raise MechgroundError(f"No run succeeded. {name}: {reason}")
-    return report
+    return write_page()

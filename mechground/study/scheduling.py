@@ -9,12 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mechground.core.errors import MechgroundError, first_line
+from mechground.core.errors import Conflict, MechgroundError, first_line
 from mechground.core.progress import log
 from mechground.core.text import read_json
 from mechground.corpus.dataset import MANIFEST as DATASET
 from mechground.game.sweep import Game
-from mechground.report.pooled_claims import FEWEST_SEEDS
+from mechground.report.claims import FEWEST_SEEDS
 from mechground.study.executors import Submit
 from mechground.study.jobs import Job
 from mechground.study.plan import Cell
@@ -86,6 +86,8 @@ class Scheduler:
             then(future.result())
             return
         cause = getattr(error, "cause", None) or error  # Ray wraps it
+        if isinstance(cause, Conflict):
+            raise Conflict(str(cause))
         ours = isinstance(cause, MechgroundError)
         self.failures[name] = str(cause) if ours else first_line(cause)
         log.warning("%s failed: %s", name, self.failures[name])

@@ -1,19 +1,23 @@
 """Where a study's data is, and preparing each corpus once."""
 
 import os
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from filelock import FileLock
 
-from mechground.core.errors import MechgroundError, unknown
-from mechground.core.files import StrPath, write_json
+from mechground.core.errors import Conflict, MechgroundError, unknown
+from mechground.core.files import PARTIAL_PREFIX, StrPath, write_json
 from mechground.core.hashing import digest
 from mechground.core.text import read_json
 from mechground.corpus.dataset import MANIFEST
 from mechground.corpus.preparing import prepare
 from mechground.corpus.selection import Selection
+from mechground.series import layout
+from mechground.series.manifest import read_run_manifest
 from mechground.study.plan import Corpus, Plan
+from mechground.training.saved import has_trained
 
 Located = dict[str, list[Path]]
 
@@ -73,6 +77,16 @@ def _require_filtered(name: str, corpus: Corpus, dataset: Path) -> None:
             )
 
 
+def _dataset_in_use(dataset: Path, out: Path) -> str | None:
+    """Its hash, if a run of the study was trained on it."""
+    if not (dataset / MANIFEST).is_file():
+        return None
+    current = read_json(dataset / MANIFEST).get("hash")
+    runs = (file.parent for file in out.glob(f"runs/*/{layout.MANIFEST}"))
+    used = (read_run_manifest(run)["data"]["hash"] for run in runs if has_trained(run))
+    return current if current in used else None
+
+
 def dataset_for(name: str, corpus: Corpus, located: Located, out: Path, device: str) -> Path:
     """A source that is a dataset is used in place. Another is prepared again only if it changes."""
     sources, folder = located.get(name, []), out / "data" / name
@@ -94,6 +108,14 @@ def dataset_for(name: str, corpus: Corpus, located: Located, out: Path, device: 
             "files": digest([_listing(p) for p in [*sources, *filter(None, [images])]]),
         }
         if before != now:
-            prepare(sources, folder, images=images, device=device, **options)
+            trained_on = _dataset_in_use(folder, out)
+            with tempfile.TemporaryDirectory(dir=folder.parent, prefix=PARTIAL_PREFIX) as scratch:
+                made = Path(scratch, name) if trained_on else folder
+                prepare(sources, made, images=images, device=device, **options)
+                if trained_on and read_json(made / MANIFEST)["hash"] != trained_on:
+                    raise Conflict(
+                        f"The corpus {name} now gives another dataset than the runs in {out} were "
+                        "trained on. Give the earlier sources and options, or choose another --out."
+                    )
             write_json(record, now)
     return folder

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from mechground.core.errors import MechgroundError, ProbeWarning
 from mechground.core.progress import log
-from mechground.models.build import build_tokenizer
-from mechground.models.engine import Edit, Pass, score_with
+from mechground.models.architectures.build import build_tokenizer
+from mechground.models.engine.network import Size, as_bits
+from mechground.models.engine.scoring import Edit, Pass, score_with
 from mechground.models.patches import PictureInput
-from mechground.models.subject import Subject, as_bits
+from mechground.models.subject import Subject
 from mechground.series.run import open_run
 from mechground.stimuli.contrasts import Contrast, sample
-from mechground.stimuli.renderers import render
 from mechground.training.trainer import Trainer
 
 _PROMPTS, _FOILS = 300, 3
@@ -27,24 +27,23 @@ class LiveGain:
     def __init__(self, trainer: Trainer, run: Path) -> None:
         self.trainer, opened = trainer, open_run(run)
         scenes, recipe = opened.scenes(), trainer.recipe
+        vocabulary = trainer.windows.vocabulary
+        max_tokens = getattr(trainer.model.config, "max_position_embeddings", None)
         self.subject = Subject(
-            trainer.model,
-            build_tokenizer(trainer.windows.vocabulary),
-            recipe.arch,
-            recipe.layers,
-            recipe.count_heads(),
-            hook_names={},
-            n_tokens=len(trainer.windows.vocabulary),
-            max_tokens=getattr(trainer.model.config, "max_position_embeddings", None),
+            model=trainer.model,
+            tokenizer=build_tokenizer(vocabulary),
+            architecture=recipe.arch,
+            size=Size(
+                recipe.layers, recipe.count_heads(), recipe.width, len(vocabulary), max_tokens
+            ),
             pictures=PictureInput(trainer.embedder, scenes.features) if scenes else None,
-            width=recipe.width,
         )
         self.contrasts: list[Contrast] = []
         try:
             # The report gives these notes, and they are no reason to stop training.
             with warnings.catch_warnings(action="ignore", category=ProbeWarning):
                 stimuli = opened.stimuli(device=str(trainer.device))
-                rendered = render(self.subject, stimuli, _FOILS, recipe.probes.seed)
+                rendered = stimuli.render(self.subject, _FOILS, recipe.probes.seed)
             self.contrasts = sample(rendered, _PROMPTS, recipe.probes.seed)
         except MechgroundError as reason:
             log.info("gain is not shown during training: %s", reason)

@@ -15,7 +15,7 @@ from mechground.core.errors import MechgroundError, first_line, is_out_of_memory
 from mechground.core.files import atomic, write_json
 from mechground.core.progress import log, progress
 from mechground.core.text import read_json
-from mechground.models.build import build_tokenizer, describe_kernels, save_model
+from mechground.models.architectures.build import build_tokenizer, describe_kernels, save_model
 from mechground.series import layout
 from mechground.training.curves import AddPoints, curves
 from mechground.training.live_gain import LiveGain

@@ -15,8 +15,8 @@ from mechground.core.files import StrPath
 from mechground.core.text import read_toml
 from mechground.core.validation import built_in_name, explained
 from mechground.corpus.kinds import has_images
-from mechground.models.registry import TRAINABLE as ARCHITECTURES
-from mechground.models.shape import Shape
+from mechground.models.architectures.registry import TRAINABLE as ARCHITECTURES
+from mechground.models.architectures.shape import Shape
 from mechground.series.settings import ProbeSettings
 from mechground.stimuli.loading import BUILT_IN as BUILT_IN_STIMULI
 

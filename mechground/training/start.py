@@ -22,22 +22,24 @@ from mechground.core.files import (
     write_json,
 )
 from mechground.core.hashing import digest
-from mechground.core.outputs import require_ours
+from mechground.core.outputs import require_safe_output
 from mechground.core.progress import listing, log
 from mechground.core.validation import check_device
 from mechground.corpus.dataset import Dataset, dataset_kind, open_dataset
-from mechground.corpus.kinds import SPEAKERS, has_images
+from mechground.corpus.kinds import SPEAKERS
 from mechground.corpus.tokens import picture_and_patch
 from mechground.series import layout
 from mechground.series.exposure import unseen_tokens
-from mechground.series.manifest import read_run_manifest
 from mechground.series.run import Run, open_run
-from mechground.series.speakers import common_speakers, prompt_speakers, speakers_note
-from mechground.stimuli import Stimuli, load_stimuli
+from mechground.series.speakers import common_speakers, prompt_speakers
+from mechground.stimuli import load_stimuli
+from mechground.stimuli.fitting import rare_words, speakers_note
+from mechground.stimuli.forms.text import TextStimuli
 from mechground.stimuli.loading import BUILT_IN
 from mechground.training.anchored import Tokens
 from mechground.training.counting import count_gains, count_words
 from mechground.training.curves import check_log
+from mechground.training.identity import record_run
 from mechground.training.processes import joined_processes
 from mechground.training.recipe import DEFAULT, Recipe, load_recipe
 from mechground.training.saved import has_trained, unsaved_steps
@@ -45,8 +47,6 @@ from mechground.training.windows import Windows, make_windows
 from mechground.vision import scenes
 
 _HELD_OUT_TOKENS = 2**18  # kept in the run folder for the tuned lens
-# How a run was trained if its run.json is older than one of these keys.
-_BEFORE_THE_KEY: dict[str, Any] = {"withhold": [], "tie_embeddings": True, "embedding_lr": "lr"}
 
 
 @contextmanager
@@ -68,46 +68,6 @@ def _sole_writer(run: Path) -> Iterator[None]:
         lock.release()
 
 
-def _identity(manifest: dict[str, Any]) -> dict[str, Any]:
-    """What must agree for two commands to mean one run. Files count by content, not by path."""
-    recipe = dict(manifest["recipe"])
-    probes = {f"probes.{key}": value for key, value in recipe.pop("probes").items()}
-    named = {"seed": manifest["seed"], "data": manifest["data"]["hash"]}
-    return recipe | probes | named | {"stimuli": manifest["stimuli_hash"]}
-
-
-def _record_run(run: Path, manifest: dict[str, Any]) -> None:
-    """Write run.json, or check it. Until something is trained, another run may take the folder."""
-    file = run / layout.MANIFEST
-    if not file.is_file():
-        return write_json(file, manifest)
-    earlier = read_run_manifest(run)
-    stored = _BEFORE_THE_KEY | _identity(earlier)
-    differences = [
-        f"{key} ({stored[key]} there, {value} here)"
-        if key not in ("checkpoints", "data", "stimuli")
-        else key
-        for key, value in _identity(manifest).items()
-        if stored.get(key, value) != value
-    ]
-    if differences and has_trained(run):
-        raise MechgroundError(
-            f"{run} holds a run with a different recipe, seed or dataset: "
-            f"{listing(differences, 6)}. Repeat its command to continue it, or choose another "
-            "--out."
-        )
-    if differences:
-        log.info("%s has trained nothing yet, so it starts again with the new settings", run)
-        pictures = [run / scenes.FOLDER] * has_images(earlier["data"]["kind"])
-        for folder in filter(Path.is_dir, [layout.checkpoint_folder(run, 0), *pictures]):
-            shutil.rmtree(folder)
-        for name in (layout.COUNTS, layout.HELD_OUT, layout.STIMULI, layout.SEARCH):
-            (run / name).unlink(missing_ok=True)
-        write_json(file, manifest)
-    elif "speakers" in manifest.keys() - earlier.keys():
-        write_json(file, earlier | {"speakers": manifest["speakers"]})
-
-
 def _held_out_with_scenes(dataset: Dataset, windows: Windows, run: Path) -> Tokens:
     """Copy the held-out pictures to the run, and give their windows, numbered as they are there."""
     with atomic(run / scenes.FOLDER) as new:
@@ -121,7 +81,7 @@ def _held_out_with_scenes(dataset: Dataset, windows: Windows, run: Path) -> Toke
 
 
 def _write_probe_inputs(
-    run: Path, dataset: Dataset, windows: Windows, stimuli: Stimuli, recipe: Recipe
+    run: Path, dataset: Dataset, windows: Windows, stimuli: TextStimuli, recipe: Recipe
 ) -> None:
     """All that the probes need of the dataset, so that the run folder can travel without it."""
     files = [layout.COUNTS, layout.HELD_OUT, layout.STIMULI]
@@ -139,14 +99,14 @@ def _write_probe_inputs(
     write_array(run / layout.HELD_OUT, held_out[: _HELD_OUT_TOKENS // recipe.window])
     write_json(run / layout.STIMULI, stimuli.to_json())
     least = max(1, recipe.min_count)
-    if rare := layout.rare_words(counts, stimuli.words, least):
+    if rare := rare_words(counts, stimuli.words, least):
         log.warning(
             "%d test words have fewer than %d tokens in a stream: %s",
             len(rare),
             least,
             listing(rare),
         )
-    if stimuli.name in BUILT_IN and len(layout.rare_words(counts, stimuli.words, 1)) > 0.8 * len(
+    if stimuli.name in BUILT_IN and len(rare_words(counts, stimuli.words, 1)) > 0.8 * len(
         stimuli.words
     ):
         log.warning(
@@ -175,9 +135,9 @@ def _shortages_explained(run: Path) -> Iterator[None]:
 
 
 def _manifest(
-    dataset: Dataset, windows: Windows, stimuli: Stimuli, recipe: Recipe, seed: int
+    dataset: Dataset, windows: Windows, stimuli: TextStimuli, recipe: Recipe, seed: int
 ) -> dict[str, Any]:
-    manifest = {
+    manifest: dict[str, Any] = {
         "format": layout.FORMAT,
         "recipe": recipe.model_dump(mode="json") | {"stimuli": stimuli.name},
         "seed": seed,
@@ -203,7 +163,7 @@ def _manifest(
 def _train(
     run: Path,
     dataset: Dataset,
-    stimuli: Stimuli,
+    stimuli: TextStimuli,
     recipe: Recipe,
     seed: int,
     device: str,
@@ -222,7 +182,7 @@ def _train(
         _sole_writer(run) if processes.is_main else nullcontext(),
     ):
         if processes.is_main:
-            _record_run(run, manifest)
+            record_run(run, manifest)
             _write_probe_inputs(run, dataset, windows, stimuli, recipe)
         processes.wait()
         with_projector = features is not None and features.shape[-1] != recipe.width
@@ -274,7 +234,7 @@ def train(
     if not 0 <= seed < 2**32:
         raise MechgroundError(f"The seed is {seed}; give one from 0 to {2**32 - 1}.")
     stimuli = load_stimuli(resolved.stimuli, kind=kind)
-    require_ours(run := Path(out), "run", [data])
+    require_safe_output(run := Path(out), "run", [data])
     with _shortages_explained(run):
         dataset = open_dataset(data)
         stimuli = stimuli.spelled_for(set(dataset.vocabulary))

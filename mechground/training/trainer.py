@@ -22,10 +22,10 @@ from mechground.core.errors import MechgroundError
 from mechground.core.files import atomic
 from mechground.core.progress import log
 from mechground.corpus.tokens import PAD, SPECIAL_TOKENS
-from mechground.models.architecture import architecture_named
-from mechground.models.build import build_model
+from mechground.models.architectures.architecture import architecture_named
+from mechground.models.architectures.build import build_model
+from mechground.models.architectures.registry import REGISTRY, TRANSFORMERS
 from mechground.models.patches import PatchEmbedder
-from mechground.models.registry import REGISTRY
 from mechground.training.anchored import Tokens
 from mechground.training.compiling import CompiledBlocks
 from mechground.training.loss import summed_cross_entropy
@@ -92,7 +92,7 @@ class Trainer:
         self.embedder = cast(PatchEmbedder, self.trained[1])
         self.optimizers = make_optimizers(self.trained, recipe, lr_scale)
         self.piece = recipe.batch  # windows at a time
-        helps = device.type == "cuda" and REGISTRY[recipe.arch].attends
+        helps = device.type == "cuda" and REGISTRY[recipe.arch].family == TRANSFORMERS
         usual = helps and recipe.steps >= _WORTH_COMPILING
         wanted = usual if recipe.compile == "auto" else recipe.compile == "on"
         self.final_hidden = partial(architecture_named(recipe.arch).final_hidden, self.model)

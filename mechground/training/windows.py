@@ -85,7 +85,11 @@ def _vocabulary(tokens: list[str], windows: Tokens, stimuli: Stimuli, size: int)
             f"vocab_size ({size}) leaves no room beside the {len(stimuli.words)} test words in "
             f"both streams. Raise it well above {len(required)}."
         )
-    wanted = {token for context in stimuli.contexts for token in context.prompt()}
+    wanted = {
+        token
+        for context in stimuli.contexts
+        for token in (*context.prompt(), *context.mismatch_prompt())
+    }
     wanted |= {word_token(word, stream) for word in paper_nouns() for stream in streams}
     room = (size - len(required)) // 2  # the most frequent tokens keep half of what is left
     favoured = [token for token in seen if token in wanted and token not in required][:room]

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from mechground import MechgroundError, export
-from mechground.core.outputs import claim, replacing, require_ours
+from mechground.core.outputs import claim, replacing, require_safe_output
 
 RELEASED = Path(__file__).parents[1] / "fixtures" / "format1" / "study"
 OLD = {"index.html": "old", "summary.json": "{}", "figures/a.svg": "old", "figures/1/b.svg": "old"}
@@ -57,7 +57,7 @@ def test_our_old_files_go_and_all_else_stays(tmp_path):
 )
 def test_a_file_is_never_ours_by_its_name_alone(tmp_path, kind, name):
     put(tmp_path, {name: '{"format": 1, "mine": true}'})
-    for call in (require_ours, claim):
+    for call in (require_safe_output, claim):
         with pytest.raises(MechgroundError, match=name):
             call(tmp_path, kind)
     assert [file.name for file in tmp_path.iterdir()] == [name]
@@ -97,26 +97,26 @@ def test_released_folders_are_ours(tmp_path, kind, folder, kept):
 def test_an_export_with_no_ledger_is_ours_but_a_fuller_configuration_is_not(tmp_path):
     export(RELEASED / "runs/room_gpt2_tiny_seed0", tmp_path)
     (tmp_path / ".mechground-export.json").unlink()
-    require_ours(tmp_path, "export")
+    require_safe_output(tmp_path, "export")
     config = tmp_path / "config.json"
     config.write_text(config.read_text().replace("{", '{"seed": 0,'))
     with pytest.raises(MechgroundError, match="not an earlier export"):
-        require_ours(tmp_path, "export")
+        require_safe_output(tmp_path, "export")
 
 
 def test_one_kind_does_not_replace_another():
-    require_ours(RELEASED / "runs/room_lstm_tiny_seed0", "run")
-    require_ours(RELEASED / "runs/room_lstm_tiny_seed0", "report")
+    require_safe_output(RELEASED / "runs/room_lstm_tiny_seed0", "run")
+    require_safe_output(RELEASED / "runs/room_lstm_tiny_seed0", "report")
     with pytest.raises(MechgroundError, match=r"summary\.json"):
-        require_ours(RELEASED, "report")
+        require_safe_output(RELEASED, "report")
 
 
 def test_an_input_is_never_replaced():
     out = RELEASED / "data/pictures"
     for source in (out, out / "scenes", out / "scenes/../dataset.json"):
         with pytest.raises(MechgroundError, match="the input"):
-            require_ours(out, "dataset", [source])
-    require_ours(out, "dataset", [out / "corpus.jsonl", RELEASED, None])
+            require_safe_output(out, "dataset", [source])
+    require_safe_output(out, "dataset", [out / "corpus.jsonl", RELEASED, None])
 
 
 def test_a_claim_lets_the_retry_in(tmp_path):
@@ -190,8 +190,8 @@ def test_writers_take_turns(tmp_path):
 
 def test_a_patch_table_is_known_by_its_header(tmp_path):
     put(tmp_path, {"ours.csv": "layer,head,effect\n0,0,1\n", "theirs.csv": "drug,effect\na,1\n"})
-    require_ours(tmp_path / "ours.csv", "patch")
-    require_ours(tmp_path / "new.csv", "patch")
+    require_safe_output(tmp_path / "ours.csv", "patch")
+    require_safe_output(tmp_path / "new.csv", "patch")
     for name in ("theirs.csv", "theirs.csv/new.csv", ".", "ours.csv"):
         with pytest.raises(MechgroundError):
-            require_ours(tmp_path / name, "patch", [tmp_path / "ours.csv"])
+            require_safe_output(tmp_path / name, "patch", [tmp_path / "ours.csv"])

@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mechground.models import batching
+from mechground.models.engine import batching
 
 
 @given(st.lists(st.integers(1, 40), max_size=60), st.integers(1, 100))

@@ -14,8 +14,8 @@ from tokenizers import Tokenizer, models, normalizers, processors
 from transformers import PreTrainedTokenizerFast
 
 from mechground import MechgroundError, ProbeWarning, head_view, load_subject
-from mechground.models.build import build_model, build_tokenizer, save_model
-from mechground.models.hooked import make_subject
+from mechground.models.architectures.build import build_model, build_tokenizer, save_model
+from mechground.models.loading.hooked import make_subject
 from mechground.training.recipe import load_recipe
 
 ONE, TWO = (5, 9, 11), (7, 8)

@@ -7,12 +7,13 @@ from helpers import plain_bits
 from tiny_models import WORDS, tiny_model
 
 from mechground import MechgroundError, NotApplicable
-from mechground.models import hooked, llama
-from mechground.models.architecture import Architecture, architecture_named
-from mechground.models.build import build_model, build_tokenizer
-from mechground.models.registry import REGISTRY
-from mechground.models.shape import Shape
-from mechground.models.tree import Replacement
+from mechground.models.architectures import llama
+from mechground.models.architectures.architecture import Architecture, architecture_named
+from mechground.models.architectures.build import build_model, build_tokenizer
+from mechground.models.architectures.registry import REGISTRY
+from mechground.models.architectures.shape import Shape
+from mechground.models.engine.tree import Replacement
+from mechground.models.loading import hooked
 from mechground.training.recipe import load_recipe
 
 PROMPT = (5, 9, 11)
@@ -78,7 +79,7 @@ def test_an_output_that_cannot_be_rebuilt_costs_the_lens_alone():
     subject = subject_of(tiny_model("opt", word_embed_proj_dim=16))
     with pytest.raises(NotApplicable, match="lens is refused on this opt model"):
         subject.decode(subject.read([PROMPT], "resid")[-1])
-    assert not subject.refusals
+    assert not subject.sites.refusals
 
 
 def test_a_model_that_diverged_is_named():

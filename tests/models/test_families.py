@@ -12,9 +12,9 @@ from einops import rearrange
 from tiny_models import FAMILIES, HEADS, LAYERS, WORDS, tiny_model
 from torch import nn
 
-from mechground.models.build import build_tokenizer
-from mechground.models.hooked import make_subject
-from mechground.models.tree import Replacement
+from mechground.models.architectures.build import build_tokenizer
+from mechground.models.engine.tree import Replacement
+from mechground.models.loading.hooked import make_subject
 
 MATCH, MISMATCH, TARGET, GROUND, HEAD = (0, 9, 11, 5, 20, 7), (0, 9, 11, 30, 20, 7), 13, 3, 2
 FAST = ("gpt2", "gpt_neox", "gpt_neox-sequential", "llama")
@@ -99,7 +99,7 @@ def _pair(family):
 @pytest.fixture(params=FAMILIES)
 def pair(request):
     subject, plain = _pair(request.param)
-    assert not subject.refusals
+    assert not subject.sites.refusals
     assert (subject.stages() is not None) == (request.param in FAST)
     return subject, plain
 
@@ -110,7 +110,7 @@ def both_paths(subject):
 
 def test_parameters_are_counted_as_transformers_counts_them(pair):
     subject, plain = pair
-    assert subject.n_parameters == plain.model.num_parameters()
+    assert subject.size.parameters == plain.model.num_parameters()
 
 
 @pytest.mark.parametrize("site", ["head", "mlp", "resid"])

@@ -10,12 +10,12 @@ import torch
 from tiny_models import FAMILIES, HEADS, LAYERS, WORDS, tiny_model
 
 from mechground import NotApplicable
-from mechground.models.build import build_tokenizer
-from mechground.models.edges import Trial, circuit_values, edge_scores, path_values
-from mechground.models.engine import Edit, surprisal
-from mechground.models.graph import Graph
-from mechground.models.hooked import make_subject
-from mechground.models.mamba2 import Mamba2Config, Mamba2ForCausalLM
+from mechground.models.architectures.build import build_tokenizer
+from mechground.models.architectures.mamba2 import Mamba2Config, Mamba2ForCausalLM
+from mechground.models.engine.edges import Trial, circuit_values, edge_scores, path_values
+from mechground.models.engine.graph import Graph
+from mechground.models.engine.scoring import Edit, surprisal
+from mechground.models.loading.hooked import make_subject
 
 TRIALS = [
     Trial(0, (0, 9, 11, 5, 20, 7), (0, 9, 30, 5, 21, 7), [13], [14]),

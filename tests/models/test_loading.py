@@ -9,8 +9,8 @@ from huggingface_hub import constants
 from tiny_models import WORDS, save_tiny, tiny_model
 
 from mechground import MechgroundError, load_subject
-from mechground.models.build import build_tokenizer, save_model
-from mechground.models.hub_errors import MissingRevision, explained
+from mechground.models.architectures.build import build_tokenizer, save_model
+from mechground.models.loading.hub_errors import MissingRevision, explained
 
 PROMPT = (5, 9, 11)
 

@@ -7,7 +7,7 @@ import torch
 from helpers import plain_model, python
 from transformers import Mamba2Config, Mamba2ForCausalLM
 
-from mechground.models.mamba2 import (
+from mechground.models.architectures.mamba2 import (
     chunked_scan,
     mixing_matrix,
     use_portable_mixers,

@@ -11,10 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import GPT2Config, GPT2LMHeadModel
 
-from mechground import MechgroundError, ProbeSettings, Subject, probes
-from mechground.models import engine
-from mechground.models.engine import Edit, surprisal
-from mechground.models.hooked import make_subject
+from mechground import MechgroundError, ProbeSettings, probes
+from mechground.models.engine import scoring
+from mechground.models.engine import scoring as engine
+from mechground.models.engine.scoring import Edit, surprisal
+from mechground.models.loading.hooked import make_subject
 
 PROMPTS = [(5, 6, 7, 8), (5, 6, 9, 8), (5, 6, 7, 8, 9)]
 TARGETS = [[10, 11]] * 3
@@ -119,7 +120,7 @@ def test_probes_that_share_a_memory_share_their_backward_passes(trained, loaded,
 
 
 def test_batches_shrink_when_memory_runs_out(trained, loaded, monkeypatch):
-    subject, stimuli, real = loaded("gpt2"), few(trained().stimuli()), Subject.batch_bits
+    subject, stimuli, real = loaded("gpt2"), few(trained().stimuli()), scoring.batch_bits
     expected, room = probes.ablate_heads(subject, stimuli)["cost"].to_numpy(), [20]
 
     def cramped(self, prompts, *rest):
@@ -127,7 +128,7 @@ def test_batches_shrink_when_memory_runs_out(trained, loaded, monkeypatch):
             raise torch.OutOfMemoryError
         return real(self, prompts, *rest)
 
-    monkeypatch.setattr(Subject, "batch_bits", cramped)
+    monkeypatch.setattr(scoring, "batch_bits", cramped)
     assert probes.ablate_heads(subject, stimuli)["cost"].to_numpy() == pytest.approx(
         expected, abs=1e-4
     )

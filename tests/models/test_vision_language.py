@@ -14,11 +14,11 @@ from tiny_vlms import FAMILIES, SQUARE, drawn, plain_bits, save_vlm, tiny_vlm, w
 
 import mechground
 from mechground import MechgroundError, ProbeSettings, probes
-from mechground.models.engine import Edit, surprisal
-from mechground.models.vlm.family import family_of
-from mechground.models.vlm.sight import Sight
-from mechground.stimuli.renderers import render
-from mechground.stimuli.shown import Album, from_annotations, from_csv
+from mechground.models.architectures.vlm.family import family_of
+from mechground.models.architectures.vlm.vision_input import VisionInput
+from mechground.models.engine.scoring import Edit, surprisal
+from mechground.stimuli.album import Album
+from mechground.stimuli.forms.chat import ChatStimuli
 from mechground.vision.boxes import box_mask, covered
 
 ASKED = "What do you see?", "I can see the"
@@ -47,7 +47,9 @@ def case(request, tmp_path_factory):
         plain=plain,
         rows=rows,
         subject=mechground.load_subject(folder / "model", device="cpu"),
-        stimuli=from_csv(folder / "s.csv", Album(folder / "images", bool(split)), 0),
+        stimuli=ChatStimuli.load(
+            folder / "s.csv", None, Album(folder / "images", bool(split)), 40, 0
+        ),
     )
 
 
@@ -75,7 +77,7 @@ def test_surprisal_is_that_of_plain_transformers(case):
 
 @torch.no_grad()
 def test_zeroing_a_head_is_as_in_plain_transformers(case):
-    matches = [contrast.match for contrast in render(case.subject, case.stimuli)]
+    matches = [contrast.match for contrast in case.stimuli.render(case.subject)]
     edits = [Edit(e.prompt, (e.target,), units) for e in matches for units in (((0, 1),), ())]
     ablated, intact = surprisal(case.subject, edits, "head").reshape(-1, 2).T
     with zeroed(case.model, 0, 1, 4):
@@ -101,7 +103,7 @@ def test_patching_the_whole_picture_restores_the_whole_gain(case):
     settings = ProbeSettings(patching_prompts=1, foils=1)
     stimuli = case.stimuli
     stimuli = type(stimuli)(stimuli.name, stimuli.contexts[:1], stimuli.pictures)
-    [contrast] = render(case.subject, stimuli, settings.foils)
+    [contrast] = stimuli.render(case.subject, settings.foils)
     match, mismatch = contrast.match, contrast.mismatches[0]
     ground = tuple((0, position) for position in match.ground)
     edits = [Edit(mismatch.prompt, (match.target,), ground, match.prompt)]
@@ -134,14 +136,14 @@ _LLAVAS = {
 def test_a_drawn_rectangle_lies_in_the_tokens_that_the_map_names(name):
     family, split = name.partition("-")[0], name.endswith("split")
     model, processor = tiny_vlm(family, **({"pixels": _LLAVAS[name]()} if name in _LLAVAS else {}))
-    sight = Sight(model, family_of(model.config), lambda: processor)
+    vision = VisionInput(model, family_of(model.config), lambda: processor)
     for size, box in [
         ((300, 120), (105, 12, 60, 48)),
         ((120, 300), (60, 150, 48, 51)),
         ((200, 200), (25, 100, 50, 75)),
     ]:
         image, (x, y, w, h) = drawn(size, box), box
-        shown = sight.show(str(size), size, image.copy, split=split)
+        shown = vision.show(str(size), size, image.copy, split=split)
         mask = box_mask([np.divide((x, y, x + w, y + h), size * 2)], 1200)
         options = {"do_image_splitting": split} if family == "idefics3" else {}
         inputs = processor.image_processor(image, return_tensors="pt", **options)
@@ -173,9 +175,9 @@ def test_smolvlm_gives_the_numbers_of_plain_transformers():
         subject = mechground.load_subject(name, device="cpu")
     except MechgroundError as error:
         missing(str(error))
-    stimuli = from_annotations(coco / "instances.json", Album(coco / "images"), 1, 0)
+    stimuli = ChatStimuli.load(None, coco / "instances.json", Album(coco / "images"), 1, 0)
     stimuli = type(stimuli)(stimuli.name, stimuli.contexts[:1], stimuli.pictures)
-    [contrast], context = render(subject, stimuli), stimuli.contexts[0]
+    [contrast], context = stimuli.render(subject), stimuli.contexts[0]
     prompt, target, ground = contrast.match
     assert (len(prompt), len(ground)) == (84, 64) and subject.stages()
     found = surprisal(

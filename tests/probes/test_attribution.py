@@ -10,16 +10,16 @@ from tiny_models import tiny_model
 
 import mechground
 from mechground import ProbeSettings, probes
-from mechground.models.build import build_tokenizer
-from mechground.models.hooked import make_subject
+from mechground.models.architectures.build import build_tokenizer
+from mechground.models.loading.hooked import make_subject
 from mechground.probes.word_circuits.measure import word_circuits
-from mechground.stimuli import Context, Stimuli
-from mechground.stimuli.renderers import render
+from mechground.stimuli import Context
+from mechground.stimuli.forms.tagged import TaggedStimuli
 
 NOUNS = ["ball", "cup", "dog", "hat", "pig"]
 WORDS = ["<pad>", "<unk>", "<eos>", "<CHI>", "the:<LAN>"]
 WORDS += [f"{noun}:<{stream}>" for noun in NOUNS for stream in ("ENV", "LAN")]
-STIMULI = Stimuli("few", tuple(Context(noun, (noun,), ("the",)) for noun in NOUNS))
+STIMULI = TaggedStimuli("few", tuple(Context(noun, (noun,), ("the",)) for noun in NOUNS))
 ONE_FOIL = ProbeSettings(foils=1)
 
 
@@ -35,7 +35,7 @@ def test_the_parts_sum_to_the_logit_difference_of_plain_transformers(family):
     table = probes.attribute_logits(subject, STIMULI, ONE_FOIL)
     expected = [
         plain(torch.tensor([c.match.prompt])).logits[0, -1, [*c.match.target, *c.rival]].diff()
-        for c in render(subject, STIMULI)
+        for c in STIMULI.render(subject)
     ]
     np.testing.assert_allclose(
         table.groupby("item")["logits"].sum(), -torch.cat(expected), atol=1e-4
@@ -45,7 +45,7 @@ def test_the_parts_sum_to_the_logit_difference_of_plain_transformers(family):
 @torch.no_grad()
 def test_one_heads_part_is_its_output_through_the_frozen_norm():
     (subject, plain), seen = both("gpt2"), {}
-    contrast, inner = render(subject, STIMULI)[0], plain.transformer
+    contrast, inner = STIMULI.render(subject)[0], plain.transformer
     projection = inner.h[1].attn.c_proj
     projection.register_forward_pre_hook(lambda _, z: seen.update(z=z[0][0, -1]))
     inner.ln_f.register_forward_pre_hook(lambda _, x: seen.update(stream=x[0][0, -1]))
@@ -65,7 +65,7 @@ def test_capped_logits_are_refused():
 @torch.no_grad()
 def test_ov_and_qk_are_products_of_plain_transformers_weights():
     subject, plain = both("llama")
-    table, contrasts = word_circuits(subject, STIMULI), render(subject, STIMULI)
+    table, contrasts = word_circuits(subject, STIMULI), STIMULI.render(subject)
     fed = torch.tensor([c.match.prompt + c.match.target for c in contrasts])
     last = []
     plain.model.norm.register_forward_pre_hook(lambda _, x: last.append(x[0][:, -2]))
@@ -95,7 +95,7 @@ def test_zeroing_a_heads_values_is_zeroing_the_head():
     heads = probes.ablate_heads(subject, STIMULI, ONE_FOIL).query("mode == 'zero'")
     columns = ["cost", "gain_lost"]
     np.testing.assert_allclose(table.query("site == 'v'")[columns], heads[columns], atol=1e-4)
-    contrast, seen = render(subject, STIMULI)[0], []
+    contrast, seen = STIMULI.render(subject)[0], []
     projection, target = plain.transformer.h[0].attn.c_attn, contrast.match.target[0]
     with projection.register_forward_hook(lambda _, __, qkv: seen.append(qkv)):
         bits = [plain_bits(plain, e.prompt, target) for e in (contrast.match, *contrast.mismatches)]

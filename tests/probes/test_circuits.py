@@ -15,7 +15,7 @@ from transformers import AutoTokenizer
 
 import mechground
 from mechground import MechgroundError
-from mechground.models.graph import Graph
+from mechground.models.engine.graph import Graph
 from mechground.probes.circuit.measure import greedy_edges, top_edges
 from mechground.report.page import write_report
 

@@ -6,11 +6,13 @@ from helpers import ARCHITECTURES, few, plain_bits, plain_model
 from transformers import AutoTokenizer
 
 import mechground
-from mechground import NotApplicable, ProbeSettings, ProbeWarning, Stimuli, Subject, probes
+from mechground import NotApplicable, ProbeSettings, ProbeWarning, probes
+from mechground.models.engine import scoring
 from mechground.probes.distance.measure import neutral_talk
-from mechground.probes.scoring import contrasts_of
+from mechground.probes.shared.scoring import contrasts_of
 from mechground.stimuli import Context
 from mechground.stimuli.contrasts import sample
+from mechground.stimuli.forms.tagged import TaggedStimuli
 
 
 def plain_scorer(run):
@@ -27,7 +29,7 @@ def plain_scorer(run):
 def test_gain_equals_a_plain_loop(trained, arch):
     run = trained(arch)
     contexts = [run.stimuli().contexts[i] for i in (0, 1, 10, 13, 20, 130, 135)]
-    stimuli, bits = Stimuli("some", tuple(contexts)), plain_scorer(run)
+    stimuli, bits = TaggedStimuli("some", tuple(contexts)), plain_scorer(run)
     table = probes.grounding_gain(run.subject(), stimuli)
     for context, row in zip(contexts, table.itertuples(), strict=True):
         match = bits(context.prompt(), context.word)
@@ -75,9 +77,9 @@ def test_a_shuffled_control_gains_nothing(trained, easy_data, tmp_path, control)
 
 
 def test_each_distinct_prompt_is_scored_once(trained, monkeypatch):
-    scored, run = [], Subject.batch_bits
+    scored, run = [], scoring.batch_bits
     monkeypatch.setattr(
-        Subject,
+        scoring,
         "batch_bits",
         lambda self, prompts, targets: scored.extend(prompts) or run(self, prompts, targets),
     )
@@ -89,10 +91,10 @@ def test_a_word_outside_the_vocabulary_is_left_out_and_named(trained):
     subject, known = trained().subject(), few(trained().stimuli())
     zebra = Context("zebra", ("holds", "zebra"), ("the",))
     with pytest.warns(ProbeWarning, match="1 words.*zebra"):
-        table = probes.grounding_gain(subject, Stimuli("x", (*known.contexts, zebra)))
+        table = probes.grounding_gain(subject, TaggedStimuli("x", (*known.contexts, zebra)))
     assert table.equals(probes.grounding_gain(subject, known))
     with pytest.raises(NotApplicable, match="too few"):
-        probes.grounding_gain(subject, Stimuli("x", (known.contexts[0], zebra)))
+        probes.grounding_gain(subject, TaggedStimuli("x", (known.contexts[0], zebra)))
 
 
 def test_an_overlong_prompt_is_left_out_and_a_clashing_column_renamed(trained):
@@ -102,7 +104,7 @@ def test_an_overlong_prompt_is_left_out_and_a_clashing_column_renamed(trained):
         *(replace(c, extra={"gain": "x"}) for c in rest),
     )
     with pytest.warns(ProbeWarning, match="1 prompts longer"):
-        table = probes.grounding_gain(trained().subject(), Stimuli("x", contexts))
+        table = probes.grounding_gain(trained().subject(), TaggedStimuli("x", contexts))
     assert (len(table), table["gain"].dtype, table["stimulus_gain"][0]) == (7, float, "x")
 
 

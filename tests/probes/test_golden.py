@@ -1,4 +1,4 @@
-"""Every probe still gives the numbers that release 51832cd gave."""
+"""Every probe still gives the numbers of the release that first had it."""
 
 import shutil
 
@@ -8,6 +8,7 @@ import pytest
 from helpers import ROOT
 
 import mechground
+from mechground.probes.catalogue import BUILT_IN
 
 FIXTURES = ROOT / "tests/fixtures"
 
@@ -17,7 +18,7 @@ def test_every_table_is_as_released(name, tmp_path, no_drawing):
     run = shutil.copytree(FIXTURES / "format1/study/runs" / name, tmp_path / name)
     shutil.rmtree(run / "results")
     boxes = FIXTURES / "format1/scenes/instances.json" if "pictures" in name else None
-    mechground.make_report(run, steps="last", annotations=boxes, device="cpu")
+    mechground.make_report(run, steps="last", probes=BUILT_IN, annotations=boxes, device="cpu")
     files = sorted((FIXTURES / "golden" / name).glob("*.parquet"))
     assert len(files) >= 5
     for file in files:

@@ -6,7 +6,7 @@ from helpers import ARCHITECTURES, few, plain_model
 
 import mechground
 from mechground import MechgroundError, ProbeSettings, ProbeWarning, probes
-from mechground.probes.scoring import DEFAULTS, contrasts_of
+from mechground.probes.shared.scoring import DEFAULTS, contrasts_of
 
 QUICK = ProbeSettings(lens_steps=30, lens_tokens=2048)
 

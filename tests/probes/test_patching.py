@@ -9,7 +9,7 @@ from transformer_lens import patching
 
 import mechground
 from mechground import MechgroundError, ProbeSettings, probes
-from mechground.probes.scoring import DEFAULTS, contrasts_of
+from mechground.probes.shared.scoring import DEFAULTS, contrasts_of
 
 PAIRS = ROOT / "probes/playroom_pairs.csv"
 PEERS = {
@@ -61,7 +61,7 @@ def test_the_sweeps_patching_equals_transformer_lens_in_both_directions(trained)
             expected = sign * (
                 peer(subject.model, target, cache, bits) - bits(subject.model(target))
             )
-            expected = expected if site == "head" else expected[:, item.match.ground.start :]
+            expected = expected if site == "head" else expected[:, item.match.ground[0] :]
             ours = table[
                 (table["site"] == site) & (table["direction"] == direction) & (table["layer"] < 2)
             ]
@@ -94,7 +94,7 @@ def test_mean_and_resample_ablation_and_knock_out_equal_plain_transformers(train
             )
 
     mask = torch.full((len(item.match.prompt),) * 2, -torch.inf).triu(1)
-    mask[-1, item.match.ground.start] = -torch.inf
+    mask[-1, item.match.ground[0]] = -torch.inf
     cut = (
         -plain(torch.tensor([item.match.prompt]), attention_mask=mask[None, None])
         .logits[0, -1]

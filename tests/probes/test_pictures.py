@@ -65,7 +65,7 @@ def test_gain_on_pictures_equals_a_plain_loop_and_every_probe_runs(seeing, shape
     assert table["gain"].mean() > 1 or arch == "lstm"  # too small to carry a picture that far
 
     tables = {}
-    for probe in (t for p in select_probes(None, [], ["tagged", "pictures"]) for t in p.tables):
+    for probe in select_probes(None, [], ["tagged", "pictures"]).tables:
         try:
             tables[probe.name] = probe.run(subject, stimuli, run.settings.model_dump())
         except mechground.NotApplicable:

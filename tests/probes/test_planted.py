@@ -7,11 +7,11 @@ from helpers import few
 from transformers import GPT2Config, GPT2LMHeadModel
 
 from mechground import ProbeSettings, load_stimuli, probes
-from mechground.models.build import build_tokenizer
-from mechground.models.hooked import make_subject
-from mechground.probes.controls import scores_from_other_words, with_controls
-from mechground.probes.head_sets.measure import leading_heads
-from mechground.probes.scoring import contrasts_of
+from mechground.models.architectures.build import build_tokenizer
+from mechground.models.loading.hooked import make_subject
+from mechground.probes.shared.controls import scores_from_other_words, with_controls
+from mechground.probes.shared.flows import leading_heads
+from mechground.probes.shared.scoring import contrasts_of
 
 STIMULI = few(load_stimuli("playroom"), words=8, contexts=3)
 NOUN, WRITTEN, HEAD = (

@@ -16,8 +16,7 @@ from transformers import AutoTokenizer
 
 import mechground
 from mechground import MechgroundError, ProbeSettings, ProbeWarning, probes
-from mechground.stimuli.renderers import render
-from mechground.stimuli.renderers.pairs import differences
+from mechground.stimuli.differences import differences
 
 ALL_FOILS = ProbeSettings(foils=3)
 REFERENTS = {word: referent for word, *_, referent in reversed(ROWS)}  # each word's first
@@ -72,10 +71,10 @@ def test_gain_equals_a_plain_loop(tmp_path, stimuli, template, bos, start):
 
 
 def test_the_ground_is_the_referent_and_the_sample_prefers_its_length(subject, stimuli):
-    contrasts = render(subject, stimuli, foils=1)
+    contrasts = stimuli.render(subject, foils=1)
 
     def ground(example):
-        return subject.tokenizer.decode(example.prompt[example.ground.start : example.ground.stop])
+        return subject.tokenizer.decode(example.prompt[example.ground[0] : example.ground[-1] + 1])
 
     assert [ground(c.match) for c in contrasts] == [f" {row[3]}" for row in ROWS]
     others = [ground(c.mismatches[0]) for c in contrasts[:4]]
@@ -93,7 +92,7 @@ def test_the_last_layer_of_the_lens_is_the_gain(subject, stimuli):
 
 
 def test_saliency_sums_over_the_ground_and_the_target(subject, stimuli, plain):
-    match = render(subject, stimuli)[GIRAFFE].match
+    match = stimuli.render(subject)[GIRAFFE].match
     bits, out = giraffe_bits(plain, output_attentions=True)
     mixing = torch.cat(out.attentions).detach()
     flow = mixing * torch.cat(torch.autograd.grad(bits * math.log(2), out.attentions))
@@ -114,7 +113,7 @@ def test_saliency_sums_over_the_ground_and_the_target(subject, stimuli, plain):
 @pytest.mark.parametrize("fast", [True, False])
 def test_an_edit_holds_for_every_token_of_the_target(subject, stimuli, plain, fast):
     subject = subject if fast else replace(subject, stages=lambda: None)
-    match, intact = render(subject, stimuli)[GIRAFFE].match, giraffe_bits(plain)[0].item()
+    match, intact = stimuli.render(subject)[GIRAFFE].match, giraffe_bits(plain)[0].item()
     mask = torch.full((len(match.fed),) * 2, -torch.inf).triu(1)
     mask[len(match.prompt) - 1 :, list(match.ground)] = -torch.inf
     cut = giraffe_bits(plain, attention_mask=mask[None, None])[0].item()
@@ -155,11 +154,11 @@ def test_a_pair_that_differs_twice_warns_unless_it_names_its_ground(subject, tmp
     row = (
         "The dog looks at the tall one. She says,The cat looks at the cold one. She says, dog, cat"
     )
-    named = render(subject, pairs_file(tmp_path, f"{row},tall one"))[0]
+    named = pairs_file(tmp_path, f"{row},tall one").render(subject)[0]
     assert (named.match.ground, named.mismatches[0].ground) == (range(5, 7),) * 2
     assert not recwarn
     with pytest.warns(ProbeWarning, match="line 2: the prompts differ in more than one place"):
-        assert render(subject, pairs_file(tmp_path, f"{row},"))[0].match.ground == range(1, 2)
+        assert pairs_file(tmp_path, f"{row},").render(subject)[0].match.ground == range(1, 2)
 
 
 def test_pairs_of_unequal_length_are_scored_but_not_patched(subject, plain, tmp_path):
@@ -167,7 +166,7 @@ def test_pairs_of_unequal_length_are_scored_but_not_patched(subject, plain, tmp_
     pairs = pairs_file(tmp_path, equal, "The dog looks at the,The tall one looks at the, dog, cat,")
     mismatch = text_bits(*plain, "The tall one looks at the", " dog")[0].item()
     assert probes.grounding_gain(subject, pairs)["mismatch"][1] == pytest.approx(mismatch, abs=1e-3)
-    assert render(subject, pairs)[1].mismatches[0].ground == range(1, 3)
+    assert pairs.render(subject)[1].mismatches[0].ground == range(1, 3)
     with pytest.warns(ProbeWarning, match="line 3: .* 1 of 2 pairs are left out"):
         table = mechground.patch(subject, pairs)
     assert table.equals(mechground.patch(subject, pairs_file(tmp_path, equal)))

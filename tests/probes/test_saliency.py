@@ -4,9 +4,10 @@ import pytest
 import torch
 from helpers import few, plain_model
 
-from mechground import ProbeWarning, Stimuli, probes
-from mechground.models.engine import mixing_and_flows
-from mechground.probes.scoring import DEFAULTS, contrasts_of
+from mechground import ProbeWarning, probes
+from mechground.models.engine.scoring import mixing_and_flows
+from mechground.probes.shared.scoring import DEFAULTS, contrasts_of
+from mechground.stimuli.forms.tagged import TaggedStimuli
 
 
 @pytest.mark.parametrize("arch", ["gpt2", "mamba2"])
@@ -43,7 +44,7 @@ def test_scores_equal_their_definitions_on_plain_transformers(trained):
         )
         flow, g = (
             (torch.cat(out.attentions) * torch.cat(gradients)).detach(),
-            item.match.ground.start,
+            item.match.ground[0],
         )
         total = flow.abs().sum((2, 3))
         expected = [
@@ -70,16 +71,13 @@ def test_neither_the_batch_size_nor_frozen_weights_matter(trained, arch):
 def test_mamba_counts_the_convolutions_reach_and_drops_prompts_within_it(trained):
     subject = trained("mamba2").subject()
     first, *rest = few(trained("mamba2").stimuli()).contexts
-    stimuli = Stimuli("x", (first, replace(first, utterance=("see", "my", "the")), *rest))
+    stimuli = TaggedStimuli("x", (first, replace(first, utterance=("see", "my", "the")), *rest))
     with pytest.warns(ProbeWarning, match="1 prompts with fewer than 4 tokens"):
         table = probes.head_roles(subject, stimuli)
     assert 1 not in set(table["item"])
     item = contrasts_of(subject, stimuli, DEFAULTS)[0]
     flow = torch.cat([flow for _, flow in mixing_and_flows(subject, [item.match])])
     expected = (
-        flow[:, :, -1, item.match.ground.start : item.match.ground.start + 4]
-        .abs()
-        .sum(-1)
-        .flatten()
+        flow[:, :, -1, item.match.ground[0] : item.match.ground[0] + 4].abs().sum(-1).flatten()
     )
     assert table.query("item == 0")["flow"].tolist() == pytest.approx(expected.tolist(), abs=1e-4)

@@ -9,8 +9,10 @@ from helpers import ROOT, few, python
 
 import mechground
 from mechground import MechgroundError, Run, Subject
+from mechground.models.engine import scoring
 from mechground.probes.catalogue import select_probes
 from mechground.probes.sweep import Sweep
+from mechground.series.store import Store
 
 
 @pytest.fixture
@@ -27,7 +29,9 @@ def swept(path, names=("gain",), custom=(), stimuli=None, **settings):
     run = mechground.open_run(path)
     chosen = run.settings.model_copy(update=settings)
     probes = select_probes(names, custom)
-    sweep = Sweep(run, stimuli or run.stimuli(), chosen, probes, path / "results", "cpu")
+    sweep = Sweep(
+        run, stimuli or run.stimuli(), chosen, probes, Store(path / "results/cache"), "cpu"
+    )
     return sweep.run(run.checkpoints)
 
 
@@ -48,8 +52,8 @@ def test_only_what_is_missing_or_stale_is_computed(run_copy, loads):
 
 def test_an_interrupted_sweep_keeps_what_it_finished(run_copy, loads, monkeypatch):
     with monkeypatch.context() as patch:
-        run = Subject.batch_bits
-        patch.setattr(Subject, "batch_bits", lambda *a: run(*a) if len(loads) < 3 else 1 / 0)
+        run = scoring.batch_bits
+        patch.setattr(scoring, "batch_bits", lambda *a: run(*a) if len(loads) < 3 else 1 / 0)
         with pytest.raises(ZeroDivisionError):
             swept(run_copy)
     next((run_copy / "results/cache").iterdir()).write_bytes(b"PAR1")
@@ -126,7 +130,7 @@ def test_batches_never_outgrow_their_budget(trained, monkeypatch):
         lambda s, p, hooks=None: sizes.append(len(p) * len(p[0])) or run(s, p, hooks),
     )
     subject = replace(trained().subject(), batch_tokens=600, stages=lambda: None)
-    for table in (table for probe in select_probes(None, []) for table in probe.tables):
+    for table in select_probes(None).tables:
         table.run(subject, trained().stimuli(), trained().settings.model_dump())
     assert 500 < max(sizes) <= 2 * 600
 

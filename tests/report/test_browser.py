@@ -14,7 +14,8 @@ from playwright.sync_api import expect
 
 import mechground
 from mechground.report.page import write_report
-from mechground.stimuli import Context, Stimuli
+from mechground.stimuli import Context
+from mechground.stimuli.forms.tagged import TaggedStimuli
 
 HOSTILE = "</script><img src=x>"
 
@@ -148,7 +149,7 @@ def test_users_text_stays_text(trained, visit, tmp_path):
         for c in few(trained().stimuli()).contexts[2:]
     ]
     report = mechground.make_report(
-        run, stimuli=Stimuli(HOSTILE, (hostile, *others)), probes=["gain", "heads"]
+        run, stimuli=TaggedStimuli(HOSTILE, (hostile, *others)), probes=["gain", "heads"]
     )
     with visit(report.page) as page:
         drawn(page)

@@ -11,13 +11,13 @@ from helpers import ROOT
 from planted_results import in_head, plant, results
 
 import mechground
-from mechground.probes.ablation.judging import against_control
-from mechground.report.analysis import one, select
+from mechground.probes.shared.judging import against_control
 from mechground.report.comparison import difference_finding, differences
+from mechground.report.estimates import one, select
 from mechground.report.findings import TOO_LITTLE
 from mechground.report.sections import sections
 from mechground.report.summary import summarise
-from mechground.stimuli import Stimuli
+from mechground.stimuli.forms.tagged import TaggedStimuli
 
 NONE, CANNOT = "There is no evidence", "This test cannot tell"
 
@@ -280,7 +280,7 @@ def test_two_runs_are_compared_on_the_prompts_that_they_share(kept, more, answer
     """Words differ by far more than the runs do, and the second run numbers its items anew."""
     first = results()
     by_word = dict(zip(first.stimuli.words, np.arange(12.0), strict=True))
-    second = results(stimuli=Stimuli("fewer", first.contexts[-kept:]))
+    second = results(stimuli=TaggedStimuli("fewer", first.contexts[-kept:]))
     planted.gain(first, lambda t: t["word"].map(by_word))
     planted.gain(second, lambda t: t["word"].map(by_word) + more, seed=1)
     entry = differences([first, second])[0]

@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 
 import mechground
 from mechground.report.page import write_report
-from mechground.stimuli import Stimuli
+from mechground.stimuli.forms.tagged import TaggedStimuli
 
 VIEW = """() => ({
   controls: [...document.querySelectorAll("input, select")].filter((c) => c.offsetParent)
@@ -38,7 +38,7 @@ def compared(tmp_path_factory):
     for name in ("first", "second"):
         a = planted.results(steps=[0, 10, 100], name=name)
         odd = [replace(c, word="=a_b&c") if c.word == "box" else c for c in a.contexts]
-        a = replace(a, stimuli=Stimuli("odd", tuple(odd)))
+        a = replace(a, stimuli=TaggedStimuli("odd", tuple(odd)))
         planted.gain(a, lambda t: t["step"] / 10, category=lambda t: t["word"].str[:2])
         runs.append(planted.patterns(planted.heads(a, aggregate=lambda t: t["step"] / 200), 5))
     with pytest.MonkeyPatch.context() as patch:

@@ -136,7 +136,9 @@ def test_a_lone_pretrained_model_has_no_steps_streams_or_training(tmp_path, no_d
 
 
 def test_pairs_have_no_scene_and_no_foils(tmp_path, no_drawing):
-    pairs = Pairs("pairs.csv", tuple(Pair(f"a {n}", f"b {n}", f"x{n % 4}", "y") for n in range(12)))
+    pairs = Pairs(
+        "pairs.csv", pairs=tuple(Pair(f"a {n}", f"b {n}", f"x{n % 4}", "y") for n in range(12))
+    )
     a = planted.everything(planted.results(kind="prose", stimuli=pairs))
     report = write_report([planted.gain(a, no_env=np.nan)], tmp_path)
     assert report.summary["checkpoints"][0]["no_env"] is None

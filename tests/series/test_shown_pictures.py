@@ -10,9 +10,10 @@ from tiny_vlms import SCENES, drawn, save_vlm, write_scenes
 
 import mechground
 from mechground import MechgroundError
-from mechground.models.vlm.sight import Sight
+from mechground.models.architectures.vlm.vision_input import VisionInput
 from mechground.probes.catalogue import BUILT_IN
-from mechground.stimuli.shown import Album, from_annotations, from_csv
+from mechground.stimuli.album import Album
+from mechground.stimuli.forms.chat import ChatStimuli
 from mechground.vision.boxes import read_annotated
 from mechground.vision.pictures import open_upright
 
@@ -32,15 +33,15 @@ def test_every_probe_runs_and_each_picture_is_encoded_once(
     options = {"annotations": write_scenes(tmp_path), "images": tmp_path / "images"}
     options |= {"model": model, "out": tmp_path / "out", "overrides": SMALL}
     options["probes"] = [name for name, probe in BUILT_IN.items() if "tagged" not in probe.needs]
-    encoded, encode, stops = [], Sight._encode, [KeyboardInterrupt]
+    encoded, encode, stops = [], VisionInput._encode, [KeyboardInterrupt]
 
-    def counted(sight, shown):
+    def counted(vision, shown):
         if len(encoded) == 5 and stops:
             raise stops.pop()
         encoded.append(shown.file)
-        return encode(sight, shown)
+        return encode(vision, shown)
 
-    monkeypatch.setattr(Sight, "_encode", counted)
+    monkeypatch.setattr(VisionInput, "_encode", counted)
     with pytest.raises(KeyboardInterrupt):
         mechground.make_report(**options)
     report = mechground.make_report(**options)
@@ -64,7 +65,7 @@ def test_a_faulty_picture_box_or_noun_costs_only_itself_and_is_named(tmp_path):
     content = json.loads(file.read_text())
     content["annotations"][-1]["bbox"] = [40, 40, 9, 9]
     file.write_text(json.dumps(content))
-    stimuli = from_annotations(file, Album(tmp_path / "images"), 40, 0)
+    stimuli = ChatStimuli.load(None, file, Album(tmp_path / "images"), 40, 0)
     assert stimuli.words == [word for _, _, word, _ in SCENES]
     notes = " ".join(stimuli.notes)
     for part in ("gone.png", "1 picture that cannot be read: cut.png", "far in far.png", "3 words"):
@@ -83,7 +84,7 @@ def test_grey_transparent_and_rotated_pictures_keep_their_boxes(tmp_path):
     upright.rotate(90, expand=True).save(tmp_path / "turned.png", exif=turned)
     rows = [f"{w};{w}.png;What?;A {w}.;0 0 12 8" for w in ("grey", "clear", "turned")]
     (file := tmp_path / "s.csv").write_text("\n".join(["Word;Image;Question;Utterance;Box", *rows]))
-    stimuli = from_csv(file, Album(tmp_path), 0)
+    stimuli = ChatStimuli.load(file, None, Album(tmp_path), 40, 0)
     assert [c.boxes for c in stimuli.contexts] == [((0, 0, 0.25, 0.25),)] * 3
     for picture in stimuli.pictures.files:
         assert open_upright(picture).tobytes() == upright.tobytes()
@@ -94,7 +95,7 @@ def test_text_that_only_looks_usual_gets_a_note(tmp_path):
         Image.new("RGB", (8, 8)).save(tmp_path / name)
     rows = "dog,a.png,b.png,What is it?,A dog\ncat,b.png,a.png,What is it?,A\u00a0cat"
     (file := tmp_path / "s.csv").write_text(f"word,image,mismatch,question,utterance\n{rows}")
-    (note,) = from_csv(file, Album(tmp_path), 0).notes
+    (note,) = ChatStimuli.load(file, None, Album(tmp_path), 40, 0).notes
     assert note.endswith("not tokenised like the usual one (line 3).")
 
 
@@ -119,7 +120,7 @@ def edited_scenes(folder, edit):
     file = write_scenes(folder)
     edit(content := json.loads(file.read_text()))
     file.write_text(json.dumps(content))
-    stimuli = from_annotations(file, Album(folder / "images"), 40, 0)
+    stimuli = ChatStimuli.load(None, file, Album(folder / "images"), 40, 0)
     names = stimuli.pictures.names
     return {(c.word, names[c.image]): {names[n] for n in c.foil_images} for c in stimuli.contexts}
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from mechground import MechgroundError, estimate
-from mechground.stats.association import correlations, r_squared, r_squared_interval
+from mechground.stats.association import correlations
 from mechground.stats.estimation import Estimate, by_prompt, difference, estimate_table, holm
 from mechground.stats.onsets import half_way
 

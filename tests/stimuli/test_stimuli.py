@@ -13,9 +13,11 @@ from hypothesis import strategies as st
 from mechground import MechgroundError, load_pairs, load_stimuli, prepare, train
 from mechground.core.spreadsheets import read_rows, write_csv
 from mechground.corpus.inflection import noun_forms, word_forms
-from mechground.corpus.tokens import former_words_of, words_of
-from mechground.stimuli import Stimuli, is_pairs_file
+from mechground.corpus.tokens import words_of
+from mechground.older.spelling import former_words_of
+from mechground.stimuli import is_pairs_file
 from mechground.stimuli.contexts import Prose
+from mechground.stimuli.forms.tagged import TaggedStimuli
 from mechground.stimuli.loading import paper_nouns
 
 CSV = (
@@ -199,7 +201,9 @@ def test_a_context_may_name_its_speakers():
     context = load_stimuli("playroom").contexts[0]
     other = replace(context, speakers=("ANN", "BOB"))
     assert [token for token in other.prompt() if ":" not in token] == ["<ANN>", "<BOB>"]
-    assert Stimuli("a", (context,)).fingerprint() != Stimuli("a", (other,)).fingerprint()
+    assert (
+        TaggedStimuli("a", (context,)).fingerprint() != TaggedStimuli("a", (other,)).fingerprint()
+    )
 
 
 def test_no_described_scene_gives_a_noun_away():
@@ -345,7 +349,7 @@ def test_stimuli_meet_a_vocabulary_with_either_spelling(tmp_path):
         fitted = stimuli.spelled_for(vocabulary)
         assert {c.word: " ".join(c.prompt()) for c in fitted.contexts} == prompts
     assert stimuli.spelled_for(set()) is stimuli
-    pictured = Stimuli("a", tuple(replace(c, environment=()) for c in stimuli.contexts))
+    pictured = TaggedStimuli("a", tuple(replace(c, environment=()) for c in stimuli.contexts))
     assert pictured.spelled_for(vocabulary).contexts[0].prompt() == [
         "<IMG>",
         "<CHI>",

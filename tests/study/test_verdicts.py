@@ -1,25 +1,28 @@
 """The rules on synthetic tables with planted answers."""
 
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from mechground import ProbeSettings
-from mechground.probes.catalogue import BUILT_IN
-from mechground.report.pooled_claims import judge
-from mechground.report.pooled_groups import Member
-from mechground.study.page import gather, make_groups
+from mechground import ProbeSettings, load_stimuli
+from mechground.probes.catalogue import select_probes
+from mechground.report.claims import judge
+from mechground.report.results import Results
+from mechground.series.timeline import STEPS as STEP_UNIT
+from mechground.study.groups import gather, make_groups
 from mechground.study.plan import Cell
 from mechground.training.recipe import load_recipe
 
 STEPS, WORDS = [0, 100, 200, 300], 60
 DRAWN = np.random.default_rng(0).normal(size=(WORDS, 2))
 LOG_COUNT, OTHER = 8 * np.linalg.qr(DRAWN - DRAWN.mean(0)).Q.T  # centred, and uncorrelated
-CLAIMS = {claim.key: claim for probe in BUILT_IN.values() for claim in probe.pooled.claims}
+VIEWS = select_probes(None).views
+CLAIMS = {claim.key: claim for view in VIEWS for claim in view.across.claims}
+STIMULI = load_stimuli("playroom")
 YES, NO, CLOSE = "supported", "not supported", "Too close to call."
 USUAL = {
     "gain": 4.0,
@@ -93,10 +96,11 @@ def plant(name, p, seed, rng):
     return t if p.sink is None else t.assign(sink=p.sink)
 
 
-class Planted(Member):
-    def table(self, name, last=False):
-        table = self.run.planted(name)
-        return table[table["step"] >= 300 * last]
+class Planted(dict):
+    """Each table is planted when it is first asked for."""
+
+    def __getitem__(self, name):
+        return super().__getitem__(name)()
 
 
 def runs(seeds=3, arch="gpt2", control="none", name="", without=(), layers_set=None, **changes):
@@ -109,20 +113,25 @@ def runs(seeds=3, arch="gpt2", control="none", name="", without=(), layers_set=N
     for seed in range(seeds):
         rng = np.random.default_rng([seed, len(arch + control)])
         run = SimpleNamespace(
-            planted=cache(lambda table, seed=seed, rng=rng: plant(table, p, seed, rng)),
-            kind="transcripts",
-            steps=STEPS,
-            counts=lambda: counts[: p.words],
-            settings=ProbeSettings(),
+            kind="transcripts", steps=STEPS, manifest={"seed": seed}, unit=STEP_UNIT
         )
+        run.counts, run.checkpoint = (
+            lambda: counts[: p.words],
+            lambda _: SimpleNamespace(record=dict),
+        )
+
+        def planted(table, seed=seed, rng=rng):
+            return plant(table, p, seed, rng).assign(seed=seed)
+
+        made = Planted({t: cache(partial(planted, t)) for t in tables if t not in without})
         cell = Cell("c", arch, "tiny", name, seed, overrides, None, recipe)
-        found[cell] = Planted(seed, run, [table for table in tables if table not in without])
+        found[cell] = Results(run, STIMULI, ProbeSettings(), None, STEPS, made)
     return found
 
 
 def judged(claim, *kinds):
     members = {cell: member for kind in kinds for cell, member in runs(**kind).items()}
-    return judge(CLAIMS[claim], make_groups(members))
+    return judge(CLAIMS[claim], make_groups(members, VIEWS))
 
 
 def check(found, expected):

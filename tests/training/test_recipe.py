@@ -4,7 +4,7 @@ from helpers import ARCHITECTURES
 
 import mechground
 from mechground import MechgroundError
-from mechground.models.build import build_model
+from mechground.models.architectures.build import build_model
 from mechground.training.recipe import built_in_recipes, load_recipe
 
 

@@ -8,7 +8,8 @@ import mechground
 from mechground import MechgroundError
 from mechground.corpus.dataset import open_dataset
 from mechground.corpus.inflection import word_forms
-from mechground.stimuli import Context, Stimuli
+from mechground.stimuli import Context
+from mechground.stimuli.forms.tagged import TaggedStimuli
 from mechground.training.counting import count_gains, count_words
 from mechground.training.recipe import load_recipe
 from mechground.training.windows import Windows, make_windows
@@ -93,7 +94,7 @@ def test_the_count_predictors_equal_a_loop_over_sets():
 
 
 def test_forms_that_the_user_gives_replace_the_english_ones():
-    stimuli = Stimuli("x", (Context("pan", ("pan",), ("el",), {"forms": "panes"}),))
+    stimuli = TaggedStimuli("x", (Context("pan", ("pan",), ("el",), {"forms": "panes"}),))
     forms = withheld_forms(["luz/luces", "pan", "cup"], stimuli)
     assert (forms["luz"], forms["pan"]) == ({"luz", "luces"}, {"pan", "panes"})
     assert "cups" in forms["cup"]

@@ -2,9 +2,8 @@
 
 from typing import Protocol
 
-from mechground.probes.ablation.pooled import POOLED
 from mechground.probes.ablation.view import VIEW
-from mechground.probes.probe import Controls, Probe, Sample, Table
+from mechground.probes.probe import Averaging, Controls, Probe, Sample, Table
 
 
 class Settings(Controls, Protocol):
@@ -29,6 +28,9 @@ PROBE = Probe(
             passes=lambda w: (
                 min(w.role_prompts, w.contrasts) * 6 * (1 + w.control_draws) * (1 + w.foils)
             ),
+            averaging=Averaging(
+                ("layer", "head", "role", "selection", "mode"), ("heads", "sink_heads")
+            ),
         ),
         Table(
             "head_ablation",
@@ -37,8 +39,9 @@ PROBE = Probe(
             2,
             ["head"],
             passes=lambda w: min(w.prompts, w.head_prompts) * 1.5 * w.heads * (1 + w.foils),
+            averaging=Averaging(("layer", "head", "mode")),
         ),
     ],
     VIEW,
-    POOLED,
+    reads=["gain", "heads"],
 )

@@ -13,23 +13,22 @@ import torch
 from torch import Tensor
 
 from mechground.core.errors import NotApplicable, note
-from mechground.models.engine import Bits, Units
+from mechground.models.engine.scoring import Bits, Units
 from mechground.models.subject import Subject
 from mechground.probes.ablation import Settings, SingleHeadSettings
-from mechground.probes.controls import scores_from_other_words, with_controls
-from mechground.probes.saliency.measure import flow_contrasts, score_heads
-from mechground.probes.scoring import (
+from mechground.probes.shared.controls import scores_from_other_words, with_controls
+from mechground.probes.shared.flows import flow_contrasts, score_heads
+from mechground.probes.shared.scoring import (
     DEFAULTS,
     Case,
-    Condition,
+    Side,
     as_they_are,
     contrasts_of,
     head_axes,
-    labels,
     mean_bits,
     tidy,
 )
-from mechground.stimuli import AnyStimuli
+from mechground.stimuli import Stimuli
 from mechground.stimuli.contrasts import Contrast, sample
 
 MODES = ("zero", "mean", "resample")
@@ -52,7 +51,7 @@ def _mean_outputs(subject: Subject, contrasts: Sequence[Contrast]) -> list[Tenso
     return subject.remembered(("mean outputs", prompts), mean)
 
 
-def _conditions(contrast: Contrast, mode: str, with_gain: bool) -> list[Condition]:
+def _sides(contrast: Contrast, mode: str, with_gain: bool) -> list[Side]:
     """The match, and the mismatches. A resample needs prompts as long as its donor."""
     match, mismatches = as_they_are(contrast)
     if mode == "resample":
@@ -75,7 +74,7 @@ def _ablated(
         mean_bits(
             subject,
             "head",
-            (Case(sets, _conditions(c, mode, with_gain)) for c, sets, with_gain in jobs),
+            (Case(sets, _sides(c, mode, with_gain)) for c, sets, with_gain in jobs),
             means if mode == "mean" else None,
         )
         for mode in MODES
@@ -85,7 +84,7 @@ def _ablated(
 
 
 def ablate_heads(
-    subject: Subject, stimuli: AnyStimuli, settings: SingleHeadSettings = DEFAULTS
+    subject: Subject, stimuli: Stimuli, settings: SingleHeadSettings = DEFAULTS
 ) -> pd.DataFrame:
     """Each head alone. `cost` is the rise in match surprisal and `gain_lost` the fall in gain."""
     subject.require("head")
@@ -101,9 +100,7 @@ def ablate_heads(
     return tidy(contrasts, axes, cost=change[..., 0], gain_lost=-change[..., 1])
 
 
-def ablate_roles(
-    subject: Subject, stimuli: AnyStimuli, settings: Settings = DEFAULTS
-) -> pd.DataFrame:
+def ablate_roles(subject: Subject, stimuli: Stimuli, settings: Settings = DEFAULTS) -> pd.DataFrame:
     """Match surprisal and gain with a role's heads ablated, and with control heads in their place.
 
     `per-prompt` chooses heads on the very prompt that it tests, as the paper does, and uses every
@@ -128,7 +125,7 @@ def ablate_roles(
             ablated = _ablated(subject, jobs, means)
             for place, mode in enumerate(MODES):
                 for (contrast, choice, sink), bits in zip(tested, ablated, strict=True):
-                    row = labels(contrast) | {"mode": mode} | choice.describe()
+                    row = contrast.table_labels() | {"mode": mode} | choice.describe()
                     names = ("intact", "ablated", "control")
                     for name, (match, gain) in zip(names, choice.means(bits[place]), strict=True):
                         row |= {name: match, f"{name}_gain": gain}

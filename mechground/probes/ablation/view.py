@@ -5,28 +5,24 @@ from typing import Any
 
 import pandas as pd
 
-from mechground.probes.ablation.judging import (
+from mechground.core.progress import counted
+from mechground.probes.ablation.across import CLAIMS, study_part
+from mechground.probes.shared.evidence import grounded
+from mechground.probes.shared.judging import (
     CAUSES,
     GUIDE,
     against_control,
     beyond_control,
     judged_on,
 )
-from mechground.probes.gain.estimates import grounded
-from mechground.probes.heads.ranking import ROLES, grid
-from mechground.probes.heads.view import REFERENCE
+from mechground.probes.shared.roles import ROLES, grid
+from mechground.probes.shared.topics import GATHER_PAPER
 from mechground.report import charts
-from mechground.report.analysis import Analysis, interval, one, remembered, select
+from mechground.report.estimates import interval, one, select
 from mechground.report.figure import Figure, named_series
-from mechground.report.findings import (
-    EVIDENCE_BITS,
-    Finding,
-    counted,
-    p_value,
-    quantity,
-    too_little,
-)
-from mechground.report.view import Overlay, View
+from mechground.report.findings import EVIDENCE_BITS, Finding, p_value, quantity, too_little
+from mechground.report.group import Group, remembered
+from mechground.report.view import Across, Overlay, Placement, View
 
 _BY = ["role", "selection", "mode"]
 _AS_IN_PAPER = {"selection": "per-prompt", "mode": "zero"}
@@ -50,18 +46,18 @@ def _compared(table: pd.DataFrame) -> pd.DataFrame:
 
 
 @remembered
-def _means(a: Analysis) -> pd.DataFrame:
-    return _compared(a.tables["ablation"])
+def _means(group: Group) -> pd.DataFrame:
+    return _compared(group.tables["ablation"])
 
 
-def _role_keys(a: Analysis, **where: Any) -> dict[str, Any]:
-    rows, role = select(_means(a), **where).set_index("measure"), where["role"]
+def _role_keys(group: Group, **where: Any) -> dict[str, Any]:
+    rows, role = select(_means(group), **where).set_index("measure"), where["role"]
     mean, excess, excess_lost = rows["mean"], rows.loc["excess"], rows.loc["excess_lost"]
     return {
         role: mean["ablated"],
         f"{role}_control": mean["control"],
         f"{role}_heads": excess["heads"],
-        f"{role}_sink_heads": one(a.estimate("ablation", ["sink_heads"], _BY), **where)["mean"],
+        f"{role}_sink_heads": one(group.estimate("ablation", ["sink_heads"], _BY), **where)["mean"],
         f"{role}_intact": mean["intact"],
         f"{role}_unpaired": excess["unpaired"],
         f"{role}_excess_ci": interval(excess),
@@ -76,18 +72,18 @@ def _role_keys(a: Analysis, **where: Any) -> dict[str, Any]:
     }
 
 
-def _summary(a: Analysis, step: int) -> dict[str, Any]:
+def _summary(group: Group, step: int) -> dict[str, Any]:
     variants: dict[str, dict[str, Any]] = {}
-    for row in select(a.estimate("ablation", ["intact"], _BY), step=step).itertuples():
+    for row in select(group.estimate("ablation", ["intact"], _BY), step=step).itertuples():
         keys = variants.setdefault(row.selection, {}).setdefault(row.mode, {"intact": row.mean})
-        keys |= _role_keys(a, step=step, role=row.role, selection=row.selection, mode=row.mode)
+        keys |= _role_keys(group, step=step, role=row.role, selection=row.selection, mode=row.mode)
     return {"ablation": variants["per-prompt"]["zero"], "ablation_variants": variants}
 
 
-def _causal(a: Analysis, role: str) -> Finding:
+def _causal(group: Group, role: str) -> Finding:
     """Judged on the gain lost. The paper's measure, match surprisal, rises with any damage."""
     question = f"Do {role} heads cause it?"
-    table = select(a.tables["ablation"], step=a.last, role=role, mode="zero")
+    table = select(group.tables["ablation"], step=group.last, role=role, mode="zero")
     chosen = select(table, selection="per-prompt")
     with_set, with_sink = (int((chosen[column] > 0).sum()) for column in ("heads", "sink_heads"))
     if not with_set:
@@ -133,8 +129,8 @@ def _causal(a: Analysis, role: str) -> Finding:
     return Finding(question, answer, " ".join(details + limits))
 
 
-def _role_figures(a: Analysis, role: str) -> Iterator[Figure | str]:
-    rows, table = select(_means(a), role=role), select(a.tables["ablation"], role=role)
+def _role_figures(group: Group, role: str) -> Iterator[Figure | str]:
+    rows, table = select(_means(group), role=role), select(group.tables["ablation"], role=role)
     if rows["mean"].isna().all():
         yield f"No head reaches the {role} threshold on any prompt, so there is none to ablate."
         return
@@ -145,25 +141,24 @@ def _role_figures(a: Analysis, role: str) -> Iterator[Figure | str]:
         sinks = f" Of the chosen heads, {share:.0%} are attention sinks."
     as_in_paper = select(rows, **_AS_IN_PAPER)
     zeroed = (
-        f"Each prompt's {heads} are zeroed, against {a.settings.control_draws} draws of other "
+        f"Each prompt's {heads} are zeroed, against {group.settings.control_draws} draws of other "
         f"heads from the same layers.{sinks}"
-        + " A gap means that no prompt had any."
-        * (len(a.steps) > 1)
+        + (" A gap means that no prompt had any." if len(group.steps) > 1 else "")
     )
     lost = {"lost": "chosen heads", "control_lost": "control heads"}
     data = named_series(as_in_paper, lost, "heads")
-    prompts = "up to " * (len(a.steps) > 1) + counted(data["prompts"].max(), "prompt")
+    prompts = ("up to " if len(group.steps) > 1 else "") + counted(data["prompts"].max(), "prompt")
     caption = f"{zeroed} Gain is measured on {prompts}."
-    yield a.curve(f"ablation_{role}_gain", f"Zeroing {heads}: gain", caption, data, _LOST)
+    yield group.curve(f"ablation_{role}_gain", f"Zeroing {heads}: gain", caption, data, _LOST)
 
     data = named_series(
         as_in_paper, {"cost": "chosen heads", "control_cost": "control heads"}, "heads"
     )
     caption = (
         "The same, in the paper's measure, which general damage also raises. "
-        f"{a.sample_size('ablation', 'none')} {judged_on(as_in_paper)}"
+        f"{group.sample_size('ablation', 'none')} {judged_on(as_in_paper)}"
     )
-    yield a.curve(f"ablation_{role}", f"Zeroing {heads}: surprisal", caption, data, _RISE)
+    yield group.curve(f"ablation_{role}", f"Zeroing {heads}: surprisal", caption, data, _RISE)
 
     rows = rows.assign(test=rows["selection"] + ", " + rows["mode"])
     rows = rows.sort_values(["selection", "mode"], ascending=[True, False])
@@ -176,38 +171,38 @@ def _role_figures(a: Analysis, role: str) -> Iterator[Figure | str]:
     yield Figure(f"ablation_{role}_tests", f"Every test of the {heads}", caption, data, chart, True)
 
 
-def _figures(a: Analysis) -> list[Figure | str]:
+def _figures(group: Group) -> list[Figure | str]:
     """Each role's two measures side by side, and then the roles' further tests."""
-    given = [entry for role in ROLES for entry in _role_figures(a, role)]
+    given = [entry for role in ROLES for entry in _role_figures(group, role)]
     return sorted(given, key=lambda entry: isinstance(entry, Figure) and entry.per_step)
 
 
-def _overlays(a: Analysis) -> Iterator[Overlay]:
-    rows = select(_means(a), role="aggregate", measure="excess_lost", **_AS_IN_PAPER)
+def _overlays(group: Group) -> Iterator[Overlay]:
+    rows = select(_means(group), role="aggregate", measure="excess_lost", **_AS_IN_PAPER)
     data = rows[["step", "mean", "low", "high", "prompts", "p"]].dropna(subset="mean")
     yield Overlay(
         "ablation", "Zeroing aggregate heads", data, "Gain lost beyond the control (bits)"
     )
 
 
-def _alone(a: Analysis, measure: str) -> pd.DataFrame:
-    return a.estimate("head_ablation", [measure], ["mode", "layer", "head"])
+def _alone(group: Group, measure: str) -> pd.DataFrame:
+    return group.estimate("head_ablation", [measure], ["mode", "layer", "head"])
 
 
-def _alone_summary(a: Analysis, step: int) -> dict[str, Any]:
-    modes = select(_alone(a, "cost"), step=step).groupby("mode")
+def _alone_summary(group: Group, step: int) -> dict[str, Any]:
+    modes = select(_alone(group, "cost"), step=step).groupby("mode")
     return {"head_ablation": {mode: grid(rows) for mode, rows in modes}}
 
 
-def _alone_figures(a: Analysis) -> Iterator[Figure]:
+def _alone_figures(group: Group) -> Iterator[Figure]:
     edits = {"zero": "set to zero", "resample": "given its output under another referent"}
     for mode, edit in edits.items():
-        if not len(rows := select(_alone(a, "gain_lost"), mode=mode).dropna(subset="mean")):
+        if not len(rows := select(_alone(group, "gain_lost"), mode=mode).dropna(subset="mean")):
             continue
         data = rows[["step", "layer", "head"]].assign(
-            gain_lost=rows["mean"], cost=select(_alone(a, "cost"), mode=mode)["mean"]
+            gain_lost=rows["mean"], cost=select(_alone(group, "cost"), mode=mode)["mean"]
         )
-        caption = f"One head at a time is {edit}. {a.sample_size('head_ablation')}"
+        caption = f"One head at a time is {edit}. {group.sample_size('head_ablation')}"
         chart = charts.heatmap(data, charts.HEAD, charts.LAYER, ("gain_lost", _LOST), signed=True)
         yield Figure(
             f"head_ablation_{mode}", f"Each head alone: {mode}", caption, data, chart, True
@@ -218,27 +213,25 @@ VIEW = (
     View(
         "ablation",
         _summary,
-        lambda a: [_causal(a, role) for role in ROLES if grounded(a)],
+        lambda group: [_causal(group, role) for role in ROLES if grounded(group)],
         _figures,
-        lambda a: (
+        lambda group: (
             f"Each prompt's gather and aggregate heads were zeroed, and compared with "
-            f"{a.settings.control_draws} draws of other heads from the same layers. Heads count as "
-            "causal when they lose gain, and the whole interval of their loss beyond the control's "
-            f"lies above {EVIDENCE_BITS} bit."
+            f"{group.settings.control_draws} draws of other heads from the same layers. Heads "
+            "count as causal when they lose gain, and the whole interval of their loss beyond the "
+            f"control's lies above {EVIDENCE_BITS} bit."
         ),
         keys=["ablation", "ablation_variants"],
-        title="Ablation",
-        topic=CAUSES,
-        guide=lambda a: GUIDE,
-        references=[REFERENCE],
+        references=[GATHER_PAPER],
         terms={"ablat": "Ablation replaces a head's output, to see whether it is needed."},
-        overlays=_overlays,
+        placement=Placement(CAUSES, "Ablation", guide=lambda group: GUIDE),
+        across=Across(overlays=_overlays, claims=CLAIMS, part=study_part),
     ),
     View(
         "head_ablation",
         _alone_summary,
         figures=_alone_figures,
         keys=["head_ablation"],
-        topic=CAUSES,
+        placement=Placement(CAUSES),
     ),
 )

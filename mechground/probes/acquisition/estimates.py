@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mechground.report.findings import ALPHA, EVIDENCE_BITS, TOO_LITTLE, counted, number, p_value
+from mechground.core.progress import counted
+from mechground.report.findings import ALPHA, EVIDENCE_BITS, TOO_LITTLE, number, p_value
 from mechground.stats.estimation import holm
 from mechground.stats.ranks import pooled_rho, rank_correlations
 from mechground.stats.word_curves import surprisal_midpoints, word_onsets
@@ -92,7 +93,7 @@ def summarised(runs: Sequence[pd.DataFrame], found: pd.DataFrame, norms: Norms) 
 def spelled(row: pd.Series) -> str:
     if pd.isna(row["mean"]):
         return "undefined"
-    tested = f"; corrected {p_value(row['p_holm'])}" * bool(row["partial"])
+    tested = f"; corrected {p_value(row['p_holm'])}" if row["partial"] else ""
     return f"{number(row['mean'])} ({number(row['low'])} to {number(row['high'])}{tested})"
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mechground.probes.acquisition.estimates import MEASURES
-from mechground.probes.gain.estimates import GAIN
+from mechground.probes.shared.evidence import GAIN
 from mechground.report import charts
 from mechground.report.figure import Figure
 from mechground.stimuli.norms import Observed, written_age
@@ -15,6 +15,7 @@ from mechground.stimuli.norms import Observed, written_age
 _WORDS_A_CHART, _CHARTS, _LABELS = 50, 4, 300
 _AGE = "Children's age of acquisition"
 _OUTSIDE = 2  # months
+_TICK = "format(datum.value, datum.value < 1e6 ? ',' : '~s')"
 _GREY = "#52606d"
 
 
@@ -22,7 +23,7 @@ def _steps_axis(field: str, values: pd.Series, last: int, title: str) -> charts.
     """Logarithmic. "Never" stands a little past the last step."""
     first = max(min(values.min(), last / 2), 1)
     ticks = [
-        n * 10**power for power in range(10) for n in ([1, 2, 5] if last < 500 * first else [1])
+        n * 10**power for power in range(14) for n in ([1, 2, 5] if last < 500 * first else [1])
     ]
     shown = [tick for tick in ticks if first <= tick <= last]
     return {
@@ -38,7 +39,7 @@ def _steps_axis(field: str, values: pd.Series, last: int, title: str) -> charts.
         },
         "axis": {
             "values": [*shown, _never(last)],
-            "labelExpr": f"datum.value > {last} ? 'never' : format(datum.value, ',')",
+            "labelExpr": f"datum.value > {last} ? 'never' : {_TICK}",
         },
     }
 
@@ -103,7 +104,7 @@ def onset_figures(words: pd.DataFrame, last: int) -> Iterator[Figure | str]:
             "encoding": {"y": down, "x": across, "tooltip": _tooltip(data), **by_series},
         }
         chart = {"layer": [bars, dots], "height": 90 + 12 * len(group)}
-        which = f", words {done + 1} to {done + len(group)}" * (len(groups) > 1)
+        which = f", words {done + 1} to {done + len(group)}" if len(groups) > 1 else ""
         caption = "Bars are 95% intervals over contexts. A dot at the left edge may lie earlier."
         name, done = f"onsets_{number}" if number > 1 else "onsets", done + len(group)
         yield Figure(name, f"Each word's onset{which}", caption, data, chart)
@@ -134,7 +135,7 @@ def scatter(
     linear = {"type": "quantitative", "scale": {"zero": False, "nice": False, "padding": 22}}
     up, transform = linear | {"field": measure, "title": GAIN}, []
     if measure != "gain":
-        up = _steps_axis("place", data[measure].fillna(last), last, "Onset (training step)")
+        up = _steps_axis("place", data[measure].fillna(last), last, "Onset")
         transform = _placed(measure, last)
     axes = {
         "x": linear | {"field": "drawn_at", "title": _AGE, "axis": _ages_axis(observed)},

@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mechground.core.progress import listing
+from mechground.core.progress import counted, listing
 from mechground.probes.acquisition import estimates, figures
-from mechground.probes.gain.estimates import has_counts
-from mechground.report.analysis import Analysis, interval, remembered
+from mechground.probes.acquisition.across import study_part
+from mechground.probes.shared.evidence import has_counts
+from mechground.report.estimates import interval
 from mechground.report.figure import Figure
-from mechground.report.findings import EVIDENCE_BITS, Finding, counted
-from mechground.report.view import Topic, View
+from mechground.report.findings import EVIDENCE_BITS, Finding
+from mechground.report.group import Group, remembered
+from mechground.report.view import Across, Placement, Topic, View
 
 _TOPIC = Topic("acquisition", "When is each word learnt?", 85)
 _QUESTION = "Does it learn words in children's order?"
@@ -24,53 +26,57 @@ _WORDBANK = (
 
 
 @remembered
-def _words(a: Analysis) -> pd.DataFrame:
-    words = estimates.word_measures(a.tables["gain"], a.counts if has_counts(a) else None)
-    return estimates.with_ages(words, a.norms) if a.norms else words
+def _words(group: Group) -> pd.DataFrame:
+    words = estimates.word_measures(
+        group.tables["gain"], group.counts if has_counts(group) else None
+    )
+    return estimates.with_ages(words, group.norms) if group.norms else words
 
 
 @remembered
-def _correlations(a: Analysis) -> pd.DataFrame:
-    return estimates.correlations([_words(a)])
+def _correlations(group: Group) -> pd.DataFrame:
+    return estimates.correlations([_words(group)])
 
 
-def _overall(a: Analysis) -> dict[str, Any]:
-    if not a.has("gain"):
+def _overall(group: Group) -> dict[str, Any]:
+    if not group.has("gain"):
         return {"acquisition": None}
-    words, timed = _words(a), "onset" in _words(a)
+    words, timed = _words(group), "onset" in _words(group)
     found = {
         name: words[name].to_dict() if timed else None for name in ("onset", "surprisal_onset")
     }
     found["onset_ci"] = {word: interval(row) for word, row in words.iterrows()} if timed else None
-    found["norms"] = a.norms and estimates.summarised([words], _correlations(a), a.norms)
+    found["norms"] = group.norms and estimates.summarised(
+        [words], _correlations(group), group.norms
+    )
     return {"acquisition": found}
 
 
-def _findings(a: Analysis) -> Iterator[Finding]:
-    if a.norms:
-        found, matched = _correlations(a), _words(a)["age"].count()
+def _findings(group: Group) -> Iterator[Finding]:
+    if group.norms:
+        found, matched = _correlations(group), _words(group)["age"].count()
         yield Finding(_QUESTION, estimates.verdict(found), estimates.detail(found, matched))
 
 
-def _figures(a: Analysis) -> Iterator[Figure | str]:
-    words = _words(a)
-    if a.norms and (found := _correlations(a))["mean"].notna().any():
-        source = estimates.source_of(a.norms, words)
-        credit = " (Frank et al., 2017; CC BY 4.0)" * a.norms.from_wordbank
-        observed = a.norms.observed_for(words.index)
+def _figures(group: Group) -> Iterator[Figure | str]:
+    words = _words(group)
+    if group.norms and (found := _correlations(group))["mean"].notna().any():
+        source = estimates.source_of(group.norms, words)
+        credit = " (Frank et al., 2017; CC BY 4.0)" if group.norms.from_wordbank else ""
+        observed = group.norms.observed_for(words.index)
         caption = f"One dot a word. The ages are from {source}{credit}."
         for measure in words.columns.intersection(["gain", "onset"])[::-1]:
-            yield figures.scatter(words, measure, a.last, observed, caption)
+            yield figures.scatter(words, measure, group.last, observed, caption)
     if "onset" in words:
-        yield from figures.onset_figures(words, a.last)
-    elif not a.timeless:
+        yield from figures.onset_figures(words, group.last)
+    elif not group.is_single_model:
         yield f"Onsets: not applicable, as they need {estimates.LEAST_STEPS} checkpoints."
-    if a.norms and found["mean"].notna().any():
+    if group.norms and found["mean"].notna().any():
         yield figures.correlation_figure(found, "norms", "Agreement with children")
 
 
-def _guide(a: Analysis) -> str:
-    if "onset" not in (words := _words(a)):
+def _guide(group: Group) -> str:
+    if "onset" not in (words := _words(group)):
         return ""
     never = int(np.isinf(words["onset"]).sum())
     return (
@@ -81,25 +87,25 @@ def _guide(a: Analysis) -> str:
     )
 
 
-def _notes(a: Analysis) -> Iterator[str]:
-    if not a.norms:
+def _notes(group: Group) -> Iterator[str]:
+    if not group.norms:
         return
-    words = _words(a)
-    yield from a.norms.notes
-    if len(a.norms.languages) > 1:
+    words = _words(group)
+    yield from group.norms.notes
+    if len(group.norms.languages) > 1:
         yield (
-            f"{a.norms.name} has several languages. {a.norms.language_for(words.index)} is used, "
-            "as it has most of the test words. Choose another with --norms-language."
+            f"{group.norms.name} has several languages. {group.norms.language_for(words.index)} is "
+            "used, as it has most of the test words. Choose another with --norms-language."
         )
     if unmatched := words.index[words["age"].isna()].tolist():
         yield (
-            f"{estimates.source_of(a.norms, words)} has no age for {len(unmatched)} of "
+            f"{estimates.source_of(group.norms, words)} has no age for {len(unmatched)} of "
             f"{counted(len(words), 'word')}: {listing(unmatched, 200)}."
         )
 
 
-def _methods(a: Analysis) -> str:
-    words = _words(a)
+def _methods(group: Group) -> str:
+    words = _words(group)
     timed = "A word's onset is the step from which its gain stays above half of its last value."
     midpoint = (
         "Its surprisal midpoint is the interpolated step at which match surprisal has first fallen "
@@ -107,19 +113,21 @@ def _methods(a: Analysis) -> str:
         "sigmoid instead)."
     )
     sentences = [timed, midpoint] if "onset" in words else []
-    if a.norms:
+    if group.norms:
         sentences.append(
-            f"Words were ranked against children's ages from {estimates.source_of(a.norms, words)}"
-            f"{' (Frank et al., 2017)' * a.norms.from_wordbank}. Words that were never learnt rank "
-            "last. Ages outside the months observed tie for the first or the last rank. Intervals "
-            "for ρ are from the jackknife over words, and Holm's correction covers the measures."
+            "Words were ranked against children's ages from "
+            f"{estimates.source_of(group.norms, words)}"
+            f"{' (Frank et al., 2017)' if group.norms.from_wordbank else ''}. Words that were "
+            "never learnt rank last. Ages outside the months observed tie for the first or the "
+            "last rank. Intervals for ρ are from the jackknife over words, and Holm's correction "
+            "covers the measures."
         )
     return " ".join(sentences)
 
 
-def _references(a: Analysis) -> list[str]:
-    credited = bool(a.norms and a.norms.from_wordbank)
-    return [_CHANG] * ("surprisal_onset" in _words(a)) + [_WORDBANK] * credited
+def _references(group: Group) -> list[str]:
+    credited = bool(group.norms and group.norms.from_wordbank)
+    return ([_CHANG] if "surprisal_onset" in _words(group) else []) + [_WORDBANK] * credited
 
 
 VIEW = (
@@ -128,12 +136,12 @@ VIEW = (
         findings=_findings,
         figures=_figures,
         methods=_methods,
-        title="Children's norms",
-        topic=_TOPIC,
-        guide=_guide,
-        relevant=lambda a: bool(a.norms),
         references=_references,
         notes=_notes,
+        placement=Placement(
+            _TOPIC, "Children's norms", guide=_guide, relevant=lambda group: bool(group.norms)
+        ),
+        across=Across(part=study_part),
     ),
-    View(topic=_TOPIC, overall=_overall),
+    View(overall=_overall, placement=Placement(_TOPIC)),
 )

@@ -9,10 +9,11 @@ import torch
 from mechground.core.errors import NotApplicable, note
 from mechground.models.subject import Subject
 from mechground.probes.probe import Seeded
-from mechground.probes.scoring import DEFAULTS, tagged_stimuli
+from mechground.probes.shared.scoring import DEFAULTS, require_streams
 from mechground.stats.similarity import permuted_rsa
-from mechground.stimuli import AnyStimuli, Stimuli
-from mechground.stimuli.renderers.tagged import word_ids
+from mechground.stimuli import Stimuli
+from mechground.stimuli.flaws import LeftOut
+from mechground.stimuli.forms.tagged import word_ids
 
 _FEWEST, _MOST = 4, 500  # words or pictures; the permutations take time with their square
 
@@ -26,7 +27,9 @@ def _chosen(count: int, what: str, seed: int) -> list[int]:
 
 
 def _between_streams(subject: Subject, stimuli: Stimuli, seed: int) -> list[dict[str, Any]]:
-    ids = np.array(list(word_ids(subject, stimuli.spelled_for(subject.vocabulary).words).values()))
+    words, left_out = stimuli.spelled_for(subject.vocabulary).words, LeftOut()
+    ids = np.array(list(word_ids(subject, words, ("LAN", "ENV"), left_out).values()))
+    left_out.announce()
     lan, env = subject.embed(ids[_chosen(len(ids), "words", seed)].T).cpu().numpy()
     return [
         {"space": "words", "layer": 0, "items": len(lan)} | permuted_rsa(env, lan, seed)._asdict()
@@ -50,14 +53,14 @@ def _with_the_encoder(subject: Subject, features: np.ndarray, seed: int) -> list
 
 @torch.no_grad()
 def representational_alignment(
-    subject: Subject, stimuli: AnyStimuli, settings: Seeded = DEFAULTS
+    subject: Subject, stimuli: Stimuli, settings: Seeded = DEFAULTS
 ) -> pd.DataFrame:
     """RSA, beside its `baseline` when the items of one side are shuffled.
 
     `words`: between the test words' ENV and LAN embeddings. `images`: between the encoder's
     features and the stream into each block and out of the last, both averaged over the patches.
     """
-    stimuli = tagged_stimuli(subject, stimuli)
+    require_streams(subject, stimuli)
     if not stimuli.pictures:
         return pd.DataFrame(_between_streams(subject, stimuli, settings.seed))
     features = np.asarray(stimuli.pictures.features)

@@ -5,14 +5,15 @@ from typing import Any
 
 import pandas as pd
 
-from mechground.report.analysis import Analysis, select
+from mechground.report.estimates import select
 from mechground.report.figure import Figure
-from mechground.report.view import Topic, View
+from mechground.report.group import Group
+from mechground.report.view import Placement, Topic, View
 from mechground.stats.similarity import PERMUTATIONS
 
 
-def _summary(a: Analysis, step: int) -> dict[str, Any]:
-    rows = select(a.tables["alignment"], step=step).sort_values("layer")
+def _summary(group: Group, step: int) -> dict[str, Any]:
+    rows = select(group.tables["alignment"], step=step).sort_values("layer")
     values = {key: rows[key].to_numpy() for key in ("rsa", "baseline", "p")}
     values["baseline_range"] = rows[["baseline_low", "baseline_high"]].to_numpy()
     if rows["space"].iloc[0] == "images":
@@ -20,8 +21,8 @@ def _summary(a: Analysis, step: int) -> dict[str, Any]:
     return {"word_alignment": {key: by_layer[0] for key, by_layer in values.items()}}
 
 
-def _figures(a: Analysis) -> Iterator[Figure]:
-    table = a.tables["alignment"]
+def _figures(group: Group) -> Iterator[Figure]:
+    table = group.tables["alignment"]
     items, deepest = table["items"].iloc[0], table[table["layer"] == table["layer"].max()]
     if table["space"].iloc[0] == "words":
         title, names = "ENV against LAN embeddings", "the test words"
@@ -37,7 +38,7 @@ def _figures(a: Analysis) -> Iterator[Figure]:
             shuffled.assign(series="shuffled", mean=shuffled["baseline"]),
         ]
     )[["step", "series", "mean", "low", "high"]]
-    yield a.curve(
+    yield group.curve(
         "alignment", title, f"{caption} The range holds 95% of the shuffles.", data, "RSA"
     )
 
@@ -46,16 +47,18 @@ VIEW = View(
     "alignment",
     _summary,
     figures=_figures,
-    methods=lambda a: (
+    methods=lambda group: (
         "Alignment is Spearman's correlation between pairwise cosine distances (RSA), against "
         f"{PERMUTATIONS} shuffles of the items."
     ),
     keys=["word_alignment", "image_alignment"],
-    title="Alignment",
-    topic=Topic("alignment", "Do the two sides arrange things alike?", 70),
-    guide=lambda a: (
-        "RSA correlates how similar two things are on one side with how similar they are on the "
-        "other. Shuffling one side shows what chance gives."
+    placement=Placement(
+        Topic("alignment", "Do the two sides arrange things alike?", 70),
+        "Alignment",
+        guide=lambda group: (
+            "RSA correlates how similar two things are on one side with how similar they are on "
+            "the other. Shuffling one side shows what chance gives."
+        ),
+        relevant=lambda group: "tagged" in group.stimuli.traits,
     ),
-    relevant=lambda a: a.form in ("tagged", "pictures"),
 )

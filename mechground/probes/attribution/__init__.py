@@ -1,8 +1,7 @@
 """Direct logit attribution: what each head and MLP writes straight into the answer."""
 
 from mechground.probes.attribution.view import VIEW
-from mechground.probes.probe import Probe, Sample, Table
-from mechground.report.pooled import Pooled
+from mechground.probes.probe import Averaging, Probe, Sample, Table
 
 PROBE = Probe(
     "attribution",
@@ -13,8 +12,9 @@ PROBE = Probe(
             Sample,
             sites=["head"],
             passes=lambda w: 2 * w.prompts,
+            averaging=Averaging(["source"]),
         )
     ],
     VIEW,
-    Pooled(conditions=("source",)),
+    reads=["gain"],
 )

@@ -5,14 +5,14 @@ import pandas as pd
 import torch
 from einops import einsum
 
-from mechground.models.edges import Values, in_small_batches
-from mechground.models.examples import Prompt
-from mechground.models.graph import Graph
+from mechground.models.engine.edges import Values, in_small_batches
+from mechground.models.engine.examples import Prompt
+from mechground.models.engine.graph import Graph
+from mechground.models.engine.unembedding import unembedding_at
 from mechground.models.subject import Subject
-from mechground.models.unembedding import unembedding_at
 from mechground.probes.probe import Sample
-from mechground.probes.scoring import DEFAULTS, contrasts_of, tidy
-from mechground.stimuli import AnyStimuli
+from mechground.probes.shared.scoring import DEFAULTS, contrasts_of, tidy
+from mechground.stimuli import Stimuli
 from mechground.stimuli.contrasts import Contrast, sample
 
 
@@ -24,7 +24,7 @@ def _at_the_fork(contrast: Contrast) -> tuple[Prompt, int, Prompt]:
 
 
 def attribute_logits(
-    subject: Subject, stimuli: AnyStimuli, settings: Sample = DEFAULTS
+    subject: Subject, stimuli: Stimuli, settings: Sample = DEFAULTS
 ) -> pd.DataFrame:
     """`logits` is each source's part in the match's logit of the target, less that of its rival.
 

@@ -26,4 +26,5 @@ PROBE = Probe(
     ],
     (*view.VIEW, head_view.VIEW),
     needs=["pictures"],
+    reads=["gain"],
 )

@@ -5,48 +5,49 @@ from typing import Any
 
 import pandas as pd
 
-from mechground.core.progress import listing
+from mechground.core.progress import counted, listing
 from mechground.probes.boxes.gallery import head_names
 from mechground.probes.boxes.view import TOPIC
-from mechground.probes.gain.estimates import grounded
+from mechground.probes.shared.evidence import grounded
 from mechground.report import charts
-from mechground.report.analysis import Analysis, estimates, interval, one, remembered, select
+from mechground.report.estimates import estimates, interval, one, select
 from mechground.report.figure import Figure, named_series
-from mechground.report.findings import ALPHA, Finding, counted, quantity, too_little
-from mechground.report.view import View
+from mechground.report.findings import ALPHA, Finding, quantity, too_little
+from mechground.report.group import Group, remembered
+from mechground.report.view import Placement, View
 
 _SHARES = {"inside": "of its saliency", "usual": "on other pictures", "area": "of the area"}
 _EXCESS = {"excess": "area", "beyond_usual": "usual"}
 
 
-def _boxed(a: Analysis) -> bool:
-    return a.tables["head_boxes"]["area"].notna().any()
+def _boxed(group: Group) -> bool:
+    return group.tables["head_boxes"]["area"].notna().any()
 
 
 @remembered
-def _means(a: Analysis) -> pd.DataFrame:
-    table = a.tables["head_boxes"]
+def _means(group: Group) -> pd.DataFrame:
+    table = group.tables["head_boxes"]
     excess = {name: table["inside"] - table[chance] for name, chance in _EXCESS.items()}
     names = table.assign(name=head_names(table)).groupby(["step", "rank"])["name"].first()
     means = estimates(table.assign(**excess), [*_SHARES, *excess], ["rank"])
     return means.join(names, on=["step", "rank"])
 
 
-def _heads(a: Analysis, step: int) -> list[pd.DataFrame]:
+def _heads(group: Group, step: int) -> list[pd.DataFrame]:
     """Each head's estimates by measure, the one with most flow first."""
-    by_rank = select(_means(a), step=step).groupby("rank")
+    by_rank = select(_means(group), step=step).groupby("rank")
     return [rows.set_index("measure") for _, rows in by_rank]
 
 
-def _summary(a: Analysis, step: int) -> dict[str, Any]:
+def _summary(group: Group, step: int) -> dict[str, Any]:
     return {
         "head_boxes": [
             {"head": rows["name"].iloc[0][1:].replace("H", ".")}
             | rows["mean"][list(_SHARES)].to_dict()
             | {f"{name}_ci": interval(rows.loc[name]) for name in _EXCESS}
-            for rows in _heads(a, step)
+            for rows in _heads(group, step)
         ]
-        if _boxed(a)
+        if _boxed(group)
         else None
     }
 
@@ -57,11 +58,11 @@ def _looks(rows: pd.DataFrame, tests: int) -> bool:
     return bool(((excess["mean"] > 0) & (excess["p"] < ALPHA / tests)).all())
 
 
-def _findings(a: Analysis) -> Iterator[Finding]:
-    if not _boxed(a) or (a.has("gain") and not grounded(a)):
+def _findings(group: Group) -> Iterator[Finding]:
+    if not _boxed(group) or not grounded(group):
         return
-    question, heads = "Do the leading heads look at the object?", _heads(a, a.last)
-    if short := too_little(question, one(_means(a), step=a.last, measure="excess")):
+    question, heads = "Do the leading heads look at the object?", _heads(group, group.last)
+    if short := too_little(question, one(_means(group), step=group.last, measure="excess")):
         yield short
         return
     looking = [rows for rows in heads if _looks(rows, len(heads))]
@@ -80,26 +81,30 @@ def _findings(a: Analysis) -> Iterator[Finding]:
     yield Finding(question, answer, detail)
 
 
-def _figures(a: Analysis) -> Iterator[Figure]:
-    if _boxed(a):
-        data = named_series(_means(a), _SHARES, "name").dropna(subset="mean")
+def _figures(group: Group) -> Iterator[Figure]:
+    if _boxed(group):
+        data = named_series(_means(group), _SHARES, "name").dropna(subset="mean")
         caption = (
             "A head that looks at the object puts more in its box than the box's share of the "
             "area, and more than it puts in that place on other pictures. "
-            f"{a.prompts('head_boxes'):,} boxed objects."
+            f"{group.prompts('head_boxes'):,} boxed objects."
         )
         # The leading heads change from step to step, and one chart has room for one step's.
-        data = select(data, step=a.last).rename(columns={"name": "head"})
+        data = select(data, step=group.last).rename(columns={"name": "head"})
         chart = charts.intervals(data, "head", "Head, by flow", "Share inside the box")
-        title = "The leading heads and the box" + f", at step {a.last:,}" * (len(a.steps) > 1)
+        title = "The leading heads and the box" + (
+            f", at {group.spelled(group.last)}" if len(group.steps) > 1 else ""
+        )
         yield Figure("head_boxes", title, caption, data, chart)
 
 
-def _methods(a: Analysis) -> str:
-    return bool(_boxed(a)) * (
+def _methods(group: Group) -> str:
+    return (
         "A head of the largest head set counts as looking at the object if its share of saliency "
         "inside the box exceeds both the box's share of the area and the share that the head puts "
         "in that place on other pictures, with Bonferroni's correction for the number of heads."
+        if _boxed(group)
+        else ""
     )
 
 
@@ -110,7 +115,7 @@ VIEW = View(
     _figures,
     _methods,
     keys=["head_boxes"],
-    title="Saliency by head",
-    topic=TOPIC,
-    relevant=lambda a: a.form in ("pictures", "chat"),
+    placement=Placement(
+        TOPIC, "Saliency by head", relevant=lambda group: "pictures" in group.stimuli.traits
+    ),
 )

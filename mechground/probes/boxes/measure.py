@@ -8,31 +8,28 @@ import numpy as np
 import pandas as pd
 
 from mechground.core.errors import NotApplicable
-from mechground.models.engine import Bits
+from mechground.models.engine.scoring import Bits
 from mechground.models.subject import Subject
-from mechground.probes.head_sets.measure import choosing_flow, leading_heads
 from mechground.probes.probe import Foils, Sample
-from mechground.probes.saliency.measure import flow_sample, match_flows
-from mechground.probes.scoring import DEFAULTS, Case, contrasts_of, labels, mean_bits
-from mechground.stimuli import AnyStimuli, Stimuli
+from mechground.probes.shared.flows import choosing_flow, flow_sample, leading_heads, match_flows
+from mechground.probes.shared.scoring import DEFAULTS, Case, contrasts_of, mean_bits
+from mechground.stimuli import Stimuli
 from mechground.stimuli.contrasts import Contrast, sample
 from mechground.vision.boxes import box_mask, covered, grid_of
 
 
-def _pictured(stimuli: AnyStimuli) -> Stimuli:
-    if not isinstance(stimuli, Stimuli) or stimuli.pictures is None:
+def _pictured(stimuli: Stimuli) -> Stimuli:
+    if "pictures" not in stimuli.traits:
         raise NotApplicable("these stimuli have no pictures")
     return stimuli
 
 
-def blank_objects(
-    subject: Subject, stimuli: AnyStimuli, settings: Foils = DEFAULTS
-) -> pd.DataFrame:
+def blank_objects(subject: Subject, stimuli: Stimuli, settings: Foils = DEFAULTS) -> pd.DataFrame:
     """The rise in the word's surprisal, in bits, when pixels are blanked before encoding:
     `gain` for the object's boxes, and `control` for as many pixels elsewhere.
     """
     boxed = _pictured(stimuli).boxed
-    if boxed is None or boxed.pictures is None:
+    if boxed is None:
         raise NotApplicable("no boxes were given, with --annotations or in a box column")
     contrasts = contrasts_of(subject, boxed, settings)
     shown = (
@@ -40,7 +37,7 @@ def blank_objects(
     )
     cases = (Case([()], [[(example, None)] for example in examples]) for examples in shown)
     match, blanked, control = np.concatenate(mean_bits(subject, "resid", cases)).T
-    return pd.DataFrame(map(labels, contrasts)).assign(
+    return pd.DataFrame(map(Contrast.table_labels, contrasts)).assign(
         match=match, gain=blanked - match, control=control - match
     )
 
@@ -56,10 +53,10 @@ class _Seen(NamedTuple):
         shares = saliency / max(saliency.sum(), np.finfo(float).tiny)
         inside = shares @ self.covered if shares.any() else np.nan  # a window may end short of it
         found = {"inside": inside, "area": self.covered.mean(), "shares": shares}
-        return labels(self.contrast) | found
+        return self.contrast.table_labels() | found
 
 
-def _seen(subject: Subject, stimuli: AnyStimuli, settings: Sample) -> Iterator[_Seen]:
+def _seen(subject: Subject, stimuli: Stimuli, settings: Sample) -> Iterator[_Seen]:
     """Every boxed object, or without boxes a sample of the prompts."""
     stimuli = _pictured(stimuli)
     chosen = stimuli.boxed or stimuli
@@ -77,9 +74,7 @@ def _seen(subject: Subject, stimuli: AnyStimuli, settings: Sample) -> Iterator[_
         yield _Seen(contrast, flow.from_ground[..., patches], inside)
 
 
-def patch_saliency(
-    subject: Subject, stimuli: AnyStimuli, settings: Sample = DEFAULTS
-) -> pd.DataFrame:
+def patch_saliency(subject: Subject, stimuli: Stimuli, settings: Sample = DEFAULTS) -> pd.DataFrame:
     """`shares` is each patch's share of Σ_layers |Σ_heads A ⊙ ∂L/∂A| at the last position.
 
     With boxes, `inside` is the share within them, a patch counting as far as they cover it, and
@@ -93,7 +88,7 @@ def patch_saliency(
     )
 
 
-def head_boxes(subject: Subject, stimuli: AnyStimuli, settings: Sample = DEFAULTS) -> pd.DataFrame:
+def head_boxes(subject: Subject, stimuli: Stimuli, settings: Sample = DEFAULTS) -> pd.DataFrame:
     """As `patch_saliency`, for each head of the largest head set, the one with most flow first.
 
     Objects tend to lie in the middle, and a head may too. So `usual` is the share that these boxes

@@ -5,8 +5,7 @@ from typing import Literal
 from pydantic import PositiveInt
 
 from mechground.probes.circuit.view import VIEW
-from mechground.probes.probe import Probe, Table
-from mechground.report.pooled import Pooled
+from mechground.probes.probe import Averaging, Probe, Table
 
 
 class EdgeSettings:
@@ -28,6 +27,7 @@ PROBE = Probe(
             EdgeSettings,
             sites=["head"],
             passes=lambda w: 17 * w.prompts,
+            averaging=Averaging(("source", "target", "input")),
         ),
         Table(
             "circuits",
@@ -35,9 +35,9 @@ PROBE = Probe(
             Settings,
             sites=["head"],
             passes=lambda w: (3 + 2 * (len(w.sizes) or 5)) * w.prompts,
+            averaging=Averaging(("kind", "size")),
         ),
     ],
     VIEW,
-    Pooled(conditions=("source", "target", "input", "kind", "size")),
     on_request=True,
 )

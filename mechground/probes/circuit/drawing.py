@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from mechground.report import charts
-from mechground.report.findings import head_name
+from mechground.report.findings import node_name
 
 _INPUTS = {"q": "query", "k": "key", "v": "value", "": "other"}
 _BENDS = {"q": -0.015, "k": 0.015, "v": 0.0, "": 0.0}  # so that a head's three inputs lie apart
@@ -16,16 +16,8 @@ _CLEARANCE = 0.065  # from a node's centre, as a share of the chart's width
 _ALONG = np.linspace(0, 1, 21).round(2).tolist()
 
 
-def node_name(node: str) -> str:
-    """`a9.h9` is L9H9, `m0` MLP0, and Mamba-2's `a1` is the input that layer 1's heads share."""
-    numbers = re.findall(r"\d+", node)
-    if len(numbers) == 1:
-        return f"{'MLP' if node[0] == 'm' else 'L'}{numbers[0]}"
-    return head_name(*numbers) if numbers else node
-
-
 def edge_names(edges: pd.DataFrame) -> pd.Series:
-    into = edges["input"].map(lambda name: f" ({name})" * bool(name))
+    into = edges["input"].map(lambda name: f" ({name})" if name else "")
     return edges["source"].map(node_name) + " → " + edges["target"].map(node_name) + into
 
 

@@ -5,40 +5,30 @@ import heapq
 import numpy as np
 import pandas as pd
 
-from mechground.models.edges import Values, circuit_values, edge_scores
-from mechground.models.graph import Edges, Graph
+from mechground.models.engine.edges import Values, circuit_values, edge_scores
+from mechground.models.engine.graph import Edges, Graph
 from mechground.models.subject import Subject
 from mechground.probes.circuit import EdgeSettings, Settings
-from mechground.probes.circuit.trials import trials_of
-from mechground.probes.scoring import labels, with_aligned
-from mechground.stimuli import AnyStimuli, Pairs
-from mechground.stimuli.contrasts import Contrast, sample
-from mechground.stimuli.renderers import render
-from mechground.stimuli.renderers.pairs import pair_contrasts
+from mechground.probes.shared.trials import trials_of
+from mechground.stimuli import Stimuli
+from mechground.stimuli.contrasts import Contrast
 
 _SIZES = (2, 5, 10, 20, 50, 100, 200, 500, 1000)
 _RANDOM_DRAWS = 3
 
 
-def _contrasts(subject: Subject, stimuli: AnyStimuli, settings: EdgeSettings) -> list[Contrast]:
-    """Pairs need no ground here, and may have sets of answers."""
-    if isinstance(stimuli, Pairs):
-        pairs = with_aligned(pair_contrasts(subject, stimuli))
-        chosen = np.random.default_rng(settings.seed).permutation(len(pairs))[: settings.prompts]
-        return [pairs[n] for n in sorted(chosen)]
-    contrasts = with_aligned(render(subject, stimuli, 1, settings.seed))
-    return sample(contrasts, settings.prompts, settings.seed)
-
-
-def _scores(graph: Graph, contrasts: list[Contrast], metric: str) -> Values:
+def _scores(subject: Subject, graph: Graph, contrasts: list[Contrast], metric: str) -> Values:
     trials = trials_of(contrasts, metric)
     key = "edge scores", metric, tuple(contrast.index for contrast in contrasts)
-    return graph.subject.remembered(key, lambda: edge_scores(graph, trials, metric))
+    return subject.remembered(key, lambda: edge_scores(graph, trials, metric))
 
 
-def score_edges(subject: Subject, stimuli: AnyStimuli, settings: EdgeSettings) -> pd.DataFrame:
+def score_edges(subject: Subject, stimuli: Stimuli, settings: EdgeSettings) -> pd.DataFrame:
     """A row an edge. A positive `score` helps the clean answer. `items` counts the prompts."""
-    graph, contrasts = Graph(subject), _contrasts(subject, stimuli, settings)
+    graph, contrasts = (
+        Graph(subject),
+        stimuli.circuit_sample(subject, settings.prompts, settings.seed),
+    )
     targets, sources = np.nonzero(graph.edges)
     names = np.array(graph.targets)[targets]
     return pd.DataFrame(
@@ -46,7 +36,7 @@ def score_edges(subject: Subject, stimuli: AnyStimuli, settings: EdgeSettings) -
             "source": np.array(graph.sources)[sources],
             "target": names[:, 0],
             "input": names[:, 1],
-            "score": _scores(graph, contrasts, settings.metric)[targets, sources],
+            "score": _scores(subject, graph, contrasts, settings.metric)[targets, sources],
             "items": len(contrasts),
         }
     )
@@ -77,13 +67,19 @@ def greedy_edges(graph: Graph, scores: Values, size: int) -> Edges:
     return kept
 
 
-def run_circuits(subject: Subject, stimuli: AnyStimuli, settings: Settings) -> pd.DataFrame:
+def run_circuits(subject: Subject, stimuli: Stimuli, settings: Settings) -> pd.DataFrame:
     """The metric on the `clean` prompt, on the `corrupt` one, and with a `circuit` alone.
 
     `kind` is top, greedy or random. `connected` counts the edges on a path from end to end.
     """
-    graph, contrasts = Graph(subject), _contrasts(subject, stimuli, settings)
-    scores, rng = _scores(graph, contrasts, settings.metric), np.random.default_rng(settings.seed)
+    graph, contrasts = (
+        Graph(subject),
+        stimuli.circuit_sample(subject, settings.prompts, settings.seed),
+    )
+    scores, rng = (
+        _scores(subject, graph, contrasts, settings.metric),
+        np.random.default_rng(settings.seed),
+    )
     sizes = sorted(set(settings.sizes)) or [n for n in _SIZES if n < graph.edges.sum()][-5:]
     noises = rng.random((_RANDOM_DRAWS, *scores.shape))
     circuits = [
@@ -99,9 +95,9 @@ def run_circuits(subject: Subject, stimuli: AnyStimuli, settings: Settings) -> p
     trials = trials_of(contrasts, settings.metric)
     clean, corrupt, *found = circuit_values(graph, trials, settings.metric, [*distinct.values()]).T
     values = dict(zip(distinct, found, strict=True))
-    prompts = pd.DataFrame(map(labels, contrasts)).assign(clean=clean, corrupt=corrupt)
-    if isinstance(stimuli, Pairs):  # every pair counts equally, as in the scores
-        prompts = prompts.assign(word=prompts["item"].astype(str), context=0)
+    prompts = pd.DataFrame(map(stimuli.circuit_labels, contrasts)).assign(
+        clean=clean, corrupt=corrupt
+    )
     table = pd.concat(
         prompts.assign(kind=kind, size=size, circuit=values[kept.tobytes()], connected=kept.sum())
         for kind, size, kept in circuits

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mechground.core.progress import counted
 from mechground.probes.circuit.drawing import edge_names, graph_chart
 from mechground.report import charts
-from mechground.report.analysis import Analysis, estimates, interval, one, remembered, select
+from mechground.report.estimates import estimates, interval, one, select
 from mechground.report.figure import Figure, named_series
-from mechground.report.findings import Finding, counted, number, quantity, too_little
-from mechground.report.view import Overlay, Topic, View
+from mechground.report.findings import Finding, number, quantity, too_little
+from mechground.report.group import Group, remembered
+from mechground.report.view import Across, Overlay, Placement, Topic, View
 
 _TOPIC = Topic("circuit", "Which edges carry it?", 70)
 _DRAWN, _LISTED = 40, 15  # edges
@@ -27,22 +29,22 @@ _METRICS = {
 _ACROSS = ("size", "Edges in the circuit")
 
 
-def _metric(a: Analysis) -> str:
-    name = _METRICS[a.tables["circuits"]["metric"].iloc[0]]
-    rivals = a.form not in ("pictures", "chat")
+def _metric(group: Group) -> str:
+    name = _METRICS[group.tables["circuits"]["metric"].iloc[0]]
+    rivals = group.stimuli.has_rivals()
     return name if rivals else name.replace("logit", "log-probability").removesuffix(" difference")
 
 
 @remembered
-def _ends(a: Analysis) -> pd.DataFrame:
-    prompts = a.tables["circuits"].drop_duplicates(["step", "item"])
+def _ends(group: Group) -> pd.DataFrame:
+    prompts = group.tables["circuits"].drop_duplicates(["step", "item"])
     return estimates(prompts.eval("gap = clean - corrupt"), ["clean", "corrupt", "gap"])
 
 
 @remembered
-def _faithfulness(a: Analysis) -> pd.DataFrame:
+def _faithfulness(group: Group) -> pd.DataFrame:
     """A ratio of means. Its interval is that of each prompt's share in it (the delta method)."""
-    rows = a.tables["circuits"].assign(
+    rows = group.tables["circuits"].assign(
         kept=lambda t: t["circuit"] - t["corrupt"], gap=lambda t: t["clean"] - t["corrupt"]
     )
     cell = ["step", "kind", "size"]
@@ -54,32 +56,36 @@ def _faithfulness(a: Analysis) -> pd.DataFrame:
     return estimates(rows.assign(faithfulness=shares), ["faithfulness"], cell[1:])
 
 
-def _clear_steps(a: Analysis) -> list[int]:
+def _clear_steps(group: Group) -> list[int]:
     """Where the two prompts clearly differ. Elsewhere, a share of that difference is noise."""
-    gaps = select(_ends(a), measure="gap")
+    gaps = select(_ends(group), measure="gap")
     return gaps["step"][(gaps["low"] > 0) | (gaps["high"] < 0)].tolist()
 
 
 @remembered
-def _leading(a: Analysis, count: int) -> pd.DataFrame:
+def _leading(group: Group, count: int) -> pd.DataFrame:
     """The edges that lead at the last step, in that order, at every step."""
-    table = a.tables["edge_scores"]
-    last = select(table, step=a.last).sort_values("score", key=abs, ascending=False, kind="stable")
+    table = group.tables["edge_scores"]
+    last = select(table, step=group.last).sort_values(
+        "score", key=abs, ascending=False, kind="stable"
+    )
     return last[_EDGE][:count].merge(table, on=_EDGE)
 
 
-def _onsets(a: Analysis) -> pd.DataFrame:
+def _onsets(group: Group) -> pd.DataFrame:
     """`appears` is the first step from which a score stays above half of its last value."""
-    rows = _leading(a, _LISTED)
+    rows = _leading(group, _LISTED)
     curves = rows.pivot(index=_EDGE, columns="step", values="score")
-    stays = (curves.div(curves[a.last], axis=0) >= 0.5).iloc[:, ::-1].cummin(axis=1).iloc[:, ::-1]
-    return select(rows, step=a.last).join(stays.idxmax(axis=1).rename("appears"), on=_EDGE)
+    stays = (
+        (curves.div(curves[group.last], axis=0) >= 0.5).iloc[:, ::-1].cummin(axis=1).iloc[:, ::-1]
+    )
+    return select(rows, step=group.last).join(stays.idxmax(axis=1).rename("appears"), on=_EDGE)
 
 
-def _summary(a: Analysis, step: int) -> dict[str, Any]:
+def _summary(group: Group, step: int) -> dict[str, Any]:
     ends, rows = (
-        select(_ends(a), step=step).set_index("measure"),
-        select(_faithfulness(a), step=step),
+        select(_ends(group), step=step).set_index("measure"),
+        select(_faithfulness(group), step=step),
     )
     by_size = {kind: select(rows, kind=kind).set_index("size") for kind in _KINDS}
     return {
@@ -92,30 +98,33 @@ def _summary(a: Analysis, step: int) -> dict[str, Any]:
     }
 
 
-def _overall(a: Analysis) -> dict[str, Any]:
-    leading = _onsets(a)[[*_EDGE, "score", *["appears"] * (len(a.steps) > 1)]]
-    found = {"metric": a.tables["circuits"]["metric"].iloc[0]}
-    found["edges"] = len(select(a.tables["edge_scores"], step=a.last))
+def _overall(group: Group) -> dict[str, Any]:
+    leading = _onsets(group)[[*_EDGE, "score", *(["appears"] if len(group.steps) > 1 else [])]]
+    found = {"metric": group.tables["circuits"]["metric"].iloc[0]}
+    found["edges"] = len(select(group.tables["edge_scores"], step=group.last))
     return {"circuit": found | {"leading_edges": leading.to_dict("records")}}
 
 
-def _sufficient(a: Analysis) -> Finding:
-    question, ends = "Do a few edges suffice?", select(_ends(a), step=a.last).set_index("measure")
+def _sufficient(group: Group) -> Finding:
+    question, ends = (
+        "Do a few edges suffice?",
+        select(_ends(group), step=group.last).set_index("measure"),
+    )
     if short := too_little(question, ends.loc["gap"]):
         return short
     detail = (
-        f"The {_metric(a)} is {number(ends.loc['clean', 'mean'])} on the clean prompts and "
+        f"The {_metric(group)} is {number(ends.loc['clean', 'mean'])} on the clean prompts and "
         f"{number(ends.loc['corrupt', 'mean'])} on the corrupt ones."
     )
-    if a.last not in _clear_steps(a):
+    if group.last not in _clear_steps(group):
         return Finding(question, "There is no clear difference for a circuit to explain.", detail)
-    rows = select(_faithfulness(a), step=a.last)
+    rows = select(_faithfulness(group), step=group.last)
     chosen = select(rows, kind=["top", "greedy"]).sort_values(
         ["size", "mean"], ascending=[True, False]
     )
     enough = chosen[chosen["low"] > _ENOUGH]
     best = one(enough if len(enough) else chosen.sort_values("mean", ascending=False))
-    total = len(select(a.tables["edge_scores"], step=a.last))
+    total = len(select(group.tables["edge_scores"], step=group.last))
     detail += (
         f" A {'greedy circuit' if best['kind'] == 'greedy' else 'circuit of the largest scores'} "
         f"with {counted(best['size'], 'edge')} has a faithfulness of {quantity(best, '')}. Random "
@@ -128,22 +137,23 @@ def _sufficient(a: Analysis) -> Finding:
     return Finding(question, answer, detail)
 
 
-def _findings(a: Analysis) -> Iterator[Finding]:
-    yield _sufficient(a)
-    if a.last in _clear_steps(a):
-        first, timed = _onsets(a)[:5], len(a.steps) > 1
+def _findings(group: Group) -> Iterator[Finding]:
+    yield _sufficient(group)
+    if group.last in _clear_steps(group):
+        first, timed = _onsets(group)[:5], len(group.steps) > 1
         each = [
-            f"{name}: {row.score:.3g}".replace("-", "−") + f", from step {row.appears:,}" * timed
+            f"{name}: {row.score:.3g}".replace("-", "−")
+            + (f", from {group.spelled(row.appears)}" if timed else "")
             for name, row in zip(edge_names(first), first.itertuples(), strict=True)
         ]
         detail = f"The largest scores are {'; '.join(each)}."
         yield Finding("Which edge leads?", f"{edge_names(first).iloc[0]}.", detail)
 
 
-def _forming(a: Analysis) -> Figure:
-    onsets = _onsets(a)
+def _forming(group: Group) -> Figure:
+    onsets = _onsets(group)
     names = edge_names(onsets) + ", from " + onsets["appears"].map("{:,}".format)
-    data = onsets[[*_EDGE, "appears"]].assign(edge=names).merge(_leading(a, _LISTED), on=_EDGE)
+    data = onsets[[*_EDGE, "appears"]].assign(edge=names).merge(_leading(group, _LISTED), on=_EDGE)
     data = data[["edge", "step", "appears"]].assign(
         share=data["score"]
         / data.groupby("edge")["score"].transform("last").abs().replace(0, np.nan),
@@ -159,16 +169,16 @@ def _forming(a: Analysis) -> Figure:
     return Figure("edge_onsets", "When each edge appears", caption, data, chart | {"height": 360})
 
 
-def _figures(a: Analysis) -> Iterator[Figure | str]:
-    data, chart = graph_chart(_leading(a, _DRAWN))
-    size = a.sample_size("circuits", "none")
+def _figures(group: Group) -> Iterator[Figure | str]:
+    data, chart = graph_chart(_leading(group, _DRAWN))
+    size = group.sample_size("circuits", "none")
     caption = (
         f"The {data['edge'].nunique()} edges with the largest scores"
-        f"{' at the last step' * (len(a.steps) > 1)}. A wider edge has a larger score, and a "
-        f"dashed one works against the answer. {size}"
+        f"{' at the last step' if len(group.steps) > 1 else ''}. A wider edge has a larger score, "
+        f"and a dashed one works against the answer. {size}"
     )
     yield Figure("circuit", "The circuit", caption, data, chart, True)
-    rows = select(_faithfulness(a), step=_clear_steps(a)).astype({"size": str})
+    rows = select(_faithfulness(group), step=_clear_steps(group)).astype({"size": str})
     if len(rows):
         data = named_series(rows, _KINDS, "size", by="kind")
         caption = (
@@ -177,13 +187,13 @@ def _figures(a: Analysis) -> Iterator[Figure | str]:
         )
         chart = charts.lines(data, "Faithfulness", *_ACROSS)
         yield Figure("faithfulness", "Faithfulness by size", caption, data, chart, True)
-    if len(a.steps) > 1:
-        yield _forming(a)
+    if len(group.steps) > 1:
+        yield _forming(group)
 
 
-def _overlays(a: Analysis) -> Iterator[Overlay]:
-    if a.last in _clear_steps(a):
-        rows = select(_faithfulness(a), step=a.last, kind="top").astype({"size": str})
+def _overlays(group: Group) -> Iterator[Overlay]:
+    if group.last in _clear_steps(group):
+        rows = select(_faithfulness(group), step=group.last, kind="top").astype({"size": str})
         yield Overlay("faithfulness", "Faithfulness by size", rows, "Faithfulness", *_ACROSS)
 
 
@@ -192,25 +202,18 @@ VIEW = View(
     _summary,
     _findings,
     _figures,
-    lambda a: (
-        f"Every edge was scored by EAP-IG (Hanna et al., 2024) with 5 points, on the {_metric(a)} "
-        f"in {counted(a.prompts('circuits'), 'prompt')}. Circuits were the edges of largest "
-        "absolute score, or grown greedily from the logits, against 3 random sets of each size."
+    lambda group: (
+        "Every edge was scored by EAP-IG (Hanna et al., 2024) with 5 points, on the "
+        f"{_metric(group)} in {counted(group.prompts('circuits'), 'prompt')}. Circuits were the "
+        "edges of largest absolute score, or grown greedily from the logits, against 3 random "
+        "sets of each size."
     ),
     keys=["clean", "corrupt", "faithfulness"],
-    title="The circuit",
-    topic=_TOPIC,
-    guide=lambda a: (
-        "An edge leads from the input, a head or an MLP to a later one, or to the logits. Its "
-        "score estimates how much of the difference between the two prompts it carries."
-    ),
-    relevant=lambda a: "circuits" in a.skipped,
     references=[
         "Hanna, Pezzelle and Belinkov (2024). Have faith in faithfulness: Going beyond circuit "
         "overlap when finding model mechanisms. COLM."
     ],
-    sheets=lambda a: {"edges.csv": a.tables["edge_scores"][["step", *_EDGE, "score"]]},
-    overlays=_overlays,
+    sheets=lambda group: {"edges.csv": group.tables["edge_scores"][["step", *_EDGE, "score"]]},
     overall=_overall,
     terms={
         "(?<!OV )(?<!QK )circuit": "A circuit is a set of edges between heads and MLPs. It is run "
@@ -218,4 +221,14 @@ VIEW = View(
         "faithfulness": "Faithfulness is the share of the difference between match and mismatch "
         "that a circuit keeps.",
     },
+    placement=Placement(
+        _TOPIC,
+        "The circuit",
+        guide=lambda group: (
+            "An edge leads from the input, a head or an MLP to a later one, or to the logits. Its "
+            "score estimates how much of the difference between the two prompts it carries."
+        ),
+        relevant=lambda group: "circuits" in group.skipped,
+    ),
+    across=Across(overlays=_overlays),
 )

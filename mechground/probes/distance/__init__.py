@@ -2,9 +2,8 @@
 
 from typing import Literal, Protocol
 
-from mechground.probes.distance.pooled import POOLED
 from mechground.probes.distance.view import VIEW
-from mechground.probes.probe import Probe, Sample, Table
+from mechground.probes.probe import Averaging, Probe, Sample, Table
 
 
 class Settings(Sample, Protocol):
@@ -14,8 +13,16 @@ class Settings(Sample, Protocol):
 
 PROBE = Probe(
     "distance",
-    [Table("distance", f"{__name__}.measure:gain_by_distance", Settings, version=4)],
+    [
+        Table(
+            "distance",
+            f"{__name__}.measure:gain_by_distance",
+            Settings,
+            version=4,
+            averaging=Averaging(["distance"]),
+            passes=lambda w: w.prompts * (1 + w.foils) * sum(1 + d / w.length for d in w.distances),
+        )
+    ],
     VIEW,
-    POOLED,
     needs=["tagged"],
 )

@@ -4,14 +4,21 @@ import numpy as np
 import pandas as pd
 
 from mechground.core.errors import NotApplicable, note
-from mechground.models.examples import Example, Prompt
+from mechground.models.engine.examples import Example, Prompt
 from mechground.models.subject import Subject
 from mechground.probes.distance import Settings
 from mechground.probes.distance.talk import held_out_utterances, neutral_talk, stretches
-from mechground.probes.scoring import DEFAULTS, Case, contrasts_of, mean_bits, tagged_stimuli, tidy
-from mechground.stimuli import AnyStimuli, Stimuli
+from mechground.probes.shared.scoring import (
+    DEFAULTS,
+    Case,
+    contrasts_of,
+    mean_bits,
+    require_streams,
+    tidy,
+)
+from mechground.stimuli import Stimuli
 from mechground.stimuli.contrasts import Contrast, sample
-from mechground.stimuli.renderers.tagged import as_trained, token_ids
+from mechground.stimuli.forms.tagged import as_trained, token_ids
 
 
 def _fillers(
@@ -32,21 +39,21 @@ def _fillers(
 
 
 def gain_by_distance(
-    subject: Subject, stimuli: AnyStimuli, settings: Settings = DEFAULTS
+    subject: Subject, stimuli: Stimuli, settings: Settings = DEFAULTS
 ) -> pd.DataFrame:
     """Gain in bits with `distance` tokens of talk put between the ENV segment and the utterance."""
-    stimuli = tagged_stimuli(subject, stimuli)
+    require_streams(subject, stimuli)
     contrasts = sample(contrasts_of(subject, stimuli, settings), settings.prompts, settings.seed)
-    room = (subject.max_tokens or np.inf) - max(len(c.match.prompt) for c in contrasts)
+    room = (subject.size.max_tokens or np.inf) - max(len(c.match.prompt) for c in contrasts)
     distances = sorted({distance for distance in settings.distances if distance <= room})
     if not distances:
-        raise NotApplicable(f"no distance fits in the model's {subject.max_tokens} tokens")
+        raise NotApplicable(f"no distance fits in the model's {subject.size.max_tokens} tokens")
     if too_far := sorted(set(settings.distances) - set(distances)):
-        note(f"Distances {too_far} do not fit in the model's {subject.max_tokens} tokens.")
+        note(f"Distances {too_far} do not fit in the model's {subject.size.max_tokens} tokens.")
     used, fillers = _fillers(subject, stimuli, [c.index for c in contrasts], distances, settings)
 
     def case(contrast: Contrast, filler: Prompt, distance: int) -> Case:
-        cut = -len(contrast.frame.bare)
+        cut = -len(contrast.frame.no_scene)
         match, *mismatches = (
             (Example(prompt[:cut] + filler[:distance] + prompt[cut:], target), None)
             for prompt, target, _ in (contrast.match, *contrast.mismatches)

@@ -5,33 +5,36 @@ from typing import Any
 
 import pandas as pd
 
-from mechground.probes.gain.cooccurrence import LIMITS
-from mechground.probes.gain.estimates import GAIN
+from mechground.probes.shared.evidence import GAIN
+from mechground.probes.shared.topics import LIMITS
 from mechground.report import charts
-from mechground.report.analysis import Analysis, select
+from mechground.report.estimates import select
 from mechground.report.figure import Figure, named_series
-from mechground.report.view import Overlay, View
+from mechground.report.group import Group
+from mechground.report.view import Across, Overlay, Placement, View
 
 _TITLE, _ACROSS = "Gain over distance", ("distance", "Talk in between (tokens)")
 
 
-def _means(a: Analysis) -> pd.DataFrame:
-    return a.estimate("distance", ["gain"], ["distance"])
+def _means(group: Group) -> pd.DataFrame:
+    return group.estimate("distance", ["gain"], ["distance"])
 
 
-def _summary(a: Analysis, step: int) -> dict[str, Any]:
-    return {"distance": select(_means(a), step=step).set_index("distance")["mean"].to_dict()}
+def _summary(group: Group, step: int) -> dict[str, Any]:
+    return {"distance": select(_means(group), step=step).set_index("distance")["mean"].to_dict()}
 
 
-def _talk(a: Analysis) -> str:
-    if a.tables["distance"]["filler"].iloc[-1] == "held-out":
+def _talk(group: Group) -> str:
+    if group.tables["distance"]["filler"].iloc[-1] == "held-out":
         return "speech from the run's held-out text that names no test word"
     return "a fixed, model-written English dialog"
 
 
-def _figures(a: Analysis) -> Iterator[Figure]:
-    data = named_series(_means(a), {"gain": "gain"}, "distance")
-    caption = f"Between the scene and the utterance comes {_talk(a)}. {a.sample_size('distance')}"
+def _figures(group: Group) -> Iterator[Figure]:
+    data = named_series(_means(group), {"gain": "gain"}, "distance")
+    caption = (
+        f"Between the scene and the utterance comes {_talk(group)}. {group.sample_size('distance')}"
+    )
     yield Figure("distance", _TITLE, caption, data, charts.lines(data, GAIN, *_ACROSS), True)
 
 
@@ -39,12 +42,14 @@ VIEW = View(
     "distance",
     _summary,
     figures=_figures,
-    methods=lambda a: f"Distance was made with {_talk(a)}.",
+    methods=lambda group: f"Distance was made with {_talk(group)}.",
     keys=["distance"],
-    title="Distance",
-    topic=LIMITS,
-    relevant=lambda a: a.form in ("tagged", "pictures"),
-    overlays=lambda a: [
-        Overlay("distance", _TITLE, select(_means(a), step=a.last), GAIN, *_ACROSS)
-    ],
+    placement=Placement(
+        LIMITS, "Distance", relevant=lambda group: "tagged" in group.stimuli.traits
+    ),
+    across=Across(
+        overlays=lambda group: [
+            Overlay("distance", _TITLE, select(_means(group), step=group.last), GAIN, *_ACROSS)
+        ]
+    ),
 )

@@ -1,8 +1,7 @@
 """Grounding gain: how much less surprising a word is after its own referent."""
 
-from mechground.probes.gain.pooled import POOLED
 from mechground.probes.gain.view import VIEW
-from mechground.probes.probe import Probe, Seeded, Table
+from mechground.probes.probe import Averaging, Probe, Seeded, Table
 
 PROBE = Probe(
     "gain",
@@ -12,9 +11,10 @@ PROBE = Probe(
             f"{__name__}.measure:grounding_gain",
             Seeded,
             version=3,
-            passes=lambda w: w.contrasts,
+            passes=lambda w: w.distinct,
+            averaging=Averaging((), each_word=True),
         )
     ],
     VIEW,
-    POOLED,
+    reads=["conditions"],
 )

@@ -9,10 +9,10 @@ const WORD_COLUMNS = [
   { key: "cooccurrence", title: "Shared windows", digits: 0 },
 ];
 
-function wordCurve(word, steps) {
+function wordCurve(word, steps, axis) {
   const names = ["match", "mismatch"];
   const values = names.flatMap((series) => steps.map((step, i) => ({ step, series, bits: word[series][i] })));
-  const x = { field: "step", type: "quantitative", title: "Training step", scale: { nice: false } };
+  const x = { field: "step", type: "quantitative", title: axis, scale: { nice: false } };
   const y = { field: "bits", type: "quantitative", title: "Surprisal (bits)", scale: { zero: false } };
   const series = (range) => ({ field: "series", title: null, scale: { domain: names, range } });
   const tooltip = [{ field: "step" }, { field: "series" }, { field: "bits", type: "quantitative", format: ".2f" }];
@@ -34,7 +34,7 @@ function wordCurve(word, steps) {
   };
 }
 
-WIDGETS.words = (root, words, steps) => {
+WIDGETS.words = (root, words, steps, axis) => {
   const columns = WORD_COLUMNS.filter(({ key }) => words.some((word) => word[key] !== null && word[key] !== ""));
   const [search, sort, choice] = ["search", "sort", "word"].map((name) => root.querySelector(`[name=${name}]`));
   const [header, body] = [root.querySelector(".tall thead tr"), root.querySelector(".tall tbody")];
@@ -86,7 +86,7 @@ WIDGETS.words = (root, words, steps) => {
 
   function show() {
     const word = words.find((each) => each.word === choice.value) ?? best;
-    if (word !== chosen && steps.length > 1) setChart(root.querySelector(".chart"), wordCurve(word, steps));
+    if (word !== chosen && steps.length > 1) setChart(root.querySelector(".chart"), wordCurve(word, steps, axis));
     chosen = word;
     root.querySelector(".word-name").textContent = `${steps.length > 1 ? "Learning " : ""}“${word.word}”`;
     fillTable();

@@ -1,8 +1,7 @@
 """The few heads with most flow from the ground: are they needed, and are they enough?"""
 
-from mechground.probes.head_sets.pooled import POOLED
 from mechground.probes.head_sets.view import VIEW
-from mechground.probes.probe import Controls, Probe, Table
+from mechground.probes.probe import Averaging, Controls, Probe, Table
 
 PROBE = Probe(
     "head_sets",
@@ -13,8 +12,9 @@ PROBE = Probe(
             Controls,
             sites=["head"],
             passes=lambda w: w.prompts * (1 + w.control_draws) * (1 + 2 * w.foils),
+            averaging=Averaging(["k"]),
         )
     ],
     VIEW,
-    POOLED,
+    reads=["gain"],
 )

@@ -1,46 +1,17 @@
 """The k heads with most flow from the ground to the last position, against random ones."""
 
-from collections.abc import Sequence
-
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from mechground.core.errors import NotApplicable
-from mechground.models.engine import Bits
 from mechground.models.subject import Subject
-from mechground.probes.controls import in_first_half, with_controls
 from mechground.probes.probe import Controls
-from mechground.probes.saliency.measure import flow_sample, score_heads
-from mechground.probes.scoring import DEFAULTS, Case, as_they_are, labels, mean_bits, restoring
-from mechground.stimuli import AnyStimuli
-from mechground.stimuli.contrasts import Contrast
-
-SIZES = (1, 2, 4, 8)
-
-
-def leading_heads(flow: Bits, k: int) -> NDArray[np.bool_]:
-    """A mask of the k heads of most `flow` (layer, head), with at most half of any layer."""
-    rank_in_layer = (-flow).argsort(axis=1, kind="stable").argsort(axis=1)
-    allowed = np.where(rank_in_layer < flow.shape[1] // 2, flow, -np.inf)
-    chosen = np.zeros(flow.size, bool)
-    chosen[(-allowed).argsort(axis=None, kind="stable")[:k]] = True
-    return chosen.reshape(flow.shape)
-
-
-def choosing_flow(
-    subject: Subject, contrasts: Sequence[Contrast], seed: int
-) -> tuple[Bits, list[int]]:
-    """Each head's mean flow on the first half of the words, and the sizes of set that fit."""
-    choosing = in_first_half(contrasts, seed)
-    sizes = [k for k in SIZES if k <= subject.n_layers * (subject.n_heads // 2)]
-    if not sizes or not choosing.any():
-        raise NotApplicable("head sets need two heads in a layer, and two words")
-    return score_heads(subject, contrasts).flow[choosing].mean(0), sizes
+from mechground.probes.shared.controls import in_first_half, with_controls
+from mechground.probes.shared.flows import choosing_flow, flow_sample, leading_heads
+from mechground.probes.shared.scoring import DEFAULTS, Case, as_they_are, mean_bits, restoring
+from mechground.stimuli import Stimuli
 
 
 def top_head_sets(
-    subject: Subject, stimuli: AnyStimuli, settings: Controls = DEFAULTS
+    subject: Subject, stimuli: Stimuli, settings: Controls = DEFAULTS
 ) -> pd.DataFrame:
     """Heads are chosen on one half of the words. The rows are for the other half. All in bits:
 
@@ -66,7 +37,7 @@ def top_head_sets(
         match, gain = choice.means(bits[:, 0]), choice.means(bits[:, 1] - bits[:, 0])
         unpatched, chosen, control = choice.means(mismatch[:, 0])
         rows.append(
-            labels(contrast)
+            contrast.table_labels()
             | {"k": k, "chosen": choice.describe()["chosen"], "gain": gain[0]}
             | {"gain_lost": gain[0] - gain[1], "control": gain[0] - gain[2]}
             | {"cost": match[1] - match[0], "control_cost": match[2] - match[0]}

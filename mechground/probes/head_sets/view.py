@@ -5,22 +5,16 @@ from typing import Any
 
 import pandas as pd
 
-from mechground.core.progress import listing
-from mechground.probes.ablation.judging import beyond_control
-from mechground.probes.gain.estimates import grounded
+from mechground.core.progress import counted, listing
+from mechground.probes.head_sets.across import CLAIM
+from mechground.probes.shared.evidence import grounded
+from mechground.probes.shared.judging import beyond_control
 from mechground.report import charts
-from mechground.report.analysis import Analysis, estimates, interval, one, remembered, select
+from mechground.report.estimates import estimates, interval, one, select
 from mechground.report.figure import Figure, named_series
-from mechground.report.findings import (
-    Finding,
-    counted,
-    head_name,
-    number,
-    p_value,
-    quantity,
-    too_little,
-)
-from mechground.report.view import Overlay, Topic, View
+from mechground.report.findings import Finding, head_name, number, p_value, quantity, too_little
+from mechground.report.group import Group, remembered
+from mechground.report.view import Across, Overlay, Placement, Topic, View
 
 _MEANS = ["gain", "gain_lost", "control", "cost", "control_cost", "restored", "control_restored"]
 _EXCESS = {
@@ -32,8 +26,8 @@ _ACROSS = ("k", "Heads in the set (k)")
 
 
 @remembered
-def _means(a: Analysis) -> pd.DataFrame:
-    table = a.tables["head_sets"]
+def _means(group: Group) -> pd.DataFrame:
+    table = group.tables["head_sets"]
     excess = {name: table[chosen] - table[control] for name, (chosen, control) in _EXCESS.items()}
     # Only a mismatch as long as its match can be patched, so `restored` may have fewer prompts.
     excess["restorable"] = table["gain"].where(table["restored"].notna())
@@ -47,26 +41,26 @@ def _names(chosen: str) -> list[str]:
     return [head_name(*head.split(".")) for head in chosen.split()]
 
 
-def _sets(a: Analysis, step: int) -> list[pd.DataFrame]:
+def _sets(group: Group, step: int) -> list[pd.DataFrame]:
     """Each set's estimates by measure, the smallest set first."""
-    return [rows.set_index("measure") for _, rows in select(_means(a), step=step).groupby("k")]
+    return [rows.set_index("measure") for _, rows in select(_means(group), step=step).groupby("k")]
 
 
-def _summary(a: Analysis, step: int) -> dict[str, Any]:
+def _summary(group: Group, step: int) -> dict[str, Any]:
     return {
         "head_sets": [
             {"k": rows["k"].iloc[0], "heads": rows["chosen"].iloc[0].split()}
             | rows["mean"][_MEANS].to_dict()
             | {"excess_ci": interval(rows.loc["excess"]), "p": rows.loc["excess", "p"]}
-            for rows in _sets(a, step)
+            for rows in _sets(group, step)
         ]
     }
 
 
-def _finding(a: Analysis, question: str, effect: str, excess: str, whole: str) -> Finding:
+def _finding(group: Group, question: str, effect: str, excess: str, whole: str) -> Finding:
     """Of the sets that beat their control, the smallest with half of the gain, or else the best."""
-    sets = _sets(a, a.last)
-    if short := too_little(question, one(_means(a), step=a.last, measure=excess)):
+    sets = _sets(group, group.last)
+    if short := too_little(question, one(_means(group), step=group.last, measure=excess)):
         return short
     beating = [
         rows for rows in sets if beyond_control(rows.loc[effect], rows.loc[excess], len(sets))
@@ -85,26 +79,26 @@ def _finding(a: Analysis, question: str, effect: str, excess: str, whole: str) -
     if not beating:
         detail = f"None of {counted(len(sets), 'set')} clearly beats its control. {detail}"
         return Finding(question, "There is no evidence that they do.", detail)
-    verb = ("lose" if zeroed else "restore") + "s" * (len(names) == 1)
+    verb = ("lose" if zeroed else "restore") + ("s" if len(names) == 1 else "")
     answer = (
         f"{'Yes' if halving else 'In part'}: {counted(len(names), 'head')} {verb} "
         f"{number(rows.loc[effect, 'mean'])} of {number(rows.loc[whole, 'mean'])} bits"
-        f"{' when zeroed' * zeroed}."
+        f"{' when zeroed' if zeroed else ''}."
     )
     return Finding(question, answer, detail)
 
 
-def _findings(a: Analysis) -> Iterator[Finding]:
-    if grounded(a) or not a.has("gain"):
-        yield _finding(a, "Do a few heads carry the gain?", "gain_lost", "excess", "gain")
-        if a.tables["head_sets"]["restored"].notna().any():
+def _findings(group: Group) -> Iterator[Finding]:
+    if grounded(group):
+        yield _finding(group, "Do a few heads carry the gain?", "gain_lost", "excess", "gain")
+        if group.tables["head_sets"]["restored"].notna().any():
             question = "Do a few heads bring it back?"
-            yield _finding(a, question, "restored", "excess_restored", "restorable")
+            yield _finding(group, question, "restored", "excess_restored", "restorable")
 
 
-def _figure(a: Analysis, name: str, title: str, how: str, *measures: str) -> Figure | str:
+def _figure(group: Group, name: str, title: str, how: str, *measures: str) -> Figure | str:
     names = dict(zip(measures, ["top heads", "control heads", "the whole gain"], strict=True))
-    data = named_series(_means(a), names, "k", "chosen").astype({"k": str})
+    data = named_series(_means(group), names, "k", "chosen").astype({"k": str})
     data["chosen"] = (
         data["chosen"].map(_names).str.join(" ").where(data["series"] == "top heads", "")
     )
@@ -115,16 +109,20 @@ def _figure(a: Analysis, name: str, title: str, how: str, *measures: str) -> Fig
     return Figure(f"head_sets_{name}", title, caption, data, chart, True)
 
 
-def _figures(a: Analysis) -> Iterator[Figure | str]:
-    yield _figure(a, "lost", "Zeroing the top heads", "zeroed", "gain_lost", "control", "gain")
+def _figures(group: Group) -> Iterator[Figure | str]:
+    yield _figure(group, "lost", "Zeroing the top heads", "zeroed", "gain_lost", "control", "gain")
     how, measures = "patched into the mismatch", ("restored", "control_restored", "restorable")
-    yield _figure(a, "restored", "Restoring the top heads", how, *measures)
+    yield _figure(group, "restored", "Restoring the top heads", how, *measures)
 
 
-def _overlays(a: Analysis) -> Iterator[Overlay]:
-    data = select(_means(a), step=a.last, measure="excess").astype({"k": str})
-    axis = "Gain lost beyond the control (bits)"
-    yield Overlay("head_sets", "Zeroing the top heads", data, axis, *_ACROSS)
+def _overlays(group: Group) -> Iterator[Overlay]:
+    for name, measure, title, effect in (
+        ("head_sets", "excess", "Zeroing the top heads", "lost"),
+        ("head_sets_restored", "excess_restored", "Restoring the top heads", "restored"),
+    ):
+        data = select(_means(group), step=group.last, measure=measure).astype({"k": str})
+        data = data.drop(columns="chosen").dropna(subset="mean")
+        yield Overlay(name, title, data, f"Gain {effect} beyond the control (bits)", *_ACROSS)
 
 
 VIEW = View(
@@ -132,23 +130,31 @@ VIEW = View(
     _summary,
     _findings,
     _figures,
-    lambda a: (
+    lambda group: (
         "The heads with most saliency from the referent to the last position, at most half of any "
         "layer, were chosen on half of the words. On the other half each set was zeroed, and "
-        f"patched into the mismatch, against {a.settings.control_draws} draws of other heads from "
-        "the same layers, with Bonferroni's correction for the number of sets."
+        f"patched into the mismatch, against {group.settings.control_draws} draws of other heads "
+        "from the same layers, with Bonferroni's correction for the number of sets."
     ),
     keys=["head_sets"],
-    title="Head sets",
-    topic=Topic("head-sets", "Do a few heads carry it?", 62),
-    guide=lambda a: (
-        "This test needs no threshold. The top heads are the k with most saliency from the "
-        "referent. They are chosen on half of the words, and tested on the other half. The "
-        "control is as many random heads of the same layers."
-    ),
-    overlays=_overlays,
     terms={
         "zero(ing|ed)": "Zeroing a head sets its output to zero.",
         "patch(ing|ed)": "Patching copies a part of one prompt's run into another's.",
     },
+    placement=Placement(
+        Topic(
+            "head-sets",
+            "Do a few heads carry it?",
+            62,
+            "Each run's heads are chosen on half of the words, and tested on the others. The "
+            "control is as many random heads of the same layers.",
+        ),
+        "Head sets",
+        guide=lambda group: (
+            "This test needs no threshold. The top heads are the k with most saliency from the "
+            "referent. They are chosen on half of the words, and tested on the other half. The "
+            "control is as many random heads of the same layers."
+        ),
+    ),
+    across=Across(overlays=_overlays, claims=[CLAIM]),
 )

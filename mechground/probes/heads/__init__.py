@@ -1,6 +1,5 @@
 """Each head's gather and aggregate score, and its pattern on a few prompts."""
 
-from mechground.probes.heads.pooled import POOLED
 from mechground.probes.heads.view import VIEW
 from mechground.probes.probe import Foils, Probe, Sample, Table
 
@@ -12,5 +11,5 @@ PROBE = Probe(
         Table("predictions", f"{__name__}.measure:example_predictions", Foils, sites=["mixing"]),
     ],
     VIEW,
-    POOLED,
+    reads=["gain"],
 )

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mechground.corpus.tokens import word_token
-from mechground.probes.heads.ranking import ROLES, SINK_SHARE, ranked, scores
-from mechground.report.analysis import Analysis, select
+from mechground.probes.shared.roles import ROLES, SINK_SHARE, ranked, scores
 from mechground.report.embedding import circuitsvis_bundle
+from mechground.report.estimates import select
+from mechground.report.group import Group
 from mechground.report.view import Widget
 
 _INT16_MAX = 32_767
@@ -31,25 +31,25 @@ def _packed_bytes(rows: pd.DataFrame) -> float:
     return len(_KINDS) * (2 * rows["mixing"].map(len) + 4).sum() * 4 / 3
 
 
-def _predictions(a: Analysis, item: int) -> dict[str, list[tuple[str, float]]]:
-    if not a.has("predictions"):
+def _predictions(group: Group, item: int) -> dict[str, list[tuple[str, float]]]:
+    if not group.has("predictions"):
         return {}
     return {
         f"{row.step}/{row.condition}": list(zip(row.tokens, np.round(row.odds, 4), strict=True))
-        for row in select(a.tables["predictions"], item=item).itertuples()
+        for row in select(group.tables["predictions"], item=item).itertuples()
     }
 
 
-def _example(a: Analysis, rows: pd.DataFrame) -> dict[str, Any]:
+def _example(group: Group, rows: pd.DataFrame) -> dict[str, Any]:
     word = rows["word"].iloc[0]
     return {
         "word": word,
-        "target": word if a.form in ("prose", "pairs", "chat") else word_token(word, "LAN"),
+        "target": group.stimuli.shown_target(word),
         "prompts": {
-            row.condition: {"tokens": row.tokens, "marked": np.arange(row.ground, row.ground_end)}
+            row.condition: {"tokens": row.tokens, "marked": row.marked}
             for row in rows.drop_duplicates("condition").itertuples()
         },
-        "predictions": _predictions(a, rows["item"].iloc[0]),
+        "predictions": _predictions(group, rows["item"].iloc[0]),
         "matrices": {
             f"{step}/{condition}/{kind}": _packed(heads[kind])
             for (step, condition), heads in rows.groupby(["step", "condition"])
@@ -58,13 +58,13 @@ def _example(a: Analysis, rows: pd.DataFrame) -> dict[str, Any]:
     }
 
 
-def _examples(a: Analysis, room_bytes: float) -> list[dict[str, Any]]:
+def _examples(group: Group, room_bytes: float) -> list[dict[str, Any]]:
     """As many example prompts as fit: at every step if they can, or else at the last alone."""
     examples = []
-    for _, every_step in a.tables["patterns"].groupby("item") if a.has("patterns") else ():
-        for rows in (every_step, select(every_step, step=a.last)):
+    for _, every_step in group.tables["patterns"].groupby("item") if group.has("patterns") else ():
+        for rows in (every_step, select(every_step, step=group.last)):
             if (size := _packed_bytes(rows)) <= room_bytes:
-                examples.append(_example(a, rows))
+                examples.append(_example(group, rows))
                 room_bytes -= size
                 break
     return examples
@@ -74,16 +74,16 @@ def _by_step(rows: pd.DataFrame) -> dict[int, np.ndarray]:
     return {step: heads["mean"].to_numpy().round(4) for step, heads in rows.groupby("step")}
 
 
-def _data(a: Analysis, room_bytes: float) -> dict[str, Any]:
-    values = {name: _by_step(scores(a, name)) for name in (*ROLES, "flow", "sink")}
-    if a.has("head_ablation"):
-        lost = a.estimate("head_ablation", ["gain_lost"], ["mode", "layer", "head"])
+def _data(group: Group, room_bytes: float) -> dict[str, Any]:
+    values = {name: _by_step(scores(group, name)) for name in (*ROLES, "flow", "sink")}
+    if group.has("head_ablation"):
+        lost = group.estimate("head_ablation", ["gain_lost"], ["mode", "layer", "head"])
         values["gain_lost"] = _by_step(select(lost, mode="zero"))
-    first = ranked(a, "aggregate", a.last).iloc[0]
-    return {key: a.model[key] for key in ("layers", "heads")} | {
+    first = ranked(group, "aggregate", group.last).iloc[0]
+    return {key: group.model[key] for key in ("layers", "heads")} | {
         "scores": values,
         "sinks": {step: (shares > SINK_SHARE) * 1 for step, shares in values["sink"].items()},
-        "examples": _examples(a, room_bytes),
+        "examples": _examples(group, room_bytes),
         "first": [first["layer"], first["head"]],
     }
 

@@ -5,22 +5,24 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from mechground.models.engine import mixing_and_flows
-from mechground.models.examples import Example
+from mechground.models.engine.examples import Example
+from mechground.models.engine.scoring import mixing_and_flows
 from mechground.models.subject import Subject
 from mechground.probes.probe import Foils, Sample
-from mechground.probes.saliency.measure import flow_contrasts, flow_sample, score_heads
-from mechground.probes.scoring import DEFAULTS, head_axes, labels, tidy
-from mechground.stimuli import AnyStimuli
+from mechground.probes.shared.flows import flow_contrasts, flow_sample, score_heads
+from mechground.probes.shared.scoring import DEFAULTS, head_axes, tidy
+from mechground.stimuli import Stimuli
 from mechground.stimuli.contexts import IMAGE_TOKEN
 from mechground.stimuli.contrasts import Contrast
 
 _EXAMPLES, _PREDICTIONS = 3, 5
+_MOST_SHOWN, _KEPT = 48, 14  # tokens; past the first, only so many of the ground and of the end
 
 
-def head_roles(subject: Subject, stimuli: AnyStimuli, settings: Sample = DEFAULTS) -> pd.DataFrame:
+def head_roles(subject: Subject, stimuli: Stimuli, settings: Sample = DEFAULTS) -> pd.DataFrame:
     """Per head, with S = |A ⊙ ∂L/∂A|:
 
     flow = S[last, ground]     aggregate = flow / ΣS     gather = Σ_{j < ground} S[ground, j] / ΣS
@@ -34,12 +36,32 @@ def head_roles(subject: Subject, stimuli: AnyStimuli, settings: Sample = DEFAULT
     )
 
 
-def _pattern(subject: Subject, example: Example) -> Iterator[tuple[str, object]]:
-    """A picture is shown as one token: its columns are summed and its rows averaged."""
+def _shown_places(example: Example) -> NDArray[np.int64]:
+    """For each position, the place of the token that stands for it when its matrix is drawn.
+
+    A picture's patches are one token. In a long prompt, so is each stretch between the start, the
+    ground and the end.
+    """
     ids = np.array(example.fed)
-    shown = np.append(True, (ids[1:] >= 0) | (ids[:-1] >= 0))
-    place = shown.cumsum() - 1
-    merge = torch.eye(int(shown.sum()))[place]
+    starts = np.append(True, (ids[1:] >= 0) | (ids[:-1] >= 0))
+    place = starts.cumsum() - 1
+    if place[-1] >= _MOST_SHOWN:
+        ground = np.unique(place[list(example.ground)])[-_KEPT:]
+        apart = np.isin(place, [0, *ground]) | (place > place[-1] - _KEPT)
+        starts &= apart | np.append(True, apart[:-1])
+    return starts.cumsum() - 1
+
+
+def _shown_token(subject: Subject, ids: NDArray[np.int64]) -> str:
+    if (ids < 0).all():
+        return IMAGE_TOKEN
+    return subject.tokenizer.decode(ids.tolist()) if len(ids) == 1 else f"[{len(ids)} tokens]"
+
+
+def _pattern(subject: Subject, example: Example) -> Iterator[tuple[str, object]]:
+    """Where positions are shown as one token, their columns are summed and their rows averaged."""
+    ids, place = np.array(example.fed), _shown_places(example)
+    merge = torch.eye(int(place[-1]) + 1)[place]
     dest, src = np.tril_indices(merge.shape[1])
 
     def triangles(layers: tuple[Tensor, ...]) -> list[np.ndarray]:
@@ -48,16 +70,18 @@ def _pattern(subject: Subject, example: Example) -> Iterator[tuple[str, object]]
         return list(merged[:, dest, src].cpu().numpy())
 
     mixing, flow = zip(*mixing_and_flows(subject, [example]), strict=True)
-    tokens = [subject.tokenizer.decode([n]) if n >= 0 else IMAGE_TOKEN for n in ids[shown].tolist()]
-    yield "ground", place[example.ground.start]
-    yield "ground_end", place[example.ground.stop - 1] + 1
-    yield "tokens", [tokens] * subject.n_layers * subject.n_heads
+    tokens = [_shown_token(subject, ids[place == shown]) for shown in range(place[-1] + 1)]
+    marked, rows = np.unique(place[list(example.ground)]), subject.n_layers * subject.n_heads
+    yield "ground", marked[0]
+    yield "ground_end", marked[-1] + 1
+    yield "marked", [marked] * rows
+    yield "tokens", [tokens] * rows
     yield "mixing", triangles(mixing)
     yield "saliency", triangles(tuple(layer.abs() for layer in flow))
 
 
 def _examples(
-    subject: Subject, stimuli: AnyStimuli, settings: Foils
+    subject: Subject, stimuli: Stimuli, settings: Foils
 ) -> Iterator[tuple[Contrast, str, Example]]:
     """The first words of the stimuli, each in a different context, whatever their gain."""
     contrasts = flow_contrasts(subject, stimuli, settings)
@@ -69,7 +93,7 @@ def _examples(
 
 
 def example_patterns(
-    subject: Subject, stimuli: AnyStimuli, settings: Foils = DEFAULTS
+    subject: Subject, stimuli: Stimuli, settings: Foils = DEFAULTS
 ) -> pd.DataFrame:
     """`mixing` and `saliency` hold a matrix's lower triangle, row by row."""
     tables = [
@@ -80,11 +104,11 @@ def example_patterns(
 
 
 def example_predictions(
-    subject: Subject, stimuli: AnyStimuli, settings: Foils = DEFAULTS
+    subject: Subject, stimuli: Stimuli, settings: Foils = DEFAULTS
 ) -> pd.DataFrame:
     """The likeliest next `tokens` on the same prompts, with their probabilities as `odds`."""
     rows = []
     for contrast, name, example in _examples(subject, stimuli, settings):
         tokens, odds = map(list, zip(*subject.top_k(example.prompt, _PREDICTIONS), strict=True))
-        rows.append(labels(contrast) | {"condition": name, "tokens": tokens, "odds": odds})
+        rows.append(contrast.table_labels() | {"condition": name, "tokens": tokens, "odds": odds})
     return pd.DataFrame(rows)

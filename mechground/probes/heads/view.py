@@ -7,29 +7,30 @@ import numpy as np
 import pandas as pd
 
 from mechground.core.progress import listing
-from mechground.probes.gain.estimates import grounded
+from mechground.probes.heads.across import overlays, study_part
 from mechground.probes.heads.explorer import WIDGET
-from mechground.probes.heads.ranking import ROLES, SINK_SHARE, candidates, grid, ranked, scores
-from mechground.probes.saliency.view import REFERENCE as SALIENCY_REFERENCE
+from mechground.probes.shared.evidence import grounded
+from mechground.probes.shared.roles import ROLES, SINK_SHARE, candidates, grid, ranked, scores
+from mechground.probes.shared.topics import GATHER_PAPER, SALIENCY_PAPER
 from mechground.report import charts
-from mechground.report.analysis import Analysis, select
+from mechground.report.estimates import select
 from mechground.report.figure import Figure, named_series
 from mechground.report.findings import Finding, quantity, too_little
-from mechground.report.view import Topic, View
+from mechground.report.group import Group
+from mechground.report.view import Across, Placement, Topic, View
 
-REFERENCE = "Bick, Xing and Gu (2025). Understanding the skill gap in recurrent models. ICML."
 _TOPIC = Topic("heads", "Through which heads?", 50)
 _KEYS = {"flow": "head_saliency", "aggregate": "aggregate_scores", "gather": "gather_scores"}
 _KEYS |= {"sink": "sink_shares"}
 _NAMED_HEADS = 5
 
 
-def _summary(a: Analysis, step: int) -> dict[str, Any]:
-    return {key: grid(select(scores(a, measure), step=step)) for measure, key in _KEYS.items()}
+def _summary(group: Group, step: int) -> dict[str, Any]:
+    return {key: grid(select(scores(group, measure), step=step)) for measure, key in _KEYS.items()}
 
 
-def _which(a: Analysis) -> Finding:
-    heads, threshold = ranked(a, "aggregate", a.last), a.settings.threshold
+def _which(group: Group) -> Finding:
+    heads, threshold = ranked(group, "aggregate", group.last), group.settings.threshold
     clear = heads[heads["low"] >= threshold]
     top = (clear if len(clear) else heads).iloc[0]
     if short := too_little(_TOPIC.question, top):
@@ -47,43 +48,45 @@ def _which(a: Analysis) -> Finding:
     return Finding(_TOPIC.question, answer, detail)
 
 
-def _headless(a: Analysis) -> Iterator[Finding]:
-    if grounded(a) and not a.model["heads"]:
+def _headless(group: Group) -> Iterator[Finding]:
+    if grounded(group) and not group.model["heads"]:
         yield Finding(_TOPIC.question, "Not applicable.", "This architecture has no heads.")
 
 
-def _leaders(a: Analysis, role: str) -> Figure:
-    rows, top = candidates(a, role), ranked(a, role, a.last)["name"][:_NAMED_HEADS]
+def _leaders(group: Group, role: str) -> Figure:
+    rows, top = candidates(group, role), ranked(group, role, group.last)["name"][:_NAMED_HEADS]
     rest = rows[~rows["name"].isin(top)].groupby("step", as_index=False)["mean"].max()
     data = named_series(rows, {name: name for name in top}, by="name")
     data = pd.concat([data, rest.assign(series="top other")]) if len(rest) else data
     title = f"{role.capitalize()} scores through training"
     caption = "The heads that lead at the end, and at each step the highest of the rest."
-    if len(a.steps) > 1:
+    if len(group.steps) > 1:
         data = data.drop(columns=["low", "high"])  # so many bands would hide the lines
     else:
         title = f"The leading heads' {role} scores"
         caption = "The last row is the highest of the rest."
-    caption += " Those over the threshold lead by the saliency that they carry." * (
-        role != "gather"
+    caption += (
+        " Those over the threshold lead by the saliency that they carry."
+        if role != "gather"
+        else ""
     )
-    caption += " Attention sinks are left out." * (len(rows) < len(scores(a, role)))
-    caption += f" {a.sample_size('heads', 'none')}"
+    caption += " Attention sinks are left out." if len(rows) < len(scores(group, role)) else ""
+    caption += f" {group.sample_size('heads', 'none')}"
     axis = f"{role.capitalize()} score (share of saliency)"
-    return a.curve(f"{role}_scores", title, caption, data, axis)
+    return group.curve(f"{role}_scores", title, caption, data, axis)
 
 
-def _top_head(a: Analysis, role: str) -> Figure:
-    patterns = a.tables["patterns"]
+def _top_head(group: Group, role: str) -> Figure:
+    patterns = group.tables["patterns"]
     patterns = select(patterns, item=patterns["item"].iloc[0], condition="match")
     parts = []
     for step, rows in patterns.groupby("step"):
-        for head in ranked(a, role, step)[:1].itertuples():
+        for head in ranked(group, role, step)[:1].itertuples():
             row = select(rows, layer=head.layer, head=head.head).iloc[0]
             # Numbered, so that labels stay distinct when a token occurs twice.
             labels = np.array(
                 [
-                    f"{'★ ' * bool(row['ground'] <= n < row['ground_end'])}{token.strip()} {n}"
+                    f"{'★ ' if n in row['marked'] else ''}{token.strip()} {n}"
                     for n, token in enumerate(row["tokens"])
                 ]
             )
@@ -97,33 +100,35 @@ def _top_head(a: Analysis, role: str) -> Figure:
         "gather": "In a gather head, the referent's row (★) reads earlier tokens.",
     }[role]
     title = f"The leading {role} head"
-    if (best := ranked(a, role, a.last)["mean"].max()) < a.settings.threshold:
+    if (best := ranked(group, role, group.last)["mean"].max()) < group.settings.threshold:
         title = f"The nearest to {'an' if role == 'aggregate' else 'a'} {role} head"
         caption += (
-            f" Even this one falls short{' at the last step' * (len(a.steps) > 1)}, with a mean "
-            f"score of {best:.2f} against {a.settings.threshold}."
+            f" Even this one falls short{' at the last step' if len(group.steps) > 1 else ''}, "
+            f"with a mean score of {best:.2f} against {group.settings.threshold}."
         )
-    chart = charts.token_matrix(data, "Mixing weight" if a.model["spread"] else "Attention weight")
+    chart = charts.token_matrix(
+        data, "Mixing weight" if group.model["convolution_reach"] else "Attention weight"
+    )
     return Figure(f"{role}_head", title, caption, data, chart, True)
 
 
-def _figures(a: Analysis) -> Iterator[Figure | str]:
-    roles = [role for role in ROLES if len(ranked(a, role, a.last))]
-    yield from (_leaders(a, role) for role in roles)
-    yield from (_top_head(a, role) for role in roles if a.has("patterns"))
+def _figures(group: Group) -> Iterator[Figure | str]:
+    roles = [role for role in ROLES if len(ranked(group, role, group.last))]
+    yield from (_leaders(group, role) for role in roles)
+    yield from (_top_head(group, role) for role in roles if group.has("patterns"))
     if "gather" not in roles:
         yield "Every head is an attention sink, so none is a gather head."
 
 
-def _guide(a: Analysis) -> str:
-    sinks = int((select(scores(a, "sink"), step=a.last)["mean"] > SINK_SHARE).sum())
+def _guide(group: Group) -> str:
+    sinks = int((select(scores(group, "sink"), step=group.last)["mean"] > SINK_SHARE).sum())
     return (
         "A gather head pools earlier tokens into the referent. An aggregate head carries the "
         "referent to the last position. Each score is the share of the head's saliency that does "
-        f"so; {a.settings.threshold} or more earns the name. An attention sink puts most of its "
-        "attention on the first token, whatever that is, and is never called a gather head. It can "
-        "still be an aggregate head. "
-        f"This model has {sinks or 'none'}{' at the last step' * (len(a.steps) > 1)}."
+        f"so; {group.settings.threshold} or more earns the name. An attention sink puts most of "
+        "its attention on the first token, whatever that is, and is never called a gather head. "
+        f"It can still be an aggregate head. This model has {sinks or 'none'}"
+        f"{' at the last step' if len(group.steps) > 1 else ''}."
     )
 
 
@@ -131,20 +136,16 @@ VIEW = (
     View(
         "heads",
         _summary,
-        lambda a: [_which(a)] if grounded(a) else [],
+        lambda group: [_which(group)] if grounded(group) else [],
         _figures,
-        lambda a: (
+        lambda group: (
             "A head counts as a gather or aggregate head (after Bick et al., 2025) when at least "
-            f"{a.settings.threshold} of its saliency flows into the referent, or from it to the "
-            "last position. One with over half of its attention on the first token is a sink, and "
-            "no gather head. These definitions are mechground's own."
+            f"{group.settings.threshold} of its saliency flows into the referent, or from it to "
+            "the last position. One with over half of its attention on the first token is a sink, "
+            "and no gather head. These definitions are mechground's own."
         ),
         keys=list(_KEYS.values()),
-        title="Gather and aggregate scores",
-        topic=_TOPIC,
-        guide=_guide,
-        references=[SALIENCY_REFERENCE, REFERENCE],
-        widget=WIDGET,
+        references=[SALIENCY_PAPER, GATHER_PAPER],
         terms={
             r"L\d+H\d": "A head is one of a layer's ways of reading earlier tokens. L0H2 is head 2 "
             "of layer 0, and both count from 0.",
@@ -153,6 +154,8 @@ VIEW = (
             "gather": "A gather head pools earlier tokens into the referent.",
             "(attention )?sink": "An attention sink is a head that mostly reads the first token.",
         },
+        placement=Placement(_TOPIC, "Gather and aggregate scores", guide=_guide, widget=WIDGET),
+        across=Across(overlays, part=study_part),
     ),
-    View(findings=_headless, topic=_TOPIC),
+    View(findings=_headless, placement=Placement(_TOPIC)),
 )

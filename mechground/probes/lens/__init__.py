@@ -2,9 +2,8 @@
 
 from typing import Any, Protocol
 
-from mechground.probes.lens.pooled import POOLED
 from mechground.probes.lens.view import VIEW
-from mechground.probes.probe import Foils, Probe, Table
+from mechground.probes.probe import Averaging, Foils, Probe, Table
 
 
 class Settings(Foils, Protocol):
@@ -29,8 +28,9 @@ PROBE = Probe(
             version=4,
             reads=["text"],
             passes=_passes,
+            averaging=Averaging(("layer", "lens")),
         )
     ],
     VIEW,
-    POOLED,
+    reads=["gain", "saliency"],
 )

@@ -22,11 +22,12 @@ from mechground.core.errors import MechgroundError, NotApplicable, note
 from mechground.core.muon import Muon
 from mechground.core.progress import progress
 from mechground.corpus.tokens import PAD
-from mechground.models.engine import Bits, Edit, Pass, score_with
-from mechground.models.subject import Subject, as_bits
+from mechground.models.engine.network import as_bits
+from mechground.models.engine.scoring import Bits, Edit, Pass, score_with
+from mechground.models.subject import Subject
 from mechground.probes.lens import Settings
-from mechground.probes.scoring import DEFAULTS, contrasts_of, tidy
-from mechground.stimuli import AnyStimuli
+from mechground.probes.shared.scoring import DEFAULTS, contrasts_of, tidy
+from mechground.stimuli import Stimuli
 from mechground.stimuli.contrasts import sample
 
 _TOKENS_PER_STEP = 512
@@ -162,7 +163,7 @@ def fit_lens(subject: Subject, settings: Settings = DEFAULTS) -> Lens:
 @torch.no_grad()
 def tuned_lens(
     subject: Subject,
-    stimuli: AnyStimuli,
+    stimuli: Stimuli,
     settings: Settings = DEFAULTS,
     lens: Lens | None = None,
 ) -> pd.DataFrame:

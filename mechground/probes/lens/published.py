@@ -7,7 +7,7 @@ import pandas as pd
 
 from mechground.report import charts
 from mechground.report.figure import Figure
-from mechground.report.pooled_groups import Group
+from mechground.report.group import Group
 
 _AUTHORS = "Wu et al."
 # Match surprisal after each of 12 layers at step 20,000, the mean of five seeds. Model-transcribed

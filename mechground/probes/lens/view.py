@@ -5,73 +5,75 @@ from typing import Any
 
 import pandas as pd
 
-from mechground.probes.gain.estimates import GAIN, grounded
+from mechground.probes.lens.across import CLAIM, study_part
+from mechground.probes.shared.evidence import GAIN, grounded
+from mechground.probes.shared.topics import LAYERS
 from mechground.report import charts
-from mechground.report.analysis import Analysis, estimates, remembered, select
+from mechground.report.estimates import estimates, select
 from mechground.report.figure import Figure, named_series, read_after
 from mechground.report.findings import Finding, leading_layer
-from mechground.report.view import Overlay, Topic, View
+from mechground.report.group import Group, remembered
+from mechground.report.view import Across, Overlay, Placement, View
 
-LAYERS = Topic("layers", "In which layers?", 40)
 _ACROSS = ("layer", "Read after layer")
 _KEYS = {"tuned": "lens", "logit": "logit_lens"}
 
 
 @remembered
-def _rows(a: Analysis) -> pd.DataFrame:
-    return a.tables["lens"].assign(gain=lambda t: t["mismatch"] - t["match"])
+def _rows(group: Group) -> pd.DataFrame:
+    return group.tables["lens"].assign(gain=lambda t: t["mismatch"] - t["match"])
 
 
 @remembered
-def _means(a: Analysis) -> pd.DataFrame:
-    return estimates(_rows(a), ["match", "mismatch", "gain"], ["lens", "layer"])
+def _means(group: Group) -> pd.DataFrame:
+    return estimates(_rows(group), ["match", "mismatch", "gain"], ["lens", "layer"])
 
 
 @remembered
-def _errors(a: Analysis) -> pd.DataFrame:
-    groups = a.tables["lens"].groupby(["step", "lens", "layer"], as_index=False)
+def _errors(group: Group) -> pd.DataFrame:
+    groups = group.tables["lens"].groupby(["step", "lens", "layer"], as_index=False)
     return groups.agg(mean=("held_out_kl", "first"))
 
 
-def _best(a: Analysis) -> str:
-    return "tuned" if (_means(a)["lens"] == "tuned").any() else "logit"
+def _best(group: Group) -> str:
+    return "tuned" if (_means(group)["lens"] == "tuned").any() else "logit"
 
 
-def _summary(a: Analysis, step: int) -> dict[str, Any]:
+def _summary(group: Group, step: int) -> dict[str, Any]:
     keys = {}
     for lens, key in _KEYS.items():
-        if len(rows := select(_means(a), step=step, lens=lens)):
-            kl = select(_errors(a), step=step, lens=lens)["mean"]
+        if len(rows := select(_means(group), step=step, lens=lens)):
+            kl = select(_errors(group), step=step, lens=lens)["mean"]
             keys[key] = select(rows, measure="match")["mean"]
             keys[f"{key}_mismatch"] = select(rows, measure="mismatch")["mean"]
             keys[f"{key}_kl"] = kl if kl.notna().any() else None
     return keys
 
 
-def _findings(a: Analysis) -> Iterator[Finding]:
-    if grounded(a):
-        rows = select(_rows(a), step=a.last, lens=_best(a)).sort_values("layer")
+def _findings(group: Group) -> Iterator[Finding]:
+    if grounded(group):
+        rows = select(_rows(group), step=group.last, lens=_best(group)).sort_values("layer")
         rows = rows.assign(added=rows.groupby("item")["gain"].diff(), layer=rows["layer"] - 1)
         wording = (
-            f"Through the {_best(a)} lens, the gain that is read after layer {{layer}} exceeds "
+            f"Through the {_best(group)} lens, the gain that is read after layer {{layer}} exceeds "
             "that read before it by {amount}."
-        ) + " That lens can read more gain than the model has." * (_best(a) == "logit")
+        ) + (" That lens can read more gain than the model has." if _best(group) == "logit" else "")
         yield leading_layer("In which layer does the gain appear?", rows, "added", wording, " bits")
 
 
-def _gain_by_layer(a: Analysis) -> pd.DataFrame:
-    return read_after(select(_means(a), step=a.last, lens=_best(a), measure="gain"))
+def _gain_by_layer(group: Group) -> pd.DataFrame:
+    return read_after(select(_means(group), step=group.last, lens=_best(group), measure="gain"))
 
 
-def _figures(a: Analysis) -> Iterator[Figure]:
-    size, kind, means = a.sample_size("lens"), _best(a), _means(a)
-    if len(a.steps) > 1:
+def _figures(group: Group) -> Iterator[Figure]:
+    size, kind, means = group.sample_size("lens"), _best(group), _means(group)
+    if len(group.steps) > 1:
         data = read_after(select(means, lens=kind, measure="match")[["step", "layer", "mean"]])
         caption = f"The layer where a line drops is where the word becomes predictable. {size}"
         chart = charts.line_per_step(data, *_ACROSS, "Match surprisal (bits)")
         yield Figure("lens", f"The {kind} lens, by layer and step", caption, data, chart)
     else:
-        data = named_series(_gain_by_layer(a), {"gain": "gain"}, "layer")
+        data = named_series(_gain_by_layer(group), {"gain": "gain"}, "layer")
         caption = f"The layer where the line rises is where the referent starts to help. {size}"
         chart = charts.lines(data, GAIN, *_ACROSS)
         yield Figure("lens", f"Gain through the {kind} lens", caption, data, chart)
@@ -85,7 +87,7 @@ def _figures(a: Analysis) -> Iterator[Figure]:
     yield Figure("lens_conditions", title, caption, data, chart, True)
 
     if kind == "tuned":
-        data = read_after(named_series(_errors(a), {k: k for k in _KEYS}, "layer", by="lens"))
+        data = read_after(named_series(_errors(group), {k: k for k in _KEYS}, "layer", by="lens"))
         caption = (
             "How far each lens is from the model's own output, on held-out text. Trust a layer "
             "less where this is high."
@@ -94,19 +96,21 @@ def _figures(a: Analysis) -> Iterator[Figure]:
         yield Figure("lens_kl", "The lenses' own error", caption, data, chart, True)
 
 
-def _guide(a: Analysis) -> str:
+def _guide(group: Group) -> str:
     return "Layers count from 0. A lens reads a prediction out of each layer." + (
         " There was no text to fit a tuned lens on, so the logit lens stands in. It can misread "
-        f"early layers{'; give --text to fit one' * (a.run.kind == 'prose')}."
-    ) * (_best(a) == "logit")
+        f"early layers{'; give --text to fit one' if group.run.is_pretrained else ''}."
+        if _best(group) == "logit"
+        else ""
+    )
 
 
-def _methods(a: Analysis) -> str:
-    if _best(a) == "logit":
+def _methods(group: Group) -> str:
+    if _best(group) == "logit":
         return "Layers were read with the logit lens, as no text was at hand to fit a tuned lens."
     return (
-        f"A tuned lens (Belrose et al., 2023) was fitted for {a.settings.lens_steps} steps on "
-        f"held-out text{', anew at each checkpoint' * (len(a.steps) > 1)}."
+        f"A tuned lens (Belrose et al., 2023) was fitted for {group.settings.lens_steps} steps on "
+        f"held-out text{', anew at each checkpoint' if len(group.steps) > 1 else ''}."
     )
 
 
@@ -117,9 +121,6 @@ VIEW = View(
     _figures,
     _methods,
     keys=[key + end for key in _KEYS.values() for end in ("", "_mismatch", "_kl")],
-    title="The lens",
-    topic=LAYERS,
-    guide=_guide,
     terms={
         "(logit|tuned) lens": "A lens reads a prediction out of an earlier layer. The logit lens "
         "treats that layer as the last. The tuned lens first corrects it with a fitted map.",
@@ -131,7 +132,12 @@ VIEW = View(
         "Belrose et al. (2023). Eliciting latent predictions from transformers with the tuned "
         "lens. arXiv:2303.08112."
     ],
-    overlays=lambda a: [
-        Overlay("lens", "Gain through the lens", _gain_by_layer(a), GAIN, *_ACROSS)
-    ],
+    placement=Placement(LAYERS, "The lens", guide=_guide),
+    across=Across(
+        claims=[CLAIM],
+        part=study_part,
+        overlays=lambda group: [
+            Overlay("lens", "Gain through the lens", _gain_by_layer(group), GAIN, *_ACROSS)
+        ],
+    ),
 )

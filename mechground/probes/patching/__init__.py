@@ -2,13 +2,8 @@
 
 from typing import Protocol
 
-from mechground.probes.patching.pooled import POOLED
 from mechground.probes.patching.view import VIEW
-from mechground.probes.probe import Controls, Foils, Probe, Sample, Table
-
-
-class SiteSettings(Foils, Protocol):
-    patching_prompts: int
+from mechground.probes.probe import Averaging, Controls, Probe, Sample, SiteSettings, Table
 
 
 class SufficiencySettings(Controls, Protocol):
@@ -24,6 +19,7 @@ PROBE = Probe(
             SiteSettings,
             2,
             passes=lambda w: w.patching_prompts * w.foils * (w.heads + 6 * w.layers),
+            averaging=Averaging(("layer", "head", "site", "direction", "region")),
         ),
         Table(
             "sufficiency",
@@ -32,6 +28,7 @@ PROBE = Probe(
             2,
             ["head"],
             passes=lambda w: w.prompts * w.foils * w.control_draws / 2,
+            averaging=Averaging(counts=["heads"]),
         ),
         Table(
             "knockout",
@@ -43,5 +40,5 @@ PROBE = Probe(
         ),
     ],
     VIEW,
-    POOLED,
+    reads=["gain"],
 )

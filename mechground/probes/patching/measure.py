@@ -15,46 +15,40 @@ import numpy as np
 import pandas as pd
 
 from mechground.core.errors import note
-from mechground.models.engine import Units
-from mechground.models.examples import Example
+from mechground.models.engine.examples import Example
+from mechground.models.engine.scoring import Units
+from mechground.models.engine.tree import UnitSite
 from mechground.models.subject import Subject
-from mechground.models.tree import UnitSite
-from mechground.probes.controls import with_controls
-from mechground.probes.patching import SiteSettings, SufficiencySettings
-from mechground.probes.probe import Sample
-from mechground.probes.saliency.measure import flow_contrasts, flow_sample, score_heads
-from mechground.probes.scoring import (
+from mechground.probes.patching import SufficiencySettings
+from mechground.probes.probe import Sample, SiteSettings
+from mechground.probes.shared.controls import with_controls
+from mechground.probes.shared.flows import flow_contrasts, flow_sample, score_heads
+from mechground.probes.shared.scoring import (
     DEFAULTS,
+    SITES,
     Case,
     as_they_are,
     contrasts_of,
-    labels,
     mean_bits,
+    positions_from,
     restoring,
     tidy,
-    with_aligned,
 )
-from mechground.stimuli import AnyStimuli
-from mechground.stimuli.contrasts import Contrast, sample
+from mechground.stimuli import Stimuli
+from mechground.stimuli.contrasts import Contrast, sample, with_aligned
 
-SITES: tuple[UnitSite, ...] = ("resid", "head", "mlp")
 EVERY_LAYER = -1
 _NAMED_OFFSETS = 3  # as far as Mamba-2's convolution reaches
 
 
-def positions_from(example: Example, position: int) -> range:
-    """The last position stands for all that predict a token of the target."""
-    return range(
-        position, len(example.fed) if position == len(example.prompt) - 1 else position + 1
-    )
-
-
 def _places(match: Example) -> Iterator[tuple[dict[str, Any], Sequence[int]]]:
     """The ground, patched whole, and each later position. `region` is shared across lengths."""
-    last, (start, stop) = len(match.prompt) - 1, (match.ground.start, match.ground.stop)
-    ground = range(start, positions_from(match, stop - 1).stop)
+    last, start, end = len(match.prompt) - 1, match.ground[0], match.ground[-1]
+    ground = [*match.ground[:-1], *positions_from(match, end)]
     yield {"position": start, "region": "last" if start == last else "ground"}, ground
-    for offset, position in enumerate(range(stop, last + 1), 1):
+    for position in sorted(set(range(start, end)) - set(ground)):
+        yield {"position": position, "region": "between"}, [position]
+    for offset, position in enumerate(range(end + 1, last + 1), 1):
         region = f"+{offset}" if offset <= _NAMED_OFFSETS else "later"
         where = {"position": position, "region": "last" if position == last else region}
         yield where, positions_from(match, position)
@@ -84,7 +78,7 @@ def _site_rows(
     for contrast, bits in zip(contrasts, mean_bits(subject, site, cases), strict=True):
         mismatch, match = bits.T  # each: unpatched, then every patch
         effects = {"restore": mismatch[0] - mismatch[1:], "corrupt": match[1:] - match[0]}
-        shared = labels(contrast) | {"site": site, "gain": mismatch[0] - match[0]}
+        shared = contrast.table_labels() | {"site": site, "gain": mismatch[0] - match[0]}
         patches = _patches(subject, site, contrast.match)
         for direction, by_patch in effects.items():
             for (where, _), effect in zip(patches, by_patch, strict=True):
@@ -92,7 +86,7 @@ def _site_rows(
 
 
 def patch_sites(
-    subject: Subject, stimuli: AnyStimuli, settings: SiteSettings = DEFAULTS
+    subject: Subject, stimuli: Stimuli, settings: SiteSettings = DEFAULTS
 ) -> pd.DataFrame:
     """The residual stream and MLPs by layer and position, and each head, in both directions.
 
@@ -100,17 +94,17 @@ def patch_sites(
     """
     contrasts = with_aligned(contrasts_of(subject, stimuli, settings))
     contrasts = sample(contrasts, settings.patching_prompts, settings.seed)
-    for site in set(SITES) & subject.refusals.keys():
-        note(f"The site {site!r} is not patched: {subject.refusals[site]}.")
+    for site in set(SITES) & subject.sites.refusals.keys():
+        note(f"The site {site!r} is not patched: {subject.sites.refusals[site]}.")
     sites = [site for site in SITES if site in subject.hook_names]
     table = pd.concat([pd.DataFrame(_site_rows(subject, site, contrasts)) for site in sites])
     where = ["site", "direction", "layer", "head", "position", "region"]
-    table = table.reindex(columns=[*labels(contrasts[0]), *where, "effect", "gain"])
+    table = table.reindex(columns=[*contrasts[0].table_labels(), *where, "effect", "gain"])
     return table.astype({"head": "Int64", "position": "Int64"}).reset_index(drop=True)
 
 
 def patch_aggregate_heads(
-    subject: Subject, stimuli: AnyStimuli, settings: SufficiencySettings = DEFAULTS
+    subject: Subject, stimuli: Stimuli, settings: SufficiencySettings = DEFAULTS
 ) -> pd.DataFrame:
     """Sufficiency: the bits of `gain` that are `restored` when only the prompt's aggregate heads
     are patched from match into mismatch, and the bits that `control` heads restore.
@@ -129,14 +123,15 @@ def patch_aggregate_heads(
         mismatch, chosen, control = choice.means(bits[:, 0])
         effects = {"restored": mismatch - chosen, "control": mismatch - control}
         rows.append(
-            labels(contrast) | choice.describe() | {"gain": mismatch - match.item()} | effects
+            contrast.table_labels()
+            | choice.describe()
+            | {"gain": mismatch - match.item()}
+            | effects
         )
     return pd.DataFrame(rows)
 
 
-def knock_out_edge(
-    subject: Subject, stimuli: AnyStimuli, settings: Sample = DEFAULTS
-) -> pd.DataFrame:
+def knock_out_edge(subject: Subject, stimuli: Stimuli, settings: Sample = DEFAULTS) -> pd.DataFrame:
     """Cut the edge from the ground to the last position in one layer, or with `layer` −1 in all.
 
     Attention is cut before the softmax, so the remaining weights still sum to 1. `cost` is the

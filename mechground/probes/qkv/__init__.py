@@ -1,9 +1,7 @@
 """Through which of its inputs a head acts: its queries, its keys or its values."""
 
-from mechground.probes.patching import SiteSettings
-from mechground.probes.probe import Probe, Table
+from mechground.probes.probe import Averaging, Probe, SiteSettings, Table
 from mechground.probes.qkv.view import VIEW
-from mechground.report.pooled import Pooled
 
 PROBE = Probe(
     "qkv",
@@ -14,9 +12,9 @@ PROBE = Probe(
             SiteSettings,
             sites=["q", "k", "v"],
             passes=lambda w: w.patching_prompts * 1.5 * w.heads * (1 + 2 * w.foils),
+            averaging=Averaging(("site", "layer", "head")),
         )
     ],
     VIEW,
-    Pooled(conditions=("site", "layer", "head")),
     on_request=True,
 )

@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from mechground.models.subject import HEAD_INPUTS, Subject
-from mechground.probes.patching import SiteSettings
-from mechground.probes.scoring import (
+from mechground.models.engine.network import HEAD_INPUTS
+from mechground.models.subject import Subject
+from mechground.probes.probe import SiteSettings
+from mechground.probes.shared.scoring import (
     DEFAULTS,
     Case,
     as_they_are,
@@ -13,14 +14,13 @@ from mechground.probes.scoring import (
     mean_bits,
     restoring,
     tidy,
-    with_aligned,
 )
-from mechground.stimuli import AnyStimuli
-from mechground.stimuli.contrasts import sample
+from mechground.stimuli import Stimuli
+from mechground.stimuli.contrasts import sample, with_aligned
 
 
 def edit_head_inputs(
-    subject: Subject, stimuli: AnyStimuli, settings: SiteSettings = DEFAULTS
+    subject: Subject, stimuli: Stimuli, settings: SiteSettings = DEFAULTS
 ) -> pd.DataFrame:
     """In bits: the gain `restored` when a `site` is patched from the match into the mismatch, and
     the `gain_lost` and the `cost` in match surprisal when it is zeroed.

@@ -1,7 +1,6 @@
 """Saliency flow from the ground to the last position, by layer."""
 
 from mechground.probes.probe import Probe, Sample, Table
-from mechground.probes.saliency.pooled import POOLED
 from mechground.probes.saliency.view import VIEW
 
 PROBE = Probe(
@@ -17,5 +16,5 @@ PROBE = Probe(
         )
     ],
     VIEW,
-    POOLED,
+    reads=["gain"],
 )

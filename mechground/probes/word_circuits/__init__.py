@@ -15,4 +15,5 @@ PROBE = Probe(
         )
     ],
     VIEW,
+    reads=["gain"],
 )

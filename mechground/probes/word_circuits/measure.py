@@ -16,15 +16,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from mechground.core.errors import NotApplicable
-from mechground.models.edges import in_small_batches
-from mechground.models.graph import Graph
+from mechground.models.engine.edges import in_small_batches
+from mechground.models.engine.graph import Graph
+from mechground.models.engine.unembedding import unembedding_at
 from mechground.models.subject import Subject
-from mechground.models.unembedding import unembedding_at
-from mechground.probes.head_sets.measure import choosing_flow, leading_heads
 from mechground.probes.probe import Sample
-from mechground.probes.saliency.measure import flow_contrasts, flow_sample
-from mechground.probes.scoring import DEFAULTS, labels
-from mechground.stimuli import AnyStimuli, Stimuli
+from mechground.probes.shared.flows import choosing_flow, flow_contrasts, flow_sample, leading_heads
+from mechground.probes.shared.scoring import DEFAULTS
+from mechground.stimuli import Stimuli
 from mechground.stimuli.contrasts import Contrast
 
 _HEADS, _MOST_WORDS = 3, 100
@@ -45,15 +44,13 @@ def _beaten(matrix: NDArray[np.float32]) -> NDArray[np.float64]:
     return (matrix < matrix.diagonal()[:, None]).sum(1) / (len(matrix) - 1)
 
 
-def word_circuits(
-    subject: Subject, stimuli: AnyStimuli, settings: Sample = DEFAULTS
-) -> pd.DataFrame:
+def word_circuits(subject: Subject, stimuli: Stimuli, settings: Sample = DEFAULTS) -> pd.DataFrame:
     """A row for each leading head and referent u. `ov` and `qk` hold that row of each matrix.
 
     `ov_beaten` and `qk_beaten` are the shares of the other words that u's own word exceeds.
     """
     subject.require("v")
-    if not isinstance(stimuli, Stimuli) or stimuli.pictures:
+    if "referents" not in stimuli.traits:
         raise NotApplicable("it needs one referent for each word, in text")
     graph, words = Graph(subject), _one_a_word(flow_contrasts(subject, stimuli, settings))
     flow, sizes = choosing_flow(subject, flow_sample(subject, stimuli, settings), settings.seed)
@@ -84,7 +81,9 @@ def word_circuits(
             "ov": unembedding.normalised(v @ writes.weight[head]) @ readers.T,
             "qk": k @ q.T / q.shape[-1] ** 0.5,
         }
-        table = pd.DataFrame(map(labels, words)).assign(layer=layer, head=head, rank=rank)
+        table = pd.DataFrame(map(Contrast.table_labels, words)).assign(
+            layer=layer, head=head, rank=rank
+        )
         for name, matrix in matrices.items():
             centred = (matrix - matrix.mean(0)).cpu().numpy()
             table = table.assign(**{name: list(centred), f"{name}_beaten": _beaten(centred)})

@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mechground.probes.attribution.view import WRITING
-from mechground.probes.gain.estimates import grounded
+from mechground.core.progress import counted
+from mechground.probes.shared.evidence import grounded
+from mechground.probes.shared.topics import WRITING
 from mechground.report import charts
-from mechground.report.analysis import Analysis, estimates, interval, remembered, select
+from mechground.report.estimates import as_shares, estimates, interval, select
 from mechground.report.figure import Figure
-from mechground.report.findings import ALPHA, Finding, counted, head_name, quantity, too_little
-from mechground.report.view import View
+from mechground.report.findings import ALPHA, Finding, head_name, quantity, too_little
+from mechground.report.group import Group, remembered
+from mechground.report.view import Placement, View
 
 _DRAWN_WORDS = 12
 _MATRICES = {
@@ -22,34 +24,37 @@ _MATRICES = {
 
 
 @remembered
-def _means(a: Analysis) -> pd.DataFrame:
-    table = a.tables["word_circuits"].assign(
+def _means(group: Group) -> pd.DataFrame:
+    table = group.tables["word_circuits"].assign(
         ov_first=lambda t: (t["ov_beaten"] == 1) * 1.0, excess=lambda t: t["ov_beaten"] - 0.5
     )
     measures = ["ov_beaten", "qk_beaten", "ov_first", "excess"]
     rows = estimates(table, measures, ["rank", "layer", "head"])
-    return rows.assign(low=rows["low"].clip(lower=0), high=rows["high"].clip(upper=1))
+    return as_shares(rows)
 
 
-def _heads(a: Analysis, step: int) -> Iterator[tuple[tuple[int, int], pd.DataFrame]]:
-    for (_, *head), rows in select(_means(a), step=step).groupby(["rank", "layer", "head"]):
+def _heads(group: Group, step: int) -> Iterator[tuple[tuple[int, int], pd.DataFrame]]:
+    for (_, *head), rows in select(_means(group), step=step).groupby(["rank", "layer", "head"]):
         yield (head[0], head[1]), rows.set_index("measure")
 
 
-def _summary(a: Analysis, step: int) -> dict[str, Any]:
+def _summary(group: Group, step: int) -> dict[str, Any]:
     return {
         "word_circuits": [
             {"head": f"{layer}.{head}", "ov_beaten_ci": interval(rows.loc["ov_beaten"])}
             | rows["mean"].drop("excess").to_dict()
-            for (layer, head), rows in _heads(a, step)
+            for (layer, head), rows in _heads(group, step)
         ]
     }
 
 
-def _findings(a: Analysis) -> Iterator[Finding]:
-    if not grounded(a):
+def _findings(group: Group) -> Iterator[Finding]:
+    if not grounded(group):
         return
-    question, heads = "Does a head turn the referent into its word?", dict(_heads(a, a.last))
+    question, heads = (
+        "Does a head turn the referent into its word?",
+        dict(_heads(group, group.last)),
+    )
     head, rows = max(heads.items(), key=lambda entry: entry[1].loc["ov_beaten", "mean"])
     first, excess = rows.loc["ov_first"], rows.loc["excess"]
     detail = (
@@ -65,10 +70,10 @@ def _findings(a: Analysis) -> Iterator[Finding]:
     yield too_little(question, excess) or Finding(question, answer, detail)
 
 
-def _figures(a: Analysis) -> Iterator[Figure]:
-    at = f", at step {a.last:,}" * (len(a.steps) > 1)
-    for (layer, head), means in _heads(a, a.last):
-        rows = select(a.tables["word_circuits"], step=a.last, layer=layer, head=head)
+def _figures(group: Group) -> Iterator[Figure]:
+    at = f", at {group.spelled(group.last)}" if len(group.steps) > 1 else ""
+    for (layer, head), means in _heads(group, group.last):
+        rows = select(group.tables["word_circuits"], step=group.last, layer=layer, head=head)
         words, name = rows["word"][:_DRAWN_WORDS].to_numpy(), head_name(layer, head)
         for column, (kind, across, unit, meaning) in _MATRICES.items():
             cells = np.stack(rows[column].tolist())[: len(words), : len(words)]
@@ -91,17 +96,17 @@ VIEW = View(
     _summary,
     _findings,
     _figures,
-    lambda a: (
+    lambda group: (
         "The OV and QK circuits (Elhage et al., 2021) of the heads with most saliency from the "
         "referent were applied to the stream that each head reads at the referent."
     ),
     keys=["word_circuits"],
-    title="OV and QK circuits",
-    topic=WRITING,
-    relevant=lambda a: a.form in ("tagged", "prose"),
     references=["Elhage et al. (2021). A mathematical framework for transformer circuits."],
     terms={
         r"OV\b": "A head's OV circuit is the part of its weights that decides what it writes.",
         "QK": "A head's QK circuit is the part of its weights that decides where it looks.",
     },
+    placement=Placement(
+        WRITING, "OV and QK circuits", relevant=lambda group: "referents" in group.stimuli.traits
+    ),
 )

@@ -27,3 +27,7 @@ function tokenChips(tokens, marked, { short = false, sign = "★" } = {}) {
     return [element("span", attributes, ground && !marked.includes(position - 1) ? sign + text : text), " "];
   });
 }
+
+// A page that was sent on without its folder of pictures shows none.
+addEventListener("error", ({ target }) => target instanceof HTMLImageElement && target.remove(), true);
+for (const image of [...document.images]) if (image.complete && !image.naturalWidth) image.remove();

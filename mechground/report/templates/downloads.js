@@ -10,16 +10,16 @@ function save(name, content) {
 
 // What a figure or a table shows just now: its step if it has one, and the stem of its files' names.
 function describe(node) {
-  const { label, step, synthetic } = node.closest("[data-synthetic]").dataset;
+  const { label, step, spelled, synthetic } = node.closest("[data-synthetic]").dataset;
   const shown = "perStep" in node.dataset && step !== undefined ? Number(step) : null;
   const stem = `${node.dataset.figure ?? node.dataset.stem}${shown === null ? "" : `_step${shown}`}`;
-  return { label, step: shown, synthetic: synthetic === "True", stem };
+  return { label, step: shown, spelled, synthetic: synthetic === "True", stem };
 }
 
 async function drawForPaper(figure, container) {
   const chart = charts.get(figure.querySelector(".chart"));
-  const { label, step, synthetic } = describe(figure);
-  const facts = [label, step !== null && `step ${step.toLocaleString("en")}`, synthetic && "synthetic data"];
+  const { label, step, spelled, synthetic } = describe(figure);
+  const facts = [label, step !== null && spelled, synthetic && "synthetic data"];
   const spec = {
     ...specOf(chart),
     params: [{ name: "checkpoint", value: "perStep" in figure.dataset ? chart.wanted : null }],

@@ -10,16 +10,17 @@ let current = 0;
 function startRun(article, run) {
   addFigures(article, run.figures);
   const widgets = [...article.querySelectorAll("[data-widget]")].map((root) =>
-    WIDGETS[root.dataset.widget](root, run.widgets[root.dataset.widget], run.steps));
+    WIDGETS[root.dataset.widget](root, run.widgets[root.dataset.widget], run.steps, run.unit.axis));
   return [...widgets, (step) => showStepInCharts(article, step)];
 }
 
 function showStep() {
   const run = DATA.runs[current];
   const step = run.steps[slider.value];
-  for (const node of document.querySelectorAll("span[data-step]")) node.textContent = step.toLocaleString("en");
-  if (run.timed) articles[current].dataset.step = step;
-  slider.setAttribute("aria-valuetext", `step ${step}`);
+  const spelled = run.unit.phrase.replace("{}", step.toLocaleString("en"));
+  for (const node of document.querySelectorAll("span[data-step]")) node.textContent = spelled;
+  if (run.timed) Object.assign(articles[current].dataset, { step, spelled });
+  slider.setAttribute("aria-valuetext", spelled);
   document.getElementById("readout").textContent = run.readout[step] ?? "";
   for (const listener of listeners[current]) listener(step);
 }

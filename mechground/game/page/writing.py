@@ -1,0 +1,118 @@
+"""Write the game's index.html, summary.json, tables and figures."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from mechground.core.evenlysheets import write_csv
+from mechground.core.files import write_json
+from mechground.core.outputs import replacing
+from mechground.game.page.analysis import GameAnalysis
+from mechground.game.page.figures import NAMES, game_sections
+from mechground.game.page.findings import REFERENCES, game_findings, game_methods
+from mechground.game.sweep import Cell, Game
+from mechground.report.embedding import inline_file
+from mechground.report.glossary import Glossary
+from mechground.report.rendering import Report, write_plain_page
+from mechground.report.thumbnails import Thumbnails
+
+_MESSAGES, _IMAGES_A_MESSAGE, _THUMBNAIL = 24, 12, 128
+_TERMS = {
+    "speaker|listener": "The speaker sees an image and sends a message. The listener must pick "
+    "that image from among others.",
+    "encoder": "The encoder is the frozen network that turns an image into numbers.",
+    "RSA": "RSA is how well two sets of vectors agree on which images are alike, from −1 to 1.",
+    "TOPSIM": "TOPSIM is how far similar images get similar messages, from −1 to 1.",
+    "penalty|ce\\b": "With the loss ce, agents learn only to win. ce+rsa adds a penalty for "
+    "low RSA.",
+}
+
+
+def _gallery(analysis: GameAnalysis, thumbnails: Thumbnails) -> list[dict[str, Any]]:
+    """The commonest messages of each loss's first run, whatever they look like."""
+    galleries, labels = [], analysis.board.groups["validation"].labels
+    for loss in analysis.losses:
+        cell, record = next(run for run in analysis.played if run[0].loss == loss)
+        sharing = defaultdict(list)
+        for row, message in enumerate(record["messages"]):
+            sharing[" ".join(map(str, message)) or "(empty)"].append(row)
+        messages = []
+        for text, rows in sorted(sharing.items(), key=lambda entry: -len(entry[1]))[:_MESSAGES]:
+            evenly = rows[:: -(-len(rows) // _IMAGES_A_MESSAGE)]  # rows are in order of category
+            tiles = [
+                {
+                    "name": cell.board.validation_files[row].name,
+                    "category": analysis.board.categories[labels[row]],
+                    "picture": thumbnails.url(cell.board.validation_files[row], _THUMBNAIL),
+                }
+                for row in evenly
+            ]
+            messages.append({"text": text, "count": len(rows), "tiles": tiles})
+        galleries.append({"cell": cell, "messages": messages, "distinct": len(sharing)})
+    return galleries
+
+
+def _correlation_rows(analysis: GameAnalysis) -> list[dict[str, str]]:
+    return [
+        {
+            "Encoder": row.encoder,
+            "Loss": row.loss,
+            "TOPSIM with": NAMES[row.topsim_with],
+            "Runs": f"{row.n:,}",
+            "r here": "undefined: too few runs, or no variation"
+            if pd.isna(row.r)
+            else f"{row.r:z.2f} ({row.low:z.2f} to {row.high:z.2f})".replace("-", "−"),
+            "r in the paper": f"{row.published:.2f}",
+        }
+        for row in analysis.correlations.itertuples()
+    ]
+
+
+def write_game_report(
+    game: Game, played: Sequence[tuple[Cell, dict[str, Any]]], thumbnails: Thumbnails
+) -> Report:
+    analysis = GameAnalysis(game, played)
+    summary, findings, name = (
+        analysis.summary(),
+        game_findings(analysis),
+        game.folder.resolve().name,
+    )
+    notes = list(game.notes)
+    if silent := sum(run["topsim_undefined"] is not None for run in summary["runs"]):
+        reasons = sorted({run["topsim_undefined"] for run in summary["runs"]} - {None})
+        notes.append(f"TOPSIM is undefined in {silent} of the runs: {' or '.join(reasons)}.")
+    facts = (
+        f"{analysis.encoders[analysis.board.encoder]} · vocabulary {analysis.settings.vocab_size} "
+        f"· length {analysis.settings.length} · seeds: {analysis.final['seed'].nunique()}"
+    )
+    with replacing(game.folder, "game") as new:
+        write_json(new / "summary.json", summary)
+        tables = {"epochs.csv": analysis.epochs, "final.csv": analysis.final}
+        for file, table in tables.items():
+            write_csv(new / file, table.assign(data="synthetic") if game.synthetic else table)
+        page = write_plain_page(
+            Path(__file__).with_name("game.html"),
+            new,
+            game_sections(analysis),
+            game.synthetic,
+            earlier=game.folder,
+            name=name,
+            facts=facts,
+            findings=findings,
+            notes=notes,
+            correlations=_correlation_rows(analysis),
+            galleries=_gallery(analysis, thumbnails),
+            methods=game_methods(analysis),
+            references=REFERENCES,
+            sheets={file: inline_file((new / file).read_bytes()) for file in tables},
+            glossary=Glossary([_TERMS], shared=False),
+        )
+        thumbnails.write(new)
+    return Report(
+        game.folder / page.name,
+        summary,
+        {f"{name}{' (synthetic data)' if game.synthetic else ''}: {facts}": findings},
+    )

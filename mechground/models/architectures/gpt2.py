@@ -1,0 +1,48 @@
+"""GPT-2: learned positions, LayerNorm and a GELU MLP. The other architectures match its size."""
+
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+import transformers
+from torch import Tensor
+
+from mechground.models.architectures.architecture import Architecture
+from mechground.models.architectures.shape import Shape
+from mechground.models.architectures.stages import attention_block, bridged_stages, unhooked
+from mechground.models.engine.tree import Stages
+
+
+def _build(shape: Shape, common: dict[str, Any], _: torch.device) -> transformers.PreTrainedModel:
+    config = transformers.GPT2Config(
+        n_layer=shape.layers,
+        n_embd=shape.width,
+        n_head=shape.heads,
+        n_positions=shape.window,
+        activation_function=shape.activation,
+        resid_pdrop=shape.dropout,
+        embd_pdrop=shape.dropout,
+        attn_pdrop=shape.dropout,
+        **common,
+    )
+    return transformers.GPT2LMHeadModel(config)
+
+
+def _feed_forward(mlp: Any, normed: Tensor) -> Tensor:
+    inner = unhooked(mlp.c_fc)(normed)
+    stock = type(mlp.act).__name__ == "NewGELUActivation"  # the same, in eight operations
+    return unhooked(mlp.c_proj)(F.gelu(inner, approximate="tanh") if stock else mlp.act(inner))
+
+
+def _stages(bridge: Any, config: Any) -> Stages | None:
+    if not config.scale_attn_weights or config.scale_attn_by_inverse_layer_idx:
+        return None
+    blocks = [
+        attention_block(block, config.n_head, partial(_feed_forward, unhooked(block.mlp)))
+        for block in bridge.blocks
+    ]
+    return bridged_stages(bridge, blocks, learned_positions=True)
+
+
+ARCHITECTURE = Architecture(build=_build, stages=_stages)

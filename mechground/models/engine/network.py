@@ -1,0 +1,230 @@
+"""A model on token ids, seen through hook sites that every architecture names alike."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, Literal, NamedTuple, TypeVar, get_args
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+from mechground.core.devices import full_precision
+from mechground.core.errors import MechgroundError, NotApplicable, unknown
+from mechground.models.architectures.vlm.vision_input import VisionInput
+from mechground.models.engine.batching import in_batches, token_budget
+from mechground.models.engine.examples import Prompt
+from mechground.models.engine.tree import Stages
+from mechground.models.patches import PictureInput
+
+# site     one tensor a layer, of shape       what it is
+# resid    batch pos width                    the stream into a block; one more follows the last
+# head     batch pos head size                each head's output, before the output projection
+# mlp      batch pos width                    the MLP's output
+# mixing   batch head dest src                attention weights, or Mamba-2's mixing matrix
+# edge     batch head dest src                where setting an entry to `cut_value` cuts that edge
+# q, k, v  batch pos head size                before any rotation; k and v have one head a group
+Site = Literal["resid", "head", "mlp", "mixing", "edge", "q", "k", "v"]
+HEAD_INPUTS: tuple[Literal["q", "k", "v"], ...] = ("q", "k", "v")
+Hooks = Mapping[tuple[Site, int], Callable[[Tensor], Tensor | None]]
+T = TypeVar("T")
+
+_PARTS = {"resid": "residual stream", "mlp": "MLPs", "q": "queries", "k": "keys", "v": "values"}
+
+
+@contextmanager
+def attached(
+    points: Mapping[str, Any], hooks: Sequence[tuple[str, Callable]]
+) -> Iterator[set[str]]:
+    """Gives the names of the hooks that have not run yet. Removes these hooks and no others."""
+    idle = {name for name, _ in hooks}
+
+    def adapted(name: str, function: Callable) -> Callable:
+        def run(activation: Tensor, hook: Any) -> Tensor | None:
+            idle.discard(name)
+            return function(activation)
+
+        return run
+
+    handles = []
+    try:
+        for name, function in hooks:
+            handles.append((points[name], points[name].add_hook(adapted(name, function))))
+        yield idle
+    finally:
+        for point, handle in handles:
+            handle.hook.remove()
+            point.fwd_hooks[:] = [other for other in point.fwd_hooks if other is not handle]
+
+
+class Size(NamedTuple):
+    layers: int
+    heads: int  # in a layer; 0 if it has none
+    width: int  # of an embedding
+    tokens: int  # that the model has an embedding for
+    max_tokens: int | None = None  # in a prompt
+    # Of the plain model. `model.parameters()` gives more, as TransformerLens copies fused weights.
+    parameters: int = 0
+
+
+class Sites(NamedTuple):
+    names: Mapping[Site, Sequence[str]] = {}  # of each layer's hook
+    refusals: Mapping[Site, str] = {}  # why a site's hook is unfit
+    cut_value: float = -torch.inf
+    convolution_reach: int = 0  # how many following positions also carry a token
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Network:
+    """`model` is the plain TransformerLens object, ready for `run_with_cache` and the rest."""
+
+    model: Any = field(repr=False)
+    architecture: str
+    size: Size
+    sites: Sites = field(default=Sites(), repr=False)
+    # From the last residual stream to the model's own logits. None if that could not be rebuilt.
+    readout: Callable[[Tensor], Tensor] | None = field(default=None, repr=False)
+    # Gives the stages for `tree`, or None whenever only the hooked model would be right.
+    stages: Callable[[], Stages | None] = field(default=lambda: None, repr=False)
+    pictures: PictureInput | VisionInput | None = field(default=None, repr=False)
+    batch_tokens: int | None = field(default=None, repr=False)
+
+    @property
+    def n_layers(self) -> int:
+        return self.size.layers
+
+    @property
+    def n_heads(self) -> int:
+        return self.size.heads
+
+    @property
+    def hook_names(self) -> Mapping[Site, Sequence[str]]:
+        return self.sites.names
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.model.parameters()).device
+
+    def require(self, site: Site) -> None:
+        if site in self.sites.refusals:
+            raise NotApplicable(
+                f"the site {site!r} is refused on this {self.architecture} model: "
+                f"{self.sites.refusals[site]}"
+            )
+        if site not in get_args(Site):
+            raise unknown("site", str(site), get_args(Site))
+        if site not in self.hook_names:
+            lacking = _PARTS.get(site, "heads")
+            raise NotApplicable(f"this {self.architecture} model has no {lacking} to hook")
+
+    def heads_at(self, site: Site) -> int:
+        """In grouped-query attention, several heads share one head of keys and of values."""
+        groups = self.model.cfg.n_key_value_heads if site in ("k", "v") else None
+        return groups or self.n_heads
+
+    def _token_budget(self, length: int) -> int:
+        """A rough count of what a probe holds: activations, attention, and each prompt's logits."""
+        streams = self.size.width * (8 * self.n_layers + 24)
+        floats = streams + 4 * self.n_heads * length + 3 * self.size.tokens / length
+        return self.batch_tokens or token_budget(self.device, floats)
+
+    def in_batches(
+        self, lengths: Sequence[int], work: Callable[[list[int]], T]
+    ) -> Iterator[tuple[list[int], T]]:
+        return in_batches(lengths, full_precision()(work), self._token_budget)
+
+    @cached_property
+    def hook_points(self) -> dict[str, Any]:
+        return dict(self.model.hook_dict)
+
+    def require_known(self, ids: NDArray[np.int64], *, patches: bool = False) -> None:
+        if (strange := ids[(ids >= self.size.tokens) | ((ids < 0) & (not patches))]).size:
+            raise MechgroundError(
+                f"There is no token {strange[0]}. This model has 0 to {self.size.tokens - 1}."
+            )
+
+    def as_batch(self, prompts: Sequence[Prompt]) -> NDArray[np.int64]:
+        try:
+            tokens = np.array(prompts, np.int64)
+            _, length = tokens.shape
+        except (ValueError, TypeError):
+            raise MechgroundError(
+                "Give a list of equally long prompts, each a sequence of token ids from `encode`."
+            ) from None
+        if not 0 < length <= (self.size.max_tokens or length):
+            limit = f"1 to {self.size.max_tokens}" if self.size.max_tokens else "1 or more"
+            raise MechgroundError(f"A prompt has {length} tokens; this model takes {limit}.")
+        self.require_known(tokens, patches=self.pictures is not None)
+        return tokens
+
+    def _hook_name(self, site: Site, layer: int) -> str:
+        self.require(site)
+        names = self.hook_names[site]
+        if not -len(names) <= layer < len(names):
+            raise MechgroundError(f"There is no layer {layer}. Choose from 0 to {len(names) - 1}.")
+        return names[layer]
+
+    def run(
+        self, prompts: Sequence[Prompt], hooks: Hooks | None = None
+    ) -> Float[Tensor, "batch vocab"]:
+        """Log-probabilities of the token after each of some equally long prompts.
+
+        A hook is a function of the activation at (site, layer), and may return a replacement.
+        """
+        return self.last_log_probs(prompts, hooks, 1)[:, 0]
+
+    @full_precision()
+    def last_log_probs(
+        self, prompts: Sequence[Prompt], hooks: Hooks | None, positions: int
+    ) -> Float[Tensor, "batch pos vocab"]:
+        """As `run`, after each of the prompts' last few `positions`."""
+        tokens = torch.from_numpy(self.as_batch(prompts)).to(self.device)
+        named: list[tuple[str, Callable]] = []
+        arranged: AbstractContextManager[None] = nullcontext()
+        if (pictures := self.pictures) is not None:
+            named.append(("embed.hook_out", partial(pictures.embed, tokens)))
+            arranged = pictures.arranged(tokens)
+            tokens = tokens.clamp(min=0)
+        named += [(self._hook_name(*place), function) for place, function in (hooks or {}).items()]
+        named.append(("unembed.hook_in", lambda resid: resid[:, -positions:]))
+        with arranged, attached(self.hook_points, named) as idle:
+            logits = self.model(tokens, use_cache=False)
+        if idle:  # it would be a wrong answer, in silence
+            raise NotApplicable(f"this {self.architecture} model never runs the hook {min(idle)}")
+        return logits.log_softmax(-1)
+
+    @torch.no_grad()
+    def read(self, prompts: Sequence[Prompt], site: Site) -> list[Tensor]:
+        """The activations at `site`, one tensor a layer, for equally long prompts."""
+        self.require(site)
+        found: list[Tensor] = []
+        layers = range(len(self.hook_names[site]))
+        self.run(prompts, {(site, layer): lambda x: found.append(x.clone()) for layer in layers})
+        return found
+
+    def embed(self, tokens: ArrayLike) -> Float[Tensor, "... width"]:
+        """The tokens' own embeddings, without any position's."""
+        return self.model.embed(torch.as_tensor(tokens, device=self.device))
+
+    def logits(self, resid: Float[Tensor, "batch pos width"]) -> Float[Tensor, "batch pos vocab"]:
+        """From a residual stream, through all that follows the model's last block."""
+        if stages := self.stages():
+            return stages.logits(resid)
+        if self.readout is None:
+            raise NotApplicable(
+                f"the lens is refused on this {self.architecture} model: its output is not its "
+                "final norm and unembedding alone"
+            )
+        return self.readout(resid)
+
+    def decode(self, resid: Float[Tensor, "batch pos width"]) -> Float[Tensor, "batch pos vocab"]:
+        """Log-probabilities from a residual stream."""
+        return self.logits(resid).log_softmax(-1)
+
+
+def as_bits(log_probs: Tensor) -> NDArray[np.float64]:
+    """Surprisal in bits from natural log-probabilities."""
+    return log_probs.detach().cpu().double().numpy() / -np.log(2)

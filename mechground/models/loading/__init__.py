@@ -1,0 +1,1 @@
+"""From a folder or a hub name to a checked, hooked subject."""

@@ -1,0 +1,224 @@
+"""Load a model from its files. The checkpoint's own code is never run."""
+
+import pickle
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from numpy.typing import NDArray
+from safetensors.torch import load_file
+from torch import Tensor, nn
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from transformers.models.auto.tokenization_auto import get_tokenizer_config
+
+from mechground.core.devices import choose_device, full_precision
+from mechground.core.errors import MechgroundError, first_line, is_out_of_memory
+from mechground.core.progress import listing
+from mechground.core.quiet import quiet_transformers
+from mechground.models.architectures.architecture import register_with_transformers
+from mechground.models.architectures.registry import vision_language_titles
+from mechground.models.architectures.vlm.family import Family, family_of, language_model
+from mechground.models.architectures.vlm.vision_input import VisionInput
+from mechground.models.loading.checks import require_same_logits
+from mechground.models.loading.files import VOCABULARIES, ModelFiles
+from mechground.models.patches import PatchEmbedder, PictureInput
+from mechground.models.subject import Subject
+
+# The names under which transformers saves a tokenizer that is all in its tokenizer.json.
+_WHOLE_TOKENIZERS = ("TokenizersBackend", "PreTrainedTokenizerFast")
+# Older checkpoints store their attention masks and rotary frequencies, which are not weights.
+_BUFFER = re.compile(r"(attn|attention)\.(bias|masked_bias|causal_mask)$|inv_freq$")
+
+
+@contextmanager
+def _loading(name: str, what: str) -> Iterator[None]:
+    try:
+        with quiet_transformers():
+            yield
+    except MechgroundError:
+        raise
+    except Exception as error:  # transformers raises a dozen types for a damaged folder
+        if is_out_of_memory(error):
+            raise MechgroundError(
+                f"{name}: too little memory to load the {what}. It takes 4 bytes a weight."
+            ) from None
+        raise MechgroundError(f"{name}: cannot load the {what}: {first_line(error)}") from None
+
+
+def causal_config(folder: Path, name: str) -> Any:
+    register_with_transformers()
+    with _loading(name, "model"):
+        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    family, refusal = family_of(config), None
+    if family and not (refusal := family.refusal(config)):
+        return config
+    if (
+        hasattr(config, "vision_config")
+        and type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    ):
+        raise MechgroundError(
+            f"{name} is refused: {refusal or f'the family {config.model_type}'} does not "
+            f"work here. The vision-language models that do are {vision_language_titles()}."
+        )
+    kind = (config.architectures or [config.model_type])[0]
+    # transformers would give BERT, or a classifier, a head for the next token without complaint.
+    masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
+    if (
+        type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+        or config.is_encoder_decoder
+        or (masked and not getattr(config, "is_decoder", False))
+        or kind.endswith(("Classification", "QuestionAnswering"))
+    ):
+        raise MechgroundError(
+            f"{name} is not a causal language model, but a {kind}. "
+            "Choose one that predicts the next token, such as gpt2."
+        )
+    return config
+
+
+def _read_tensors(files: list[Path]) -> dict[str, Tensor]:
+    """A pickle is here only if the user allowed it. Even so, it may hold only tensors."""
+    tensors: dict[str, Tensor] = {}
+    for file in files:
+        if file.suffix == ".safetensors":
+            tensors |= load_file(file)
+        else:
+            try:
+                tensors |= torch.load(file, "cpu", weights_only=True)
+            except pickle.UnpicklingError:
+                raise ValueError(f"{file.name} is damaged, or holds more than tensors.") from None
+    return tensors
+
+
+def _only_copy(files: ModelFiles) -> dict[str, Tensor]:
+    first, *others = map(_read_tensors, files.weights)
+    for other in others:
+        shared = first.keys() & other.keys()
+        if not shared or not all(torch.equal(first[n].float(), other[n].float()) for n in shared):
+            raise MechgroundError(
+                f"{files.name} holds two different models, one in {files.weights[0][0].name} and "
+                f"one in the shards from {files.weights[1][0].name} on. Copy the one that you mean "
+                "to a folder, with the config and the tokenizer."
+            )
+    return first
+
+
+def _unused_in_blocks(model: PreTrainedModel, unused: Collection[str]) -> list[str]:
+    """Weights that the config has no place for. Another task's head, or a mask, does no harm."""
+    stacks = {name for name, module in model.named_modules() if isinstance(module, nn.ModuleList)}
+    stacks |= {name.removeprefix(f"{model.base_model_prefix}.") for name in stacks}
+    in_blocks = (name for name in unused if name.startswith(tuple(f"{s}." for s in stacks)))
+    return sorted(name for name in in_blocks if not _BUFFER.search(name))
+
+
+def load_weights(files: ModelFiles) -> PreTrainedModel:
+    """The plain transformers model in float32, with every tensor present, used and finite."""
+    config = causal_config(files.folder, files.name)
+    kinds: Any = transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    attention: Any = "eager"
+    if family_of(config):  # no probe looks into the image encoder, so it keeps its fast attention
+        kinds = transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+        attention = {"text_config": "eager"}
+    kind = kinds[type(config)]
+    if kind.config_class is config.sub_configs.get("text_config"):
+        config = config.get_text_config()
+    with _loading(files.name, "model"):
+        # Given a folder, transformers would choose among its files, and apply any adapter itself.
+        model, info = kind.from_pretrained(
+            None,
+            config=config,
+            state_dict=_only_copy(files),
+            dtype=torch.float32,
+            attn_implementation=attention,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,  # reported below, by name
+        )
+    faults = {
+        "missing": sorted(info["missing_keys"]),
+        "of the wrong shape": sorted(entry[0] for entry in info["mismatched_keys"]),
+        "that its config has no place for": _unused_in_blocks(model, info["unexpected_keys"]),
+        "not finite": [name for name, w in model.named_parameters() if not w.sum().isfinite()],
+    }
+    for fault, names in faults.items():
+        if names:
+            raise MechgroundError(
+                f"{files.name}: damaged, with tensors {fault}: {listing(names, 4)}."
+            )
+    if files.adapter is None:
+        return model
+    from mechground.models.loading.adapters import merged  # peft takes seconds to import
+
+    with _loading(files.name, "adapter"):
+        return merged(model, files.adapter.parent, _read_tensors([files.adapter]))
+
+
+def load_tokenizer(files: ModelFiles) -> PreTrainedTokenizerBase:
+    folder = files.tokenizer
+    # With no files, transformers makes up an empty tokenizer without complaint.
+    if not any((folder / name).is_file() for name in VOCABULARIES):
+        raise MechgroundError(
+            f"{files.name}: no tokenizer files. Save the tokenizer beside the model."
+        )
+    config = causal_config(files.folder, files.name)  # an adapter's folder has none
+    with _loading(files.name, "tokenizer"):
+        # Beside a Qwen2 model, AutoTokenizer would read a word-level vocabulary as byte pairs.
+        if get_tokenizer_config(folder).get("tokenizer_class") in _WHOLE_TOKENIZERS:
+            return transformers.TokenizersBackend.from_pretrained(folder, trust_remote_code=False)
+        return transformers.AutoTokenizer.from_pretrained(
+            folder, config=config, trust_remote_code=False
+        )
+
+
+def _load_processor(files: ModelFiles, family: Family) -> Any:
+    folder = (
+        files.tokenizer if any(files.tokenizer.glob("*processor_config.json")) else files.folder
+    )
+    with _loading(files.name, "processor"):
+        processor = family.processor.from_pretrained(folder, trust_remote_code=False)
+    if not (hasattr(processor, "image_processor") and processor.chat_template):
+        raise MechgroundError(
+            f"{files.name}: no processor with a chat template. Save one beside the model."
+        )
+    return processor
+
+
+@torch.inference_mode(False)  # or no gradient could pass through the weights
+@full_precision()
+def load_model(
+    files: ModelFiles,
+    device: str,
+    held_out: NDArray[np.int32] | None = None,
+    features: NDArray[np.float16] | None = None,
+) -> Subject:
+    """`features` are the held-out pictures of a model that was trained on pictures."""
+    chosen, tokenizer = choose_device(device), load_tokenizer(files)
+    model = load_weights(files).to(chosen)
+    family = family_of(model.config)
+    pictures: PictureInput | VisionInput | None = None
+    if features is not None:
+        embedder = PatchEmbedder(features.shape[-1], model.config.hidden_size)
+        embedder.load(files.folder)
+        pictures = PictureInput(embedder.to(chosen), features)
+    from mechground.models.loading.hooked import (
+        make_subject,  # TransformerLens takes seconds to import
+    )
+
+    with _loading(files.name, f"{model.config.model_type} model into TransformerLens"):
+        try:
+            if family:
+                pictures = VisionInput(model, family, partial(_load_processor, files, family))
+                whole, model = model, language_model(model, family)
+                require_same_logits(model, whole)
+            subject = make_subject(model, tokenizer)
+        except MechgroundError as reason:
+            raise MechgroundError(f"{files.name}: {reason}.") from None
+    if family and family.arguments:  # the fast path knows no masks or positions but the usual ones
+        subject = replace(subject, stages=lambda: None)
+    return replace(subject, held_out=held_out, pictures=pictures)

@@ -1,0 +1,118 @@
+"""Results as release b7af1ce stored them.
+
+Where a checkpoint has its weights, they are computed again, since some have been corrected. Where
+its weights were discarded, the stored ones are all there is, and they are found by their old keys.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from mechground.core.hashing import digest
+
+if TYPE_CHECKING:
+    from mechground.series.base import Series
+    from mechground.stimuli import Context, Stimuli
+
+EARLIER = "earlier"  # a folder in results/
+_SAMPLE = "seed foils prompts"
+# Each table's version, the settings that it read, and its further input.
+_TABLES = {
+    "gain": (3, "seed", ""),
+    "blanking": (2, "seed foils", "boxes"),
+    "patch_saliency": (3, _SAMPLE, "boxes"),
+    "head_boxes": (1, _SAMPLE, "boxes"),
+    "distance": (4, f"{_SAMPLE} distances filler", ""),
+    "lens": (4, "seed foils lens_prompts lens_steps lens_tokens", ""),
+    "saliency": (2, _SAMPLE, ""),
+    "heads": (2, _SAMPLE, ""),
+    "patterns": (2, "seed foils", ""),
+    "predictions": (1, "seed foils", ""),
+    "ablation": (2, f"{_SAMPLE} control_draws threshold role_prompts", ""),
+    "head_ablation": (2, f"{_SAMPLE} head_prompts role_prompts", ""),
+    "head_sets": (1, f"{_SAMPLE} control_draws", ""),
+    "patching": (2, "seed foils patching_prompts", ""),
+    "sufficiency": (2, f"{_SAMPLE} control_draws threshold", ""),
+    "knockout": (3, _SAMPLE, ""),
+    "qkv": (1, "seed foils patching_prompts", ""),
+    "attribution": (1, _SAMPLE, ""),
+    "word_circuits": (1, _SAMPLE, ""),
+    "edge_scores": (1, "seed prompts metric", ""),
+    "circuits": (1, "seed prompts metric sizes", ""),
+    "alignment": (1, "seed", ""),
+}
+_HASHED = ("word", "environment", "utterance", "extra", "kind", "image", "foil_images", "boxes")
+
+
+def _context(context: Context) -> dict[str, Any]:
+    optional = {
+        "prose": context.prose,
+        "speakers": context.own_speaker or context.speakers,
+        "forms": sorted(context.forms().intersection(context.environment) - {context.word}),
+    }
+    return {name: getattr(context, name) for name in _HASHED} | {
+        name: value for name, value in optional.items() if value
+    }
+
+
+def _fingerprint(stimuli: Stimuli) -> str:
+    if pairs := getattr(stimuli, "pairs", None):
+        return digest([vars(pair) | {"line": 0} for pair in pairs], stimuli.bos)
+    features = [stimuli.pictures.features] if stimuli.pictures else []
+    return digest(list(map(_context, stimuli.contexts)), *features)
+
+
+class FormerKeys:
+    def __init__(self, series: Series, stimuli: Stimuli) -> None:
+        scenes = series.scenes()
+        features = scenes.features if scenes else None
+        self._inputs = digest(_fingerprint(stimuli), series.held_out(), features)
+        self._boxes = {"boxed": _fingerprint(stimuli.boxed)} if stimuli.boxed else {}
+        # That release pooled conditions and ignored a scene's mismatch, so it measured another
+        # thing.
+        own_mismatches = any(c.mismatch and c.environment for c in stimuli.contexts)
+        self._apply = len(stimuli.conditions) < 2 and not own_mismatches
+
+    def entry(
+        self, files: str, table: str, version: int | str, settings: Mapping[str, Any], boxes: bool
+    ) -> str | None:
+        """`version`, `settings` and `boxes` are today's, and serve for a user's own table."""
+        if table in _TABLES:
+            version, names, further = _TABLES[table]
+            settings, boxes = {name: settings[name] for name in names.split()}, further == "boxes"
+        read = {**settings, **(self._boxes if boxes else {})}
+        return f"{table}-{digest(files, self._inputs, read, version)}" if self._apply else None
+
+
+def upgraded(name: str, table: pd.DataFrame) -> pd.DataFrame:
+    """With the columns that were added since. What was never measured is NaN."""
+    if (model := table.attrs["model"]).get("spread") is not None:
+        model["convolution_reach"] = model.pop("spread")
+        if name == "gain" and len(table):
+            table = table.rename(columns={c: f"stimulus_{c}" for c in ("accuracy", "rank")})
+            table["accuracy"] = table["rank"] = np.nan
+        if name == "patterns" and len(table):
+            table["marked"] = list(map(np.arange, table["ground"], table["ground_end"]))
+    return table
+
+
+def set_aside(file: Path) -> None:
+    """A table in results/ that has no record. Nothing else may hold its numbers, so it is kept."""
+    (folder := file.parent / EARLIER).mkdir(exist_ok=True)
+    taken = (folder / file.name).exists()
+    file.replace(folder / (f"{file.stem}-{digest(file)}.parquet" if taken else file.name))
+
+
+def former_items_note(tables: Mapping[str, pd.DataFrame]) -> list[str]:
+    """That release scored flawed prompts, which a checkpoint with weights now leaves out."""
+    if "gain" not in tables or tables["gain"].groupby("step")["item"].nunique().nunique() == 1:
+        return []
+    return [
+        "Some checkpoints were scored on more prompts than others. Those whose weights an earlier "
+        "release discarded still include prompts that are now left out."
+    ]

@@ -1,0 +1,58 @@
+"""The `circuit` command: every edge's score on some pairs, and the circuits that they pick."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from mechground.core.errors import MechgroundError
+from mechground.core.files import StrPath
+from mechground.core.outputs import require_safe_output
+from mechground.core.validation import check_device, names_in
+from mechground.probes.catalogue import ProbeChoice
+from mechground.probes.circuit import PROBE
+from mechground.probes.overrides import probe_settings
+from mechground.probes.sweep import Sweep, chosen_checkpoints
+from mechground.report.group import Group
+from mechground.report.page import write_report
+from mechground.report.rendering import Report
+from mechground.series import layout
+from mechground.series.opening import open_model
+from mechground.series.settings import ProbeSettings
+from mechground.series.store import Store
+from mechground.stimuli import Pairs, as_pairs
+
+if TYPE_CHECKING:
+    from mechground.models.subject import Subject
+
+
+def find_circuit(
+    model: "StrPath | Subject",
+    pairs: StrPath | Pairs,
+    out: StrPath,
+    *,
+    steps: Iterable[int] | Literal["last"] | None = None,
+    revisions: Iterable[str] | None = None,
+    sizes: Iterable[int] | None = None,
+    metric: str = "logit_diff",
+    prompts: int | None = None,
+    device: str = "auto",
+    allow_pickle: bool = False,
+) -> Report:
+    """Score every edge by EAP-IG, test circuits of some `sizes`, and write them up in `out`.
+
+    `metric` is logit_diff, prob_diff or kl. `prompts` takes a seeded sample of the pairs.
+    """
+    check_device(device)
+    pairs = as_pairs(pairs)
+    require_safe_output(out := Path(out), "circuit", [pairs.name], sheets=["edges.csv"])
+    prompts = len(pairs.pairs) if prompts is None else prompts
+    asked = {"sizes": tuple(sizes or ()), "metric": metric, "prompts": prompts}
+    settings, more = probe_settings(ProbeSettings(), PROBE.tables, asked)
+    series = open_model(model, names_in(revisions or ()), allow_pickle)
+    store = Store((series.results_folder() or out / layout.RESULTS) / layout.STORE)
+    probes = ProbeChoice(list(PROBE.tables), PROBE.views)
+    sweep = Sweep(series, pairs, settings, probes, store, device, more)
+    results = sweep.run(chosen_checkpoints(series, steps))
+    if results.skipped:
+        raise MechgroundError(f"No circuit can be found: {next(iter(results.skipped.values()))}.")
+    return write_report([Group([results], probes.views)], out, kind="circuit")

@@ -1,0 +1,79 @@
+"""Gain in a study: its curves, its onset, and the words that were withheld from training."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from mechground.probes.shared.evidence import GAIN
+from mechground.probes.shared.verdicts import add_onset, last_gains, onset
+from mechground.report import charts
+from mechground.report.claims import estimated, spelled
+from mechground.report.estimates import select
+from mechground.report.figure import Figure
+from mechground.report.group import Group
+from mechground.report.view import RUNS, StudyPart, Topic
+from mechground.series import layout
+from mechground.stats.estimation import by_prompt, column_means
+
+_WITHHOLDING = Topic(
+    "withholding",
+    "Does gain survive without co-occurrence?",
+    30,
+    "Every window in which a withheld word met its referent was dropped from training. Gain that "
+    "remains cannot come from direct co-occurrence, though it can come from topic.",
+)
+_COUNTS = (
+    "Direct counts see only how often the two tokens meet. Topic counts see only the company that "
+    "they keep. Both come from the model's own training windows."
+)
+
+
+def _gains_by(group: Group, predictor: str) -> pd.DataFrame:
+    """At the last step; a predictor other than the model counts each run's training windows."""
+    if predictor == "model":
+        return group.at_last("gain")
+    files = {member.seed: Path(member.run.label, layout.COUNT_GAINS) for member in group.members}
+    parts = [pd.read_parquet(f).assign(seed=seed) for seed, f in files.items() if f.is_file()]
+    table = pd.concat(parts) if parts else pd.DataFrame(columns=["seed", "word", predictor])
+    return table.assign(gain=table[predictor])
+
+
+def _withheld(group: Group, groups: Sequence[Group]) -> Iterator[dict[str, Any]]:
+    """Gain on the withheld words alone, by each model and predictor."""
+    sides = {"all windows": group.baseline(groups, "none"), "withheld": group}
+    shuffled = {"shuffle-within": group.baseline(groups, "shuffle-within")}
+    for predictor, among in (("model", sides | shuffled), ("direct", sides), ("topic", sides)):
+        name = predictor if predictor == "model" else f"{predictor} counts"
+        for windows, side in among.items():
+            if side and len(
+                rows := select(_gains_by(side, predictor), word=list(group.design.withheld))
+            ):
+                mean, low, high, _ = estimated(by_prompt(rows, ["gain"])["gain"])
+                found = {"mean": mean, "low": low, "high": high, "seeds": rows["seed"].nunique()}
+                yield {"group": group.label, "predictor": name, "windows": windows} | found
+
+
+def study_part(groups: Sequence[Group]) -> StudyPart:
+    part = StudyPart(records={"onsets": [], "withheld": []})
+    scored = [group for group in groups if group.has("gain")]
+    part.keys = {g.label: dict.fromkeys(["gain", "gain_ci", "gain_by_seed"]) for g in groups}
+    for group in scored:
+        found = estimated(gains := last_gains(group))
+        by_seed = column_means(gains.unstack("seed")[[m.seed for m in group.members]]).mean
+        ends = [found.low, found.high]
+        part.keys[group.label] = {"gain": found.mean, "gain_ci": ends, "gain_by_seed": by_seed}
+        text = spelled(found) + (", for one seed" if len(group.members) == 1 else "")
+        part.cells.append((RUNS, group.label, "Last gain", text))
+        if not group.is_control:
+            add_onset(part, group, "gain", "Gain appears", onset(group.tables["gain"], "gain"))
+        if group.design.withheld and (records := list(_withheld(group, scored))):
+            part.records["withheld"] += records
+            data = pd.DataFrame(records).drop(columns="group").rename(columns={"windows": "series"})
+            name = f"withheld_{re.sub(r'[^a-z0-9-]+', '_', group.label)}"
+            chart = charts.intervals(data, "predictor", None, GAIN)
+            figure = Figure(name, f"Withheld words: {group.label}", _COUNTS, data, chart)
+            part.figures.append((_WITHHOLDING, figure))
+    return part

@@ -1,0 +1,72 @@
+"""Patching in a study: in which layer the edge from the ground to the last position is needed."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from mechground.probes.shared.verdicts import last_gains, without_mechanism
+from mechground.report import charts
+from mechground.report.claims import (
+    NO_MIDDLE,
+    Claim,
+    Evidence,
+    above,
+    estimated,
+    middle_less_outer,
+    spelled,
+)
+from mechground.report.figure import Figure, in_layer_order
+from mechground.report.group import Group, ordinary
+from mechground.report.view import BY_LAYER, StudyPart
+from mechground.stats.estimation import by_prompt, column_means, estimate_table
+
+
+def _cuts(group: Group) -> pd.DataFrame:
+    """Of one layer at a time."""
+    table = group.at_last("knockout")
+    return table[table["layer"] >= 0]
+
+
+def study_part(groups: Sequence[Group]) -> StudyPart:
+    measured = ordinary(groups, "knockout")
+    curves = [
+        estimate_table(_cuts(g), ["gain_lost"], ["layer"]).assign(group=g.label) for g in measured
+    ]
+    if not curves:
+        return StudyPart()
+    rows = pd.concat(curves, ignore_index=True)[["group", "layer", "mean", "low", "high"]]
+    data = in_layer_order(rows)
+    chart = charts.heatmap(
+        data, charts.LAYER, ("group", ""), ("mean", "Gain lost (bits)"), signed=True
+    )
+    caption = (
+        "In one layer, the last position is kept from reading the referent. At the last checkpoint."
+    )
+    figure = Figure("knockout", "Cutting one layer's edge", caption, data, chart)
+    return StudyPart([(BY_LAYER, figure)], records={"knockout": rows.to_dict("records")})
+
+
+def _middle_edges(group: Group, _: Sequence[Group]) -> Evidence:
+    if lacking := without_mechanism(group):
+        return lacking
+    lost = by_prompt(_cuts(group), ["gain_lost"], ["layer"])
+    if (excess := middle_less_outer(lost)) is None:
+        return NO_MIDDLE
+    means = column_means(lost).mean
+    detail = (
+        f"A middle layer less an outer one: {spelled(excess)}. Gain is "
+        f"{estimated(last_gains(group)).mean:z.2f} bits. The cut in layer {means.argmax()} of 0 to "
+        f"{len(means) - 1} loses most, {means.max():z.2f}."
+    )
+    return Evidence(above(excess, 0), detail)
+
+
+CLAIM = Claim(
+    "middle_edges",
+    "The referent is read in the middle layers.",
+    "Supported if cutting the edge from the referent to the last position loses more gain in the "
+    "middle half of the layers than in the others, on average. Not supported if it loses less. "
+    "Inconclusive if there is no clear gain.",
+    lambda group: group.has("knockout"),
+    _middle_edges,
+)

@@ -1,0 +1,1 @@
+"""The calculations, estimates and topics that several probes use."""

@@ -1,0 +1,91 @@
+"""Saliency flow (Wang et al., 2023).
+
+A head's flow is A ⊙ ∂L/∂A, where A is its token-mixing matrix and L is the target's cross-entropy
+in nats. Entry (i, j) is the flow from position j to position i. A ground that spans several
+positions sums over them. So does `last`, for a target of several tokens: it is every position
+that predicts one.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mechground.core.errors import NotApplicable, note
+from mechground.models.engine.examples import Example
+from mechground.models.engine.scoring import Bits, Flow, flows
+from mechground.models.subject import Subject
+from mechground.probes.probe import Foils, Sample
+from mechground.probes.shared.controls import in_first_half
+from mechground.probes.shared.scoring import contrasts_of
+from mechground.stimuli.base import Stimuli
+from mechground.stimuli.contrasts import Contrast, sample
+
+SIZES = (1, 2, 4, 8)
+
+
+class Scores(NamedTuple):
+    layer_flow: Bits  # contrast, layer
+    flow: Bits  # contrast, layer, head, as are the rest
+    gather: Bits
+    aggregate: Bits
+    sink: Bits
+
+
+def match_flows(subject: Subject, contrasts: Sequence[Contrast]) -> list[Flow]:
+    """In a sweep, all probes share one backward pass for each match."""
+    known: dict[Example, Flow] = subject.remembered("flows", dict)
+    new = [match for match in dict.fromkeys(c.match for c in contrasts) if match not in known]
+    known.update(zip(new, flows(subject, new), strict=True))
+    return [known[contrast.match] for contrast in contrasts]
+
+
+def score_heads(subject: Subject, contrasts: Sequence[Contrast]) -> Scores:
+    rows = []
+    for from_ground, into_ground, total, sink in match_flows(subject, contrasts):
+        flow, total = np.abs(from_ground).sum(-1), total.clip(min=np.finfo(float).tiny)
+        by_layer = np.abs(from_ground.sum(1)).sum(-1)
+        rows.append((by_layer, flow, into_ground / total, flow / total, sink))
+    return Scores(*map(np.stack, zip(*rows, strict=True)))
+
+
+def flow_contrasts(subject: Subject, stimuli: Stimuli, settings: Foils) -> list[Contrast]:
+    """Those whose ground is not the last position, nor reaches it through a convolution alone."""
+    subject.require("mixing")
+    contrasts = contrasts_of(subject, stimuli, settings)
+    gap = subject.sites.convolution_reach + 1 if subject.sites.convolution_reach else 0
+    kept = [c for c in contrasts if len(c.match.prompt) - 1 - c.match.ground[-1] > gap]
+    reason = f"fewer than {gap} tokens between the ground and" if gap else "the ground at"
+    if not kept:
+        raise NotApplicable(f"every prompt has {reason} the last position")
+    if len(kept) < len(contrasts):
+        note(
+            f"Flow is not measured on {len(contrasts) - len(kept)} prompts with {reason} the last "
+            "position."
+        )
+    return kept
+
+
+def flow_sample(subject: Subject, stimuli: Stimuli, settings: Sample) -> list[Contrast]:
+    return sample(flow_contrasts(subject, stimuli, settings), settings.prompts, settings.seed)
+
+
+def leading_heads(flow: Bits, k: int) -> NDArray[np.bool_]:
+    """A mask of the k heads of most `flow` (layer, head), with at most half of any layer."""
+    rank_in_layer = (-flow).argsort(axis=1, kind="stable").argsort(axis=1)
+    allowed = np.where(rank_in_layer < flow.shape[1] // 2, flow, -np.inf)
+    chosen = np.zeros(flow.size, bool)
+    chosen[(-allowed).argsort(axis=None, kind="stable")[:k]] = True
+    return chosen.reshape(flow.shape)
+
+
+def choosing_flow(
+    subject: Subject, contrasts: Sequence[Contrast], seed: int
+) -> tuple[Bits, list[int]]:
+    """Each head's mean flow on the first half of the words, and the sizes of set that fit."""
+    choosing = in_first_half(contrasts, seed)
+    sizes = [k for k in SIZES if k <= subject.n_layers * (subject.n_heads // 2)]
+    if not sizes or not choosing.any():
+        raise NotApplicable("head sets need two heads in a layer, and two words")
+    return score_heads(subject, contrasts).flow[choosing].mean(0), sizes

@@ -1,0 +1,11 @@
+"""The sections of a page, and the references, that several probes share."""
+
+from mechground.report.view import Topic
+
+GROUNDING = Topic("grounding", "Does it ground its words?", 10)
+LIMITS = Topic("limits", "Is it more than co-occurrence, and how far does it reach?", 30)
+LAYERS = Topic("layers", "In which layers?", 40)
+WRITING = Topic("writing", "What writes the answer?", 68)
+
+SALIENCY_PAPER = "Wang et al. (2023). Label words are anchors. EMNLP, 9840–9855."
+GATHER_PAPER = "Bick, Xing and Gu (2025). Understanding the skill gap in recurrent models. ICML."

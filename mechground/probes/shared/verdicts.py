@@ -1,0 +1,69 @@
+"""What several probes' claims and onsets in a study rest on."""
+
+import numpy as np
+import pandas as pd
+
+from mechground.models.architectures.registry import REGISTRY, TRANSFORMERS
+from mechground.report.claims import (
+    INCONCLUSIVE,
+    SUPPORTED,
+    Evidence,
+    above,
+    estimated,
+    every,
+    spelled,
+)
+from mechground.report.findings import EVIDENCE_BITS
+from mechground.report.group import Group
+from mechground.report.view import LEARNING, StudyPart
+from mechground.stats.estimation import by_prompt
+from mechground.stats.onsets import half_way
+
+
+def is_transformer(group: Group) -> bool:
+    return REGISTRY[group.design.labels["arch"]].family == TRANSFORMERS and group.has("gain")
+
+
+def last_gains(group: Group) -> pd.Series:
+    return by_prompt(group.at_last("gain"), ["gain"])["gain"]
+
+
+def without_mechanism(group: Group, *tables: str) -> Evidence | None:
+    """Why a claim about layers or heads cannot be judged, if so."""
+    if absent := [name for name in ("gain", *tables) if not group.has(name)]:
+        return Evidence(INCONCLUSIVE, f"It needs the probe {' and the probe '.join(absent)}.")
+    if above(estimated(last_gains(group)), EVIDENCE_BITS) != SUPPORTED:
+        return Evidence(INCONCLUSIVE, "There is no clear gain whose mechanism could be found.")
+    return None
+
+
+def causal(rows: pd.DataFrame, tests: int = 1) -> Evidence:
+    """From each prompt's `gain_lost` and `cost`, and the `control` and `control_cost` beside them.
+
+    Random heads may even raise the gain, so the loss must be real as well as larger than theirs.
+    """
+    rows = rows.dropna(subset="control")
+    bits = by_prompt(rows, ["gain_lost", "control", "cost", "control_cost"])
+    lost = estimated(bits["gain_lost"], tests)
+    excess = estimated(bits["gain_lost"] - bits["control"], tests)
+    surprisal = estimated(bits["cost"] - bits["control_cost"])
+    detail = (
+        f"loses {spelled(lost, tests=tests)} of gain, which is {spelled(excess, tests=tests)} more "
+        f"than the control. Match surprisal rises by {spelled(surprisal)} more."
+    )
+    return Evidence(every(above(found, EVIDENCE_BITS) for found in (lost, excess)), detail)
+
+
+def onset(table: pd.DataFrame, measure: str) -> pd.Series:
+    """Each prompt's share of its seed's onset; NaN throughout if one seed has no clear rise."""
+    curves = by_prompt(table, [measure], ["step"])[measure]
+    runs = [half_way(run) for _, run in curves.groupby("seed")]
+    return pd.concat(runs) * (1 if all(run.notna().any() for run in runs) else np.nan)
+
+
+def add_onset(part: StudyPart, group: Group, name: str, title: str, steps: pd.Series) -> None:
+    mean, low, high, _ = estimated(steps)
+    record = {"group": group.label, "onset": name, "mean": mean, "low": low, "high": high}
+    part.records.setdefault("onsets", []).append(record)
+    text = f"{mean:z,.0f} ({low:z,.0f} to {high:z,.0f})".replace("-", "−")
+    part.cells.append((LEARNING, group.label, title, "no clear rise" if pd.isna(low) else text))

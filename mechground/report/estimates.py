@@ -1,0 +1,46 @@
+"""Picking rows from a table, and turning them into means with intervals."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mechground.stats.estimation import estimate_table
+
+
+def select(table: pd.DataFrame, **values: Any) -> pd.DataFrame:
+    """The rows whose columns have these values, or for a list, one of them."""
+    chosen = [
+        table[column].isin(value if isinstance(value, list) else [value]).to_numpy(bool)
+        for column, value in values.items()
+    ]
+    return table.take(np.flatnonzero(np.all(chosen, axis=0))) if chosen else table
+
+
+def one(table: pd.DataFrame, **values: Any) -> pd.Series:
+    """The single row with these values; all NaN if there is none."""
+    rows = select(table, **values)
+    return rows.iloc[0] if len(rows) else pd.Series(np.nan, table.columns)
+
+
+def interval(row: pd.Series) -> list[float] | None:
+    return None if pd.isna(row["low"]) else [row["low"], row["high"]]
+
+
+def estimates(rows: pd.DataFrame, measures: Sequence[str], by: Sequence[str] = ()) -> pd.DataFrame:
+    """`mean`, `low`, `high`, `p`, `prompts` and `words` for each step, cell of `by` and measure."""
+    keys = ["step", *by]
+    if "seed" in rows and rows["seed"].nunique() < 2:
+        rows = rows.drop(columns="seed")
+    found = estimate_table(rows, measures, keys)
+    if found.empty:
+        return found.assign(words=0)
+    present = rows.groupby([*keys, "word"])[list(measures)].count() > 0
+    words = present.groupby(keys).sum().rename_axis(columns="measure").stack().rename("words")
+    return found.join(words, on=[*keys, "measure"]).sort_values(keys, kind="stable")
+
+
+def as_shares(rows: pd.DataFrame) -> pd.DataFrame:
+    """With their intervals cut to what a share can be."""
+    return rows.assign(low=rows["low"].clip(0, 1), high=rows["high"].clip(0, 1))

@@ -1,0 +1,207 @@
+"""Series that differ only in their seed: all that a view is given. A run is a group of one."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, wraps
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import pandas as pd
+
+from mechground.core.progress import counted
+from mechground.report import charts
+from mechground.report.estimates import estimates, select
+from mechground.report.figure import Figure
+from mechground.report.results import Results
+from mechground.report.thumbnails import Thumbnails
+from mechground.series.base import Series
+from mechground.series.settings import ProbeSettings
+from mechground.stimuli.base import Stimuli
+from mechground.stimuli.norms import Norms
+
+if TYPE_CHECKING:
+    from mechground.report.view import View
+
+
+def remembered(function: Callable[..., pd.DataFrame]) -> Callable[..., pd.DataFrame]:
+    """For a function of a Group that the summary, the findings and the figures all call."""
+
+    @wraps(function)
+    def once(group: "Group", *arguments: Any, **named: Any) -> pd.DataFrame:
+        key = function, repr((arguments, named))
+        if key not in group.memory:
+            group.memory[key] = function(group, *arguments, **named)
+        return group.memory[key].copy(deep=False)
+
+    return once
+
+
+class Design(NamedTuple):
+    """A group's place in a study."""
+
+    labels: Mapping[str, str] = {}  # corpus, arch, recipe, control and variant
+    withheld: Sequence[str] = ()  # words
+    setting: str = ""  # equal for groups that differ only in their control and their withheld words
+
+
+class _EverySeed(Mapping[str, pd.DataFrame]):
+    """The tables that all members have, each with all their rows at the first member's steps.
+
+    On a small corpus a shuffle can change a run's length by a step. The last steps still pair.
+    """
+
+    def __init__(self, members: Sequence[Results]) -> None:
+        self.members = members
+
+    def __getitem__(self, name: str) -> pd.DataFrame:
+        kept = [*range(min(len(member.steps) for member in self.members) - 1), -1]
+        parts = []
+        for member in self.members:
+            steps = {member.steps[n]: self.members[0].steps[n] for n in kept}
+            rows = member.tables[name]
+            rows = rows[rows["step"].isin(steps)]
+            parts.append(rows.assign(step=rows["step"].map(steps)))
+        shared = set.intersection(*(set(part["step"]) for part in parts))
+        return pd.concat([part[part["step"].isin(shared)] for part in parts], ignore_index=True)
+
+    def __contains__(self, name: object) -> bool:
+        return all(name in member.tables for member in self.members)
+
+    def __iter__(self) -> Iterator[str]:
+        return filter(self.__contains__, self.members[0].tables)
+
+    def __len__(self) -> int:
+        return len(list(iter(self)))
+
+
+@dataclass(eq=False)
+class Group:
+    members: Sequence[Results]
+    views: "Sequence[View]" = ()  # in the order of the page
+    label: str = ""
+    design: Design = field(default_factory=Design)
+    norms: Norms | None = None  # children's ages, if the user gave any
+    thumbnails: Thumbnails = field(default_factory=Thumbnails)
+    memory: dict[Any, pd.DataFrame] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def first(self) -> Results:
+        """It stands for all in what they share."""
+        return self.members[0]
+
+    @property
+    def run(self) -> Series:
+        return self.first.run
+
+    @property
+    def stimuli(self) -> Stimuli:
+        return self.first.stimuli
+
+    @property
+    def settings(self) -> ProbeSettings:
+        return self.first.settings
+
+    @property
+    def model(self) -> dict[str, Any]:
+        return self.first.model
+
+    @property
+    def skipped(self) -> dict[str, str]:
+        return self.first.skipped
+
+    @property
+    def steps(self) -> list[int]:
+        return self.first.steps
+
+    @property
+    def last(self) -> int:
+        return self.steps[-1]
+
+    @property
+    def tables(self) -> Mapping[str, pd.DataFrame]:
+        return self.first.tables if len(self.members) == 1 else _EverySeed(self.members)
+
+    def has(self, *tables: str) -> bool:
+        return all(name in self.tables for name in tables)
+
+    def at_last(self, table: str) -> pd.DataFrame:
+        return select(self.tables[table], step=self.last)
+
+    def filled_views(self) -> "list[View]":
+        """Those whose table is here, or that need none."""
+        return [view for view in self.views if not view.table or self.has(view.table)]
+
+    @property
+    def is_single_model(self) -> bool:
+        """A lone model with no record of its training: its step 0 is no time."""
+        return self.run.steps == [0] and not self.run.manifest
+
+    @property
+    def is_control(self) -> bool:
+        return self.design.labels.get("control", "none") != "none" or bool(self.design.withheld)
+
+    @property
+    def synthetic(self) -> bool:
+        return bool(self.run.manifest.get("data", {}).get("synthetic"))
+
+    def spelled(self, step: float) -> str:
+        """As in "step 300" or "10,000,000 words"."""
+        return self.run.unit.spelled(step)
+
+    @cached_property
+    def records(self) -> dict[int, dict[str, Any]]:
+        """What the first member's trainer wrote down, by step."""
+        return {step: self.run.checkpoint(step).record() for step in self.steps}
+
+    @property
+    def parameters(self) -> int | None:
+        return self.records[self.last].get("parameters") or self.model.get("parameters")
+
+    @cached_property
+    def counts(self) -> pd.DataFrame | None:
+        return self.run.counts()
+
+    def baseline(self, groups: Sequence["Group"], control: str) -> "Group | None":
+        """The group of this architecture, corpus and recipe that has `control` and all words."""
+        found = [
+            other
+            for other in groups
+            if other.design.setting == self.design.setting
+            and other.design.labels["control"] == control
+            and not other.design.withheld
+        ]
+        return max(found, key=lambda group: len(group.members), default=None)
+
+    def prompts(self, table: str) -> int:
+        """For a table with no row an item, the words or pictures behind it; 0 if unknown."""
+        rows = self.tables[table]
+        counts = rows.select_dtypes("integer").get("items", ())
+        return rows["item"].nunique() if "item" in rows else int(max(counts, default=0))
+
+    @remembered
+    def estimate(self, table: str, measures: Sequence[str], by: Sequence[str] = ()) -> pd.DataFrame:
+        """A row of `step`, `by`, `measure`, `mean`, `low`, `high` and `p` for each of these."""
+        return estimates(self.tables[table], measures, by)
+
+    def curve(
+        self, name: str, title: str, caption: str, data: pd.DataFrame, axis: str, zero: bool = True
+    ) -> Figure:
+        """Each `series` or `measure` of an estimate through the steps; with one step, as a dot."""
+        data = data if "series" in data else data.rename(columns={"measure": "series"})
+        if len(self.steps) == 1:
+            return Figure(name, title, caption, data, charts.intervals(data, "series", None, axis))
+        return Figure(name, title, caption, data, charts.lines(data, axis, zero=zero))
+
+    def sample_size(self, table: str, foils: Literal["none", "some", "all"] = "some") -> str:
+        """For a caption: on how many prompts a table rests, and against how many mismatches."""
+        stimuli, used = self.stimuli, self.prompts(table)
+        total = counted(len(stimuli.indices()), stimuli.wording.item)
+        prompts = f"All {total}" if used == len(stimuli.indices()) else f"{used:,} of {total}"
+        if foils == "none":
+            return f"{prompts}."
+        each = None if foils == "all" else self.settings.foils
+        return f"{prompts}{stimuli.against(each, self.tables[table]['word'].nunique())}."
+
+
+def ordinary(groups: Sequence[Group], *tables: str) -> list[Group]:
+    """Those that are no controls, and have these tables."""
+    return [group for group in groups if not group.is_control and group.has(*tables)]

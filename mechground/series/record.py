@@ -1,0 +1,109 @@
+"""The one record of what was run. It keys the store, and writes the summary and the methods."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+from mechground.core.files import plain
+from mechground.core.hashing import digest
+from mechground.series.base import Series
+from mechground.series.checkpoint import Checkpoint
+from mechground.stimuli.base import Stimuli
+
+# These say where the inputs came from. Two records that differ only here give the same numbers.
+_NAMES = ("model", "stimuli")
+# Only the tables that declare one of these depend on it.
+_OPTIONAL = ("boxes", "text")
+
+
+@dataclass(frozen=True)
+class Record:
+    """Files and arrays stand here as hashes of their content."""
+
+    model: str
+    stimuli: str
+    form: str
+    rows: str  # all that the stimuli say
+    condition: str | None = None
+    bos: bool = False
+    pictures: str | None = None
+    split_images: bool = False
+    boxes: str | None = None
+    text: str | None = None  # on which the tuned lens is fitted
+    training: str | None = None  # the run's held-out data, speakers and unseen words
+    precision: str = "float32"
+    settings: dict[str, Any] = field(default_factory=dict)  # the seed, budgets and thresholds
+    checkpoints: list[dict[str, Any]] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, series: Series, stimuli: Stimuli, settings: Mapping[str, Any]) -> Self:
+        scenes, exposure, pictures = series.scenes(), series.exposure, stimuli.pictures
+        seen = [exposure.speakers, exposure.common_speakers, sorted(exposure.unseen)]
+        training = digest(series.held_out(), scenes.features if scenes else None, seen)
+        boxed = stimuli.boxed
+        blanked = boxed.pictures.fingerprint if boxed and boxed.pictures else None
+        return cls(
+            model=series.label,
+            stimuli=stimuli.name,
+            form=stimuli.form,
+            rows=stimuli.fingerprint(),
+            condition=stimuli.condition or None,
+            bos=stimuli.bos,
+            pictures=pictures.fingerprint if pictures else None,
+            split_images=bool(pictures and pictures.split),
+            boxes=digest(boxed.fingerprint(), blanked) if boxed else None,
+            text=None if series.text is None else digest(series.text),
+            training=training if series.manifest or any(seen) else None,
+            settings=plain(dict(settings)),
+        )
+
+    def add(self, checkpoint: Checkpoint, files: str | None) -> None:
+        """`files` is the hash of its weights, configuration, tokenizer and any adapter."""
+        self.checkpoints.append({"step": checkpoint.step, "files": files, **checkpoint.origin()})
+        self.checkpoints.sort(key=lambda entry: entry["step"])
+
+    def _inputs(self) -> dict[str, Any]:
+        apart = (*_NAMES, "settings", "checkpoints")
+        return {name: value for name, value in vars(self).items() if name not in apart}
+
+    def key(self, files: str, settings: Collection[str], reads: Collection[str]) -> str:
+        """For a table of one checkpoint that reads these settings and these optional inputs."""
+        inputs = {k: v for k, v in self._inputs().items() if k not in _OPTIONAL or k in reads}
+        return digest(files, inputs, {name: self.settings[name] for name in settings})
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def agrees_with(self, other: Mapping[str, Any]) -> bool:
+        """Whether a table that was stored with the record `other` could be one of this record's."""
+        files = {entry["step"]: entry["files"] for entry in self.checkpoints}
+        return (
+            all(other.get(name) == value for name, value in self._inputs().items())
+            and all(self.settings.get(k, value) == value for k, value in other["settings"].items())
+            and all(files.get(e["step"], e["files"]) == e["files"] for e in other["checkpoints"])
+        )
+
+    def methods(self) -> str:
+        """All of it in words, so that a reader can tell whether two reports ran the same thing."""
+        last = self.checkpoints[-1] if self.checkpoints else {}
+        facts: list[Any] = [
+            last.get("commit") and f"The model was at commit {last['commit']} on the hub.",
+            last.get("adapter") and "Its LoRA adapter was merged into its weights.",
+            self.condition and f"Single measures are for the condition “{self.condition}”.",
+            self.bos and "Each prompt began with a BOS token.",
+            self.split_images and "The processor cut each picture into tiles.",
+        ]
+        hashes = {
+            "the last checkpoint": last.get("files"),
+            "the stimuli": self.rows,
+            "the pictures": self.pictures,
+            "the boxes": self.boxes,
+            "the text for the lens": self.text,
+            "the held-out data": self.training,
+        }
+        inputs = ", ".join(f"{value[:8]} for {name}" for name, value in hashes.items() if value)
+        settings = ", ".join(f"{name} = {value}" for name, value in self.settings.items())
+        closing = [f"Arithmetic was in {self.precision}.", f"The inputs' hashes begin {inputs}."]
+        return " ".join(
+            filter(None, [*facts, settings and f"The settings were {settings}.", *closing])
+        )

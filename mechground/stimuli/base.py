@@ -1,0 +1,204 @@
+"""What every form of stimuli can do. Each form is a class in `forms/`."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, Self
+
+from mechground.core.errors import MechgroundError, unknown
+from mechground.core.hashing import digest
+from mechground.corpus.tokens import word_token
+from mechground.older.spelling import spelled_for
+from mechground.stimuli.contexts import Context, Pictures
+from mechground.stimuli.contrasts import Contrast, sample, with_aligned
+from mechground.stimuli.flaws import LeftOut, without_repeats
+
+if TYPE_CHECKING:
+    from mechground.models.subject import Subject
+
+# What stimuli may offer, and a probe may need:
+# tagged      the model reads a scene and an utterance as two streams, ENV and LAN
+# pictures    the scene is a picture
+# referents   each word has one referent, in text
+# words       the target is a word for the ground, and not just any answer
+# conditions  the rows name their conditions
+Trait = Literal["tagged", "pictures", "referents", "words", "conditions"]
+
+
+class Item(Protocol):
+    @property
+    def word(self) -> str: ...
+    @property
+    def condition(self) -> str: ...
+
+
+class ShownPrompt(NamedTuple):
+    tokens: Sequence[str]
+    marked: Sequence[int]  # those of them that are the referent
+
+
+class Wording(NamedTuple):
+    """How a page speaks of a form."""
+
+    lead: str  # the page's first sentences, with any tokens between backticks
+    item: str = "prompt"
+    collection: str = "stimuli"
+    target: str = "A word"
+    sides: str = "its own referent than after another"  # as in "less surprising after …"
+    all_foils: str = "all foils"
+    studied: str = "{}"  # with a place for the model's name
+
+
+@dataclass(frozen=True)
+class Stimuli(ABC):
+    """What a model is tested on. Rows of different conditions never meet."""
+
+    name: str
+    contexts: tuple[Context, ...] = field(default=(), repr=False)
+    pictures: Pictures | None = field(default=None, repr=False)
+    # Pictures with known boxes. Each has two foils: its object blanked, and another area blanked.
+    boxed: Stimuli | None = field(default=None, repr=False)
+    notes: tuple[str, ...] = field(default=(), repr=False)  # what was left out, and why
+    bos: bool = False  # start with a BOS token, even if the tokenizer adds none
+    chosen: str = ""  # the condition to probe; by default the first
+
+    form: ClassVar[str]
+    form_traits: ClassVar[frozenset[Trait]]
+    wording: ClassVar[Wording]
+
+    @property
+    def items(self) -> Sequence[Item]:
+        """The rows of every condition. A table's `item` is a place among them."""
+        return self.contexts
+
+    @property
+    def words(self) -> list[str]:
+        return list(dict.fromkeys(item.word for item in self.items))
+
+    @property
+    def conditions(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, (item.condition for item in self.items))))
+
+    @property
+    def condition(self) -> str:
+        """The one that is probed. Empty if the rows name none."""
+        return self.chosen or self.items[0].condition
+
+    @property
+    def traits(self) -> frozenset[Trait]:
+        return self.form_traits.union(["conditions"]) if self.conditions else self.form_traits
+
+    def in_condition(self, name: str) -> Self:
+        if not (known := {condition.casefold(): condition for condition in self.conditions}):
+            raise MechgroundError(f"{self.name} has no column `condition`. Leave out --condition.")
+        if (chosen := known.get(name.strip().casefold())) is None:
+            raise unknown("condition", name, self.conditions)
+        return replace(self, chosen=chosen, boxed=self.boxed and replace(self.boxed, chosen=chosen))
+
+    def indices(self) -> list[int]:
+        """Of the items in the condition that is probed."""
+        condition = self.condition
+        return [index for index, item in enumerate(self.items) if item.condition == condition]
+
+    def rows(self) -> dict[int, Context]:
+        return {index: self.contexts[index] for index in self.indices()}
+
+    def ordinals(self) -> list[int]:
+        """For each item, how many rows of its word and its condition come before it."""
+        seen, ordinals = Counter[tuple[str, str]](), []
+        for item in self.items:
+            ordinals.append(seen[item.word, item.condition])
+            seen[item.word, item.condition] += 1
+        return ordinals
+
+    def for_model(self, tagged: bool) -> Stimuli:
+        """In the form that suits a model with ENV tokens, or one without."""
+        return self
+
+    def with_bos(self) -> Self:
+        return replace(self, bos=True)
+
+    def spelled_for(self, vocabulary: Container[str]) -> Self:
+        """With words split as the dataset behind `vocabulary` splits them."""
+        return replace(self, contexts=spelled_for(self.contexts, vocabulary))
+
+    def fingerprint(self) -> str:
+        """A hash of all that the rows say."""
+        rows: Sequence[Any] = self.items
+        return digest([[getattr(r, f.name) for f in fields(r) if f.name != "line"] for r in rows])
+
+    # From rows to a model's tokens.
+
+    @abstractmethod
+    def contrasts(
+        self, subject: Subject, foils: int, seed: int, left_out: LeftOut
+    ) -> Iterable[Contrast]:
+        """For the rows of the probed condition. Flaws of the form's own go into `left_out`."""
+
+    def _sound(self, subject: Subject, foils: int, seed: int) -> tuple[list[Contrast], LeftOut]:
+        left_out, limit, kept = LeftOut(), subject.size.max_tokens, []
+        built = self.for_model(subject.tagged).contrasts(subject, foils, seed, left_out)
+        for contrast in without_repeats(built, left_out):
+            if limit and any(len(e.fed) > limit for e in (contrast.match, *contrast.mismatches)):
+                left_out.add("prompt", f"longer than the model's {limit} tokens", contrast.place)
+            else:
+                kept.append(contrast)
+        if not kept:
+            raise left_out.refusal("no prompt remains")
+        return sorted(kept, key=lambda contrast: contrast.index), left_out
+
+    def render(self, subject: Subject, foils: int = 1, seed: int = 0) -> list[Contrast]:
+        """Each has a sample of `foils` mismatches. Flawed items are left out, with a note."""
+        # The memory holds the stimuli too, so that no others can be given their id.
+        _, contrasts, left_out = subject.remembered(
+            ("contrasts", id(self), foils, seed), lambda: (self, *self._sound(subject, foils, seed))
+        )
+        left_out.announce()
+        return list(contrasts)
+
+    def circuit_sample(self, subject: Subject, size: int, seed: int) -> list[Contrast]:
+        """A circuit needs no ground, but a mismatch as long as each match."""
+        return sample(with_aligned(self.render(subject, 1, seed)), size, seed)
+
+    def circuit_labels(self, contrast: Contrast) -> dict[str, Any]:
+        """The labels by which a circuit's prompts are weighted."""
+        return contrast.table_labels()
+
+    @abstractmethod
+    def distinct_prompts(self) -> int:
+        """About how many there are when every row meets every foil."""
+
+    # For the report.
+
+    @abstractmethod
+    def task(self) -> str:
+        """What the model is asked to do, in a sentence or two."""
+
+    @abstractmethod
+    def foils_used(self) -> str:
+        """For the methods, as in "gain over 100 prompts, with …"."""
+
+    @abstractmethod
+    def against(self, foils: int | None, words: int) -> str:
+        """For a caption, to follow the count of prompts: `foils` of them each, or with None all."""
+
+    @abstractmethod
+    def shown(self, item: int) -> ShownPrompt: ...
+
+    @abstractmethod
+    def identities(self, items: Sequence[int]) -> list[str]:
+        """For each of the scored `items`, a hash of its prompt and of all its foils."""
+
+    def shown_target(self, word: str) -> str:
+        return word_token(word, "LAN") if "tagged" in self.traits else word
+
+    def named_share(self) -> float:
+        """The share of prompts whose word can be copied from the match, and not from a mismatch."""
+        return 0.0
+
+    def has_rivals(self) -> bool:
+        """Whether every mismatch calls for a known word, against whose logit to measure."""
+        return "pictures" not in self.traits

@@ -1,0 +1,202 @@
+"""For a pretrained vision-language model: a chat in which the user shows a picture.
+
+    User: [picture] What do you see?  Assistant: I can see the → " dog"
+
+The ground is the picture's tokens. A mismatch has another picture, or the same one partly blanked.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+from PIL import Image
+
+from mechground.core.errors import MechgroundError, NotApplicable
+from mechground.core.files import StrPath
+from mechground.core.hashing import digest
+from mechground.core.writing import as_usually_typed
+from mechground.models.architectures.registry import vision_language_titles
+from mechground.models.engine.examples import Positions, Prompt
+from mechground.models.tokenising import tokenise, unknown_id
+from mechground.stimuli.album import FOIL_PICTURES, Album, from_annotations, from_csv
+from mechground.stimuli.base import ShownPrompt, Wording
+from mechground.stimuli.contexts import BLANKED, Context, Pictures
+from mechground.stimuli.contrasts import Contrast, Frame, shuffled
+from mechground.stimuli.flaws import LeftOut
+from mechground.stimuli.forms.images import ImageStimuli
+from mechground.vision.boxes import blanked_in_view, box_mask, grid_of, view_of, within_view
+from mechground.vision.pictures import open_upright
+
+if TYPE_CHECKING:
+    from mechground.models.architectures.vlm.vision_input import ShownPicture, VisionInput
+    from mechground.models.subject import Subject
+
+_LARGEST_SHARE = 0.5  # of what the model sees; a larger object leaves no room for a control
+
+
+def _shower(vision: VisionInput, pictures: Pictures) -> Callable[[Context, int], ShownPicture]:
+    """Gives a picture by its number, or a context's own picture as one of BLANKED."""
+    content = cache(lambda number: digest(pictures.files[number]))
+
+    def show(key: str, number: int, picture: Callable[[], Image.Image]) -> ShownPicture:
+        size = pictures.sizes[number]
+        return vision.show(key, size, picture, split=pictures.split, cache=pictures.cache)
+
+    def shown(context: Context, foil: int) -> ShownPicture:
+        number = context.image or 0 if foil in BLANKED else foil
+        whole = show(content(number), number, partial(open_upright, pictures.files[number]))
+        if foil not in BLANKED:
+            return whole
+        key, view = digest(content(number), context.boxes, foil), view_of(whole.cells)
+        seed = None if foil == BLANKED[0] else int(key, 16)
+        return show(key, number, lambda: blanked_in_view(whole.open(), context.boxes, view, seed))
+
+    return shown
+
+
+def _filled(
+    vision: VisionInput, text: str, shown: Callable[[int], ShownPicture], foil: int
+) -> tuple[Prompt, Positions]:
+    prompt = vision.prompt(text, shown(foil))
+    patches = np.flatnonzero(np.array(prompt) < 0).tolist()
+    return prompt, tuple(range(patches[0], patches[-1] + 1))
+
+
+def _fault(context: Context, picture: ShownPicture) -> str | None:
+    seen = within_view(context.boxes, view_of(picture.cells))
+    if context.boxes and not seen:
+        return "whose object lies outside the model's crop"
+    if context.foil_images == BLANKED and box_mask(seen, 256).mean() > _LARGEST_SHARE:
+        return "whose boxes cover over half of the picture"
+    return None
+
+
+@dataclass(frozen=True)
+class ChatStimuli(ImageStimuli):
+    """Each context's `environment` in prose is the user's question."""
+
+    form = "chat"
+    form_traits = frozenset(["pictures", "words"])
+    wording = Wording(
+        "Does the model connect a word to its referent, the object in the picture that the word "
+        "stands for?",
+        studied="the language model inside {}",
+    )
+
+    @classmethod
+    def load(
+        cls, source: object, annotations: StrPath | None, album: Album, most: int, seed: int
+    ) -> Self:
+        """From the file `source`, or from at most `most` of the annotated objects."""
+        if source is None and annotations is not None:
+            name, path = "frames", Path(annotations)
+            contexts, boxed = from_annotations(path, album, most, seed)
+        elif isinstance(source, str | os.PathLike) and annotations is None:
+            name, path = Path(source).name, Path(source)
+            contexts = boxed = from_csv(path, album, seed)
+        else:
+            raise MechgroundError(
+                "--images needs either --annotations with a COCO instances file, or --stimuli with "
+                "a CSV."
+            )
+        if not contexts:
+            raise MechgroundError(
+                f"{path}: no word has a picture under {album.folder} and another to compare it "
+                f"with. Check --images. {' '.join(note[:300] for note in album.notes())}".strip()
+            )
+        pictures, first = album.pictures(), contexts[0].condition
+        blanked = tuple(replace(c, foil_images=BLANKED) for c in boxed if c.boxes)
+        with_boxes = cls(name, blanked, pictures, chosen=first) if blanked else None
+        return cls(name, tuple(contexts), pictures, with_boxes, album.notes())
+
+    def with_bos(self) -> Self:
+        raise MechgroundError("The chat template decides how a prompt starts. Leave out --bos.")
+
+    def contrasts(
+        self, subject: Subject, foils: int, seed: int, left_out: LeftOut
+    ) -> Iterator[Contrast]:
+        from mechground.models.architectures.vlm.vision_input import VisionInput  # torch
+
+        if not isinstance(vision := subject.pictures, VisionInput):
+            raise NotApplicable(
+                f"this {subject.architecture} model cannot be shown pictures. The families that "
+                f"can are {vision_language_titles()}"
+            )
+        assert self.pictures is not None
+        shown, names = _shower(vision, self.pictures), self.pictures.names
+        tokenizer = vision.processor.tokenizer
+        chat, no_scene = cache(vision.chat), cache(partial(vision.prompt, shown=None))
+        kept = []
+        for index, context in self.rows().items():
+            assert context.prose is not None and context.image is not None
+            texts = (
+                as_usually_typed(context.prose.environment),
+                as_usually_typed(context.prose.utterance),
+            )
+            # A space that ends the template belongs to the word.
+            text = chat(*texts).rstrip(" ")
+            [target] = tokenise(tokenizer, text, [context.prose.answer_after(text)]).targets
+            if not target or unknown_id(tokenizer) in target:
+                left_out.add("prompt", "whose word cannot be spelled", context.place)
+            elif fault := _fault(context, shown(context, context.image)):
+                left_out.add("prompt", fault, f"{context.place} in {names[context.image]}")
+            else:
+                kept.append((index, context, context.image, texts, target))
+        if not kept:
+            return
+
+        count = min(foils, *(len(context.foil_images) for _, context, *_ in kept))
+        numbers: dict[tuple[str, str], int] = {}
+        for index, context, image, texts, target in kept:
+            # Each has a frame of its own, or gain would score every word after every picture.
+            fill = partial(_filled, vision, chat(*texts).rstrip(" "), partial(shown, context))
+            number = numbers.setdefault(texts, len(numbers))
+            frame = Frame(number, fill, no_scene(chat(*texts, picture=False).rstrip(" ")))
+            match = frame.example(image, target)
+            others = {
+                n: frame.example(n, target) for n in shuffled(context.foil_images, seed, index)
+            }
+            grid = grid_of(cells := shown(context, image).cells)
+            # Qwen-VL gives an upright and a wide picture equally many tokens, in other places.
+            aligned = [e for n, e in others.items() if grid_of(shown(context, n).cells) == grid]
+            yield Contrast(
+                index=index,
+                word=context.word,
+                place=f"{context.place} in {names[image]}",
+                context=image,
+                match=match,
+                mismatches=tuple(sorted(others.values(), key=lambda e: e not in aligned))[:count],
+                donor=aligned[-1] if aligned else None,
+                frame=frame,
+                foils=context.foil_images,
+                labels={"frame": number},
+                columns=context.extra,
+                cells=cells,
+                off_grid=frozenset(e.prompt for e in others.values() if e not in aligned),
+            )
+
+    def task(self) -> str:
+        return (
+            "The model is shown a picture and asked a question, and then predicts a noun in its "
+            "answer. The picture shows that noun (match) or does not (mismatch)."
+        )
+
+    def foils_used(self) -> str:
+        if self._has_given_pairs():
+            return "given pairs of pictures"
+        return (
+            f"a seeded choice of up to {FOIL_PICTURES} pictures without the object as each word's "
+            "foils, and surprisal summed over a word's tokens"
+        )
+
+    def shown(self, item: int) -> ShownPrompt:
+        context = self.contexts[item]
+        assert context.prose is not None
+        picture = self._names()[context.image or 0]
+        return ShownPrompt([picture, context.prose.environment, context.prose.utterance], [0])

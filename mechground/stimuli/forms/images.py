@@ -1,0 +1,41 @@
+"""What the two forms with pictures share: a row's foils are other pictures."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from mechground.core.hashing import digest
+from mechground.core.progress import counted
+from mechground.stimuli.base import Stimuli
+
+if TYPE_CHECKING:
+    pass
+
+
+@dataclass(frozen=True)
+class ImageStimuli(Stimuli):
+    def _names(self) -> list[str]:
+        assert self.pictures is not None
+        return self.pictures.names
+
+    def _has_given_pairs(self) -> bool:
+        return any(context.mismatch for context in self.rows().values())
+
+    def distinct_prompts(self) -> int:
+        rows = self.rows().values()
+        return len({(c.utterance, n) for c in rows for n in (c.image, *c.foil_images)})
+
+    def against(self, foils: int | None, words: int) -> str:
+        counts = [len(context.foil_images) for context in self.rows().values()]
+        count = min(counts) if foils is None else min(foils, *counts)
+        least = "at least " if foils is None and max(counts) > count else ""
+        return f", each against {least}{counted(count, 'other picture')}"
+
+    def identities(self, items: Sequence[int]) -> list[str]:
+        names = self._names()
+        return [
+            digest(c.word, c.utterance, c.prose, [names[n or 0] for n in (c.image, *c.foil_images)])
+            for c in (self.contexts[item] for item in items)
+        ]

@@ -1,0 +1,253 @@
+"""Pairs, for any model: the clean prompt is the match, and the corrupt one its only mismatch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from mechground.core.errors import MechgroundError, NotApplicable, note
+from mechground.core.files import StrPath
+from mechground.core.hashing import digest
+from mechground.core.progress import listing
+from mechground.models.engine.examples import Example, Prompt
+from mechground.models.tokenising import Tokenised, tokenise
+from mechground.stimuli.base import ShownPrompt, Stimuli, Wording
+from mechground.stimuli.contrasts import Contrast, Frame, with_aligned
+from mechground.stimuli.differences import Difference, counterpart, differences, ground_in
+from mechground.stimuli.flaws import LeftOut, without_repeats
+from mechground.stimuli.pairs import Answer, Pair, read_pairs
+
+if TYPE_CHECKING:
+    from mechground.models.subject import Subject
+
+
+def _named_ground(pair: Pair, clean: Tokenised, found: list[Difference]) -> Difference:
+    """Its last mention that differs, or else its last; and the same place in the corrupt prompt."""
+    starts = [n for n in range(len(pair.clean)) if pair.clean.startswith(pair.ground, n)]
+    spans = [clean.positions(start, start + len(pair.ground)) for start in starts]
+    differing = [span for span in spans if any(set(span) & set(d.clean) for d in found)]
+    span = (differing or spans)[-1]
+    return Difference(range(span[0], span[-1] + 1), counterpart(span, found))
+
+
+def _members(answer: Answer) -> tuple[str | int, ...]:
+    return answer if isinstance(answer, tuple) else (answer,)
+
+
+def _tokenised(subject: Subject, pair: Pair, prompt: str, bos: bool) -> Tokenised:
+    """Its targets are those of each of the answers, and then of each of the foils."""
+    members = (*_members(pair.answer), *_members(pair.foil))
+    texts = [member for member in members if isinstance(member, str)]
+    tokens = tokenise(subject.tokenizer, prompt, texts, bos=bos)
+    spelled = dict(zip(texts, tokens.targets, strict=True))
+    for member in members:
+        if isinstance(member, int):
+            if member >= len(subject.tokenizer):
+                raise MechgroundError(
+                    f"this model has no token id {member}. Check whose ids they are."
+                )
+        elif subject.unknown_id in spelled[member]:
+            raise MechgroundError(f"{member!r} is not in the vocabulary. Choose another word.")
+        elif not spelled[member]:
+            raise MechgroundError(
+                f"{member!r} has no tokens of its own after its prompt. Move the end of the prompt "
+                "into it."
+            )
+    return tokens._replace(
+        targets=tuple(spelled[m] if isinstance(m, str) else (m,) for m in members)
+    )
+
+
+def _answers(
+    subject: Subject, pair: Pair, targets: tuple[Prompt, ...]
+) -> tuple[Prompt, Prompt, tuple[Prompt, Prompt] | None]:
+    """The answer, the foil, and their sets if either is one."""
+    if not isinstance(pair.answer, tuple) and not isinstance(pair.foil, tuple):
+        return targets[0], targets[1], None
+    answers = _members(pair.answer)
+    for member, tokens in zip((*answers, *_members(pair.foil)), targets, strict=True):
+        if len(tokens) > 1:
+            raise MechgroundError(
+                f"{member!r} is {len(tokens)} tokens, and each member of a set must be one."
+            )
+    ids = [tokens[0] for tokens in targets]
+    right, wrong = (
+        tuple(dict.fromkeys(part)) for part in (ids[: len(answers)], ids[len(answers) :])
+    )
+    if shared := set(right) & set(wrong):
+        raise MechgroundError(
+            f"{subject.tokenizer.decode([min(shared)])!r} is both right and wrong. Keep it in one."
+        )
+    return right[:1], wrong[:1], (right, wrong)
+
+
+def _contrast(subject: Subject, index: int, pair: Pair, bos: bool) -> Contrast:
+    clean, corrupt = (_tokenised(subject, pair, text, bos) for text in (pair.clean, pair.corrupt))
+    answer, foil, sets = _answers(subject, pair, clean.targets)
+    if corrupt.targets != clean.targets:
+        raise MechgroundError(
+            "the answer has other tokens after clean than after corrupt. Make the two end alike."
+        )
+    longest = max(len(clean.prompt), len(corrupt.prompt)) + max(len(answer), len(foil)) - 1
+    if longest > (subject.size.max_tokens or longest):
+        raise MechgroundError(f"over the model's {subject.size.max_tokens} tokens. Shorten it.")
+    if clean.prompt == corrupt.prompt or answer == foil:
+        same = "answer and foil" if answer == foil else "clean and corrupt"
+        raise MechgroundError(f"{same} are the same tokens. Make them differ.")
+    found = differences(clean.prompt, corrupt.prompt)
+    ground = _named_ground(pair, clean, found) if pair.ground else found[0]
+    mismatch = Example(corrupt.prompt, answer, ground_in(corrupt.prompt, ground.corrupt))
+    return Contrast(
+        index=index,
+        word=str(pair.answer),
+        place=f"line {pair.line}",
+        context=index,
+        match=Example(clean.prompt, answer, ground_in(clean.prompt, ground.clean)),
+        mismatches=(mismatch,),
+        donor=mismatch if len(clean.prompt) == len(corrupt.prompt) else None,
+        frame=Frame(index, lambda _: (mismatch.prompt, mismatch.ground)),
+        foils=["corrupt"],
+        rival=foil,
+        sets=sets,
+        columns=pair.extra,
+    )
+
+
+def note_lines(pairs: Pairs, contrasts: list[Contrast], message: str) -> None:
+    if lines := [str(pairs.pairs[contrast.index].line) for contrast in contrasts]:
+        note(f"{pairs.name}, line{'s' if len(lines) > 1 else ''} {listing(lines)}: {message}")
+
+
+def _unknown_to(subject: Subject, contrast: Contrast) -> str | None:
+    """The flaw of a pair that turns on a word which the model does not know."""
+    clean, corrupt = contrast.match.prompt, contrast.mismatches[0].prompt
+    changed = [
+        token
+        for found in differences(clean, corrupt)
+        for token in (*(clean[n] for n in found.clean), *(corrupt[n] for n in found.corrupt))
+    ]
+    if subject.unknown_id in changed:
+        return f"whose prompts differ in a word that is read as {subject.tokenizer.unk_token}"
+    tokens = subject.tokenizer.convert_ids_to_tokens(
+        [*changed, *contrast.match.target, *contrast.rival]
+    )
+    if not subject.exposure.unseen.isdisjoint(tokens):
+        return "with a word that training never showed"
+    return None
+
+
+def _sound_contrasts(subject: Subject, pairs: Pairs, left_out: LeftOut) -> list[Contrast]:
+    contrasts = []
+    for index in pairs.indices():
+        pair = pairs.pairs[index]
+        if not (flaw := pair.stray_space()):
+            try:
+                contrast = _contrast(subject, index, pair, pairs.bos)
+            except MechgroundError as error:
+                raise type(error)(f"{pairs.name}, line {pair.line}: {error}") from None
+            if not (flaw := _unknown_to(subject, contrast)):
+                contrasts.append(contrast)
+                continue
+        left_out.add("pair", flaw, f"line {pair.line}")
+    unread = [c for c in contrasts if subject.unknown_id in c.match.prompt + c.mismatches[0].prompt]
+    note_lines(pairs, unread, f"a word of the prompts is read as {subject.tokenizer.unk_token}.")
+    note_lines(
+        pairs,
+        [c for c in contrasts if len(c.match.target) > 1 or len(c.rival) > 1],
+        "the answer or the foil is several tokens, whose surprisal is summed. If that is a "
+        "surprise, check its leading space.",
+    )
+    return contrasts
+
+
+@dataclass(frozen=True)
+class Pairs(Stimuli):
+    """Pairs read verbatim. Unless a pair names its ground, that is where its prompts differ."""
+
+    pairs: tuple[Pair, ...] = field(default=(), repr=False)
+
+    form = "pairs"
+    form_traits = frozenset()
+    wording = Wording(
+        "Does the model's answer depend on the part in which two prompts differ? On this page that "
+        "part is the referent, and the answer is the word. The clean prompt is the match, and the "
+        "corrupt one the mismatch.",
+        item="pair",
+        collection="pairs",
+        target="The answer",
+        sides="the clean prompt than after the corrupt one",
+        all_foils="gain",
+    )
+
+    @classmethod
+    def load(cls, path: StrPath, bos: bool = False, corrupt: str | None = None) -> Self:
+        pairs, notes = read_pairs(Path(path), corrupt)
+        return cls(str(path), pairs=pairs, bos=bos, notes=notes)
+
+    @property
+    def items(self) -> Sequence[Pair]:
+        return self.pairs
+
+    def groundless_contrasts(self, subject: Subject) -> list[Contrast]:
+        """For `patch` and `circuit`, which need no ground and take sets of answers."""
+        left_out = LeftOut()
+        contrasts = without_repeats(_sound_contrasts(subject, self, left_out), left_out)
+        if not contrasts:
+            raise left_out.refusal(f"no pair of {self.name} remains")
+        left_out.announce()
+        return contrasts
+
+    def contrasts(
+        self, subject: Subject, foils: int, seed: int, left_out: LeftOut
+    ) -> list[Contrast]:
+        if any(isinstance(a, tuple) for pair in self.pairs for a in (pair.answer, pair.foil)):
+            raise NotApplicable("a set of answers serves only the commands patch and circuit")
+        contrasts = _sound_contrasts(subject, self, left_out)
+        unsure = [
+            c
+            for c in contrasts
+            if not self.pairs[c.index].ground
+            and len(differences(c.match.prompt, c.mismatches[0].prompt)) > 1
+        ]
+        note_lines(
+            self,
+            unsure,
+            "the prompts differ in more than one place, and the first is taken as the ground. To "
+            "choose, put its words in a column named ground.",
+        )
+        return contrasts
+
+    def circuit_sample(self, subject: Subject, size: int, seed: int) -> list[Contrast]:
+        pairs = with_aligned(self.groundless_contrasts(subject))
+        return [
+            pairs[n] for n in sorted(np.random.default_rng(seed).permutation(len(pairs))[:size])
+        ]
+
+    def circuit_labels(self, contrast: Contrast) -> dict[str, Any]:
+        """Every pair counts equally, as it does in the edges' scores."""
+        return {"item": contrast.index, "word": str(contrast.index), "context": 0}
+
+    def distinct_prompts(self) -> int:
+        return 2 * len(self.indices())
+
+    def task(self) -> str:
+        return (
+            "The model predicts each pair's answer, after its clean prompt (match) and after its "
+            "corrupt one (mismatch)."
+        )
+
+    def foils_used(self) -> str:
+        return "each pair's corrupt prompt as the mismatch"
+
+    def against(self, foils: int | None, words: int) -> str:
+        return ""
+
+    def shown(self, item: int) -> ShownPrompt:
+        return ShownPrompt([self.pairs[item].clean, "/", self.pairs[item].corrupt], [])
+
+    def identities(self, items: Sequence[int]) -> list[str]:
+        return [digest(p.clean, p.corrupt, p.answer) for p in (self.pairs[n] for n in items)]

@@ -1,0 +1,181 @@
+"""For a model with two streams: `ball:<ENV>` is the ground, and `ball:<LAN>` the target."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Self, TypeVar
+
+from mechground.core.errors import MechgroundError, NotApplicable, note
+from mechground.core.progress import listing
+from mechground.corpus.tokens import UNK, Stream, speaker_token, word_token, words_of
+from mechground.models.engine.examples import Example, Positions, Prompt
+from mechground.stimuli.base import ShownPrompt, Stimuli, Wording
+from mechground.stimuli.contexts import Context
+from mechground.stimuli.contrasts import Contrast, Frame
+from mechground.stimuli.flaws import FORM_LEFT_IN_SCENE, LeftOut
+from mechground.stimuli.forms.text import OWN_MISMATCH_TASK, TextStimuli, TwoScenes, word_contrasts
+from mechground.stimuli.rows import form_left_in_tokens
+
+if TYPE_CHECKING:
+    from mechground.models.subject import Subject
+
+_SLOT = -1
+_NO_WORD = "?"
+Form = TypeVar("Form", bound=Stimuli)
+
+
+def token_ids(subject: Subject, tokens: Iterable[str]) -> Prompt:
+    vocabulary = subject.vocabulary
+    unknown = vocabulary.get(subject.tokenizer.unk_token or UNK)
+    try:
+        return tuple([int(vocabulary.get(token, unknown)) for token in tokens])  # type: ignore[arg-type]
+    except TypeError:
+        raise NotApplicable("a prompt has a word outside a vocabulary that has no <unk>") from None
+
+
+def note_unknown(subject: Subject, prompts: Iterable[Iterable[str]]) -> None:
+    if unknown := set().union(*prompts) - subject.vocabulary.keys():
+        note(f"{len(unknown)} context words are read as <unk>: {listing(sorted(unknown))}.")
+
+
+def as_trained(subject: Subject, stimuli: Form) -> Form:
+    """In the spelling of the model's dataset, and with the speakers that it knows."""
+    stimuli = stimuli.spelled_for(subject.vocabulary)
+    if not (speakers := subject.exposure.speakers):
+        return stimuli
+    contexts = tuple(replace(c, speakers=c.speakers or speakers) for c in stimuli.contexts)
+    return replace(stimuli, contexts=contexts)
+
+
+def word_ids(
+    subject: Subject, words: Sequence[str], streams: Sequence[Stream], left_out: LeftOut
+) -> dict[str, Prompt]:
+    """Each word's id in each stream. <unk> never stands in for a word."""
+    vocabulary, ids = subject.vocabulary, {}
+    for word in words:
+        tokens = [word_token(word, stream) for stream in streams]
+        if not all(token in vocabulary for token in tokens):
+            left_out.add("word", "not in the vocabulary", word)
+        elif not subject.exposure.unseen.isdisjoint(tokens):
+            left_out.add("word", f"that training never showed as {' or as '.join(streams)}", word)
+        else:
+            ids[word] = tuple(vocabulary[token] for token in tokens)
+    if len(ids) < min(len(streams), len(words)):  # a word in text needs another as its foil
+        raise left_out.refusal(
+            f"too few of the stimuli's words have {' and '.join(streams)} tokens in this model; "
+            "train with --set stimuli=FILE to keep them"
+        )
+    return ids
+
+
+def _is_sound(subject: Subject, context: Context, left_out: LeftOut) -> bool:
+    speaker = context.own_speaker
+    if speaker and not (
+        speaker_token(speaker) in subject.vocabulary and subject.exposure.knows_speaker(speaker)
+    ):
+        flaw = "whose speaker the model hardly saw"
+        left_out.add("prompt", flaw, f"{speaker} for {context.place}")
+        return False
+    if form := not context.mismatch and form_left_in_tokens(context):
+        left_out.add("prompt", FORM_LEFT_IN_SCENE, f"{form!r} for {context.place}")
+    return not form
+
+
+def _filled(template: Prompt, ids: Mapping[str, Prompt], word: str) -> tuple[Prompt, Positions]:
+    """The ground is the last mention."""
+    last, env = len(template) - 1 - template[::-1].index(_SLOT), ids[word][1]
+    return tuple([env if token == _SLOT else token for token in template]), (last,)
+
+
+def _referent_in(context: Context) -> Positions:
+    """The last mention of the referent that a row names, if it names one."""
+    words = words_of(context.prose.referent) if context.prose else []
+    wanted, tokens = [word_token(word, "ENV") for word in words], context.prompt()
+    starts = [n for n in range(len(tokens)) if wanted and tokens[n : n + len(wanted)] == wanted]
+    return tuple(range(starts[-1], starts[-1] + len(wanted))) if starts else ()
+
+
+@dataclass(frozen=True)
+class TaggedStimuli(TextStimuli):
+    form = "tagged"
+    form_traits = frozenset(["tagged", "referents", "words"])
+    wording = Wording(
+        "Does the model connect a spoken word, `ball:<LAN>`, to its referent in the scene, "
+        "`ball:<ENV>`? The two are unrelated tokens, so any link was learned."
+    )
+
+    def for_model(self, tagged: bool) -> Stimuli:
+        from mechground.stimuli.forms.prose import ProseStimuli  # which imports this module
+
+        return self if tagged else ProseStimuli(**vars(self))
+
+    def with_bos(self) -> Self:
+        raise MechgroundError("A model with ENV tokens takes no BOS. Leave out --bos.")
+
+    def contrasts(
+        self, subject: Subject, foils: int, seed: int, left_out: LeftOut
+    ) -> Iterator[Contrast]:
+        if not self.contexts[0].environment:
+            raise NotApplicable("these stimuli need pictures; get them from `run.stimuli(...)`")
+        return TextStimuli.contrasts(as_trained(subject, self), subject, foils, seed, left_out)
+
+    def _crossed(
+        self, subject: Subject, rows: dict[int, Context], foils: int, seed: int, left_out: LeftOut
+    ) -> Iterator[Contrast]:
+        words = list(dict.fromkeys(context.word for context in rows.values()))
+        ids = word_ids(subject, words, ("LAN", "ENV"), left_out)
+        rows = {n: c for n, c in rows.items() if c.word in ids and _is_sound(subject, c, left_out)}
+        frames: dict[Prompt, Frame] = {}
+        matches = {}
+        for index, context in rows.items():
+            if context.word not in context.environment:
+                raise MechgroundError(
+                    f"In {self.name}, a scene does not name its word {context.word!r}. A model "
+                    "with ENV tokens needs the word itself as the referent."
+                )
+            tokens, (lan, env) = context.prompt(), ids[context.word]
+            prompt = token_ids(subject, tokens)
+            kept = zip(prompt, tokens, context.prompt(_NO_WORD), strict=True)
+            template = tuple([token if before == after else _SLOT for token, before, after in kept])
+            if template not in frames:
+                no_scene = token_ids(subject, context.speech())
+                frames[template] = Frame(len(frames), partial(_filled, template, ids), no_scene)
+            last = len(prompt) - 1 - prompt[::-1].index(env)
+            matches[index] = Example(prompt, (lan,), (last,)), frames[template]
+        note_unknown(subject, (context.prompt() for context in rows.values()))
+        targets = {word: (lan,) for word, (lan, _) in ids.items()}
+        return word_contrasts(self, matches, targets, foils, seed)
+
+    def _two_scenes(
+        self, subject: Subject, rows: dict[int, Context], left_out: LeftOut
+    ) -> dict[int, TwoScenes]:
+        words = list(dict.fromkeys(context.word for context in rows.values()))
+        targets = word_ids(subject, words, ["LAN"], left_out)
+        rows = {
+            n: c for n, c in rows.items() if c.word in targets and _is_sound(subject, c, left_out)
+        }
+        note_unknown(subject, (context.prompt() for context in rows.values()))
+        return {
+            index: TwoScenes(
+                Example(token_ids(subject, c.prompt()), targets[c.word], _referent_in(c)),
+                token_ids(subject, c.mismatch_prompt()),
+                token_ids(subject, c.speech()),
+                targets.get(c.rival, ()),
+            )
+            for index, c in rows.items()
+        }
+
+    def task(self) -> str:
+        if self._own_mismatches()[1]:
+            return OWN_MISMATCH_TASK
+        return (
+            "The model reads a scene, then predicts a spoken noun. The scene holds that noun "
+            "(match) or another, a foil (mismatch)."
+        )
+
+    def shown(self, item: int) -> ShownPrompt:
+        tokens = (context := self.contexts[item]).prompt()
+        places = [n for n, token in enumerate(tokens) if token == word_token(context.word, "ENV")]
+        return ShownPrompt(tokens, places[-1:])

@@ -1,0 +1,233 @@
+"""What the two forms of text share. A row's foils are the other words, or its own mismatch."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self
+
+import pandas as pd
+from pydantic import Field
+
+from mechground.core.files import StrPath
+from mechground.core.hashing import digest
+from mechground.core.progress import counted
+from mechground.core.text import checked, read_json
+from mechground.corpus.tokens import words_of
+from mechground.models.engine.examples import Example, Prompt
+from mechground.stimuli.base import Stimuli
+from mechground.stimuli.contexts import Context
+from mechground.stimuli.contrasts import Contrast, Frame, shuffled
+from mechground.stimuli.differences import counterpart, differences, exchange, ground_in
+from mechground.stimuli.flaws import LeftOut
+from mechground.stimuli.loading import read_contexts
+
+if TYPE_CHECKING:
+    from mechground.models.subject import Subject
+
+OWN_MISMATCH_TASK = (
+    "The model reads a scene, then predicts a word. Each row gives the scene that calls for the "
+    "word (match), and one that does not (mismatch)."
+)
+
+
+class TwoScenes(NamedTuple):
+    """A row with a mismatch of its own, in a model's tokens."""
+
+    match: Example  # its ground is empty unless the row names a referent
+    mismatch: Prompt
+    no_scene: Prompt
+    rival: Prompt
+
+
+def word_contrasts(
+    stimuli: Stimuli,
+    matches: Mapping[int, tuple[Example, Frame]],
+    targets: Mapping[str, Prompt],
+    foils: int,
+    seed: int,
+    unfit: Collection[tuple[str, str]] = (),
+) -> Iterator[Contrast]:
+    """`matches` are by row and `targets` by word. Foils as long as the match come first.
+
+    `unfit` are the (word, foil) that may not meet.
+    """
+    words = list(targets)
+    category = {c.word: c.extra["category"] for c in stimuli.contexts if c.extra.get("category")}
+    others = {w: [o for o in words if o != w and (w, o) not in unfit] for w in words}
+    near = {
+        word: [other for other in others[word] if category.get(other, "") == category.get(word)]
+        for word in words
+    }
+
+    def aligned(order: Sequence[str], match: Example, frame: Frame) -> Iterator[str]:
+        return (foil for foil in order if len(frame.fill(foil)[0]) == len(match.prompt))
+
+    for index, (match, frame) in matches.items():
+        word = stimuli.contexts[index].word
+        order = [o for o in shuffled(words, seed, index) if o != word and (word, o) not in unfit]
+        chosen = list(islice(aligned(order, match, frame), foils))
+        chosen = list(dict.fromkeys(chosen + order))[:foils]
+        donor = next(aligned(order[::-1], match, frame), None)
+        yield Contrast(
+            index=index,
+            word=word,
+            place=stimuli.contexts[index].place,
+            context=frame.number,
+            match=match,
+            mismatches=tuple(frame.example(foil, match.target) for foil in chosen),
+            donor=None if donor is None else frame.example(donor, match.target),
+            frame=frame,
+            foils=others[word],
+            near_foils=near[word],
+            rival=targets[chosen[0]],
+            columns=stimuli.contexts[index].extra,
+        )
+
+
+def _own_contrast(index: int, context: Context, number: int, scenes: TwoScenes) -> Contrast:
+    match, other = scenes.match, scenes.mismatch
+    found = exchange(match.prompt, other) or differences(match.prompt, other)
+    if match.ground:
+        ground = ground_in(other, counterpart(match.ground, found))
+    else:
+        match = match._replace(ground=ground_in(match.prompt, *(place.clean for place in found)))
+        ground = ground_in(other, *(place.corrupt for place in found))
+    mismatch = Example(other, match.target, ground)
+    return Contrast(
+        index=index,
+        word=context.word,
+        place=context.place,
+        context=number,
+        match=match,
+        mismatches=(mismatch,),
+        donor=mismatch if len(other) == len(match.prompt) else None,
+        frame=Frame(number, lambda _: (other, ground), scenes.no_scene),
+        foils=["mismatch"],
+        rival=scenes.rival,
+        columns=context.extra,
+    )
+
+
+def _scene_flaw(subject: Subject, scenes: TwoScenes) -> str | None:
+    match, other = scenes.match.prompt, scenes.mismatch
+    if match == other:
+        return "whose two scenes are the same tokens"
+    found = differences(match, other)
+    changed = [
+        n for d in found for n in (*(match[i] for i in d.clean), *(other[i] for i in d.corrupt))
+    ]
+    if subject.unknown_id in changed:
+        return f"whose scenes differ in a word that is read as {subject.tokenizer.unk_token}"
+    if not subject.exposure.unseen.isdisjoint(subject.tokenizer.convert_ids_to_tokens(changed)):
+        return "whose scenes differ in a word that training never showed"
+    return None
+
+
+@dataclass(frozen=True)
+class TextStimuli(Stimuli):
+    @classmethod
+    def load(cls, source: StrPath | pd.DataFrame, kind: str) -> Self:
+        """From a built-in name, a file or a table."""
+        return cls(*read_contexts(source, kind))
+
+    def to_json(self) -> dict[str, Any]:
+        """What a run stores: the words, without their prose."""
+        keys = ("word", "environment", "utterance", "extra")
+        rows = [{key: getattr(context, key) for key in keys} for context in self.contexts]
+        return {"name": self.name, "contexts": rows}
+
+    @classmethod
+    def from_json(cls, path: Path, kind: str) -> Self:
+        stored = read_json(path)
+        contexts = checked(
+            Annotated[list[Context], Field(min_length=1)], stored.get("contexts"), path
+        )
+        return cls(str(stored.get("name")), tuple(replace(c, kind=kind) for c in contexts))
+
+    @abstractmethod
+    def _crossed(
+        self, subject: Subject, rows: dict[int, Context], foils: int, seed: int, left_out: LeftOut
+    ) -> Iterable[Contrast]:
+        """For the rows whose foils are each other's words."""
+
+    @abstractmethod
+    def _two_scenes(
+        self, subject: Subject, rows: dict[int, Context], left_out: LeftOut
+    ) -> dict[int, TwoScenes]:
+        """For the rows that have a mismatch of their own."""
+
+    def contrasts(
+        self, subject: Subject, foils: int, seed: int, left_out: LeftOut
+    ) -> Iterator[Contrast]:
+        rows = self.rows()
+        crossed = {index: context for index, context in rows.items() if not context.mismatch}
+        paired = {index: context for index, context in rows.items() if context.mismatch}
+        if len({context.word for context in crossed.values()}) > 1:
+            yield from self._crossed(subject, crossed, foils, seed, left_out)
+        else:
+            for context in crossed.values():
+                left_out.add("prompt", "with no foil", context.place)
+        # Such rows seldom have one template. So for the intervals, a word's nth row with some
+        # utterance shares its context with the other words' nth rows with that utterance.
+        seen, numbers = Counter[Any](), dict[Any, int]()
+        for index, scenes in (
+            self._two_scenes(subject, paired, left_out) if paired else {}
+        ).items():
+            context = paired[index]
+            seen[context.word, context.utterance] += 1
+            frame = context.frame or (context.utterance, seen[context.word, context.utterance])
+            number = numbers.setdefault(frame, len(crossed) + len(numbers))
+            if flaw := _scene_flaw(subject, scenes):
+                left_out.add("prompt", flaw, context.place)
+            else:
+                yield _own_contrast(index, context, number, scenes)
+
+    def _own_mismatches(self) -> tuple[bool, bool]:
+        """Whether some rows have one, and whether all do."""
+        have = [bool(context.mismatch) for context in self.rows().values()]
+        return any(have), all(have)
+
+    def distinct_prompts(self) -> int:
+        rows = self.rows().values()
+        crossed = [context for context in rows if not context.mismatch]
+        frames = {_template(context) for context in crossed}
+        return len(frames) * len({c.word for c in crossed}) + 2 * (len(rows) - len(crossed))
+
+    def foils_used(self) -> str:
+        some, every = self._own_mismatches()
+        if every:
+            return "each row's own mismatching scene"
+        return "every other word's referent as a foil" + (
+            ", or else a row's own mismatching scene" if some else ""
+        )
+
+    def against(self, foils: int | None, words: int) -> str:
+        some, every = self._own_mismatches()
+        if every:
+            return ", each against its own mismatch"
+        if foils is not None and foils >= len({c.word for c in self.rows().values()}) - 1:
+            return ", with every foil"
+        each = counted(words - 1 if foils is None else foils, "foil")
+        return f", up to {each} each" if some else f", {each} each"
+
+    def identities(self, items: Sequence[int]) -> list[str]:
+        rows = [self.contexts[item] for item in items]
+        crossed = (context for context in rows if not context.mismatch)
+        foils = digest(sorted({(context.word, _referent(context)) for context in crossed}))
+        return [digest(c.word, c.environment, c.utterance, c.mismatch or foils) for c in rows]
+
+    def has_rivals(self) -> bool:
+        return all(context.rival or not context.mismatch for context in self.rows().values())
+
+
+def _referent(context: Context) -> str:
+    return " ".join(words_of(context.prose.referent)) if context.prose else context.word
+
+
+def _template(context: Context) -> tuple[str, tuple[str, ...]]:
+    return " ".join(context.environment).replace(_referent(context), ""), context.utterance

@@ -1,0 +1,115 @@
+"""A study's finished runs as groups, and what the probes' views make of them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from mechground.core.progress import listing
+from mechground.report.claims import Verdict, judge
+from mechground.report.comparison import colours, overlaid
+from mechground.report.estimates import select
+from mechground.report.figure import Figure, Section
+from mechground.report.findings import Finding
+from mechground.report.group import Design, Group, ordinary
+from mechground.report.results import Results
+from mechground.report.summary import keys_at
+from mechground.report.view import StudyPart, Topic, View
+from mechground.stimuli.norms import load_norms
+from mechground.study.plan import Cell
+
+
+def make_groups(members: Mapping[Cell, Results], views: Sequence[View]) -> list[Group]:
+    by_name = defaultdict(list)
+    for cell in members:
+        by_name[cell.group].append(cell)
+    unsaid = {("control", "none")}
+    for key in ("corpus", "recipe"):
+        if len(values := {(key, cell.labels[key]) for cell in members}) == 1:
+            unsaid |= values
+    groups = []
+    for cells in by_name.values():
+        cell = cells[0]
+        label = " ".join(v for key, v in cell.labels.items() if v and (key, v) not in unsaid)
+        norms = load_norms(cell.norms, cell.norms_language) if cell.norms else None
+        design = Design(cell.labels, cell.resolved.withheld_words, cell.setting)
+        groups.append(Group([members[each] for each in cells], views, label, design, norms))
+    return groups
+
+
+def _pooling(group: Group) -> list[View]:
+    return [view for view in group.filled_views() if view.across.pools]
+
+
+def _alone(group: Group) -> StudyPart:
+    """The keys and figures of the views that hold for several seeds, as on a run's page."""
+    keys = keys_at(group, group.last, _pooling(group))
+    part = StudyPart(keys={group.label: {key: v for key, v in keys.items() if v is not None}})
+    for view in _pooling(group) if not group.is_control else ():
+        for figure in (entry for entry in view.figures(group) if isinstance(entry, Figure)):
+            data = select(figure.data, step=group.last) if figure.per_step else figure.data
+            name = f"{figure.name}_{re.sub(r'[^a-z0-9-]+', '_', group.label)}"
+            title = f"{figure.title}: {group.label}"
+            shown = replace(figure, name=name, title=title, data=data, per_step=False)
+            part.figures.append((view.placement.topic, shown))
+    return part
+
+
+def _overlaid(groups: Sequence[Group]) -> StudyPart:
+    """Each corpus has figures of its own."""
+    part, by_corpus = StudyPart(), defaultdict(list)
+    for group in groups:
+        by_corpus[group.design.labels["corpus"]].append(group)
+    for corpus, of_corpus in by_corpus.items():
+        for topic, figure in overlaid(of_corpus, colours(groups)):
+            is_named = len(by_corpus) == 1 or corpus in figure.title
+            title = figure.title if is_named else f"{figure.title}, {corpus}"
+            part.figures.append(
+                (topic, replace(figure, name=f"{figure.name}_{corpus}", title=title))
+            )
+    return part
+
+
+def gather(groups: Sequence[Group], views: Sequence[View]) -> StudyPart:
+    """Every view's part as one, with the records in the order of their groups."""
+    whole, labels = StudyPart(), [group.label for group in groups]
+    for part in (_overlaid(groups), *(v.across.part(groups) for v in views), *map(_alone, groups)):
+        whole.figures += part.figures
+        whole.cells += part.cells
+        whole.files |= part.files
+        for key, records in part.records.items():
+            joined = [*whole.records.get(key, []), *records]
+            whole.records[key] = sorted(joined, key=lambda record: labels.index(record["group"]))
+        for label, keys in part.keys.items():
+            whole.keys.setdefault(label, {}).update(keys)
+    return whole
+
+
+def judge_all(groups: Sequence[Group], views: Sequence[View]) -> list[Verdict]:
+    return [judge(claim, groups) for view in views for claim in view.across.claims]
+
+
+def study_sections(groups: Sequence[Group], whole: StudyPart) -> dict[Topic, Section]:
+    figures, findings = defaultdict(list), defaultdict(list)
+    for topic, figure in whole.figures:
+        figures[topic].append(figure)
+    for group in ordinary(groups):
+        for view in _pooling(group):
+            for question, *said in view.findings(group):
+                findings[view.placement.topic].append(Finding(f"{group.label}: {question}", *said))
+    return {
+        topic: Section(topic.name, topic.question, topic.guide, figures[topic], [], findings[topic])
+        for topic in sorted(figures | findings, key=lambda topic: topic.place)
+    }
+
+
+def notes_of(groups: Sequence[Group]) -> list[str]:
+    """Each note of a run once, with the groups that have it unless all do."""
+    labels: dict[str, dict[str, None]] = defaultdict(dict)
+    for group in groups:
+        for message in (message for member in group.members for message in member.notes):
+            labels[message][group.label] = None
+    return [
+        message if len(names) == len(groups) else f"{listing(list(names))}: {message}"
+        for message, names in labels.items()
+    ]

@@ -1,6 +1,7 @@
 """Synthetic probe tables with a known answer, and no model behind them."""
 
 import itertools
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -34,6 +35,10 @@ def results(words=12, steps=(0,), layers=2, heads=4, stimuli="frames", contexts=
     found = Results(series, stimuli, ProbeSettings(), record, list(steps))
     found.model = model | {"device": "cpu", "versions": {}}
     return Group([found], select_probes(None).views)
+
+
+def with_tables(a, tables):
+    return replace(a, members=[replace(a.first, tables=tables)])
 
 
 def plant(a, name, axes=None, every=1, seed=0, **columns):

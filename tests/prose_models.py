@@ -27,7 +27,7 @@ def write_stimuli(path):
     return path
 
 
-def save_prose_model(folder, family="gpt_neox", seed=0, template=None, known=KNOWN):
+def save_prose_model(folder, family="gpt_neox", seed=0, template=None, known=KNOWN, **sizes):
     """The words of `known` are single tokens. `template`, such as "<eos> $A", adds special ones."""
     inner = Tokenizer(models.BPE())
     inner.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -43,7 +43,7 @@ def save_prose_model(folder, family="gpt_neox", seed=0, template=None, known=KNO
             template, special_tokens=[("<eos>", 2)]
         )
     tokenizer = TokenizersBackend(tokenizer_object=inner, bos_token="<eos>", eos_token="<eos>")
-    tiny_model(family, seed, range(len(tokenizer))).save_pretrained(folder)
+    tiny_model(family, seed, range(len(tokenizer)), **sizes).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
 

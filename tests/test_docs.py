@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import zipfile
 from dataclasses import replace
+from functools import partial
 from unittest.mock import Mock
 
 import pandas as pd
@@ -19,6 +20,7 @@ from tiny_vlms import save_vlm
 import mechground
 from mechground.cli.commands import app
 from mechground.corpus.playroom import write_playroom
+from mechground.corpus.shapes import write_shapes
 from mechground.game import sweep
 from mechground.training import recipe, start
 from mechground.vision import encoder
@@ -33,7 +35,7 @@ SMALL |= {"probes.control_draws": 1, "probes.lens_tokens": 256}
 PUBLISHED = [("EleutherAI/pythia-160m", name) for name in ("main", "step1000", "step8000")]
 PUBLISHED += [
     (name, "main")
-    for name in ("openai-community/gpt2", "EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M")
+    for name in ("EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M")
 ]
 FEW = mechground.ProbeSettings(
     **{k.removeprefix("probes."): v for k, v in SMALL.items() if "." in k}, role_prompts=4
@@ -86,7 +88,12 @@ def home(tmp_path_factory, shapes, trained):
     known = [f"{prose.environment} {prose.utterance}{prose.target}" for prose in scenes]
     for seed in (0, 1):
         save_prose_model(folder / f"published{seed}", seed=seed, known=known)
+    pairs = pd.read_csv(ROOT / "probes/ioi_pairs.csv")
+    known += [f"{p.clean}{p.answer} {p.corrupt}{p.foil}" for p in pairs.itertuples()]
+    sizes = {"num_hidden_layers": 10, "num_attention_heads": 10, "hidden_size": 20}  # it has L9H9
+    save_prose_model(folder / "published_gpt2", "gpt2", known=known, **sizes)
     save_vlm(folder / "published_vlm", "idefics3")
+    (folder / "whose.csv").write_text(*code_blocks(ROOT / "docs/conditions.md", "csv"))
     write_spanish(folder)
     return folder
 
@@ -95,6 +102,7 @@ def home(tmp_path_factory, shapes, trained):
 def reader(home, hub, monkeypatch, no_drawing):
     for name, revision in PUBLISHED:
         hub.publish(name, home / f"published{int(revision == 'step1000')}", revision)
+    hub.publish("openai-community/gpt2", home / "published_gpt2")
     hub.publish("HuggingFaceTB/SmolVLM-256M-Instruct", home / "published_vlm")
 
     def small_recipe(source, arch, overrides, kind):
@@ -119,11 +127,9 @@ def reader(home, hub, monkeypatch, no_drawing):
 
 
 def test_every_command_runs(reader, cli, monkeypatch):
-    parsed = Mock(side_effect=mechground.MechgroundError("parsed"))
-    mocked = {"demo": Mock(), "patch": parsed, "find_circuit": parsed}
-    for name, mock in mocked.items():  # tests/cli and tests/probes run these at their full size
-        monkeypatch.setattr(mechground, name, mock, raising=False)
-    monkeypatch.setattr("mechground.pipeline.doctor.examine", parsed)
+    monkeypatch.setattr("mechground.pipeline.doctor.TRAINABLE", ["lstm"])  # tests/cli has the rest
+    monkeypatch.setattr("mechground.pipeline.demo.write_playroom", partial(write_playroom, transcripts=6, scenes=60))
+    monkeypatch.setattr("mechground.pipeline.demo.write_shapes", partial(write_shapes, pictures=60))
     ran = set()
     for words in dict.fromkeys(tuple(words) for page in PAGES for words in commands(page)):
         line = shlex.join(words)
@@ -133,7 +139,7 @@ def test_every_command_runs(reader, cli, monkeypatch):
             launchers = r"^(python -m |accelerate launch .* -m )?mechground[ .]"
             arguments = shlex.split(re.sub(launchers, "", line))
             code, _, error = cli(*arguments)
-            assert code == 0 or error == "error: parsed", (line, error)
+            assert code == 0, (line, error)
             ran.add(arguments[0])
     assert ran >= set(typer.main.get_command(app).commands)
 

@@ -121,3 +121,19 @@ def test_an_edited_file_is_named(tmp_path, file, old, new):
     (run / file).write_text((run / file).read_text().replace(old, new, 1))
     with pytest.raises(MechgroundError, match=f"{file} is damaged"):
         mechground.open_run(run).stimuli()
+
+
+def test_results_of_discarded_weights_open_beside_new_probes(copy, visit):
+    """Release b7af1ce probed this run, and discarded the weights of step 20."""
+    run = copy / "discarded"
+    before = json.loads((run / "report/summary.json").read_text(encoding="utf-8"))
+    stored = pd.read_parquet(run / "results/saliency.parquet")
+    report = mechground.make_report(run, device="cpu")
+    old, new = before["checkpoints"][0], report.summary["checkpoints"][0]
+    assert (new["step"], new["ablation"], new["accuracy"]) == (20, None, None)
+    assert_holds(new, {key: value for key, value in old.items() if value is not None})
+    assert pd.read_parquet(run / "results/earlier/saliency.parquet").equals(stored)
+    assert report.summary["checkpoints"][1]["ablation"]
+    with visit(report.page) as page:
+        page.keyboard.press("[")
+        drawn(page)

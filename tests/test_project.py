@@ -11,6 +11,8 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 import mechground
+from mechground.models.architectures.registry import REGISTRY
+from mechground.probes.catalogue import BUILT_IN
 
 
 def layers():
@@ -68,3 +70,18 @@ def test_a_wheel_holds_every_file_of_the_package_and_nothing_else(tmp_path):
     [wheel] = source.glob(f"dist/mechground-{mechground.__version__}-*.whl")
     assert {n for n in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in n} == files
     assert f"version: {mechground.__version__}\n" in (ROOT / "CITATION.cff").read_text()
+
+
+def test_a_probe_is_imported_only_by_the_catalogue_and_names_no_architecture():
+    architectures = re.compile("|".join(f"[\"']{re.escape(name)}[\"']" for name in REGISTRY))
+    for file in (ROOT / "mechground").rglob("*.py"):
+        place = file.relative_to(ROOT / "mechground").parts
+        named = {n.split(".")[2] for n in imported(file) if n.startswith("mechground.probes.")}
+        assert named & BUILT_IN.keys() <= {*place[1:2]} or file.name == "catalogue.py", file
+        assert place[0] != "probes" or not architectures.search(file.read_text()), file
+
+
+def test_only_the_stimuli_know_their_forms():
+    branching = re.compile(r"isinstance\(.*(Pairs|Stimuli)\)|\.form (==|!=|in)")
+    files = (f for f in (ROOT / "mechground").rglob("*.py") if "stimuli" not in f.parts)
+    assert not [file for file in files if branching.search(file.read_text())]

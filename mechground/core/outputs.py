@@ -45,7 +45,7 @@ class _Kind:
     summary_keys: str = ""  # if it has a page
 
 
-_FEATURES = f"features/{'[0-9a-f]' if 20 else ''}.*"  # named by their content, and cached in place
+_FEATURES = f"features/{'[0-9a-f]' * 20}.*"  # named by their content, and cached in place
 _DATASET_FILES = ("dataset.json", "vocabulary.json", "tokens.bin", "episodes.npy", "skipped.csv")
 _SCENES = ("scenes/[0-9]*.png", "scenes/features.npy", "scenes/scenes.json")
 _REPORT_KEYS = "format architecture stimuli checkpoints"

@@ -57,9 +57,10 @@ class Prepared:
         if "ages" in self.filter:
             left = "left out: {other_ages:,} of other ages, {without_age:,} with no age"
             chosen.append(f"ages            {self.filter['ages']} ({left.format(**self.filter)})")
+        kind = f"synthetic {self.kind}" if self.synthetic else self.kind
         return "\n".join(
             [
-                f"dataset         {self.path} ({'synthetic ' if self.synthetic else ''}{self.kind})",
+                f"dataset         {self.path} ({kind})",
                 *chosen,
                 f"files read      {self.files:,}",
                 f"episodes        {self.episodes:,} ({self.held_out_episodes:,} held out)",

@@ -1,6 +1,5 @@
 """The page's opening sentences: how they are worded, and the rules that all of them keep."""
 
-import re
 from typing import NamedTuple
 
 import pandas as pd
@@ -76,14 +75,6 @@ def leading_layer(
         return Finding(question, f"Most in layer {level[0]}.", detail)
     answer = f"Most in layers {', '.join(level[:-1])} and {level[-1]}."
     return Finding(question, answer, f"These cannot be told apart. {detail}")
-
-
-def node_name(node: str) -> str:
-    """`a9.h9` is L9H9, `m0` MLP0, and Mamba-2's `a1` is the input that layer 1's heads share."""
-    numbers = re.findall(r"\d+", node)
-    if len(numbers) == 1:
-        return f"{'MLP' if node[0] == 'm' else 'L'}{numbers[0]}"
-    return head_name(*numbers) if numbers else node
 
 
 def percentage(row: pd.Series) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from mechground import MechgroundError, export
-from mechground.core.outputs import claim, replacing, require_safe_output
+from mechground.core.outputs import claim, record_file, replacing, require_safe_output
 
 RELEASED = Path(__file__).parents[1] / "fixtures" / "format1" / "study"
 OLD = {"index.html": "old", "summary.json": "{}", "figures/a.svg": "old", "figures/1/b.svg": "old"}
@@ -188,10 +188,11 @@ def test_writers_take_turns(tmp_path):
     assert held(tmp_path / "out") in (OLD, NEW)
 
 
-def test_a_patch_table_is_known_by_its_header(tmp_path):
-    put(tmp_path, {"ours.csv": "layer,head,effect\n0,0,1\n", "theirs.csv": "drug,effect\na,1\n"})
+def test_a_patch_table_is_known_by_its_ledger_and_not_by_its_header(tmp_path):
+    put(tmp_path, dict.fromkeys(["ours.csv", "theirs.csv"], "layer,head,effect\n0,0,1\n"))
+    record_file(tmp_path / "ours.csv", "patch")
     require_safe_output(tmp_path / "ours.csv", "patch")
     require_safe_output(tmp_path / "new.csv", "patch")
-    for name in ("theirs.csv", "theirs.csv/new.csv", ".", "ours.csv"):
+    for name in ("theirs.csv", "theirs.csv/new.csv", ".", "ours.csv", "new.xlsx"):
         with pytest.raises(MechgroundError):
             require_safe_output(tmp_path / name, "patch", [tmp_path / "ours.csv"])

@@ -25,7 +25,7 @@ def save(path, **sheets):
     [
         ("bos_prose", lambda file: load_stimuli(file, kind="prose").fingerprint()),
         ("bos_pairs", lambda file: is_pairs_file(file) and load_pairs(file).fingerprint()),
-        ("token_ids", lambda file: load_pairs(file).fingerprint()),
+        ("trailing_space", lambda file: load_pairs(file).fingerprint()),
         ("norms_ceiling", lambda file: load_norms(file).languages),
     ],
 )

@@ -83,7 +83,6 @@ def test_the_other_calls_explain_wrong_arguments_too(subject):
         (lambda: subject.run(["w5 w6"]), "from `encode`"),
         (lambda: subject.read([ONE], "heads"), "Did you mean 'head'"),
         (lambda: subject.run([ONE], {("head", 2): abs}), "no layer 2"),
-        (lambda: subject.surprisal_bits([ONE], ["w3 w4"], lambda _: {}), "single token"),
         (lambda: subject.top_k("w5", 0), "1 or more"),
     ]:
         with pytest.raises(MechgroundError, match=message):

@@ -12,6 +12,7 @@ from mechground.models.architectures.architecture import Architecture, architect
 from mechground.models.architectures.build import build_model, build_tokenizer
 from mechground.models.architectures.registry import REGISTRY
 from mechground.models.architectures.shape import Shape
+from mechground.models.engine.scoring import batch_bits
 from mechground.models.engine.tree import Replacement
 from mechground.models.loading import hooked
 from mechground.training.recipe import load_recipe
@@ -36,7 +37,7 @@ def test_a_hook_whose_edit_is_thrown_away_is_an_error_and_not_a_zero(monkeypatch
     subject = subject_of(tiny_model("gptj"))
     cut = Replacement("edge", np.ones((2, 1, 4), bool), edges=np.eye(3, k=-1, dtype=bool)[None])
     with pytest.raises(NotApplicable, match=r"'edge' is refused on this gptj .* has no effect"):
-        subject.batch_bits([PROMPT], [[3]], cut)
+        batch_bits(subject, [PROMPT], [[3]], cut)
     assert set(subject.hook_names) == {"resid", "head", "mlp", "q", "k", "v"}
 
 
@@ -57,7 +58,7 @@ def test_an_unfit_hook_is_refused(declare, site, hook, fault):
 def test_a_head_that_writes_nothing_is_no_fault():
     model = tiny_model("llama")
     model.model.layers[0].self_attn.o_proj.weight.data.zero_()
-    assert not subject_of(model).refusals
+    assert not subject_of(model).sites.refusals
 
 
 def test_wrong_stages_are_not_used(declare):

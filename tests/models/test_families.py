@@ -13,6 +13,7 @@ from tiny_models import FAMILIES, HEADS, LAYERS, WORDS, tiny_model
 from torch import nn
 
 from mechground.models.architectures.build import build_tokenizer
+from mechground.models.engine.scoring import batch_bits
 from mechground.models.engine.tree import Replacement
 from mechground.models.loading.hooked import make_subject
 
@@ -128,7 +129,7 @@ def test_zeroing_and_patching(pair, site):
         assert np.abs(expected - plain.bits(MISMATCH)).max() > 1e-3
         change = Replacement(site, mask, np.full(len(prompts), len(cells)) if patch else None, None)
         for path in both_paths(subject):
-            bits = path.batch_bits(prompts, [[TARGET]] * len(prompts), change)[:, 0]
+            bits = batch_bits(path, prompts, [[TARGET]] * len(prompts), change)[:, 0]
             assert bits == pytest.approx([*expected, plain.bits(MATCH)], abs=1e-4)
 
 
@@ -144,7 +145,7 @@ def test_knocking_out_an_edge(pair):
     expected = [plain.knocked_out(layers) for layers in choices]
     assert abs(expected[-1] - expected[0]) > 1e-3
     for path in both_paths(subject):
-        bits = path.batch_bits([MATCH] * 4, [[TARGET]] * 4, Replacement("edge", mask, edges=edges))
+        bits = batch_bits(path, [MATCH] * 4, [[TARGET]] * 4, Replacement("edge", mask, edges=edges))
         assert bits[:, 0] == pytest.approx(expected, abs=1e-4)
 
 
@@ -163,8 +164,8 @@ def test_random_batches_are_the_same_on_both_paths(family, site):
         if site == "edge":
             edges = np.tril(rng.random((rows, length, length)) < 0.3, -1)
             change = Replacement(site, mask, edges=edges)
-        expected = hooked.batch_bits(prompts, [[TARGET]] * rows, change)
-        assert fast.batch_bits(prompts, [[TARGET]] * rows, change) == pytest.approx(
+        expected = batch_bits(hooked, prompts, [[TARGET]] * rows, change)
+        assert batch_bits(fast, prompts, [[TARGET]] * rows, change) == pytest.approx(
             expected, abs=1e-4
         )
 

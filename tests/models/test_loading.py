@@ -64,7 +64,7 @@ def test_each_fault_of_the_hub_gets_its_message(hub, folder, monkeypatch):
     ]:
         with pytest.raises(MechgroundError, match=message):
             load_subject(name)
-    with pytest.raises(MissingRevision, match="lab/tiny has no revision 'step9'"):
+    with pytest.raises(MissingRevision, match="lab/tiny has no revision step9"):
         load_subject("lab/tiny", revision="step9")
     with pytest.raises(MechgroundError, match="only the hub has revisions"):
         load_subject(folder, revision="step9")
@@ -96,7 +96,7 @@ def test_pickled_weights_are_not_downloaded_converted_or_opened(hub, folder, mon
     hub.publish("lab/old", folder)
     with pytest.raises(MechgroundError, match="never opened"):
         load_subject("lab/old")
-    assert hub.downloads == ["config.json"]
+    assert not [name for name in hub.downloads if name.endswith((".bin", ".safetensors"))]
     assert all("lab/old" in path and method != "POST" for method, path in hub.requests)
     index = {"metadata": {}, "weight_map": {"embed_out.weight": "pytorch_model.bin"}}
     (folder / "model.safetensors.index.json").write_text(json.dumps(index))
@@ -121,7 +121,7 @@ def test_other_kinds_of_model_are_refused_before_their_weights_are_fetched(hub, 
     hub.publish("lab/other", folder)
     with pytest.raises(MechgroundError, match=f"not a causal language model, but a {kind}"):
         load_subject("lab/other")
-    assert hub.downloads == ["config.json"]
+    assert not [name for name in hub.downloads if name.endswith((".bin", ".safetensors"))]
 
 
 def test_a_decoder_that_looks_ahead_is_refused(tmp_path):

@@ -72,7 +72,7 @@ def test_an_attention_only_models_cut_edge_is_a_masked_one(trained, monkeypatch)
     assert abs(expected - intact) > 1e-3
     cut = Replacement("edge", np.ones((2, 1, 4), bool), edges=edges.numpy())
     for path in (subject, replace(subject, stages=lambda: None)):
-        assert path.batch_bits([prompt], [[7]], cut)[0, 0] == pytest.approx(expected, abs=1e-4)
+        assert batch_bits(path, [prompt], [[7]], cut)[0, 0] == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_new_process_gets_identical_logits(trained):

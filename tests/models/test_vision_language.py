@@ -196,3 +196,11 @@ def test_smolvlm_gives_the_numbers_of_plain_transformers():
         ablated = plain_bits(*given)[0]
     assert found.ravel() == pytest.approx([intact.item(), ablated.item()], abs=1e-3)
     assert abs(ablated - intact) > 5e-3
+
+
+def test_pictures_on_transposed_grids_are_not_patched_into_each_other(case):
+    wide = next(c for c in case.stimuli.render(case.subject) if c.word == "dog")
+    [tall] = wide.mismatches
+    if case.model.config.model_type.startswith("qwen"):
+        assert (len(tall.prompt), wide.aligned) == (len(wide.match.prompt), [])
+        assert len(case.subject.encode_picture(Image.new("RGB", (4000, 3000)))) <= 1024

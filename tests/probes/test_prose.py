@@ -6,6 +6,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from helpers import missing, plain_model
@@ -16,6 +17,7 @@ from transformers import AutoTokenizer
 
 import mechground
 from mechground import MechgroundError, ProbeSettings, ProbeWarning, probes
+from mechground.probes.heads.measure import example_patterns
 from mechground.stimuli.differences import differences
 
 ALL_FOILS = ProbeSettings(foils=3)
@@ -155,10 +157,10 @@ def test_a_pair_that_differs_twice_warns_unless_it_names_its_ground(subject, tmp
         "The dog looks at the tall one. She says,The cat looks at the cold one. She says, dog, cat"
     )
     named = pairs_file(tmp_path, f"{row},tall one").render(subject)[0]
-    assert (named.match.ground, named.mismatches[0].ground) == (range(5, 7),) * 2
+    assert (named.match.ground, named.mismatches[0].ground) == ((5, 6),) * 2
     assert not recwarn
     with pytest.warns(ProbeWarning, match="line 2: the prompts differ in more than one place"):
-        assert pairs_file(tmp_path, f"{row},").render(subject)[0].match.ground == range(1, 2)
+        assert pairs_file(tmp_path, f"{row},").render(subject)[0].match.ground == (1,)
 
 
 def test_pairs_of_unequal_length_are_scored_but_not_patched(subject, plain, tmp_path):
@@ -166,7 +168,7 @@ def test_pairs_of_unequal_length_are_scored_but_not_patched(subject, plain, tmp_
     pairs = pairs_file(tmp_path, equal, "The dog looks at the,The tall one looks at the, dog, cat,")
     mismatch = text_bits(*plain, "The tall one looks at the", " dog")[0].item()
     assert probes.grounding_gain(subject, pairs)["mismatch"][1] == pytest.approx(mismatch, abs=1e-3)
-    assert pairs.render(subject)[1].mismatches[0].ground == range(1, 3)
+    assert pairs.render(subject)[1].mismatches[0].ground == (1, 2)
     with pytest.warns(ProbeWarning, match="line 3: .* 1 of 2 pairs are left out"):
         table = mechground.patch(subject, pairs)
     assert table.equals(mechground.patch(subject, pairs_file(tmp_path, equal)))
@@ -212,3 +214,16 @@ def test_gain_of_a_real_model_equals_plain_transformers(name):
     gain = (bits.sum(1) - bits.diagonal()) / 2 - bits.diagonal()
     # Pythia's attention scores are large, so float32 leaves noise in the second decimal.
     assert table["gain"].tolist() == pytest.approx(gain, abs=0.05 if "pythia" in name else 1e-3)
+
+
+def test_a_long_prompt_is_drawn_with_few_tokens_and_loses_no_attention(tmp_path):
+    subject = mechground.load_subject(save_prose_model(tmp_path), device="cpu")
+    talk = "She says: I see. " * 100
+    rows = [(w, f"{talk}The {w} is here. {talk}", f"I see the {w}") for w in ("dog", "cat")]
+    stimuli = mechground.load_stimuli(
+        pd.DataFrame(rows, columns=["word", "environment", "utterance"])
+    )
+    first = example_patterns(subject, stimuli).iloc[0]
+    tokens = first["tokens"]
+    assert len(tokens) < 48 and [tokens[n] for n in first["marked"]] == [" dog"]
+    assert first["mixing"].sum() == pytest.approx(len(tokens), abs=1e-3)

@@ -156,3 +156,8 @@ def test_the_example_experiments_run(run_copy, monkeypatch, capsys, no_drawing):
         patch.setenv("RUN", str(run_copy))
         NotebookClient(notebook).execute()
     assert sum("CircuitsVis.render" in str(cell.get("outputs")) for cell in notebook.cells) == 2
+
+
+def test_a_probe_that_is_run_alone_gives_its_finding(run_copy, no_drawing):
+    report = mechground.make_report(run_copy, probes=["heads"], steps="last")
+    assert "Through which heads?" in str(report)

@@ -254,3 +254,19 @@ def test_the_games_page_draws_a_sweep_and_keeps_names_as_text(visit, shapes, tmp
         assert page.locator("details[open]").count() == 0
         drawn(page)
         assert_accessible(page)
+
+
+@pytest.mark.parametrize("embedded", [False, True])
+def test_a_page_holds_pictures_only_when_asked(seeing, tmp_path, browser, embedded, no_drawing):
+    run = shutil.copytree(seeing().path, tmp_path / "run")
+    report = mechground.make_report(run, probes=["boxes"], steps="last", embed_images=embedded)
+    assert ("data:image/jpeg" in report.page.read_text(encoding="utf-8")) == embedded
+    assert report.page.with_name("pictures").is_dir() != embedded
+    with browser.new_context(offline=True) as context:
+        for file in (report.page, shutil.copy(report.page, tmp_path / "alone.html")):
+            (page := context.new_page()).goto(file.as_uri())
+            drawn(page)
+            widths = page.locator(".gallery img").evaluate_all(
+                "all => all.map(i => i.naturalWidth)"
+            )
+            assert all(widths) and bool(widths) == (embedded or file == report.page)

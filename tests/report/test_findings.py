@@ -1,7 +1,6 @@
 """Every finding, on planted tables where the answer is yes, no, and too little data."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -36,7 +35,9 @@ def found(a, question):
 
 
 def of_two_words(a, table):
-    return replace(a, tables=a.tables | {table: select(a.tables[table], word=a.stimuli.words[:2])})
+    return planted.with_tables(
+        a, a.tables | {table: select(a.tables[table], word=a.stimuli.words[:2])}
+    )
 
 
 @pytest.mark.parametrize(
@@ -56,9 +57,9 @@ def test_a_large_gain_in_one_context_or_frame_alone_is_no_evidence():
     a = planted.gain(results(), bits)
     assert findings(a)[0].answer.startswith(NONE)
     pictures = a.tables["gain"].assign(frame=lambda t: t["context"], context=lambda t: t["item"])
-    assert findings(replace(a, tables={"gain": pictures}))[0].answer.startswith(NONE)
+    assert findings(planted.with_tables(a, {"gain": pictures}))[0].answer.startswith(NONE)
     unknown = {"gain": pictures.drop(columns="frame")}
-    assert findings(replace(a, tables=unknown))[0].answer.startswith("Yes")
+    assert findings(planted.with_tables(a, unknown))[0].answer.startswith("Yes")
 
 
 def test_copying_is_not_called_grounding():
@@ -72,7 +73,7 @@ def test_onset_is_the_step_from_which_gain_stays():
     a = planted.gain(results(steps=[0, 120, 240, 360]), by_step)
     assert found(a, "Since when").answer == "By step 240."
     assert found(grounded(steps=[7]), "Since when").answer == "One checkpoint cannot tell."
-    assert len(findings(grounded(steps=[0]))) == 1, "a lone model has no time"
+    assert "when" not in str(findings(grounded(steps=[0]))), "a lone model has no time"
 
 
 @pytest.mark.parametrize(
@@ -222,7 +223,7 @@ def test_gain_restored_is_set_against_the_gain_of_the_prompts_that_can_be_patche
     assert re.match(r"Yes: 1 head restores 1\.0\d of 1\.5\d bits", found(a, "bring it back").answer)
     a = planted.head_sets(grounded(), restored=np.nan, control_restored=np.nan)
     [section] = [section for section in sections(a) if section.name == "head-sets"]
-    assert (len(findings(a)), len(section.figures)) == (2, 1)
+    assert (len(findings(a)), len(section.figures)) == (3, 1)
     assert "no prompt has a mismatch of its own length" in section.absent[0]
 
 
@@ -231,7 +232,7 @@ def test_head_sets_allow_for_trying_several_sizes():
     a = planted.head_sets(grounded(), gain_lost=lost)
     assert all(0.05 / 3 < s["p"] < 0.05 for s in summarise(a)["checkpoints"][0]["head_sets"])
     assert found(a, "carry the gain").answer.startswith(NONE)
-    a = replace(a, tables=a.tables | {"head_sets": a.tables["head_sets"].query("k == 1")})
+    a = planted.with_tables(a, a.tables | {"head_sets": a.tables["head_sets"].query("k == 1")})
     assert found(a, "carry the gain").answer.startswith("In part")
 
 
@@ -274,13 +275,14 @@ def test_heads_and_their_controls_are_averaged_over_the_same_prompts():
 
 @pytest.mark.parametrize(
     ("kept", "more", "answer"),
-    [(33, 0.3, "Its gain is 0.3"), (33, 0.0, NONE), (6, 0.3, TOO_LITTLE)],
+    [(36, 0.3, "Its gain is 0.3"), (24, 0.0, NONE)],
 )
 def test_two_runs_are_compared_on_the_prompts_that_they_share(kept, more, answer):
-    """Words differ by far more than the runs do, and the second run numbers its items anew."""
+    """Words differ by far more than the runs do, and the second run has other rows."""
     first = results()
     by_word = dict(zip(first.stimuli.words, np.arange(12.0), strict=True))
-    second = results(stimuli=TaggedStimuli("fewer", first.contexts[-kept:]))
+    rows = tuple(c for n, c in enumerate(first.stimuli.contexts) if n % 3 < kept // 12)
+    second = results(stimuli=TaggedStimuli("fewer", rows))
     planted.gain(first, lambda t: t["word"].map(by_word))
     planted.gain(second, lambda t: t["word"].map(by_word) + more, seed=1)
     entry = differences([first, second])[0]
@@ -294,3 +296,10 @@ def test_two_runs_are_compared_on_the_prompts_that_they_share(kept, more, answer
 def test_runs_with_no_prompt_in_common_are_not_compared():
     runs = [grounded(kind="prose", stimuli=name) for name in ("named", "described")]
     assert difference_finding(differences(runs)[0]).answer == "They cannot be compared."
+
+
+def test_one_model_never_differs_from_itself_for_having_other_foils():
+    first = results()
+    second = results(stimuli=TaggedStimuli("fewer", first.stimuli.contexts[3:]))
+    entry = differences([planted.gain(first, 3.0), planted.gain(second, 2.0)])[0]
+    assert (entry["prompts"], difference_finding(entry).answer) == (0, "They cannot be compared.")

@@ -37,8 +37,8 @@ def compared(tmp_path_factory):
     runs = []
     for name in ("first", "second"):
         a = planted.results(steps=[0, 10, 100], name=name)
-        odd = [replace(c, word="=a_b&c") if c.word == "box" else c for c in a.contexts]
-        a = replace(a, stimuli=TaggedStimuli("odd", tuple(odd)))
+        odd = [replace(c, word="=a_b&c") if c.word == "box" else c for c in a.stimuli.contexts]
+        a.first.stimuli = TaggedStimuli("odd", tuple(odd))
         planted.gain(a, lambda t: t["step"] / 10, category=lambda t: t["word"].str[:2])
         runs.append(planted.patterns(planted.heads(a, aggregate=lambda t: t["step"] / 200), 5))
     with pytest.MonkeyPatch.context() as patch:

@@ -35,11 +35,10 @@ def test_the_shell_names_no_probe():
     names = {*BUILT_IN, *(table.name for probe in BUILT_IN.values() for table in probe.tables)}
     folder = ROOT / "mechground/report"
     sources = [*folder.glob("*.py"), *folder.glob("templates/*")]
-    shell = [file for file in sources if not file.name.startswith(("game", "study", "pooled"))]
-    assert len(shell) > 20
-    for file in shell:
-        words = set(re.findall(r"[a-z_]+", file.read_text(encoding="utf-8").lower()))
-        assert not names & words, file
+    assert len(sources) > 20
+    for file in sources:
+        quoted = re.findall(r"[\"']([a-z_]+)[\"']", file.read_text(encoding="utf-8"))
+        assert not names & set(quoted), file
 
 
 @pytest.mark.slow
@@ -152,11 +151,11 @@ def small(monkeypatch):
     monkeypatch.setattr("vl_convert.vegalite_to_svg", lambda spec, **_: json.dumps(spec))
     monkeypatch.setattr("vl_convert.svg_to_pdf", str.encode)
 
-    def with_gain(bits):
-        a = planted.gain(planted.results(), bits)
-        return replace(a, enclosed=dict(a.tables))
+    return lambda bits: planted.gain(planted.results(), bits)
 
-    return with_gain
+
+def write_with_tables(runs, out):
+    return write_report(runs, out, enclosing=runs)
 
 
 @pytest.mark.parametrize("name", ["index.html", "summary.json", "results/gain.parquet"])
@@ -164,14 +163,14 @@ def test_someones_own_file_is_refused_by_name(small, name, tmp_path):
     (tmp_path / "results").mkdir()
     (tmp_path / name).write_text("{}")
     with pytest.raises(MechgroundError, match=f"{name} would be overwritten"):
-        write_report([small(1.0)], tmp_path)
+        write_with_tables([small(1.0)], tmp_path)
     assert files(tmp_path) == {name: b"{}"}
 
 
 def test_a_folder_is_all_old_or_all_new(small, tmp_path, monkeypatch):
     out, a = tmp_path / "out", small(1.0)
     planted.head_sets(a)
-    write_report([replace(a, enclosed=a.tables)], out)
+    write_with_tables([a], out)
     for name in ("results/cache/kept.parquet", "figures/mine.svg", "figures/.partial-1/new"):
         (out / name).parent.mkdir(exist_ok=True)
         (out / name).write_text("x")
@@ -184,11 +183,11 @@ def test_a_folder_is_all_old_or_all_new(small, tmp_path, monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("vl_convert.svg_to_pdf", interrupt)
-        write_report([small(2.0)], out)
+        write_with_tables([small(2.0)], out)
     assert files(out) == old
 
     def write(bits, folder):
-        return write_report([small(bits)], folder).page.parent
+        return write_with_tables([small(bits)], folder).page.parent
 
     alone = [files(write(bits, tmp_path / str(bits))) | kept for bits in (2.0, 3.0)]
     with ThreadPoolExecutor(2) as pool:
@@ -199,19 +198,18 @@ def test_a_folder_is_all_old_or_all_new(small, tmp_path, monkeypatch):
 
 def test_enclosed_tables_are_those_in_hand_and_the_page_names_them(small, tmp_path):
     runs = [small(1.0), small(2.0)]
-    runs[1].enclosed = {"2/gain": runs[1].tables["gain"]}
-    page = write_report(runs, tmp_path).page.read_text(encoding="utf-8")
+    page = write_with_tables(runs, tmp_path).page.read_text(encoding="utf-8")
     links = re.findall(r"results/[\w/]*\.parquet", page)
     for a, link in zip(runs, links, strict=True):
         assert pd.read_parquet(tmp_path / link)["gain"].equals(a.tables["gain"]["gain"])
 
 
 def test_only_figures_that_changed_are_drawn_again(small, tmp_path, monkeypatch):
-    write_report([small(1.0)], tmp_path)
+    write_with_tables([small(1.0)], tmp_path)
     before, drawn = files(tmp_path), []
     monkeypatch.setattr("vl_convert.svg_to_pdf", lambda svg: drawn.append(svg) or svg.encode())
     (tmp_path / "figures/gain.pdf").write_bytes(b"")
-    write_report([small(1.0)], tmp_path)
+    write_with_tables([small(1.0)], tmp_path)
     assert (len(drawn), files(tmp_path)) == (1, before)
 
 

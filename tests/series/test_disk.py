@@ -46,8 +46,10 @@ def test_discarded_weights_keep_their_results_and_can_be_trained_again(data, tmp
     assert train(data, run).steps == [0, 10, 20]
     assert set(weights(run)) == {"step_000020"}
     assert report(run)["checkpoints"] == summary["checkpoints"]
-    assert [checkpoint["step"] for checkpoint in report(run, "saliency")["checkpoints"]] == [20]
-    assert caplog.text.count("weights were discarded") == 2
+    more = report(run, "saliency")
+    assert [c["gain"] for c in more["checkpoints"]] == [c["gain"] for c in summary["checkpoints"]]
+    assert [c["saliency"] is None for c in more["checkpoints"]] == [True, True, False]
+    assert "step 0, 10 were discarded" in " ".join(more["notes"])
     assert report(run)["checkpoints"] == summary["checkpoints"]
 
     for mark in run.glob("checkpoints/*/discarded.json"):
@@ -62,3 +64,20 @@ def test_weights_that_we_did_not_train_are_never_discarded(tmp_path):
     with pytest.raises(MechgroundError, match="not ours to delete"):
         report(tmp_path, discard_weights=True)
     assert len(list(tmp_path.glob("*/model.safetensors"))) == 2
+
+
+def test_no_weights_are_discarded_unless_the_run_keeps_its_results_and_a_model(data, tmp_path):
+    run = train(data, tmp_path / "run").path
+    whole = weights(run)
+    for options in ({"out": tmp_path / "side", "steps": [10]}, {"stimuli": "frames"}):
+        with pytest.raises(MechgroundError, match="not the report of the whole run"):
+            report(run, discard_weights=True, **options)
+    with pytest.raises(MechgroundError, match="not the report of the whole run"):
+        report(run / "checkpoints/step_000010", discard_weights=True)
+    with pytest.raises(MechgroundError, match="No probe measured anything"):
+        report(run, "distance", discard_weights=True, overrides={"distances": [9999]})
+    assert weights(run) == whole
+    (run / "checkpoints/step_000020/model.safetensors").write_bytes(b"cut")
+    with pytest.raises(MechgroundError, match="no weights are discarded"):
+        report(run, discard_weights=True)
+    assert weights(run) == whole | {"step_000020": b"cut"}

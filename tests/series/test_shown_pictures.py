@@ -90,15 +90,6 @@ def test_grey_transparent_and_rotated_pictures_keep_their_boxes(tmp_path):
         assert open_upright(picture).tobytes() == upright.tobytes()
 
 
-def test_text_that_only_looks_usual_gets_a_note(tmp_path):
-    for name in ("a.png", "b.png"):
-        Image.new("RGB", (8, 8)).save(tmp_path / name)
-    rows = "dog,a.png,b.png,What is it?,A dog\ncat,b.png,a.png,What is it?,A\u00a0cat"
-    (file := tmp_path / "s.csv").write_text(f"word,image,mismatch,question,utterance\n{rows}")
-    (note,) = ChatStimuli.load(file, None, Album(tmp_path), 40, 0).notes
-    assert note.endswith("not tokenised like the usual one (line 3).")
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -2,7 +2,7 @@
 
 import pandas as pd
 import pytest
-from helpers import few
+from helpers import ROOT, few
 
 import mechground
 from mechground import MechgroundError
@@ -48,8 +48,30 @@ def test_patch_replaces_only_its_own_table(cli, trained, tmp_path):
     pairs.write_text(
         "clean,corrupt,answer,foil\nball:<ENV> <CHI>,cup:<ENV> <CHI>,ball:<LAN>,cup:<LAN>"
     )
-    (mine := tmp_path / "mine.csv").write_text("a,b\n")
+    (mine := tmp_path / "mine.csv").write_text("layer,head,effect\n")
     command = ["patch", trained().path, "--pairs", pairs, "--out"]
     assert [cli(*command, tmp_path / "new.csv")[0] for _ in range(2)] == [0, 0]
-    assert "is not a table that `patch` wrote" in cli(*command, mine)[2]
-    assert mine.read_text() == "a,b\n"
+    assert "is not as mechground wrote it" in cli(*command, mine)[2]
+    assert mine.read_text() == "layer,head,effect\n"
+
+
+def test_a_circuit_does_not_replace_a_report(run_copy):
+    report = mechground.make_report(run_copy, probes=["gain"], steps="last")
+    before, pairs = report.page.read_bytes(), ROOT / "probes/playroom_pairs.csv"
+    with pytest.raises(MechgroundError, match="would be overwritten"):
+        mechground.find_circuit(run_copy, pairs, report.page.parent, steps="last")
+    assert report.page.read_bytes() == before
+
+
+def test_results_never_mix_the_tables_of_two_records(run_copy, tmp_path):
+    def report(words, *probes, **options):
+        rows = [f"{word},takes the {word} away,look at the {word}" for word in words]
+        (tmp_path / "s.csv").write_text("\n".join(["word,environment,utterance", *rows]))
+        mechground.make_report(run_copy, stimuli=tmp_path / "s.csv", probes=probes, **options)
+        return sorted(file.stem for file in run_copy.glob("results/*.parquet"))
+
+    assert report(["ball", "cup"], "saliency") == ["gain", "saliency"]
+    assert report(["ball", "cup"], "gain") == ["gain", "saliency"]
+    assert report(["ball", "book"], "gain") == ["gain"]
+    report(["ball", "book"], "saliency")
+    assert report(["ball", "book"], "gain", overrides={"seed": 1}) == ["gain"]

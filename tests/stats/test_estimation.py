@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from mechground import MechgroundError, estimate
-from mechground.stats.association import correlations
+from mechground.stats.association import correlations, pooled_r_squared
 from mechground.stats.estimation import Estimate, by_prompt, difference, estimate_table, holm
 from mechground.stats.onsets import half_way
 
@@ -176,11 +176,16 @@ def test_holm_rejects_what_the_step_down_procedure_does(p):
 
 def test_r_squared_agrees_with_scipy_and_is_undefined_for_a_constant():
     x, noise = np.random.default_rng(0).normal(size=(2, 80))
-    assert r_squared(x, x + noise) == pytest.approx(stats.linregress(x, x + noise).rvalue ** 2)
+
+    def fit(x, y):
+        return pooled_r_squared([correlations(x, y)], [np.arange(len(x))])[:, 0]
+
+    mean, *bounds = fit(x, x + noise)
+    assert mean == pytest.approx(stats.linregress(x, x + noise).rvalue ** 2)
     peer = stats.pearsonr(x, x + noise).confidence_interval()
-    assert r_squared_interval(x, x + noise) == pytest.approx(np.square(peer), abs=0.06)
-    assert r_squared_interval(x, np.tile([0, 1], 40))[0] == 0
-    assert np.isnan(r_squared([1, 1, 1], [1, 2, 3]))
+    assert bounds == pytest.approx(np.square(peer), abs=0.06)
+    assert fit(x, np.tile([0, 1], 40))[1] == 0
+    assert np.isnan(fit([1, 1, 1], [1, 2, 3])[0])
 
 
 def test_correlations_without_each_word_are_those_of_a_plain_loop():

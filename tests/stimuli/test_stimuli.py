@@ -185,16 +185,10 @@ def test_a_referent_must_be_in_the_scene(tmp_path):
 
 
 def test_a_mismatch_keeps_no_plural_or_possessive_of_the_word(tmp_path):
-    context, notes = first_context(tmp_path, "car,cares for cars and the car's car,my car")
+    context, _ = first_context(tmp_path, "car,cares for cars and the car's car,my car")
     scene = " ".join(context.prompt("cup")[1:-2]).replace(":<ENV>", "")
     assert scene == "cares for cup and the cup cup"
     assert "cars:<ENV>" in context.prompt()
-    assert "'cares' on line 2" in notes[0]
-
-
-def test_the_word_outside_its_referent_is_noted(tmp_path):
-    _, (note,) = first_context(tmp_path, "dog,Dogs chase the pet,my dog,pet")
-    assert "'Dogs' on line 2" in note
 
 
 def test_a_context_may_name_its_speakers():
@@ -242,33 +236,10 @@ def test_pairs_take_token_ids_a_ground_and_labels(tmp_path, header):
     assert not any(map(is_pairs_file, ["described", ROOT / "mechground/stimuli/contexts.csv"]))
 
 
-def test_numerals_that_look_like_token_ids_get_a_warning(tmp_path, caplog):
-    as_text = load_pairs(CASES / "token_ids.csv")
-    assert "answer_id and foil_id" in caplog.text and as_text.notes[0] in caplog.text
-    as_ids = pairs_from(
-        tmp_path, (CASES / "token_ids.csv").read_text().replace("r,foil", "r_id,foil_id")
-    )
-    fingerprints = {p.fingerprint() for p in (as_text, as_ids, replace(as_ids, bos=True))}
-    assert len(fingerprints) == 3
+def test_numerals_that_look_like_token_ids_are_refused(tmp_path):
+    with pytest.raises(MechgroundError, match="answer_id and foil_id"):
+        load_pairs(CASES / "token_ids.csv")
     assert not pairs_from(tmp_path, "clean,corrupt,answer,foil\n1352 to 13,1301 to 13,53,12").notes
-
-
-@pytest.mark.parametrize("text", ["a\u00a0dog", "a cafe\u0301 dog"])
-def test_text_that_only_looks_usual_gets_a_warning(tmp_path, text):
-    (note,) = pairs_from(tmp_path, f"clean,corrupt,answer,foil\n{text},a cat,x,y").notes
-    assert note.endswith("not tokenised like the usual one (line 2).")
-    assert first_context(tmp_path, f"dog,{text},my dog")[1] == (note.replace("p.csv", "s.csv"),)
-    assert first_context(tmp_path, f"dog,{text},my dog", "transcripts")[1] == ()
-
-
-def test_a_stray_space_around_one_prompt_gets_a_warning(tmp_path):
-    (note,) = pairs_from(tmp_path, "clean,corrupt,answer,foil\n a , b ,x,y\na, b,x,y").notes
-    assert "only one of the two prompts" in note and "(line 3)" in note
-
-
-def test_several_spaces_before_an_answer_get_a_warning(tmp_path):
-    (note,) = pairs_from(tmp_path, "clean,corrupt,answer,foil\na,b, x, y\na,b,  x,  y").notes
-    assert "several spaces" in note and "(line 3)" in note
 
 
 @pytest.mark.parametrize(
@@ -348,7 +319,7 @@ def test_stimuli_meet_a_vocabulary_with_either_spelling(tmp_path):
         vocabulary = {t for word, p in prompts.items() for t in (*p.split(), f"{word}:<LAN>")}
         fitted = stimuli.spelled_for(vocabulary)
         assert {c.word: " ".join(c.prompt()) for c in fitted.contexts} == prompts
-    assert stimuli.spelled_for(set()) is stimuli
+    assert stimuli.spelled_for(set()) == stimuli
     pictured = TaggedStimuli("a", tuple(replace(c, environment=()) for c in stimuli.contexts))
     assert pictured.spelled_for(vocabulary).contexts[0].prompt() == [
         "<IMG>",

@@ -238,3 +238,64 @@ def test_ray_gives_the_same_tables_though_a_worker_is_killed(shards, study, clus
     )
     for file in ("table.csv", "game/epochs.csv"):
         assert (report.page.parent / file).read_text() == (local / file).read_text()
+
+
+@pytest.fixture
+def finished(tmp_path, corpus, monkeypatch, no_drawing):
+    """Runs a study of two seeds, on stimuli with two conditions and with a probe of the user's."""
+    monkeypatch.setattr(executors, "executor", in_this_process)
+    rows = [
+        f"{word},takes the {word},{mismatch},the {word},{condition}"
+        for word in ("ball", "cup", "book")
+        for mismatch, condition in (("", "plain"), ("takes the", "absent"))
+    ]
+    (tmp_path / "s.csv").write_text(
+        "\n".join(["word,environment,mismatch,utterance,condition", *rows])
+    )
+    plan = (
+        'corpus = "room"\nrecipe = "tiny"\nprobes = "gain"\nseeds = [0, 1]\nset.stimuli = "s.csv"'
+    )
+    (tmp_path / "s.toml").write_text(plan)
+    source = shutil.copytree(corpus, tmp_path / "corpus")
+
+    def lengths(subject, stimuli):
+        return pd.DataFrame(
+            {"word": stimuli.words, "letters": [len(w) * 1.0 for w in stimuli.words]}
+        )
+
+    def run():
+        options = {"sources": {"room": source}, "device": "cpu", "custom": [lengths]}
+        return mechground.run_study(tmp_path / "s.toml", tmp_path / "out", **options)
+
+    return run(), run
+
+
+def test_a_group_pools_its_seeds_conditions_and_a_users_probe(finished, tmp_path):
+    report, _ = finished
+    [group] = report.summary["groups"]
+    files = sorted(tmp_path.glob("out/runs/*/results/conditions.parquet"))
+    rows = pd.concat(map(pd.read_parquet, files)).query("step == 20 and condition == 'absent'")
+    expected = mechground.estimate(rows["gain"], rows["word"], rows["context"], seeds=rows["seed"])
+    found = group["conditions"]["absent"]
+    assert [found["gain"], *found["gain_ci"]] == pytest.approx(expected[:3])
+    assert group["condition_differences"][0]["pairs"] == 3
+    assert group["custom"] == {"lengths": {"letters": pytest.approx(11 / 3)}}
+    assert "Does “absent” differ from “plain”?" in report.page.read_text(encoding="utf-8")
+    assert {"lengths", "conditions"} < set(pd.read_csv(tmp_path / "out/table.csv")["probe"])
+
+
+def test_a_refused_study_changes_nothing(finished, tmp_path):
+    def held():
+        files = (f for f in (tmp_path / "out").rglob("*") if f.is_file())
+        return {f: f.read_bytes() for f in files if f.suffix not in (".log", ".lock")}
+
+    before, stimuli = held(), (tmp_path / "s.csv").read_text()
+    (tmp_path / "s.csv").write_text(stimuli.replace("takes", "holds"))
+    with pytest.raises(MechgroundError, match=r"a different recipe.*stimuli"):
+        finished[1]()
+    assert held() == before
+    (tmp_path / "s.csv").write_text(stimuli)
+    next((tmp_path / "corpus").rglob("*.cha")).unlink()
+    with pytest.raises(MechgroundError, match="now gives another dataset"):
+        finished[1]()
+    assert held() == before

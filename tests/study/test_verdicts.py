@@ -61,7 +61,8 @@ def plant(name, p, seed, rng):
         t = crossed(step=STEPS)
         r2, level = (np.array(by_step)[t["step"] // 100] for by_step in (p.r2, p.level))
         by_word = r2**0.5 * LOG_COUNT[t["word"]] + (1 - r2) ** 0.5 * OTHER[t["word"]]
-        return t.assign(gain=p.gain * level + 0.2 * by_word + centred(rng, t, p.noise / 5))
+        gain = p.gain * level + 0.2 * by_word + centred(rng, t, p.noise / 5)
+        return t.assign(gain=gain, match=5.0, mismatch=5 + gain, no_env=6.0, near_gain=gain)
     if name == "saliency":
         t = crossed(layer=range(p.layers))
         return t.assign(flow=(t["layer"] == p.flow_layer) + centred(rng, t, p.noise))
@@ -82,18 +83,20 @@ def plant(name, p, seed, rng):
             intact_gain=p.gain,
             ablated_gain=p.gain - p.lost + centred(rng, t, p.noise),
             control_gain=(p.gain - p.control_lost) * fair,
-            **({} if p.sink is None else {"sink_heads": int(p.sink > 0.5)}),
+            sink_heads=int(p.sink > 0.5),
         )
     if name == "head_sets":
         t = crossed(k=[1, 2, 4, 8]).assign(cost=p.cost, control_cost=0.0, control_restored=0.0)
         lost = p.lost * (t["k"] >= p.from_k) + centred(rng, t, p.noise)
-        return t.assign(gain_lost=lost, control=p.control_lost, restored=t["k"] / 4)
+        return t.assign(
+            gain_lost=lost, control=p.control_lost, restored=t["k"] / 4, gain=p.gain, chosen=""
+        )
     t = crossed(step=STEPS if name == "heads" else [300], layer=range(4), head=range(5))
     chosen = (t["layer"] == p.layer) * (t["head"] == seed) * (t["step"] > 0)
     if name == "head_ablation":
         return t.assign(mode="zero", gain_lost=chosen + rng.normal(0, 1, len(t)))
     t = t.assign(aggregate=0.9 * chosen, gather=0.9 * (t["layer"] == 3) * (t["head"] == 0))
-    return t if p.sink is None else t.assign(sink=p.sink)
+    return t.assign(sink=p.sink)
 
 
 class Planted(dict):
@@ -132,6 +135,11 @@ def runs(seeds=3, arch="gpt2", control="none", name="", without=(), layers_set=N
 def judged(claim, *kinds):
     members = {cell: member for kind in kinds for cell, member in runs(**kind).items()}
     return judge(CLAIMS[claim], make_groups(members, VIEWS))
+
+
+def figures_of(members):
+    whole = gather(make_groups(members, VIEWS), VIEWS)
+    return {figure.name: figure.data for _, figure in whole.figures}
 
 
 def check(found, expected):
@@ -224,8 +232,7 @@ def test_the_layer_whose_edge_is_needed(changes, expected):
 
 
 def test_only_transformers_lenses_stand_beside_the_papers():
-    part = BUILT_IN["lens"].pooled.part(make_groups(runs() | runs(arch="lstm")))
-    data = part.figures[-1][1].data.set_index("series")
+    data = figures_of(runs() | runs(arch="lstm"))["lens_beside_paper"].set_index("series")
     assert data.loc["gpt2", "depth"].tolist() == [0, 0.25, 0.5, 0.75, 1]
     assert data.loc["Wu et al.", "mean"].iloc[-1] == pytest.approx(6.88, abs=0.01)
     assert "lstm" not in set(data.index)
@@ -255,7 +262,6 @@ def test_a_cause_is_judged_on_the_gain_lost(claim, changes, expected):
         ("aggregate_causal", {"unfair": True}, "no fair control"),
         ("aggregate_causal", {"sink": 0.9}, YES),
         ("gather_causal", {"sink": 0.9}, "attention sink"),
-        ("gather_causal", {"sink": None}, YES),  # as the release stored it
         ("head_sets_causal", {"control_lost": np.nan}, "No set of heads has a control"),
     ],
 )
@@ -274,15 +280,15 @@ def test_head_sets_answer_for_each_architecture_with_its_smallest_set():
     assert "top 4 heads loses 2.00 bits (98.8% interval" in found.groups["gpt2"].detail
     assert "Match surprisal rises by 0.50 bits" in found.groups["gpt2"].detail
     assert "top 8 heads loses" in found.groups["mamba2"].detail  # no set is enough
-    part = BUILT_IN["head_sets"].pooled.part(make_groups(runs(from_k=4, control_lost=0.5)))
-    lost, restored = (figure.data["mean"].tolist() for _, figure in part.figures)
+    figures = figures_of(runs(from_k=4, control_lost=0.5))
+    lost, restored = (list(figures[f"head_sets{end}_c"]["mean"]) for end in ("", "_restored"))
     assert lost == pytest.approx([-0.5, -0.5, 1.5, 1.5])
     assert restored == pytest.approx([0.25, 0.5, 1, 2])
 
 
-@pytest.mark.parametrize(("sink", "gatherers"), [(None, 1), (0.9, 0)])
+@pytest.mark.parametrize(("sink", "gatherers"), [(0.0, 1), (0.9, 0)])
 def test_onsets_and_heads_by_role_and_layer(sink, gatherers):
-    whole = gather(make_groups(runs(r2=(0, 0, 0, 0), sink=sink)))
+    whole = gather(make_groups(runs(r2=(0, 0, 0, 0), sink=sink), VIEWS), VIEWS)
     onsets = pd.DataFrame(whole.records["onsets"]).set_index("onset")
     assert list(onsets["mean"]) == pytest.approx([150, 50, 100])
     assert 90 < onsets["low"]["lag"] < 100 < onsets["high"]["lag"] < 110
@@ -293,14 +299,14 @@ def test_onsets_and_heads_by_role_and_layer(sink, gatherers):
     assert (tests["role"] == "gather").sum() == 3 * gatherers
     figures = {figure.name: figure.data["mean"].tolist() for _, figure in whole.figures}
     assert figures["gather_by_layer_c"] == [0, 0, 0, gatherers]
-    assert figures["lens_c"] == [0, 4, 0, 0]
+    assert figures["lens_c"] == [0, 0, 4, 4, 4]
     assert figures["knockout"] == pytest.approx([0, 2, 0, 0])
 
 
 def test_seeds_that_end_a_step_apart_are_pooled_at_their_ends():
-    [group] = make_groups(runs())
+    [group] = make_groups(runs(), VIEWS)
     first, second, _ = group.members
     shorter = second.table("gain").replace({"step": {300: 299}})
-    run = SimpleNamespace(steps=[0, 100, 200, 299], planted=lambda _: shorter)
-    table = replace(group, members=[first, replace(second, run=run)]).table("gain")
+    second = replace(second, steps=[0, 100, 200, 299], tables={"gain": shorter})
+    table = replace(group, members=[first, second]).tables["gain"]
     assert table.groupby("step")["seed"].nunique().to_dict() == dict.fromkeys(STEPS, 2)

@@ -176,3 +176,11 @@ def test_a_full_disk_at_any_write_is_explained_and_loses_nothing(train, whole, t
 def test_any_command_explains_too_little_memory(cli, monkeypatch):
     monkeypatch.setattr(mechground, "play_game", lambda *_, **__: torch.empty(2**58))
     assert cli("game")[2].startswith("error: Out of memory.")
+
+
+def test_a_run_resumes_in_its_own_precision(train, tmp_path, monkeypatch):
+    monkeypatch.setattr("mechground.training.trainer.has_native_bfloat16", lambda _: False)
+    with stopping_at(5), pytest.raises(KeyboardInterrupt):
+        train(tmp_path, precision="auto")
+    monkeypatch.setattr("mechground.training.trainer.has_native_bfloat16", lambda _: True)
+    assert train(tmp_path, precision="auto").checkpoint().record()["precision"] == "float32"

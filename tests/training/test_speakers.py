@@ -8,7 +8,7 @@ import pytest
 from helpers import plain_bits, plain_model
 
 import mechground
-from mechground.series.speakers import prompt_speakers
+from mechground.series.speakers import common_speakers, prompt_speakers
 
 WORDS = ["ball", "cup", "dog", "hat"]
 
@@ -29,7 +29,7 @@ def test_the_child_speaks_unless_it_has_under_one_segment_in_a_hundred(segments,
         for segment, count in segments.items()
         for _ in range(count)
     ]
-    assert prompt_speakers(np.array(windows), vocabulary) == expected
+    assert prompt_speakers(common_speakers(np.array(windows), vocabulary)) == expected
 
 
 @pytest.fixture(scope="module")
@@ -75,12 +75,13 @@ def test_the_report_uses_the_corpus_s_speakers_and_says_so(run, tmp_path, no_dra
     assert "scene to <ROBOT> and the utterance to <TUTOR>" in " ".join(summary["notes"])
 
 
-def test_stimuli_that_are_not_fitted_to_the_run_get_a_warning(run, recwarn):
+def test_stimuli_get_the_runs_speakers_even_if_they_were_loaded_apart_from_it(run):
     subject, file = run[0].subject(device="cpu"), run[0].path.parent / "words.csv"
-    mechground.probes.grounding_gain(subject, run[0].stimuli(file))
-    assert not [w for w in recwarn if "<CHI>" in str(w.message)]
-    with pytest.warns(mechground.ProbeWarning, match="hardly saw"):
-        mechground.probes.grounding_gain(subject, mechground.load_stimuli(file))
+    fitted, apart = (
+        mechground.probes.grounding_gain(subject, stimuli)
+        for stimuli in (run[0].stimuli(file), mechground.load_stimuli(file))
+    )
+    assert apart.equals(fitted)
 
 
 def test_a_run_with_no_record_is_judged_by_what_it_holds(run, tmp_path):
@@ -90,7 +91,7 @@ def test_a_run_with_no_record_is_judged_by_what_it_holds(run, tmp_path):
 
     assert opening(shutil.copytree(run[0].checkpoint().path, tmp_path / "lone"))[0] == "<ROBOT>"
     out = shutil.copytree(run[0].path, tmp_path / "run")
-    older = {key: value for key, value in run[0].manifest.items() if key != "speakers"}
+    older = {key: value for key, value in run[0].manifest.items() if "speakers" not in key}
     (out / "run.json").write_text(json.dumps(older))
     assert opening(out)[0] == "<ROBOT>"
     (out / "held_out.npy").unlink()

@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from mechground.core.evenlysheets import write_csv
 from mechground.core.files import write_json
 from mechground.core.outputs import replacing
+from mechground.core.spreadsheets import write_csv
 from mechground.game.page.analysis import GameAnalysis
 from mechground.game.page.figures import NAMES, game_sections
 from mechground.game.page.findings import REFERENCES, game_findings, game_methods

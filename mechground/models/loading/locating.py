@@ -55,7 +55,7 @@ def _base_of(adapter: Source) -> Source:
 def _whole_model(source: Source, allow_pickle: bool) -> ModelFiles:
     if source.fetch(CONFIG) is None:
         raise MechgroundError(f"{source.name}: no {CONFIG}, so it is no transformers model.")
-    if source.commit and not any(source.folder.glob("*.safetensors")):
+    if not any(file.suffix in (".safetensors", ".bin") for file in source.folder.iterdir()):
         from mechground.models.loading.load import causal_config
 
         causal_config(source.folder, source.name)  # refuse it before its weights come

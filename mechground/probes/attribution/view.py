@@ -6,11 +6,12 @@ from typing import Any
 import pandas as pd
 
 from mechground.probes.shared.evidence import grounded
+from mechground.probes.shared.names import node_name
 from mechground.probes.shared.topics import WRITING
 from mechground.report import charts
 from mechground.report.estimates import one, select
 from mechground.report.figure import Figure
-from mechground.report.findings import Finding, node_name, number, quantity, too_little
+from mechground.report.findings import Finding, number, quantity, too_little
 from mechground.report.group import Group
 from mechground.report.view import Placement, View
 

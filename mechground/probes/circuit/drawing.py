@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pandas as pd
 
+from mechground.probes.shared.names import node_name
 from mechground.report import charts
-from mechground.report.findings import node_name
 
 _INPUTS = {"q": "query", "k": "key", "v": "value", "": "other"}
 _BENDS = {"q": -0.015, "k": 0.015, "v": 0.0, "": 0.0}  # so that a head's three inputs lie apart

@@ -130,12 +130,13 @@ def _when(group: Group) -> Finding:
 
 def _findings(group: Group) -> Iterator[Finding]:
     yield _whether(group)
-    yield from _said(group)
     if not grounded(group):
         question = "Where and how?" if group.is_single_model else "When, where and how?"
         detail = "Without clear gain, the scores below describe the model but locate no mechanism."
         yield Finding(question, "There is no evidence to locate.", detail)
-    elif not group.is_single_model:
+        return
+    yield from _said(group)
+    if not group.is_single_model:
         yield _when(group)
 
 

@@ -1,0 +1,92 @@
+"""Every option that changes a number reaches the store's key, the summary and the methods."""
+
+import inspect
+from dataclasses import fields
+
+import pandas as pd
+import pytest
+from prose_models import save_prose_model, write_stimuli
+from tiny_vlms import save_vlm, write_scenes
+
+import mechground
+from mechground.pipeline.request import Request
+from mechground.report.group import Group
+from mechground.report.methods import methods
+
+pytestmark = pytest.mark.usefixtures("no_drawing")
+
+BUDGETS = {"lens_steps": 1, "lens_tokens": 128}
+
+
+def traces(out, probe, **options):
+    report = mechground.make_report(out=out, probes=[probe], **options)
+    record = report.summary["record"] | {"model": "", "stimuli": ""}
+    [results] = report.results
+    assert results.record.methods() in methods(Group([results]))
+    return results.entries, record, results.record.methods()
+
+
+def assert_each_change_is_traced(out, probe, usual, changes):
+    before = traces(out, probe, **usual)
+    assert traces(out, probe, **usual) == before
+    for change in changes:
+        after = traces(out, probe, **usual | change)
+        assert all(old != new for old, new in zip(before, after, strict=True)), change
+
+
+def test_of_a_language_model(tmp_path):
+    table = pd.read_csv(write_stimuli(tmp_path / "s.csv")).assign(condition=[*"aaaabb"])
+    for name in ("one", "other"):
+        (tmp_path / name).write_text(f"The child looks at the {name}. " * 40)
+    usual = {"model": save_prose_model(tmp_path / "a"), "stimuli": table, "overrides": BUDGETS}
+    changes = [
+        {"model": save_prose_model(tmp_path / "b", seed=1)},
+        {"stimuli": table.drop(index=3)},
+        {"condition": "b"},
+        {"bos": True},
+        {"text": tmp_path / "other"},
+        {"overrides": BUDGETS | {"seed": 1}},
+        {"overrides": BUDGETS | {"lens_prompts": 3}},
+        {"full": True},
+    ]
+    assert_each_change_is_traced(
+        tmp_path / "out", "lens", usual | {"text": tmp_path / "one"}, changes
+    )
+
+
+def test_of_a_vision_language_model(tmp_path):
+    save_vlm(tmp_path / "model", "idefics3")
+    for name in ("one", "other"):
+        write_scenes(tmp_path / name)
+    (tmp_path / "other/images/wide.png").replace(tmp_path / "other/images/other.png")
+    row = {"word": "dog", "image": "square.png", "mismatch": "other.png", "box": "1 1 8 8"}
+    for name, box in {"a": "1 1 8 8", "b": "9 9 8 8"}.items():
+        asked = row | {"question": "What is it?", "utterance": "A dog", "box": box}
+        pd.DataFrame([asked]).to_csv(tmp_path / f"{name}.csv", index=False)
+    usual = {
+        "model": tmp_path / "model",
+        "images": tmp_path / "one/images",
+        "stimuli": tmp_path / "a.csv",
+    }
+    changes = [
+        {"images": tmp_path / "other/images"},
+        {"split_images": True},
+        {"stimuli": tmp_path / "b.csv"},
+    ]
+    assert_each_change_is_traced(tmp_path / "out", "gain", usual, changes)
+
+
+def test_a_hub_model_is_recorded_with_its_commit(hub, tmp_path):
+    commit = hub.publish("lab/tiny", save_prose_model(tmp_path / "a"))
+    _, record, text = traces(
+        tmp_path / "out", "gain", model="lab/tiny", stimuli=write_stimuli(tmp_path / "s.csv")
+    )
+    assert (record["checkpoints"][0]["commit"], commit in text) == (commit, True)
+
+
+def test_no_option_is_forgotten():
+    """A new option of `make_report` must join the Request and a test above, or this list."""
+    choose_models = {"runs", "model", "revisions", "steps", "allow_pickle", "discard_weights"}
+    change_no_table = {"out", "device", "gallery", "embed_images", "norms", "norms_language"}
+    options = set(inspect.signature(mechground.make_report).parameters)
+    assert options - choose_models - change_no_table == {field.name for field in fields(Request)}

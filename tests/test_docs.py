@@ -33,10 +33,7 @@ SMALL |= {
 }
 SMALL |= {"probes.control_draws": 1, "probes.lens_tokens": 256}
 PUBLISHED = [("EleutherAI/pythia-160m", name) for name in ("main", "step1000", "step8000")]
-PUBLISHED += [
-    (name, "main")
-    for name in ("EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M")
-]
+PUBLISHED += [(name, "main") for name in ("EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M")]
 FEW = mechground.ProbeSettings(
     **{k.removeprefix("probes."): v for k, v in SMALL.items() if "." in k}, role_prompts=4
 )
@@ -128,7 +125,9 @@ def reader(home, hub, monkeypatch, no_drawing):
 
 def test_every_command_runs(reader, cli, monkeypatch):
     monkeypatch.setattr("mechground.pipeline.doctor.TRAINABLE", ["lstm"])  # tests/cli has the rest
-    monkeypatch.setattr("mechground.pipeline.demo.write_playroom", partial(write_playroom, transcripts=6, scenes=60))
+    monkeypatch.setattr(
+        "mechground.pipeline.demo.write_playroom", partial(write_playroom, transcripts=6, scenes=60)
+    )
     monkeypatch.setattr("mechground.pipeline.demo.write_shapes", partial(write_shapes, pictures=60))
     ran = set()
     for words in dict.fromkeys(tuple(words) for page in PAGES for words in commands(page)):

@@ -134,7 +134,7 @@ class _Article:
                 "steps": group.steps,
                 "timed": not group.is_single_model,
                 "readout": _readout(group),
-                "unit": group.run.unit._asdict(),
+                "unit": None if group.is_single_model else group.run.unit._asdict(),
             }
         ) | {
             "figures": figures,

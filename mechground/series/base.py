@@ -41,6 +41,11 @@ class Series:
         return self.label.rsplit("/", 1)[-1]
 
     @property
+    def public_name(self) -> str:
+        """Its name on the hub, or its folder's. A summary is passed on, so it holds no path."""
+        return self.label
+
+    @property
     def steps(self) -> list[int]:
         return [checkpoint.step for checkpoint in self.checkpoints]
 

@@ -43,7 +43,7 @@ class Record:
         boxed = stimuli.boxed
         blanked = boxed.pictures.fingerprint if boxed and boxed.pictures else None
         return cls(
-            model=series.label,
+            model=series.public_name,
             stimuli=stimuli.name,
             form=stimuli.form,
             rows=stimuli.fingerprint(),

@@ -41,6 +41,10 @@ class Run(Series):
         return self.path.resolve().name
 
     @property
+    def public_name(self) -> str:
+        return self.name
+
+    @property
     def unfinished(self) -> bool:
         return self.path == self.folder and self.steps[-1] < self.manifest["recipe"]["steps"]
 

@@ -17,7 +17,7 @@ def test_the_three_commands_on_real_transcripts(cli, tmp_path):
     data, run, stimuli = tmp_path / "data", tmp_path / "run", tmp_path / "mine.csv"
     stimuli.write_text(
         "word,environment,utterance\nkitty,holds the kitty,I see a kitty\nzeppelin,holds the "
-        "zeppelin,I see a zeppelin\n"
+        "zeppelin,I see a zeppelin\nball,holds the ball,I see a ball\n"
     )
     code, out, _ = cli("prepare", real_data("childes/Bates.zip"), "--out", data)
     assert (code, "skipped         0" in out) == (0, True)
@@ -40,9 +40,9 @@ def test_the_three_commands_on_real_transcripts(cli, tmp_path):
     summary = json.loads((run / "report/summary.json").read_text())
     assert out.endswith("index.html\n")
     assert [(c["step"], list(c["word_gain"])) for c in summary["checkpoints"]] == [
-        (s, ["kitty", "zeppelin"]) for s in (0, 4)
+        (s, ["kitty", "ball"]) for s in (0, 4)
     ]
-    assert "zeppelin" in summary["notes"][-1]
+    assert "zeppelin" in " ".join(summary["notes"])
     assert (summary["seed"], summary["synthetic"]) == (3, False)
 
 

@@ -149,7 +149,7 @@ def test_a_speaker_with_one_message_has_no_topsim_and_chance_accuracy(
         ("--set epoch=3", "Did you mean 'epochs'"),
         ("--annotations {in}/i.json", "Give --images too"),
         ("--images {in}/a", "no folders of images"),
-        ("--images {in} --annotations {in}/a/synthetic_0004.png", "not a COCO instances"),
+        ("--images {in} --annotations {in}/a/synthetic_0004.png", "synthetic_0004.png, line 1"),
         ("--images {in} --out {in}", "is the input"),
         ("--images {in} --encoder {in}", "Cannot load the encoder"),
         ("--images {in} --encoder pixels --set distractors=9", "Too few images"),
@@ -157,5 +157,5 @@ def test_a_speaker_with_one_message_has_no_topsim_and_chance_accuracy(
 )
 def test_bad_input_gets_one_message(cli, folders, tmp_path, flags, message):
     words = [word.replace("{in}", str(folders)) for word in flags.split()]
-    code, out, error = cli("game", "--out", tmp_path / "g", *words)
+    code, out, error = cli("game", *words, *([] if "--out" in words else ["--out", tmp_path / "g"]))
     assert (code, out, message in error, "\n" in error) == (1, "", True, False)

@@ -69,6 +69,7 @@ def test_each_fault_of_the_hub_gets_its_message(hub, folder, monkeypatch):
     with pytest.raises(MechgroundError, match="only the hub has revisions"):
         load_subject(folder, revision="step9")
     hub.status = 503
+    monkeypatch.setattr("time.sleep", lambda _: None)  # between the client's retries
     with pytest.raises(MechgroundError, match="the hub answered 503"):
         load_subject("lab/tiny", revision="step1")
     hub.down = True

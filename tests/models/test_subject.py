@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 
 import mechground
 from mechground import MechgroundError, NotApplicable
-from mechground.models.engine.scoring import Edit, surprisal
+from mechground.models.engine.scoring import Edit, batch_bits, surprisal
 from mechground.models.engine.tree import Replacement
 
 PROMPTS = [(3, 9, 11, 5, 20), (3, 8), (4, 30, 31, 32, 33, 34, 35, 36, 37), (3, 7, 12, 6, 21), (5,)]

@@ -83,7 +83,7 @@ def test_no_space_is_put_where_the_text_has_none(tmp_path, name):
     subject = load_subject(save_prose_model(tmp_path), device="cpu")
     stimuli, row = load_stimuli(CASES / name, kind="prose"), rows(name)[0]
     match = stimuli.render(subject)[0].match
-    text = row["environment"] + row["utterance"]
+    text = row["environment"] + row["utterance"].replace("[", "")
     said = subject.tokenizer.decode([*match.prompt, *match.target])
     assert said == text[: text.rindex(row["word"]) + len(row["word"])]
     expected = last_tokens_bits(

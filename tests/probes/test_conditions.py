@@ -93,7 +93,7 @@ def test_the_report_pairs_the_conditions_and_probes_the_chosen_one(folder, expec
         report(condition="whos")
 
 
-def test_the_ground_of_an_exchange_is_both_places_and_every_probe_takes_it(
+def test_the_ground_of_an_exchange_is_both_places_and_every_probe_holds_it(
     folder, subject, tmp_path
 ):
     first = load_stimuli(both_conditions()).in_condition("whose").render(subject)[0]
@@ -116,10 +116,10 @@ def test_a_trained_run_has_its_conditions_at_every_checkpoint(run_copy):
     words, rows = ["ball", "cup", "book"], []
     for word, other in zip(words, np.roll(words, 1), strict=True):
         scenes = (
-            f"takes the {word} <MOT> takes the {other}",
-            f"takes the {other} <MOT> takes the {word}",
+            f"holds the {word} <MOT> holds the {other}",
+            f"holds the {other} <MOT> holds the {word}",
         )
-        rows += [[word, f"takes the {word}", "", "plain"], [word, *scenes, "whose"]]
+        rows += [[word, f"holds the {word}", "", "plain"], [word, *scenes, "whose"]]
     table = pd.DataFrame(rows, columns=["word", "environment", "mismatch", "condition"])
     table["utterance"] = "the " + table["word"]
     summary = mechground.make_report(run_copy, stimuli=table, probes=["gain"]).summary
@@ -129,7 +129,7 @@ def test_a_trained_run_has_its_conditions_at_every_checkpoint(run_copy):
 
         def bits(first, second, word, model=model, ids=ids):
             scene = (
-                f"<CHI> takes:<ENV> the:<ENV> {first}:<ENV> <MOT> takes:<ENV> the:<ENV> "
+                f"<CHI> holds:<ENV> the:<ENV> {first}:<ENV> <MOT> holds:<ENV> the:<ENV> "
                 f"{second}:<ENV>"
             )
             prompt = [ids[token] for token in f"{scene} <CHI> the:<LAN>".split()]

@@ -35,6 +35,7 @@ def test_it_is_within_a_factor_of_two_in_all_and_of_four_for_each_large_table(tm
             operations(lambda t=table: t.run(sharing, stimuli, settings)) / one_pass
         )
         modelled[table.name] = count_passes([table], settings, work)
+    print(measured, modelled)
     total = sum(measured.values())
     assert 1 / 2 < sum(modelled.values()) / total < 2, (measured, modelled)
     for name in (name for name, passes in measured.items() if passes > total / 20):

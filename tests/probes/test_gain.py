@@ -90,7 +90,7 @@ def test_each_distinct_prompt_is_scored_once(trained, monkeypatch):
 def test_a_word_outside_the_vocabulary_is_left_out_and_named(trained):
     subject, known = trained().subject(), few(trained().stimuli())
     zebra = Context("zebra", ("holds", "zebra"), ("the",))
-    with pytest.warns(ProbeWarning, match="1 words.*zebra"):
+    with pytest.warns(ProbeWarning, match="1 word .*zebra"):
         table = probes.grounding_gain(subject, TaggedStimuli("x", (*known.contexts, zebra)))
     assert table.equals(probes.grounding_gain(subject, known))
     with pytest.raises(NotApplicable, match="too few"):
@@ -103,7 +103,7 @@ def test_an_overlong_prompt_is_left_out_and_a_clashing_column_renamed(trained):
         replace(first, utterance=("the",) * 40),
         *(replace(c, extra={"gain": "x"}) for c in rest),
     )
-    with pytest.warns(ProbeWarning, match="1 prompts longer"):
+    with pytest.warns(ProbeWarning, match="1 prompt longer"):
         table = probes.grounding_gain(trained().subject(), TaggedStimuli("x", contexts))
     assert (len(table), table["gain"].dtype, table["stimulus_gain"][0]) == (7, float, "x")
 

@@ -1,4 +1,5 @@
 import math
+import shutil
 
 import pytest
 import torch
@@ -80,8 +81,9 @@ def test_a_lens_of_another_checkpoint_is_refused(trained):
         probes.tuned_lens(run.subject(), run.stimuli(), lens=probes.fit_lens(run.subject(0), QUICK))
 
 
-def test_without_text_there_is_only_the_logit_lens(trained, corpus):
-    path, stimuli = trained().checkpoint().path, few(trained().stimuli())
+def test_without_text_there_is_only_the_logit_lens(trained, corpus, tmp_path):
+    path = shutil.copytree(trained().checkpoint().path, tmp_path / "alone")
+    stimuli = few(trained().stimuli())
     with pytest.warns(ProbeWarning, match="no held-out text"):
         assert set(probes.tuned_lens(mechground.load_subject(path), stimuli)["lens"]) == {"logit"}
     subject = mechground.load_subject(path, text=" ".join(mechground.show(corpus, limit=100)))

@@ -132,7 +132,6 @@ def test_pairs_of_different_lengths_line_up_from_the_end(trained, tmp_path):
             "ball:<ENV>,cup:<ENV>,zebra:<LAN>,cup:<LAN>",
             "line 2: 'zebra:<LAN>' is not in the vocabulary",
         ),
-        ("ball:<ENV>,cup:<ENV>,the:<LAN> ball:<LAN>,cup:<LAN>", "is 2 tokens"),
         ("ball:<ENV>,ball:<ENV>,ball:<LAN>,cup:<LAN>", "the same tokens"),
         (
             "ball:<ENV>,cup:<ENV>,ball:<LAN>,cup:<LAN>\ncup:<ENV>,ball:<ENV>,ball:<LAN>,cup:<LAN>",

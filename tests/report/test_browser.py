@@ -196,10 +196,11 @@ def test_saliency_is_laid_over_pictures_unless_they_are_left_out(
         page.reload()
         assert page.locator(".heat").first.inner_html() == heat
         assert_accessible(page, ".gallery, .choices")
-    assert "image/jpeg;base64" in report.page.read_text()
+    assert report.page.with_name("pictures").is_dir()
     assert (
-        "image/jpeg;base64"
-        not in mechground.make_report(run, gallery=False, **options).page.read_text()
+        not mechground.make_report(run, gallery=False, **options)
+        .page.with_name("pictures")
+        .exists()
     )
 
 

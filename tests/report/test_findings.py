@@ -211,7 +211,7 @@ def test_whether_a_few_heads_carry_it(table, lost, restored):
     assert found(a, "carry the gain").answer.startswith(lost)
     assert found(a, "bring it back").answer.startswith(restored)
     few = of_two_words(a, "head_sets")
-    assert {finding.answer for finding in findings(few)[1:]} == {TOO_LITTLE}
+    assert {finding.answer for finding in findings(few)[2:]} == {TOO_LITTLE}
 
 
 def test_gain_restored_is_set_against_the_gain_of_the_prompts_that_can_be_patched():

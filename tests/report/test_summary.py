@@ -92,8 +92,8 @@ def test_figures_are_published_with_their_data_and_stale_ones_removed(reported, 
     gains = pd.read_csv(folder / "gain.csv").query("series == 'all foils'")["mean"]
     assert gains.tolist() == pytest.approx([c["gain"] for c in summary_of(run)["checkpoints"]])
     (folder / "mine.svg").touch()
-    last = mechground.make_report(run, probes=["saliency"]).summary["checkpoints"][-1]
-    assert {file.stem for file in folder.glob("*.svg")} == {"saliency", "loss", "mine"}
+    last = mechground.make_report(run, probes=["alignment"]).summary["checkpoints"][-1]
+    assert {file.stem for file in folder.glob("*.svg")} == {"alignment", "loss", "mine"}
     assert (last["gain"], last["lens"]) == (None, None)
 
 

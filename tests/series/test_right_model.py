@@ -128,7 +128,7 @@ def test_pickled_weights_load_only_when_allowed_and_only_as_tensors(tmp_path):
     with pytest.raises(MechgroundError, match="--allow-pickle"):
         load_subject(tmp_path)
     assert is_model(load_subject(tmp_path, allow_pickle=True), tiny_model("gpt_neox"))
-    torch.save({"weight": json.JSONDecoder()}, tmp_path / "pytorch_model.bin")
+    torch.save({"weight": tmp_path}, tmp_path / "pytorch_model.bin")
     with pytest.raises(MechgroundError, match="more than tensors"):
         load_subject(tmp_path, allow_pickle=True)
 

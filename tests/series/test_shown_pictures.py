@@ -51,7 +51,7 @@ def test_every_probe_runs_and_each_picture_is_encoded_once(
     for key in (*filled, "patching", "knockout", "blanking", "head_boxes", "attribution"):
         assert found[key] is not None, key
     assert found["faithfulness"]
-    assert "image/jpeg;base64" in report.page.read_text()
+    assert list(report.page.parent.glob("pictures/*.jpg"))
     areas = pd.read_parquet(tmp_path / "out/results/patch_saliency.parquet").set_index("word")
     for _, (width, height), word, (*_, w, h) in SCENES:
         assert areas["area"][word] == pytest.approx(w * h / width / height, abs=0.005)

@@ -10,14 +10,14 @@ let current = 0;
 function startRun(article, run) {
   addFigures(article, run.figures);
   const widgets = [...article.querySelectorAll("[data-widget]")].map((root) =>
-    WIDGETS[root.dataset.widget](root, run.widgets[root.dataset.widget], run.steps, run.unit.axis));
+    WIDGETS[root.dataset.widget](root, run.widgets[root.dataset.widget], run.steps, run.unit?.axis));
   return [...widgets, (step) => showStepInCharts(article, step)];
 }
 
 function showStep() {
   const run = DATA.runs[current];
   const step = run.steps[slider.value];
-  const spelled = run.unit.phrase.replace("{}", step.toLocaleString("en"));
+  const spelled = run.unit?.phrase.replace("{}", step.toLocaleString("en")) ?? "";
   for (const node of document.querySelectorAll("span[data-step]")) node.textContent = spelled;
   if (run.timed) Object.assign(articles[current].dataset, { step, spelled });
   slider.setAttribute("aria-valuetext", spelled);

@@ -3,6 +3,7 @@
 Every table is synthetic, and drawn from a fixed seed.
 """
 
+import itertools
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -11,10 +12,12 @@ import numpy as np
 import pandas as pd
 from numpy.random import Generator
 
+from mechground.probes.reference.verdict import outcomes, verdict
 from mechground.stats.association import correlations, pooled_r_squared, r_squared_changes
 from mechground.stats.estimation import Estimate, column_means, difference
 from mechground.stats.onsets import half_way
 from mechground.stats.variance import Floats, encode
+from mechground.stimuli.reference_frames import TESTS
 
 SEEDS = (1, 3, 5)
 TABLES, LAYOUTS = 4000, 20  # the tables of a row are spread over this many draws of its gaps
@@ -157,6 +160,27 @@ def coverage(name: str, seeds: int, tables: int = 1000) -> float:
     return float(pd.Series([low <= truth <= high for truth, low, high in trials]).mean())
 
 
+# A test's gain varies less than ordinary gain does. These are about the pilots' spreads.
+_TEST_SPREADS = {"word": 0.5, "context": 0.3, "word context": 1.5, "seed": 0.2}
+TRUE_GAINS = (0.0, 0.1, 0.5, 1.0)
+
+
+def _one_frame_a_word(rng: Generator) -> pd.DataFrame:
+    return full(rng, 100, 1).assign(context=np.arange(100) % 10)
+
+
+def verdict_rates(truth: float, every_frame: bool, tables: int = 1000) -> dict[str, float]:
+    """How often each verdict is given to a model with clear gain, and `truth` in three tests."""
+    rng = np.random.default_rng(0)
+    design = Design(full if every_frame else _one_frame_a_word, _TEST_SPREADS)
+    drawn = {test: simulate(design, 1, tables, rng) + truth for test in TESTS[:3]}
+    gain, given = pd.Series({"words": 100, "low": 4.0, "high": 6.0}), []
+    for table in range(tables):
+        rows = pd.concat({test: values[table] for test, values in drawn.items()}, names=["test"])
+        given.append(verdict(gain, outcomes(rows.rename("gain").reset_index())))
+    return {name: given.count(name) / tables for name in ("reference", "association", "unclear")}
+
+
 def main() -> None:
     print("| Tables | Seeds | Coverage | False positives | Power |\n|---|---|---|---|---|")
     for name, design in DESIGNS.items():
@@ -167,6 +191,12 @@ def main() -> None:
     for name in DERIVED:
         cells = " | ".join(f"{coverage(name, seeds):.1%}" for seeds in SEEDS)
         print(f"| {name} | {cells.replace('nan%', 'no verdict')} |", flush=True)
+    print(
+        "\n| Items | True gain | `reference` | `association` | `unclear` |\n|---|---|---|---|---|"
+    )
+    for items, truth in itertools.product((100, 1000), TRUE_GAINS):
+        cells = " | ".join(f"{rate:.1%}" for rate in verdict_rates(truth, items > 100).values())
+        print(f"| {items:,} | {truth} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -158,9 +158,17 @@ def stimuli(
         int | None,
         Option(metavar="N", help="Keep the N most frequent. Default: 50, or all --words."),
     ] = None,
+    definitions: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="word,definition. Each stands for its word in the scene."),
+    ] = None,
 ) -> None:
     """Cross a few frames with a list of words, in any language."""
-    print(mechground.make_stimuli(out, data=data, frames=frames, words=words, top=top))
+    print(
+        mechground.make_stimuli(
+            out, data=data, frames=frames, words=words, top=top, definitions=definitions
+        )
+    )
 
 
 @command()
@@ -224,7 +232,8 @@ def report(
         str | None,
         Option(
             metavar="NAME|FILE",
-            help="frames, contexts, described, named, or a CSV of stimuli or pairs. Default: a "
+            help="frames, contexts, described, named, a reference test such as binding, or a CSV "
+            "of stimuli or pairs. Default: a "
             "run's own, or described.",
         ),
     ] = None,
@@ -280,6 +289,9 @@ def report(
     condition: Annotated[
         str | None, Option(metavar="NAME", help="Of the stimuli, to probe. Default: the first.")
     ] = None,
+    reference_frames: Annotated[
+        Path | None, Option(metavar="FILE.csv", help="Your own frames for the reference tests.")
+    ] = None,
 ) -> None:
     """Probe every checkpoint and write an HTML report."""
     written = mechground.make_report(
@@ -295,6 +307,7 @@ def report(
         out=out,
         stimuli=stimuli,
         condition=condition,
+        reference_frames=reference_frames,
         probes=flags.names(probes),
         steps=flags.steps(steps),
         overrides=flags.assignments(settings),

@@ -81,6 +81,7 @@ def make_report(
     allow_pickle: bool = False,
     condition: str | None = None,
     embed_images: bool = False,
+    reference_frames: StrPath | None = None,
 ) -> Report:
     """Probe the checkpoints of a run, a subject or a pretrained `model`, and write the report.
 
@@ -98,7 +99,8 @@ def make_report(
     The probes: `probes` names built-in ones (by default all), and `custom` adds your own.
     `overrides` changes their settings, and `full` lifts their budgets. `text` is a file of prose
     for the tuned lens. `norms` are children's ages to set the words against: `wordbank` or a CSV
-    file, of whose languages `norms_language` picks one.
+    file, of whose languages `norms_language` picks one. `reference_frames` is a file of your own
+    frames for the reference tests.
 
     The page: thumbnails lie in a folder beside it. `embed_images` puts them into the page, and
     `gallery=False` makes none.
@@ -123,11 +125,16 @@ def make_report(
         custom=users_probes(custom),
         overrides=overrides or {},
         full=full,
+        reference_frames=reference_frames,
     )
     opened = _open(runs, model, names_in(revisions or ()), allow_pickle)
     default = opened[0].report_folder() / ("comparison" if len(opened) > 1 else "")
     folder = default if out is None else Path(out)
-    files = [p for p in (stimuli, text, annotations, norms) if isinstance(p, str | os.PathLike)]
+    files = [
+        p
+        for p in (stimuli, text, annotations, norms, reference_frames)
+        if isinstance(p, str | os.PathLike)
+    ]
     require_safe_output(folder, "report", files)
     steps = steps if steps is None or isinstance(steps, str) else list(steps)
     as_usual = all(given is None for given in (stimuli, condition, steps)) and not (

@@ -1,7 +1,7 @@
 """What a report or a study asks of a series, and the sweep that answers it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from mechground.stimuli import StimuliSource
 from mechground.stimuli.album import Album
 from mechground.stimuli.base import Stimuli
 from mechground.stimuli.forms.chat import ChatStimuli
+from mechground.stimuli.reference_frames import read_reference_frames, reference_name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +34,7 @@ class Request:
     annotations: StrPath | None = None
     encoder: StrPath | None = None
     text: str | None = None
+    reference_frames: StrPath | None = None
     probes: Sequence[str] | None = None
     custom: Sequence[Probe] = ()
     overrides: Mapping[str, Any] = field(default_factory=dict)
@@ -42,19 +44,25 @@ class Request:
         self, series: Series, settings: ProbeSettings, store: Store, device: str
     ) -> Stimuli:
         stimuli: Stimuli
+        test = reference_name(self.stimuli)  # it is made from the default stimuli
+        source = None if test else self.stimuli
         if self.images is None:
             stimuli = series.stimuli(
-                self.stimuli, annotations=self.annotations, encoder=self.encoder, device=device
+                source, annotations=self.annotations, encoder=self.encoder, device=device
             )
         elif series.is_pretrained:
             album = Album(Path(self.images), self.split_images, store.folder)
             stimuli = ChatStimuli.load(
-                self.stimuli, self.annotations, album, settings.prompts, settings.seed
+                source, self.annotations, album, settings.prompts, settings.seed
             )
         else:
             raise MechgroundError(
                 f"{series.label} is no vision-language model. Leave out --images."
             )
+        if self.reference_frames is not None:
+            frames = read_reference_frames(Path(self.reference_frames))
+            stimuli = replace(stimuli, reference_frames=frames)
+        stimuli = stimuli.named_test(test) if test else stimuli
         stimuli = stimuli.with_bos() if self.bos else stimuli
         return stimuli if self.condition is None else stimuli.in_condition(self.condition)
 

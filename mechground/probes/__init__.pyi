@@ -16,4 +16,5 @@ from .patching.measure import knock_out_edge as knock_out_edge
 from .patching.measure import patch_aggregate_heads as patch_aggregate_heads
 from .patching.measure import patch_sites as patch_sites
 from .qkv.measure import edit_head_inputs as edit_head_inputs
+from .reference.measure import reference_tests as reference_tests
 from .saliency.measure import saliency_flow as saliency_flow

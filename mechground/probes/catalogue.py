@@ -20,6 +20,7 @@ from mechground.probes import (
     lens,
     patching,
     qkv,
+    reference,
     saliency,
     word_circuits,
 )
@@ -32,6 +33,7 @@ BUILT_IN = {
     folder.PROBE.name: folder.PROBE
     for folder in (
         gain,
+        reference,
         conditions,
         boxes,
         distance,

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from mechground.core.errors import NotApplicable
 from mechground.probes.probe import Table
 from mechground.stimuli import Stimuli
+from mechground.stimuli.reference_frames import TESTS
 
 if TYPE_CHECKING:
     from mechground.models.subject import Subject
 
 _TIMED_TOKENS = 500
+_EDIT_IN_A_TREE = 0.5  # it shares the layers and positions before its edit with the plain pass
 
 
 class Work(NamedTuple):
@@ -25,6 +27,8 @@ class Work(NamedTuple):
     distinct: int  # prompts, when each contrast meets every foil
     length: int  # of a prompt, in tokens
     conditions: int = 1
+    tests: int = 1  # reference tests that the stimuli have
+    edit: float = _EDIT_IN_A_TREE  # the cost of an edited pass, where a plain one has 1
     boxed: int = 0  # objects
     text: bool = True  # whether there is any to fit a lens on
 
@@ -67,6 +71,8 @@ def estimate_seconds(
         distinct=stimuli.distinct_prompts(),
         length=len(prompt),
         conditions=len(stimuli.conditions),
+        tests=len(set(stimuli.reference_tests) & set(TESTS)),
+        edit=_EDIT_IN_A_TREE if subject.stages() else 1,
         boxed=len(boxed.contexts) if boxed else 0,
         text=subject.held_out is not None,
     )

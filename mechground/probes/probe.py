@@ -12,7 +12,7 @@ import pandas as pd
 from mechground.report.view import View
 from mechground.stimuli.base import Trait
 
-Input = Literal["boxes", "text"]
+Input = Literal["boxes", "text", "frames"]
 
 
 class Seeded(Protocol):

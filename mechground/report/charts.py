@@ -275,16 +275,24 @@ def number_grid(
 
 
 def intervals(
-    data: pd.DataFrame, y: str, y_title: str | None, x_title: str, baseline: float = 0
+    data: pd.DataFrame,
+    y: str,
+    y_title: str | None,
+    x_title: str,
+    baseline: float = 0,
+    side_by_side: bool = True,
 ) -> Spec:
-    """A dot and its interval for each row label `y` and each `series`, and a line at `baseline`."""
+    """A dot and its interval for each row label `y` and each `series`, and a line at `baseline`.
+
+    If each row has only one series, they need not stand `side_by_side`.
+    """
     domain = _extent(data.assign(line=baseline), ["mean", "low", "high", "line"], False)
     apart = y != "series"  # or the rows name the series already
     shared = {
         "y": _category(y, y_title, _order(data, y)),
         "color": _by_series(data, COLOURS, apart),
     }
-    if apart:
+    if apart and side_by_side:
         shared["yOffset"] = {"field": "series", "scale": {"domain": _order(data, "series")}}
     dots = {
         "x": _quantity("mean", x_title, domain),

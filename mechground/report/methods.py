@@ -8,8 +8,11 @@ from mechground.corpus.kinds import has_images
 from mechground.models.architectures.registry import title_of
 from mechground.report.findings import LEAST_WORDS
 from mechground.report.group import Group
+from mechground.stimuli.reference_frames import TESTS
 
-_ORIGINS = dict.fromkeys(["frames", "contexts", "described", "named"], "model-written ")
+_ORIGINS = dict.fromkeys(
+    ["frames", "contexts", "described", "named", *TESTS, "aside"], "model-written "
+)
 _ORIGINS |= dict.fromkeys(["playroom", "shapes"], "synthetic ")
 _CONTROLS = {
     "shuffle-env": " As a control, ENV tokens were shuffled across the training corpus.",

@@ -10,7 +10,7 @@ from PIL import ImageOps
 from mechground.core.errors import MechgroundError
 from mechground.core.files import write_bytes
 from mechground.core.hashing import digest
-from mechground.vision.pictures import open_upright
+from mechground.vision.collages import PictureSource, open_source
 
 FOLDER = "pictures"  # beside index.html
 
@@ -25,12 +25,12 @@ class Thumbnails:
         if self.embedded and not self.wanted:
             raise MechgroundError("--embed-images and --no-images disagree. Give one of them.")
 
-    def url(self, file: Path, side: int) -> str | None:
+    def url(self, source: PictureSource, side: int) -> str | None:
         """None if no thumbnail is wanted, or the picture cannot be read."""
         if not self.wanted:
             return None
         try:
-            image = ImageOps.contain(open_upright(file), (side, side))
+            image = ImageOps.contain(open_source(source), (side, side))
         except MechgroundError:
             return None
         image.save(stream := io.BytesIO(), "JPEG", quality=82)

@@ -13,7 +13,7 @@ from mechground.stimuli.base import Stimuli
 # These say where the inputs came from. Two records that differ only here give the same numbers.
 _NAMES = ("model", "stimuli")
 # Only the tables that declare one of these depend on it.
-_OPTIONAL = ("boxes", "text")
+_OPTIONAL = ("boxes", "text", "frames")
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Record:
     split_images: bool = False
     boxes: str | None = None
     text: str | None = None  # on which the tuned lens is fitted
+    frames: str | None = None  # a user's own, for the reference tests
     training: str | None = None  # the run's held-out data, speakers and unseen words
     precision: str = "float32"
     settings: dict[str, Any] = field(default_factory=dict)  # the seed, budgets and thresholds
@@ -53,6 +54,7 @@ class Record:
             split_images=bool(pictures and pictures.split),
             boxes=digest(boxed.fingerprint(), blanked) if boxed else None,
             text=None if series.text is None else digest(series.text),
+            frames=digest(stimuli.reference_frames) if stimuli.reference_frames else None,
             training=training if series.manifest or any(seen) else None,
             settings=plain(dict(settings)),
         )
@@ -99,6 +101,7 @@ class Record:
             "the pictures": self.pictures,
             "the boxes": self.boxes,
             "the text for the lens": self.text,
+            "the tests' frames": self.frames,
             "the held-out data": self.training,
         }
         inputs = ", ".join(f"{value[:8]} for {name}" for name, value in hashes.items() if value)

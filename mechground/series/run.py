@@ -24,6 +24,7 @@ from mechground.series.timeline import STEPS, Timeline, Unit, folder_moment, tim
 from mechground.stimuli import Stimuli, StimuliSource, load_stimuli
 from mechground.stimuli.fitting import fit_stimuli
 from mechground.stimuli.forms.tagged import TaggedStimuli
+from mechground.stimuli.reference_frames import reference_name
 from mechground.vision.scenes import FOLDER as SCENES
 from mechground.vision.scenes import Scenes, open_scenes
 
@@ -88,6 +89,10 @@ class Run(Series):
         `annotations` is a COCO instances file, for the probes that need boxes. `encoder` says
         where the run's image encoder is now, if it has moved.
         """
+        if test := reference_name(source):
+            return self.stimuli(annotations=annotations, encoder=encoder, device=device).named_test(
+                test
+            )
         stimuli = super().stimuli(source, annotations=annotations)
         boxes, moved = Path(annotations) if annotations else None, str(encoder) if encoder else None
         with tempfile.TemporaryDirectory() as scratch:

@@ -13,9 +13,10 @@ class ProbeSettings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    prompts: int = Field(default=100, ge=1)  # for every sampled probe but the next two
+    prompts: int = Field(default=100, ge=1)  # for every sampled probe but the next three
     lens_prompts: int = Field(default=1000, ge=1)
     patching_prompts: int = Field(default=50, ge=1)
+    reference_prompts: int = Field(default=1000, ge=2)  # items of each reference test
     foils: int = Field(default=2, ge=1)  # for each prompt
     control_draws: int = Field(default=5, ge=1, le=10_000)
     lens_steps: int = Field(default=40, ge=1)
@@ -35,16 +36,36 @@ class ProbeSettings(BaseModel):
     def full(self) -> Self:
         """Every prompt, every foil and all the held-out text."""
         budgets = ["prompts", "lens_prompts", "patching_prompts", "foils", "lens_tokens"]
-        lifted = dict.fromkeys([*budgets, "role_prompts", "head_prompts"], _UNLIMITED)
+        lifted = dict.fromkeys(
+            [*budgets, "role_prompts", "head_prompts", "reference_prompts"], _UNLIMITED
+        )
         lifted["control_draws"] = max(self.control_draws, _FULL_CONTROL_DRAWS)
         return self.model_copy(update=lifted)
 
 
 # From each number of parameters on. More prompts tell more than more foils for each.
 _SMALLER_BUDGETS = {
-    30_000_000: {"prompts": 100, "role_prompts": 60, "head_prompts": 20, "patching_prompts": 20},
-    100_000_000: {"prompts": 60, "role_prompts": 30, "head_prompts": 8, "patching_prompts": 10},
-    500_000_000: {"prompts": 40, "role_prompts": 20, "head_prompts": 4, "patching_prompts": 4},
+    30_000_000: {
+        "prompts": 100,
+        "role_prompts": 60,
+        "head_prompts": 20,
+        "patching_prompts": 20,
+        "reference_prompts": 200,
+    },
+    100_000_000: {
+        "prompts": 60,
+        "role_prompts": 30,
+        "head_prompts": 8,
+        "patching_prompts": 10,
+        "reference_prompts": 100,
+    },
+    500_000_000: {
+        "prompts": 40,
+        "role_prompts": 20,
+        "head_prompts": 4,
+        "patching_prompts": 4,
+        "reference_prompts": 60,
+    },
 }
 # A picture makes a prompt five times as long or more, and an edit to a head changes all of it.
 _WITH_PICTURES = {
@@ -54,6 +75,7 @@ _WITH_PICTURES = {
     "patching_prompts": 3,
     "lens_prompts": 40,
     "control_draws": 3,
+    "reference_prompts": 40,
 }
 
 

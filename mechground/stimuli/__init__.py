@@ -1,6 +1,6 @@
 """What a model is tested on: words in contexts, or clean and corrupt pairs."""
 
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import pandas as pd
 
@@ -12,6 +12,7 @@ from mechground.stimuli.forms.prose import ProseStimuli
 from mechground.stimuli.forms.tagged import TaggedStimuli
 from mechground.stimuli.forms.text import TextStimuli
 from mechground.stimuli.pairs import Pair, is_pairs_file
+from mechground.stimuli.reference_frames import reference_name
 
 __all__ = ["Context", "Pair", "Pairs", "Stimuli", "load_any", "load_pairs", "load_stimuli"]
 
@@ -28,7 +29,11 @@ def load_stimuli(
     for images also chooses the pictures. With `prose`, which is for pretrained models, a word may
     be several words.
     """
-    return (ProseStimuli if kind == "prose" else TaggedStimuli).load(source, kind)
+    form = ProseStimuli if kind == "prose" else TaggedStimuli
+    if test := reference_name(source):
+        usual = form.load("described" if kind == "prose" else "frames", kind)
+        return cast(TextStimuli, usual.named_test(test))
+    return form.load(source, kind)
 
 
 def load_pairs(path: StrPath, *, bos: bool = False, corrupt: str | None = None) -> Pairs:

@@ -8,13 +8,14 @@ from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, Self
 
-from mechground.core.errors import MechgroundError, unknown
+from mechground.core.errors import MechgroundError, NotApplicable, unknown
 from mechground.core.hashing import digest
 from mechground.corpus.tokens import word_token
 from mechground.older.spelling import spelled_for
 from mechground.stimuli.contexts import Context, Pictures
 from mechground.stimuli.contrasts import Contrast, sample, with_aligned
 from mechground.stimuli.flaws import LeftOut, without_repeats
+from mechground.stimuli.reference_frames import FEWEST_FRAMES, ReferenceFrame, built_in_frames
 
 if TYPE_CHECKING:
     from mechground.models.subject import Subject
@@ -47,7 +48,9 @@ class Wording(NamedTuple):
     item: str = "prompt"
     collection: str = "stimuli"
     target: str = "A word"
-    sides: str = "its own referent than after another"  # as in "less surprising after …"
+    # For a mismatch that is not simply another thing in the referent's place:
+    dependence: str = "Does the word depend on the scene?"
+    sides: str = "its match than after its mismatch"  # as in "less surprising after …"
     all_foils: str = "all foils"
     studied: str = "{}"  # with a place for the model's name
 
@@ -64,10 +67,13 @@ class Stimuli(ABC):
     notes: tuple[str, ...] = field(default=(), repr=False)  # what was left out, and why
     bos: bool = False  # start with a BOS token, even if the tokenizer adds none
     chosen: str = ""  # the condition to probe; by default the first
+    reference_frames: tuple[ReferenceFrame, ...] = field(default=(), repr=False)  # a user's own
 
     form: ClassVar[str]
     form_traits: ClassVar[frozenset[Trait]]
     wording: ClassVar[Wording]
+    reference_tests: ClassVar[tuple[str, ...]] = ()  # with their controls
+    named_items: ClassVar[int] = 200  # of a test that is named as the stimuli
 
     @property
     def items(self) -> Sequence[Item]:
@@ -129,6 +135,31 @@ class Stimuli(ABC):
         """A hash of all that the rows say."""
         rows: Sequence[Any] = self.items
         return digest([[getattr(r, f.name) for f in fields(r) if f.name != "line"] for r in rows])
+
+    # The reference tests.
+
+    def is_ordinary(self) -> bool:
+        """Whether a mismatch has another thing in the referent's place, as in the paper's gain."""
+        return "words" in self.traits
+
+    def for_test(self, test: str, items: int, seed: int, subject: Subject | None = None) -> Stimuli:
+        """A reference test or a control, on those of these words that `subject` knows."""
+        raise NotApplicable("it does not exist for these stimuli")
+
+    def named_test(self, test: str) -> Stimuli:
+        try:
+            return self.for_test(test, self.named_items, 0)
+        except NotApplicable as reason:
+            raise MechgroundError(f"--stimuli {test} cannot be made: {reason}.") from None
+
+    def _frames_of(self, test: str, kind: str, in_english: bool) -> list[ReferenceFrame]:
+        frames = [frame for frame in self.reference_frames if frame.test == test]
+        if not frames and not in_english:
+            raise NotApplicable("its frames are English, and the stimuli are not")
+        frames = frames or [frame for frame in built_in_frames(kind) if frame.test == test]
+        if len(frames) < FEWEST_FRAMES:
+            raise NotApplicable(f"it needs {FEWEST_FRAMES} frames, and has {len(frames)}")
+        return frames
 
     # From rows to a model's tokens.
 

@@ -16,6 +16,7 @@ from mechground.corpus.inflection import noun_forms
 from mechground.corpus.kinds import SPEAKERS
 from mechground.corpus.tokens import speaker_token, word_token, words_of
 from mechground.older.spelling import Spelling
+from mechground.vision.collages import PictureSource, source_hash
 from mechground.vision.pictures import Box
 
 IMAGE_TOKEN = "<IMG>"  # stands for a picture's patches wherever a prompt is shown
@@ -127,7 +128,7 @@ class Context:
 @dataclass(frozen=True, eq=False)
 class Pictures:
     names: list[str]
-    files: list[Path]  # for showing; a blanked picture points to its original
+    files: Sequence[PictureSource]  # for showing; a blanked picture points to its original
     features: NDArray[np.float16] | None  # picture, patch, width; None if the model encodes them
     side: int  # of the square on which boxes are measured, in pixels
     # The rest is for a model that encodes them.
@@ -137,4 +138,8 @@ class Pictures:
 
     @cached_property
     def fingerprint(self) -> str:
-        return digest(*self.files) if self.features is None else digest(self.features)
+        return (
+            digest(list(map(source_hash, self.files)))
+            if self.features is None
+            else digest(self.features)
+        )

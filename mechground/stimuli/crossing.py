@@ -17,10 +17,13 @@ from mechground.corpus.dataset import Dataset, open_dataset
 from mechground.corpus.kinds import has_images
 from mechground.corpus.tokens import stream_of, words_of
 from mechground.stimuli.columns import MAX_CONTEXTS
+from mechground.stimuli.definitions import read_definitions, seeded_sample
+from mechground.stimuli.loading import frames_of, paper_nouns
 from mechground.stimuli.rows import COLUMNS, AmbiguousTarget, context_of
 
 _GAP = re.compile(r"\{\s*([^{}]*?)\s*\}")
 _PROPOSED = 50
+_DEFINED = 100  # words of a dictionary, unless more are asked for
 _COUNTS = ["env_count", "lan_count"]
 _TEXTS = ("environment", "utterance")
 
@@ -144,6 +147,26 @@ def _rows(words: list[Row], frames: list[tuple[int, Row]], kind: str, path: obje
     return rows
 
 
+def _from_definitions(
+    out: Path, definitions: Path, frames: StrPath | None, words: StrPath | None, top: int | None
+) -> Crossed:
+    listed: dict[str, Row] | None = None
+    if str(words).lower() == "described":
+        listed = {word: {"category": category} for word, category in paper_nouns().items()}
+    elif words is not None:
+        listed = _read_words(Path(words))
+    defined = read_definitions(definitions, listed)
+    defined = seeded_sample(defined, top or (len(defined) if listed else _DEFINED))
+    if len(defined) < 2:
+        raise MechgroundError(f"{definitions}: fewer than two words have a definition to use.")
+    usual = [(0, dict(zip(_TEXTS, texts, strict=True))) for texts in frames_of("prose")]
+    sentences = usual if frames is None else _read_frames(Path(frames), "prose")
+    chosen = [(listed or {}).get(word, {}) | row for word, row in defined.items()]
+    write_csv(out, pd.DataFrame(_rows(chosen, sentences, "prose", frames or definitions)))
+    record_file(out, "stimuli")
+    return Crossed(out, len(sentences), pd.DataFrame({"word": list(defined)}))
+
+
 def make_stimuli(
     out: StrPath,
     *,
@@ -151,17 +174,28 @@ def make_stimuli(
     frames: StrPath | None = None,
     words: StrPath | None = None,
     top: int | None = None,
+    definitions: StrPath | None = None,
 ) -> Crossed:
     """Write a stimuli file with each of `words` in each of `frames`. Both are CSV files.
 
     Without `words`, take the `top` words that are frequent in both streams of the dataset `data`.
     Without `frames`, write only the words and their counts, as a list to edit.
+
+    With `definitions`, each word's definition stands for it in the scene, by default in the frames
+    of `described`. `words`, which may be `described` too, then picks among them, and `top` takes
+    a seeded sample.
     """
-    if data is None and (frames is None or words is None or top is not None):
-        raise MechgroundError("Words are counted in a dataset. Give one with --data.")
     if top is not None and top < 2:
         raise MechgroundError(f"--top is {top}. A word needs a foil, so give 2 or more.")
-    require_safe_output(out := Path(out), "stimuli", [data, frames, words])
+    require_safe_output(out := Path(out), "stimuli", [data, frames, words, definitions])
+    if definitions is not None:
+        if data is not None:
+            raise MechgroundError("Definitions are for pretrained models. Leave out --data.")
+        return _from_definitions(out, Path(definitions), frames, words, top)
+    if data is None and (frames is None or words is None or top is not None):
+        raise MechgroundError(
+            "Words are counted in a dataset. Give one with --data, or give --definitions."
+        )
     dataset = None if data is None else open_dataset(data)
     kind = dataset.manifest["kind"] if dataset else "prose"
     sentences = [] if frames is None else _read_frames(Path(frames), kind)

@@ -13,6 +13,7 @@ from mechground.corpus import playroom, shapes
 from mechground.corpus.kinds import SPEAKERS, has_images
 from mechground.stimuli.columns import MAX_CONTEXTS, tidy_labels
 from mechground.stimuli.contexts import Context
+from mechground.stimuli.reference_frames import CONTROLS, TESTS
 from mechground.stimuli.rows import COLUMNS, AmbiguousTarget, context_of
 
 BUILT_IN = ("frames", "contexts", "playroom", "shapes", "described", "named")
@@ -121,6 +122,7 @@ def read_contexts(source: StrPath | pd.DataFrame, kind: str) -> tuple[str, tuple
         return name, tuple(_crossed(name, kind))
     if not (path := Path(source)).is_file():
         raise MechgroundError(
-            f"{path}: no such stimuli. Give a CSV file or one of: {', '.join(BUILT_IN)}."
+            f"{path}: no such stimuli. Give a CSV file or one of: "
+            f"{', '.join([*BUILT_IN, *TESTS, *CONTROLS])}."
         )
     return path.name, _from_table(path, kind)

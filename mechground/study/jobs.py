@@ -48,7 +48,7 @@ class Job:
     def _asked(self) -> str:
         """A hash of all that the cell asks for. Files count by their content."""
         cell = self.cell
-        named = [cell.resolved.stimuli, cell.norms, self.annotations]
+        named = [cell.resolved.stimuli, cell.norms, cell.reference_frames, self.annotations]
         files = [Path(n) if n and Path(n).is_absolute() and Path(n).is_file() else n for n in named]
         tables = select_probes(cell.probes, self.custom, get_args(Trait)).tables
         return digest(
@@ -126,6 +126,7 @@ class Job:
         request = Request(
             annotations=self.annotations,
             condition=self.cell.condition,
+            reference_frames=self.cell.reference_frames,
             probes=self.cell.probes,
             custom=self.custom,
         )
@@ -138,6 +139,7 @@ class Job:
             probes=self.cell.probes,
             custom=self.custom,
             condition=self.cell.condition,
+            reference_frames=self.cell.reference_frames,
             annotations=self.annotations,
             device=device,
             norms=self.cell.norms,

@@ -25,6 +25,7 @@ from mechground.game.sweep import Grid, make_grid
 from mechground.probes.catalogue import select_probes
 from mechground.stimuli.loading import BUILT_IN as BUILT_IN_STIMULI
 from mechground.stimuli.norms import WORDBANK, load_norms
+from mechground.stimuli.reference_frames import read_reference_frames
 from mechground.training.recipe import DEFAULT, Recipe, built_in_recipes, load_recipe
 
 MAX_CELLS = 10_000
@@ -73,6 +74,7 @@ class _Grid(_Table):
     norms: str | None = None
     norms_language: str | None = None
     condition: str | None = None
+    reference_frames: str | None = None
 
 
 class GameTable(_Table):
@@ -108,6 +110,7 @@ class Cell:
     norms_language: str | None = None
     condition: str | None = None
     kind: str = "transcripts"  # of its corpus, as far as the study file tells
+    reference_frames: str | None = None  # an absolute path
 
     @cached_property
     def labels(self) -> dict[str, str]:
@@ -186,6 +189,8 @@ def _cells(grid: _Grid, corpora: dict[str, Corpus], folder: Path) -> list[Cell]:
     if str(overrides.get("stimuli", "frames")).lower() not in BUILT_IN_STIMULI:
         overrides["stimuli"] = str((folder / str(overrides["stimuli"])).resolve())
     select_probes(grid.probes, [])
+    if frames := grid.reference_frames and str((folder / grid.reference_frames).resolve()):
+        read_reference_frames(Path(frames))
     norms = grid.norms
     if norms is not None:
         norms = WORDBANK if norms.strip().lower() == WORDBANK else str((folder / norms).resolve())
@@ -214,6 +219,7 @@ def _cells(grid: _Grid, corpora: dict[str, Corpus], folder: Path) -> list[Cell]:
                 grid.norms_language,
                 grid.condition,
                 corpora[corpus].recipe_kind,
+                frames,
             )
             for s in seeds
         ]
@@ -268,7 +274,8 @@ def read_plan(path: Path) -> Plan:
     for cell in cells:
         first = groups.setdefault(cell.group, cell)
         asked = [
-            (c.resolved, c.probes, c.norms, c.norms_language, c.condition) for c in (first, cell)
+            (c.resolved, c.probes, c.norms, c.norms_language, c.condition, c.reference_frames)
+            for c in (first, cell)
         ]
         if cell.name in seen or asked[0] != asked[1]:
             raise MechgroundError(

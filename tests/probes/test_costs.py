@@ -20,7 +20,7 @@ def operations(work):
 @pytest.mark.filterwarnings("ignore::mechground.ProbeWarning")
 def test_it_is_within_a_factor_of_two_in_all_and_of_four_for_each_large_table(tmp_path):
     stimuli = mechground.load_stimuli("playroom")
-    tokens = {t for c in stimuli.contexts for t in (*c.prompt(), f"{c.word}:<LAN>")}
+    tokens = {t for c in stimuli.contexts for t in (*c.prompt(), f"{c.word}:<LAN>", "<MOT>")}
     words = ["<pad>", "<unk>", "<eos>", *sorted(tokens)]
     subject = mechground.load_subject(save_tiny(tmp_path, "gpt2", words=words, num_hidden_layers=4))
     budgets = {"prompts": 20, "patching_prompts": 5, "role_prompts": 20, "threshold": 0.03}
@@ -35,7 +35,6 @@ def test_it_is_within_a_factor_of_two_in_all_and_of_four_for_each_large_table(tm
             operations(lambda t=table: t.run(sharing, stimuli, settings)) / one_pass
         )
         modelled[table.name] = count_passes([table], settings, work)
-    print(measured, modelled)
     total = sum(measured.values())
     assert 1 / 2 < sum(modelled.values()) / total < 2, (measured, modelled)
     for name in (name for name, passes in measured.items() if passes > total / 20):

@@ -19,3 +19,9 @@ def test_intervals_cover_and_tests_hold_their_level(name):
 @pytest.mark.parametrize("name", calibration.DERIVED)
 def test_what_is_built_on_the_estimator_covers(name):
     assert calibration.coverage(name, 3, 60) > 0.9
+
+
+def test_the_verdict_on_reference_is_seldom_wrong():
+    absent, present = (calibration.verdict_rates(bits, False, 100) for bits in (0.0, 1.0))
+    assert absent["reference"] < 0.05 and present["association"] == 0
+    assert present["reference"] > 0.9

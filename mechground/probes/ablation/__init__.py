@@ -26,7 +26,11 @@ PROBE = Probe(
             2,
             ["head"],
             passes=lambda w: (
-                min(w.role_prompts, w.contrasts) * 6 * (1 + w.control_draws) * (1 + w.foils)
+                min(w.role_prompts, w.contrasts)
+                * 6
+                * w.edit
+                * (1 + w.control_draws)
+                * (1 + w.foils)
             ),
             averaging=Averaging(
                 ("layer", "head", "role", "selection", "mode"), ("heads", "sink_heads")
@@ -38,7 +42,9 @@ PROBE = Probe(
             SingleHeadSettings,
             2,
             ["head"],
-            passes=lambda w: min(w.prompts, w.head_prompts) * 1.5 * w.heads * (1 + w.foils),
+            passes=lambda w: (
+                min(w.prompts, w.head_prompts) * 1.5 * w.edit * w.heads * (1 + w.foils)
+            ),
             averaging=Averaging(("layer", "head", "mode")),
         ),
     ],

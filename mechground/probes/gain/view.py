@@ -9,7 +9,7 @@ from mechground.core.progress import counted
 from mechground.probes.gain import cooccurrence, words
 from mechground.probes.gain.across import study_part
 from mechground.probes.gain.claims import CLAIMS
-from mechground.probes.shared.evidence import GAIN, by_word, grounded, last_gain, means
+from mechground.probes.shared.evidence import GAIN, association, by_word, grounded, means
 from mechground.probes.shared.topics import GROUNDING
 from mechground.report import charts
 from mechground.report.estimates import as_shares, estimates, interval, one, select
@@ -50,34 +50,6 @@ def _summary(group: Group, step: int) -> dict[str, Any]:
         if categories is None
         else select(categories, step=step).set_index("category")["mean"].to_dict(),
     }
-
-
-def _whether(group: Group) -> Finding:
-    gain, pairs = last_gain(group), "words" not in group.stimuli.traits
-    question = "Does the answer depend on the referent?" if pairs else GROUNDING.question
-    if short := too_little(question, gain):
-        return short._replace(detail=f"Gain is {quantity(gain)}. {short.detail}")
-    at = "" if group.is_single_model else f" at {group.spelled(group.last)}"
-    if not grounded(group):
-        detail = f"Gain{at} is {quantity(gain)}, not clearly above {EVIDENCE_BITS} bit."
-        answer = f"There is no evidence {'that it does' if pairs else 'of grounding'}."
-        return Finding(question, answer, detail)
-    times = 2 ** gain["mean"]
-    wording = group.stimuli.wording
-    detail = (
-        f"{wording.target}{at} is {quantity(gain)} less surprising after {wording.sides}: "
-        f"{times:,.{int(times < 100)}f} times as likely."
-    )
-    answer = f"Yes, by {gain['mean']:.2f} bits."
-    if (control := group.run.manifest.get("recipe", {}).get("control", "none")) != "none":
-        answer = f"It gains {gain['mean']:.2f} bits despite the shuffle."
-        detail += f" This is a {control} control: a real run has to beat this figure."
-    elif (named := group.stimuli.named_share()) == 1:
-        answer = f"It copies the word from the scene, for a gain of {gain['mean']:.2f} bits."
-        detail += " Every scene names its word, so this measures copying, not grounding."
-    elif named:
-        detail += f" In {named:.0%} of the prompts the scene names the word, so it can be copied."
-    return Finding(question, answer, detail)
 
 
 def _said(group: Group) -> Iterator[Finding]:
@@ -129,7 +101,10 @@ def _when(group: Group) -> Finding:
 
 
 def _findings(group: Group) -> Iterator[Finding]:
-    yield _whether(group)
+    finding, is_plain = association(group)
+    if not (group.stimuli.is_ordinary() and group.has("reference")):  # or that table's view leads
+        untested = " Whether the model picks the referent out was not tested." if is_plain else ""
+        yield finding._replace(detail=finding.detail + untested)
     if not grounded(group):
         question = "Where and how?" if group.is_single_model else "When, where and how?"
         detail = "Without clear gain, the scores below describe the model but locate no mechanism."

@@ -11,7 +11,7 @@ PROBE = Probe(
             f"{__name__}.measure:top_head_sets",
             Controls,
             sites=["head"],
-            passes=lambda w: w.prompts * (1 + w.control_draws) * (1 + 2 * w.foils),
+            passes=lambda w: w.edit * w.prompts * (1 + w.control_draws) * (1 + 2 * w.foils),
             averaging=Averaging(["k"]),
         )
     ],

@@ -18,7 +18,7 @@ PROBE = Probe(
             f"{__name__}.measure:patch_sites",
             SiteSettings,
             2,
-            passes=lambda w: w.patching_prompts * w.foils * (w.heads + 6 * w.layers),
+            passes=lambda w: w.edit * w.patching_prompts * w.foils * (w.heads + 6 * w.layers),
             averaging=Averaging(("layer", "head", "site", "direction", "region")),
         ),
         Table(
@@ -27,7 +27,7 @@ PROBE = Probe(
             SufficiencySettings,
             2,
             ["head"],
-            passes=lambda w: w.prompts * w.foils * w.control_draws / 2,
+            passes=lambda w: w.edit * w.prompts * w.foils * w.control_draws / 2,
             averaging=Averaging(counts=["heads"]),
         ),
         Table(
@@ -36,7 +36,7 @@ PROBE = Probe(
             Sample,
             3,
             ["edge"],
-            passes=lambda w: w.prompts * (1 + w.foils) * (2 + w.layers),
+            passes=lambda w: w.edit * w.prompts * (1 + w.foils) * (2 + w.layers),
         ),
     ],
     VIEW,

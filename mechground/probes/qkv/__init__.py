@@ -11,7 +11,7 @@ PROBE = Probe(
             f"{__name__}.measure:edit_head_inputs",
             SiteSettings,
             sites=["q", "k", "v"],
-            passes=lambda w: w.patching_prompts * 1.5 * w.heads * (1 + 2 * w.foils),
+            passes=lambda w: w.patching_prompts * 1.5 * w.edit * w.heads * (1 + 2 * w.foils),
             averaging=Averaging(("site", "layer", "head")),
         )
     ],

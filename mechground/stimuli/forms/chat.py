@@ -21,17 +21,19 @@ from mechground.core.errors import MechgroundError, NotApplicable
 from mechground.core.files import StrPath
 from mechground.core.hashing import digest
 from mechground.core.writing import as_usually_typed
+from mechground.corpus.tokens import words_of
 from mechground.models.architectures.registry import vision_language_titles
 from mechground.models.engine.examples import Positions, Prompt
 from mechground.models.tokenising import tokenise, unknown_id
 from mechground.stimuli.album import FOIL_PICTURES, Album, from_annotations, from_csv
-from mechground.stimuli.base import ShownPrompt, Wording
+from mechground.stimuli.base import ShownPrompt, Stimuli, Wording
 from mechground.stimuli.contexts import BLANKED, Context, Pictures
 from mechground.stimuli.contrasts import Contrast, Frame, shuffled
 from mechground.stimuli.flaws import LeftOut
 from mechground.stimuli.forms.images import ImageStimuli
+from mechground.stimuli.reference_rows import is_english, place_rows
 from mechground.vision.boxes import blanked_in_view, box_mask, grid_of, view_of, within_view
-from mechground.vision.pictures import open_upright
+from mechground.vision.collages import open_source, source_hash
 
 if TYPE_CHECKING:
     from mechground.models.architectures.vlm.vision_input import ShownPicture, VisionInput
@@ -42,7 +44,7 @@ _LARGEST_SHARE = 0.5  # of what the model sees; a larger object leaves no room f
 
 def _shower(vision: VisionInput, pictures: Pictures) -> Callable[[Context, int], ShownPicture]:
     """Gives a picture by its number, or a context's own picture as one of BLANKED."""
-    content = cache(lambda number: digest(pictures.files[number]))
+    content = cache(lambda number: source_hash(pictures.files[number]))
 
     def show(key: str, number: int, picture: Callable[[], Image.Image]) -> ShownPicture:
         size = pictures.sizes[number]
@@ -50,7 +52,7 @@ def _shower(vision: VisionInput, pictures: Pictures) -> Callable[[Context, int],
 
     def shown(context: Context, foil: int) -> ShownPicture:
         number = context.image or 0 if foil in BLANKED else foil
-        whole = show(content(number), number, partial(open_upright, pictures.files[number]))
+        whole = show(content(number), number, partial(open_source, pictures.files[number]))
         if foil not in BLANKED:
             return whole
         key, view = digest(content(number), context.boxes, foil), view_of(whole.cells)
@@ -82,6 +84,8 @@ class ChatStimuli(ImageStimuli):
     """Each context's `environment` in prose is the user's question."""
 
     form = "chat"
+    reference_tests = ("place",)
+    named_items = 40
     form_traits = frozenset(["pictures", "words"])
     wording = Wording(
         "Does the model connect a word to its referent, the object in the picture that the word "
@@ -114,6 +118,21 @@ class ChatStimuli(ImageStimuli):
         blanked = tuple(replace(c, foil_images=BLANKED) for c in boxed if c.boxes)
         with_boxes = cls(name, blanked, pictures, chosen=first) if blanked else None
         return cls(name, tuple(contexts), pictures, with_boxes, album.notes())
+
+    def is_ordinary(self) -> bool:
+        return not self.contexts[0].frame
+
+    def for_test(self, test: str, items: int, seed: int, subject: Subject | None = None) -> Stimuli:
+        if test not in self.reference_tests or not self.is_ordinary():
+            return super().for_test(test, items, seed)
+        assert self.pictures is not None
+        rows = list(self.rows().values())
+        questions = (
+            replace(c, environment=tuple(words_of(c.prose.environment))) for c in rows if c.prose
+        )
+        frames = self._frames_of(test, "chat", is_english(questions))
+        contexts, pictures = place_rows(rows, self.pictures, frames, items, seed)
+        return type(self)(test, tuple(contexts), pictures)
 
     def with_bos(self) -> Self:
         raise MechgroundError("The chat template decides how a prompt starts. Leave out --bos.")
@@ -152,11 +171,11 @@ class ChatStimuli(ImageStimuli):
             return
 
         count = min(foils, *(len(context.foil_images) for _, context, *_ in kept))
-        numbers: dict[tuple[str, str], int] = {}
+        numbers: dict[object, int] = {}
         for index, context, image, texts, target in kept:
             # Each has a frame of its own, or gain would score every word after every picture.
             fill = partial(_filled, vision, chat(*texts).rstrip(" "), partial(shown, context))
-            number = numbers.setdefault(texts, len(numbers))
+            number = numbers.setdefault(context.frame or texts, len(numbers))
             frame = Frame(number, fill, no_scene(chat(*texts, picture=False).rstrip(" ")))
             match = frame.example(image, target)
             others = {
@@ -182,12 +201,19 @@ class ChatStimuli(ImageStimuli):
             )
 
     def task(self) -> str:
+        if not self.is_ordinary():
+            return (
+                "The model is shown two objects and asked about one side. The word's object is on "
+                "that side (match) or on the other (mismatch)."
+            )
         return (
             "The model is shown a picture and asked a question, and then predicts a noun in its "
             "answer. The picture shows that noun (match) or does not (mismatch)."
         )
 
     def foils_used(self) -> str:
+        if not self.is_ordinary():
+            return "two objects side by side, which change sides in the mismatch"
         if self._has_given_pairs():
             return "given pairs of pictures"
         return (

@@ -179,6 +179,7 @@ class Pairs(Stimuli):
         item="pair",
         collection="pairs",
         target="The answer",
+        dependence="Does the answer depend on the referent?",
         sides="the clean prompt than after the corrupt one",
         all_foils="gain",
     )

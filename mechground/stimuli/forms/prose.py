@@ -27,6 +27,13 @@ from mechground.stimuli.contrasts import Contrast, Frame
 from mechground.stimuli.flaws import FORM_LEFT_IN_SCENE, LeftOut
 from mechground.stimuli.forms.tagged import TaggedStimuli
 from mechground.stimuli.forms.text import OWN_MISMATCH_TASK, TextStimuli, TwoScenes, word_contrasts
+from mechground.stimuli.reference_frames import PLAIN
+from mechground.stimuli.reference_rows import (
+    aside_rows,
+    exchange_rows,
+    is_english,
+    scrambled_referent,
+)
 from mechground.stimuli.rows import form_left_in_prose, mentions_of
 
 if TYPE_CHECKING:
@@ -114,6 +121,7 @@ def _names(words: Sequence[str], word: str) -> bool:
 @dataclass(frozen=True)
 class ProseStimuli(TextStimuli):
     form = "prose"
+    reference_tests = ("binding", "negation", "new_word", "scrambled", "aside")
     form_traits = frozenset(["referents", "words"])
     wording = Wording(
         "Does the model connect a word to its referent, the thing in the scene that the word "
@@ -173,6 +181,25 @@ class ProseStimuli(TextStimuli):
                 rival = targets.get(context.rival, ())
                 found[index] = TwoScenes(match, mismatch.prompt, no_scene, rival)
         return found
+
+    def for_test(self, test: str, items: int, seed: int, subject: Subject | None = None) -> Stimuli:
+        if test not in (*self.reference_tests, PLAIN):
+            return super().for_test(test, items, seed)
+        rows = self._ordinary_rows("described", "prose")
+        if test == PLAIN:
+            return self._with_rows(test, rows)
+        if test == "scrambled":
+            if (scrambled := [scrambled_referent(context, seed) for context in rows]) and all(
+                new.prose == old.prose for new, old in zip(scrambled, rows, strict=True)
+            ):
+                raise NotApplicable("every referent is one word")
+            return self._with_rows(test, scrambled)
+        frames = self._frames_of(test, "prose", is_english(rows))
+        if test == "aside":
+            return self._with_rows(test, aside_rows(rows, frames))
+        return self._with_rows(
+            test, exchange_rows(rows, frames, "prose", lambda _: True, items, seed)
+        )
 
     def named_share(self) -> float:
         rows = self.rows().values()

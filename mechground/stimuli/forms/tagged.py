@@ -9,13 +9,16 @@ from typing import TYPE_CHECKING, Self, TypeVar
 
 from mechground.core.errors import MechgroundError, NotApplicable, note
 from mechground.core.progress import listing
-from mechground.corpus.tokens import UNK, Stream, speaker_token, word_token, words_of
+from mechground.corpus.kinds import has_images
+from mechground.corpus.tokens import UNK, Stream, speaker_token, stream_of, word_token, words_of
 from mechground.models.engine.examples import Example, Positions, Prompt
 from mechground.stimuli.base import ShownPrompt, Stimuli, Wording
 from mechground.stimuli.contexts import Context
 from mechground.stimuli.contrasts import Contrast, Frame
 from mechground.stimuli.flaws import FORM_LEFT_IN_SCENE, LeftOut
 from mechground.stimuli.forms.text import OWN_MISMATCH_TASK, TextStimuli, TwoScenes, word_contrasts
+from mechground.stimuli.reference_frames import PLAIN
+from mechground.stimuli.reference_rows import exchange_rows, is_english, scrambled_scene
 from mechground.stimuli.rows import form_left_in_tokens
 
 if TYPE_CHECKING:
@@ -89,6 +92,16 @@ def _filled(template: Prompt, ids: Mapping[str, Prompt], word: str) -> tuple[Pro
     return tuple([env if token == _SLOT else token for token in template]), (last,)
 
 
+def _knows(subject: Subject | None, tokens: Iterable[str]) -> bool:
+    """With no model at hand, every token counts as known."""
+    return subject is None or all(
+        token in subject.vocabulary
+        and token not in subject.exposure.unseen
+        and (stream_of(token) or subject.exposure.knows_speaker(token.strip("<>")))
+        for token in tokens
+    )
+
+
 def _referent_in(context: Context) -> Positions:
     """The last mention of the referent that a row names, if it names one."""
     words = words_of(context.prose.referent) if context.prose else []
@@ -100,6 +113,7 @@ def _referent_in(context: Context) -> Positions:
 @dataclass(frozen=True)
 class TaggedStimuli(TextStimuli):
     form = "tagged"
+    reference_tests = ("binding", "scrambled")
     form_traits = frozenset(["tagged", "referents", "words"])
     wording = Wording(
         "Does the model connect a spoken word, `ball:<LAN>`, to its referent in the scene, "
@@ -166,6 +180,22 @@ class TaggedStimuli(TextStimuli):
             )
             for index, c in rows.items()
         }
+
+    def for_test(self, test: str, items: int, seed: int, subject: Subject | None = None) -> Stimuli:
+        kind = "transcripts" if self.contexts[0].kind == "prose" else self.contexts[0].kind
+        if test not in (*self.reference_tests, PLAIN) or has_images(kind):
+            return super().for_test(test, items, seed)
+        knows = partial(_knows, subject)
+        rows = (as_trained(subject, self) if subject else self)._ordinary_rows("frames", kind)
+        rows = [c for c in rows if knows(word_token(c.word, stream) for stream in ("ENV", "LAN"))]
+        if not rows:
+            raise NotApplicable("the model knows none of the words")
+        if test == PLAIN:
+            return self._with_rows(test, rows)
+        if test == "scrambled":
+            return self._with_rows(test, (scrambled_scene(context, seed) for context in rows))
+        frames = self._frames_of(test, kind, is_english(rows))
+        return self._with_rows(test, exchange_rows(rows, frames, kind, knows, items, seed))
 
     def task(self) -> str:
         if self._own_mismatches()[1]:

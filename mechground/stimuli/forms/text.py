@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self
 import pandas as pd
 from pydantic import Field
 
+from mechground.core.errors import NotApplicable
 from mechground.core.files import StrPath
 from mechground.core.hashing import digest
 from mechground.core.progress import counted
@@ -25,6 +26,7 @@ from mechground.stimuli.contrasts import Contrast, Frame, shuffled
 from mechground.stimuli.differences import counterpart, differences, exchange, ground_in
 from mechground.stimuli.flaws import LeftOut
 from mechground.stimuli.loading import read_contexts
+from mechground.stimuli.reference_rows import is_english
 
 if TYPE_CHECKING:
     from mechground.models.subject import Subject
@@ -191,6 +193,20 @@ class TextStimuli(Stimuli):
         """Whether some rows have one, and whether all do."""
         have = [bool(context.mismatch) for context in self.rows().values()]
         return any(have), all(have)
+
+    def is_ordinary(self) -> bool:
+        return not self._own_mismatches()[0]
+
+    def _ordinary_rows(self, built_in: str, kind: str) -> list[Context]:
+        """Those whose foils are each other. Failing that, the built-in ones stand in."""
+        rows = [context for context in self.rows().values() if not context.mismatch]
+        if not rows and not is_english(self.rows().values()):
+            raise NotApplicable("it needs rows that have no mismatch of their own")
+        speakers = self.contexts[0].speakers
+        return rows or [replace(c, speakers=speakers) for c in read_contexts(built_in, kind)[1]]
+
+    def _with_rows(self, name: str, rows: Iterable[Context]) -> Self:
+        return replace(self, name=name, contexts=tuple(rows), notes=(), chosen="")
 
     def distinct_prompts(self) -> int:
         rows = self.rows().values()

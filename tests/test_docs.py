@@ -22,6 +22,8 @@ from mechground.cli.commands import app
 from mechground.corpus.playroom import write_playroom
 from mechground.corpus.shapes import write_shapes
 from mechground.game import sweep
+from mechground.stimuli.loading import paper_nouns
+from mechground.stimuli.reference_frames import read_reference_frames
 from mechground.training import recipe, start
 from mechground.vision import encoder
 
@@ -29,7 +31,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob(
 SMALL = {"layers": 1, "width": 8, "heads": 2, "head_size": 16, "window": 32, "vocab_size": 512}
 SMALL |= {"steps": 2, "batch": 2, "checkpoints": [], "min_count": 0, "validation_windows": 2}
 SMALL |= {
-    f"probes.{key}": 2 for key in ("prompts", "lens_prompts", "patching_prompts", "lens_steps")
+    f"probes.{key}": 2 for key in ("prompts", "lens_prompts", "patching_prompts", "lens_steps", "reference_prompts")
 }
 SMALL |= {"probes.control_draws": 1, "probes.lens_tokens": 256}
 PUBLISHED = [("EleutherAI/pythia-160m", name) for name in ("main", "step1000", "step8000")]
@@ -91,6 +93,8 @@ def home(tmp_path_factory, shapes, trained):
     save_prose_model(folder / "published_gpt2", "gpt2", known=known, **sizes)
     save_vlm(folder / "published_vlm", "idefics3")
     (folder / "whose.csv").write_text(*code_blocks(ROOT / "docs/conditions.md", "csv"))
+    defined = [f"{word}\t{text}" for word, text in paper_nouns("description").items()]
+    (folder / "definitions.tsv").write_text("\n".join(["Word\tDefinition", *defined[:5]]))
     write_spanish(folder)
     return folder
 
@@ -162,6 +166,7 @@ def test_the_python_runs(reader, home, capsys):
             "<CHI> takes:<ENV> it:<ENV>",
         ),
         ("data", "csv", lambda file: mechground.load_stimuli(file).words, ["box", "cup"]),
+        ("reference", "csv", lambda file: len(read_reference_frames(file)), 3),
         ("training", "toml", lambda file: recipe.load_recipe(file, "lstm").probes.prompts, 300),
         ("studies", "toml", lambda file: mechground.estimate_study(file).count("_seed"), 15),
     ],

@@ -205,9 +205,13 @@ def run_training(
         gc.collect()  # compiled blocks refer to themselves
         trainer = Trainer(recipe, windows, seed, float(scale), device, processes)
     if has_trained(run):
-        _remark(
-            facts,
-            f"No saved state led to step {steps[0]}, so training started again from step 0. Whole "
-            "checkpoints were kept, and on a GPU the new ones may not follow them exactly.",
+        log.warning(
+            "no saved state leads to step %d, so training starts again from step 0", steps[0]
         )
+        if device.type != "cpu":  # only on the CPU does one seed always give the same weights
+            _remark(
+                facts,
+                f"Step {steps[0]} was trained again, and may not follow the checkpoints before it "
+                "exactly.",
+            )
     _train_and_save(trainer, run, steps, facts, with_curves)

@@ -90,3 +90,11 @@ def test_no_option_is_forgotten():
     change_no_table = {"out", "device", "gallery", "embed_images", "norms", "norms_language"}
     options = set(inspect.signature(mechground.make_report).parameters)
     assert options - choose_models - change_no_table == {field.name for field in fields(Request)}
+
+
+def test_of_the_reference_tests(tmp_path):
+    rows = [f"binding,{who} {{referent}} {{other}},{{other}} {who} {{referent}},{{word}}" for who in "ABC"]
+    (tmp_path / "f.csv").write_text("\n".join(["test,environment,reordered,utterance", *rows]))
+    usual = {"model": save_prose_model(tmp_path / "a"), "stimuli": write_stimuli(tmp_path / "s.csv")}
+    usual["overrides"] = {"reference_prompts": 2}
+    assert_each_change_is_traced(tmp_path / "out", "reference", usual, [{"reference_frames": tmp_path / "f.csv"}])

@@ -29,7 +29,11 @@ def edit_json(file, **changes):
 def test_a_mirror_needs_no_listing_and_a_cached_model_no_hub(hub, tmp_path, monkeypatch):
     hub.publish("lab/tiny", save_tiny(tmp_path / "m"))
     answer = hub.answer
-    monkeypatch.setattr(hub, "answer", lambda p: (404, {}, b"") if "/api/" in p else answer(p))
+
+    def as_a_mirror(path):
+        return (404, {}, b"") if "/api/" in path or answer(path)[0] == 404 else answer(path)
+
+    monkeypatch.setattr(hub, "answer", as_a_mirror)
     assert is_model(load_subject("lab/tiny"), tiny_model("gpt_neox"))
     monkeypatch.setattr("time.sleep", lambda _: None)
     hub.status = 429

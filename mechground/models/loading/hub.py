@@ -6,11 +6,17 @@ Files are asked for by name, as transformers does, since a mirror may serve no l
 from pathlib import Path
 
 from huggingface_hub import _CACHED_NO_EXIST, file_exists, hf_hub_download, try_to_load_from_cache
-from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
+from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, RemoteEntryNotFoundError
 
 from mechground.core.errors import MechgroundError
 from mechground.models.loading.files import ADAPTER_CONFIG, CONFIG
 from mechground.models.loading.hub_errors import explained
+
+
+def _is_absent(error: Exception) -> bool:
+    """A mirror may answer a plain 404, which the hub's client takes for a failed connection."""
+    response = getattr(error.__cause__, "response", None)
+    return isinstance(error, RemoteEntryNotFoundError) or getattr(response, "status_code", 0) == 404
 
 
 class HubCommit:
@@ -29,15 +35,17 @@ class HubCommit:
         for file in (CONFIG, ADAPTER_CONFIG):
             try:
                 return Path(hf_hub_download(self.name, file, revision=revision))
-            except RemoteEntryNotFoundError:
-                continue
-            except LocalEntryNotFoundError as error:
+            except (RemoteEntryNotFoundError, LocalEntryNotFoundError) as error:
+                if _is_absent(error):
+                    continue
                 unreachable = error
                 if try_to_load_from_cache(self.name, file, revision=revision) is None:
                     break
         if unreachable:
             raise unreachable
-        raise MechgroundError(f"{self.name}: no {CONFIG}, so it is no transformers model.")
+        raise MechgroundError(
+            f"{self.name}: no such folder, and the hub has no {CONFIG} under that name."
+        )
 
     def _cached(self, file: str) -> bool | None:
         """The cache also remembers which files are missing. None if it knows nothing."""
@@ -50,8 +58,11 @@ class HubCommit:
         if (cached := self._cached(file)) is not None:
             return cached
         with explained(self.name):
-            if file_exists(self.name, file, revision=self.commit):
-                return True
+            try:
+                if file_exists(self.name, file, revision=self.commit):
+                    return True
+            except HfHubHTTPError:
+                pass  # `fetch` tells an absent file from a fault
         return self.fetch(file) is not None  # so that the cache remembers
 
     def fetch(self, file: str) -> Path | None:
@@ -60,9 +71,9 @@ class HubCommit:
         with explained(self.name):
             try:
                 return Path(hf_hub_download(self.name, file, revision=self.commit))
-            except RemoteEntryNotFoundError:
-                return None
-            except LocalEntryNotFoundError:
+            except (RemoteEntryNotFoundError, LocalEntryNotFoundError) as error:
+                if _is_absent(error):
+                    return None
                 # Weights are downloaded last, so where they are, all that the model has is too.
                 if not any(f.suffix in (".safetensors", ".bin") for f in self.folder.iterdir()):
                     raise

@@ -31,7 +31,8 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob(
 SMALL = {"layers": 1, "width": 8, "heads": 2, "head_size": 16, "window": 32, "vocab_size": 512}
 SMALL |= {"steps": 2, "batch": 2, "checkpoints": [], "min_count": 0, "validation_windows": 2}
 SMALL |= {
-    f"probes.{key}": 2 for key in ("prompts", "lens_prompts", "patching_prompts", "lens_steps", "reference_prompts")
+    f"probes.{key}": 2
+    for key in ("prompts", "lens_prompts", "patching_prompts", "lens_steps", "reference_prompts")
 }
 SMALL |= {"probes.control_draws": 1, "probes.lens_tokens": 256}
 PUBLISHED = [("EleutherAI/pythia-160m", name) for name in ("main", "step1000", "step8000")]

@@ -14,6 +14,7 @@ from mechground.cli.flags import (
     Ages,
     AllowPickle,
     Bos,
+    Condition,
     Corrupt,
     Device,
     DiscardWeights,
@@ -45,6 +46,11 @@ def _present(report: Any, in_browser: bool) -> None:
     print(report)
     if in_browser:
         webbrowser.open(report.page.resolve().as_uri())
+
+
+def _pairs(file: Path, bos: bool, corrupt: str | None, condition: str | None) -> Any:
+    pairs = mechground.load_pairs(file, bos=bos, corrupt=corrupt)
+    return pairs if condition is None else pairs.in_condition(condition)
 
 
 def _print_version(asked: bool) -> None:
@@ -286,9 +292,7 @@ def report(
     ] = None,
     discard_weights: DiscardWeights = False,
     allow_pickle: AllowPickle = False,
-    condition: Annotated[
-        str | None, Option(metavar="NAME", help="Of the stimuli, to probe. Default: the first.")
-    ] = None,
+    condition: Condition = None,
     reference_frames: Annotated[
         Path | None, Option(metavar="FILE.csv", help="Your own frames for the reference tests.")
     ] = None,
@@ -336,6 +340,7 @@ def patch(
         Option(metavar="INPUT", help="Patch only each head's path to L9H9.q, m3 or logits."),
     ] = None,
     corrupt: Corrupt = None,
+    condition: Condition = None,
     allow_pickle: AllowPickle = False,
 ) -> None:
     """Patch clean activations into corrupt prompts, in any causal model."""
@@ -343,7 +348,7 @@ def patch(
     from mechground.core.spreadsheets import write_csv
 
     require_safe_output(out, "patch", [pairs])
-    read = mechground.load_pairs(pairs, bos=bos, corrupt=corrupt)
+    read = _pairs(pairs, bos, corrupt, condition)
     table = mechground.patch(
         model, read, site=site.lower(), device=device, to=to, allow_pickle=allow_pickle
     )
@@ -370,6 +375,7 @@ def circuit(
         int | None, Option(metavar="N", min=1, help="Use a sample of the pairs. Default: all.")
     ] = None,
     corrupt: Corrupt = None,
+    condition: Condition = None,
     bos: Bos = False,
     device: Device = "auto",
     in_browser: Open = False,
@@ -378,7 +384,7 @@ def circuit(
     """Score every edge between heads and MLPs, and test which few suffice."""
     written = mechground.find_circuit(
         model,
-        mechground.load_pairs(pairs, bos=bos, corrupt=corrupt),
+        _pairs(pairs, bos, corrupt, condition),
         out,
         steps=flags.steps(steps),
         revisions=revisions,

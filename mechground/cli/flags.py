@@ -54,6 +54,9 @@ PairsFile = Annotated[
 Corrupt = Annotated[
     str | None, Option(metavar="COLUMN", help="Take the corrupt prompts from this column.")
 ]
+Condition = Annotated[
+    str | None, Option(metavar="NAME", help="The condition to probe. Default: the first.")
+]
 Bos = Annotated[bool, Option("--bos", help="Start each prompt with the model's BOS token.")]
 AllowPickle = Annotated[
     bool, Option("--allow-pickle", help="Read weights from .bin files too, if you trust them.")

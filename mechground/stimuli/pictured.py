@@ -223,4 +223,5 @@ def boxed_stimuli(stimuli: Stimuli, annotations: Path, reencoder: Reencoder) -> 
         )
         for i, c in enumerate(contexts)
     ]
-    return replace(stimuli, contexts=tuple(placed), pictures=pictures, notes=tuple(notes))
+    boxed = replace(stimuli, contexts=tuple(placed), pictures=pictures, notes=tuple(notes))
+    return replace(boxed, chosen=stimuli.condition)  # whichever of its own rows comes first

@@ -125,10 +125,13 @@ def _likely_forms(context: Context) -> Collection[str]:
     return context.forms() if context.extra.get("forms") else word_forms(context.word.split()[-1])
 
 
-def mentions_of(context: Context, text: str) -> list[Span]:
-    """Where prose has the context's word, or what may be a form of it."""
+def mentions_of(context: Context, text: str, doubtful: bool = True) -> list[Span]:
+    """Where prose has the word or a form of it; if `doubtful`, also such as `carries` for `car`."""
     words = context.word.split()
-    return _mentions(text, words, _likely_forms(context)) + _within_sentences(text, words)
+    certain = context.forms() if context.extra.get("forms") else noun_forms(words[-1])
+    return _mentions(
+        text, words, _likely_forms(context) if doubtful else certain
+    ) + _within_sentences(text, words)
 
 
 def form_left_in_prose(context: Context) -> str | None:

@@ -7,10 +7,13 @@ from helpers import plain_bits, plain_model
 from hypothesis import given
 from hypothesis import strategies as st
 from prose_models import save_prose_model, text_bits
+from tiny_vlms import write_scenes
 
 import mechground
 from mechground import MechgroundError, load_stimuli, probes
+from mechground.stimuli.album import Album
 from mechground.stimuli.differences import exchange
+from mechground.stimuli.forms.chat import ChatStimuli
 
 pytestmark = pytest.mark.usefixtures("no_drawing")
 
@@ -175,3 +178,26 @@ def test_an_exchange_explains_all_that_differs(start, first, between, second, en
         first,
         second,
     ]
+
+
+def test_pairs_and_pictures_keep_their_conditions_apart(subject, tmp_path):
+    rows = ["a dog,a cat, dog, cat,near", "a dog here,a cat here, dog, cat,far"]
+    (tmp_path / "p.csv").write_text("\n".join(["clean,corrupt,answer,foil,condition", *rows]))
+    pairs = mechground.load_pairs(tmp_path / "p.csv")
+    assert list(probes.gain_by_condition(subject, pairs)["condition"]) == ["near", "far"]
+    with pytest.warns(mechground.ProbeWarning, match="Only the condition “near”"):
+        assert not mechground.patch(subject, pairs).equals(
+            mechground.patch(subject, pairs.in_condition("far"))
+        )
+
+    write_scenes(tmp_path)
+    shown = [
+        ("dog", "square", "a"),
+        ("cat", "other", "a"),
+        ("dog", "wide", "b"),
+        ("cat", "tall", "b"),
+    ]
+    rows = [f"{word},{name}.png,What?,A {word},{condition}" for word, name, condition in shown]
+    (tmp_path / "s.csv").write_text("\n".join(["word,image,question,utterance,condition", *rows]))
+    chat = ChatStimuli.load(tmp_path / "s.csv", None, Album(tmp_path / "images"), 40, 0)
+    assert [context.foil_images for context in chat.contexts] == [(1,), (0,), (3,), (2,)]

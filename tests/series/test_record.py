@@ -93,8 +93,16 @@ def test_no_option_is_forgotten():
 
 
 def test_of_the_reference_tests(tmp_path):
-    rows = [f"binding,{who} {{referent}} {{other}},{{other}} {who} {{referent}},{{word}}" for who in "ABC"]
+    rows = [
+        f"binding,{who} {{referent}} {{other}},{{other}} {who} {{referent}},{{word}}"
+        for who in "ABC"
+    ]
     (tmp_path / "f.csv").write_text("\n".join(["test,environment,reordered,utterance", *rows]))
-    usual = {"model": save_prose_model(tmp_path / "a"), "stimuli": write_stimuli(tmp_path / "s.csv")}
+    usual = {
+        "model": save_prose_model(tmp_path / "a"),
+        "stimuli": write_stimuli(tmp_path / "s.csv"),
+    }
     usual["overrides"] = {"reference_prompts": 2}
-    assert_each_change_is_traced(tmp_path / "out", "reference", usual, [{"reference_frames": tmp_path / "f.csv"}])
+    assert_each_change_is_traced(
+        tmp_path / "out", "reference", usual, [{"reference_frames": tmp_path / "f.csv"}]
+    )

@@ -61,3 +61,8 @@ def test_what_was_left_out_reaches_the_page_and_the_summary(run_copy, no_drawing
     [note] = [note for note in report.summary["notes"] if "same tokens" in note]
     assert note in report.page.read_text(encoding="utf-8")
     assert report.summary["prompts"]["gain"] == 2
+
+
+def test_the_built_in_descriptions_have_no_flaw(prose, recwarn):
+    assert len(load_stimuli("described").render(prose)) == 1000
+    assert not [warning for warning in recwarn if warning.category is ProbeWarning]

@@ -109,7 +109,8 @@ def _grounding_claim(family: ModelFamily) -> Claim:
     rule = (
         f"Supported if gain exceeds that of shuffle-within by more than {EVIDENCE_BITS} bit, and "
         f"not supported if by less. The control needs the same architecture and {FEWEST_SEEDS} "
-        "seeds. Captions and pictures have no such shuffle, and use shuffle-env. To ground, here, is to have gain, which shows association and no more."
+        "seeds. Captions and pictures have no such shuffle, and use shuffle-env. To ground, here, "
+        "is to have gain, which shows association and no more."
     )
     if family != TRANSFORMERS:
         rule = "As for Transformers" + ("." if family.grounds else ", with the verdicts exchanged.")

@@ -195,6 +195,8 @@ class Pairs(Stimuli):
 
     def groundless_contrasts(self, subject: Subject) -> list[Contrast]:
         """For `patch` and `circuit`, which need no ground and take sets of answers."""
+        if len(self.conditions) > 1 and not self.chosen:
+            note(f"Only the condition “{self.condition}” is used. Choose another with --condition.")
         left_out = LeftOut()
         contrasts = without_repeats(_sound_contrasts(subject, self, left_out), left_out)
         if not contrasts:

@@ -101,7 +101,7 @@ def _unfit_foils(firsts: Mapping[str, Context], left_out: LeftOut) -> set[tuple[
     starts, foils = np.cumsum([len(r) + len(_BREAK) for r in referents]), list(firsts)
     unfit = set()
     for word, context in firsts.items():
-        for start, _ in mentions_of(context, _BREAK.join(referents)):
+        for start, _ in mentions_of(context, _BREAK.join(referents), doubtful=False):
             if (foil := foils[np.searchsorted(starts, start, "right")]) != word:
                 unfit.add((word, foil))
     for word, foil in sorted(unfit):

@@ -108,7 +108,7 @@ def reader(home, hub, monkeypatch, no_drawing):
     hub.publish("HuggingFaceTB/SmolVLM-256M-Instruct", home / "published_vlm")
 
     def small_recipe(source, arch, overrides, kind):
-        return recipe.load_recipe(source, arch, overrides | SMALL, kind)
+        return recipe.load_recipe(source, arch, (overrides or {}) | SMALL, kind)
 
     def pixels(name, device, patches=True, load=encoder.load_encoder):
         return replace(load("pixels"), name=name, fingerprint=name)

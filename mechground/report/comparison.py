@@ -97,11 +97,13 @@ def overlaid(
     for (topic, name), found in lines.items():
         # The longest line comes first, so that it sets the order of a categorical axis.
         found.sort(key=lambda pair: -len(pair[1].data))
-        _, title, _, axis, x, x_title, zero, _ = found[0][1]
+        _, title, _, axis, x, x_title, zero, _, ordered = found[0][1]
         parts = (o.data.assign(series=g.label, seeds=len(g.members)) for g, o in found)
         data = pd.concat(parts).astype({"series": palette})
         caption = "Through training." if x == "step" else "At the last checkpoint."
         chart = charts.lines(data, axis, x, x_title, zero, marker=False)
+        if not ordered:
+            chart = charts.intervals(data, x, None, axis)
         if x == "step" and (len(units) > 1 or all(len(group.steps) == 1 for group in groups)):
             data = data[
                 data["step"] == data.groupby("series", observed=True)["step"].transform("max")

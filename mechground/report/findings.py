@@ -77,8 +77,17 @@ def leading_layer(
     return Finding(question, answer, f"These cannot be told apart. {detail}")
 
 
+def percent(share: float) -> str:
+    """Only all is 100%, and only none is 0%."""
+    if 0.995 <= share < 1:
+        return "over 99%"
+    return "under 1%" if 0 < share <= 0.005 else f"{share:.0%}"
+
+
 def percentage(row: pd.Series) -> str:
     """A share with its interval."""
     known = pd.notna(row["low"])
-    interval = f"95% interval {row['low']:.0%} to {row['high']:.0%}" if known else "no interval"
-    return f"{row['mean']:.0%} ({interval})"
+    interval = (
+        f"95% interval {percent(row['low'])} to {percent(row['high'])}" if known else "no interval"
+    )
+    return f"{percent(row['mean'])} ({interval})"

@@ -54,6 +54,7 @@ class Overlay(NamedTuple):
     x_title: str = STEP
     zero: bool = True
     with_controls: bool = False  # a study also draws it for its controls
+    ordered: bool = True  # if `x` has no order, each value gets dots, and no line joins them
 
 
 class Widget(NamedTuple):

@@ -18,6 +18,7 @@ from mechground.report.sections import sections
 from mechground.report.summary import summarise
 from mechground.stimuli.forms.tagged import TaggedStimuli
 
+ASSOCIATED = "The word is associated with its referent"
 NONE, CANNOT = "There is no evidence", "This test cannot tell"
 
 
@@ -42,14 +43,14 @@ def of_two_words(a, table):
 
 @pytest.mark.parametrize(
     ("words", "bits", "answer"),
-    [(12, 3.05, "Yes, by 3.0"), (12, 0.09, NONE), (12, -2.0, NONE), (2, 3.0, TOO_LITTLE)],
+    [(12, 3.05, f"{ASSOCIATED}, by 3.0"), (12, 0.09, NONE), (12, -2.0, NONE), (2, 3.0, TOO_LITTLE)],
 )
 def test_whether_it_grounds(words, bits, answer):
     a = planted.everything(results(words))
     first, *rest = findings(planted.gain(a, bits))
     assert first.answer.startswith(answer)
     assert "95% interval" in first.detail
-    assert (len(rest) > 1) == ("Yes" in answer), "without gain there is nothing to locate"
+    assert (len(rest) > 1) == (ASSOCIATED in answer), "without gain there is nothing to locate"
 
 
 def test_a_large_gain_in_one_context_or_frame_alone_is_no_evidence():
@@ -59,13 +60,13 @@ def test_a_large_gain_in_one_context_or_frame_alone_is_no_evidence():
     pictures = a.tables["gain"].assign(frame=lambda t: t["context"], context=lambda t: t["item"])
     assert findings(planted.with_tables(a, {"gain": pictures}))[0].answer.startswith(NONE)
     unknown = {"gain": pictures.drop(columns="frame")}
-    assert findings(planted.with_tables(a, unknown))[0].answer.startswith("Yes")
+    assert findings(planted.with_tables(a, unknown))[0].answer.startswith(ASSOCIATED)
 
 
 def test_copying_is_not_called_grounding():
     named, described = (grounded(kind="prose", stimuli=name) for name in ("named", "described"))
     assert findings(named)[0].answer.startswith("It copies")
-    assert findings(described)[0].answer.startswith("Yes")
+    assert findings(described)[0].answer.startswith(ASSOCIATED)
 
 
 def test_onset_is_the_step_from_which_gain_stays():

@@ -121,7 +121,9 @@ def test_a_lone_pretrained_model_has_no_steps_streams_or_training(tmp_path, no_d
     report = write_report([a], tmp_path)
     text = text_of(report)
     article = text[text.index("Findings") :]
-    assert not re.search(r"ENV|LAN\b|<IMG>|[Tt]rain|co-occ|checkpoint|\bstep|not run|nan", article)
+    assert not re.search(
+        r"ENV|LAN\b|<IMG>|[Tt]rain|co-occ|checkpoint|\bstep|(?<!tests: )not run|nan", article
+    )
     for phrase in ("without naming it", "the logit lens stands in", "model-written"):
         assert phrase in article
     assert "Training step" not in json.dumps(

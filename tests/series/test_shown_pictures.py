@@ -45,7 +45,9 @@ def test_every_probe_runs_and_each_picture_is_encoded_once(
     with pytest.raises(KeyboardInterrupt):
         mechground.make_report(**options)
     report = mechground.make_report(**options)
-    assert len(encoded) == len(set(encoded)) == 3 * len(SCENES)  # whole, blanked and control
+    collages = 2 * report.summary["prompts"]["reference"]
+    # Each scene is encoded whole, with its object blanked, and with a control blanked.
+    assert 3 * len(SCENES) < len(encoded) == len(set(encoded)) <= 3 * len(SCENES) + collages
     [found] = report.summary["checkpoints"]
     filled = ("gain", "logit_lens", "saliency", "aggregate_scores", "ablation", "head_sets")
     for key in (*filled, "patching", "knockout", "blanking", "head_boxes", "attribution"):

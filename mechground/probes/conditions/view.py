@@ -137,7 +137,13 @@ def _figures(group: Group) -> Iterator[Figure]:
 def _overlays(group: Group) -> Iterator[Overlay]:
     data = select(_means(group, "gain"), step=group.last)
     yield Overlay(
-        "conditions", "Gain by condition", data, GAIN, "condition", "Condition", with_controls=True
+        "conditions",
+        "Gain by condition",
+        data,
+        GAIN,
+        "condition",
+        with_controls=True,
+        ordered=False,
     )
 
 

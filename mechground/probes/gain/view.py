@@ -14,7 +14,14 @@ from mechground.probes.shared.topics import GROUNDING
 from mechground.report import charts
 from mechground.report.estimates import as_shares, estimates, interval, one, select
 from mechground.report.figure import Figure, named_series
-from mechground.report.findings import EVIDENCE_BITS, Finding, percentage, quantity, too_little
+from mechground.report.findings import (
+    EVIDENCE_BITS,
+    Finding,
+    percent,
+    percentage,
+    quantity,
+    too_little,
+)
 from mechground.report.group import Group, remembered
 from mechground.report.view import Across, Overlay, Placement, View
 
@@ -60,7 +67,7 @@ def _said(group: Group) -> Iterator[Finding]:
     question, table = "How often is it right?", group.at_last("gain")
     if pd.isna(accuracy["mean"]):
         return
-    answer = f"The match wins {accuracy['mean']:.0%} of the time."
+    answer = f"The match wins {percent(accuracy['mean'])} of the time."
     detail = (
         f"The word is likelier after the match in {percentage(accuracy)} of comparisons with a "
         "mismatch, where chance is 50%."
@@ -68,8 +75,8 @@ def _said(group: Group) -> Iterator[Finding]:
     if pd.notna(first["mean"]):
         words = table["word"].nunique()
         answer = (
-            f"{answer[:-1]}, and the word leads the {words:,} test words in {first['mean']:.0%} of "
-            "prompts."
+            f"{answer[:-1]}, and the word leads the {words:,} test words in "
+            f"{percent(first['mean'])} of prompts."
         )
         detail += (
             f" After its match it is the likeliest test word in {percentage(first)}, and its "

@@ -177,7 +177,7 @@ def _figures(group: Group) -> Iterator[Figure]:
 
 def _overlays(group: Group) -> Iterator[Overlay]:
     data = select(_rows(group), step=group.last).drop(columns="series")
-    yield Overlay("reference_tests", "Gain, controls and tests", data, GAIN, "name", "")
+    yield Overlay("reference_tests", "Gain, controls and tests", data, GAIN, "name", ordered=False)
 
 
 def _guide(group: Group) -> str:
@@ -225,8 +225,8 @@ VIEW = (
         _methods,
         keys=["reference"],
         terms={
-            "associated": "A word is associated with a thing if any mention of it makes the "
-            "word likelier.",
+            "associated": "A word is associated with a thing if it is likelier when the thing is "
+            "in the scene.",
             "picks? (the referent |it )?out": "A model picks out the referent if it can tell "
             "which of two things in the scene is meant.",
         },

@@ -169,7 +169,7 @@ def _one_frame_a_word(rng: Generator) -> pd.DataFrame:
     return full(rng, 100, 1).assign(context=np.arange(100) % 10)
 
 
-def verdict_rates(truth: float, every_frame: bool, tables: int = 1000) -> dict[str, float]:
+def verdict_rates(truth: float, every_frame: bool, tables: int = 400) -> dict[str, float]:
     """How often each verdict is given to a model with clear gain, and `truth` in three tests."""
     rng = np.random.default_rng(0)
     design = Design(full if every_frame else _one_frame_a_word, _TEST_SPREADS)

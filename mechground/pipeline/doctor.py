@@ -28,6 +28,7 @@ from mechground.training.start import train
 # These sizes suit mamba-ssm's kernels, so that they are tried where they are installed.
 _RECIPE = {"stimuli": "playroom", "window": 32, "head_size": 16, "checkpoints": [0], "lr": 0.02}
 _CONTEXTS_APART = 7  # every seventh of the stimuli is probed
+_COUNTED = ["accuracy", "rank"]  # rounding can tip a near tie; the bits behind them are compared
 _LOSS_BITS = 0.1  # bfloat16 differs from float32 by less
 _SHARE, _FLOOR = 1e-2, 1e-4  # of a column's largest value; and for a column of zeros
 
@@ -73,7 +74,7 @@ def largest_difference(found: pd.DataFrame, expected: pd.DataFrame) -> float:
     if found.shape != expected.shape:
         raise MechgroundError(f"{len(found)} rows, but {len(expected)} on the CPU")
     largest = 0.0
-    for column in expected.select_dtypes("float"):
+    for column in expected.select_dtypes("float").columns.difference(_COUNTED):
         ours, theirs = (t[column].to_numpy(float, na_value=np.nan) for t in (found, expected))
         gap = np.where(np.isnan(ours) & np.isnan(theirs), 0, np.abs(ours - theirs)).max(initial=0)
         if not gap <= _FLOOR + _SHARE * np.nanmax(np.abs(theirs), initial=0):

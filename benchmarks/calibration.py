@@ -160,7 +160,7 @@ def coverage(name: str, seeds: int, tables: int = 1000) -> float:
     return float(pd.Series([low <= truth <= high for truth, low, high in trials]).mean())
 
 
-# A test's gain varies less than ordinary gain does. These are about the pilots' spreads.
+# In bits. With these, one frame for each of 100 words gives an interval of about ±0.4.
 _TEST_SPREADS = {"word": 0.5, "context": 0.3, "word context": 1.5, "seed": 0.2}
 TRUE_GAINS = (0.0, 0.1, 0.5, 1.0)
 

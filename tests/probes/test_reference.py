@@ -127,7 +127,7 @@ def test_only_a_model_that_reads_the_scene_passes(subject, monkeypatch, tmp_path
     said = {
         "none": "no evidence",
         "association": "does not pick",
-        "reference": "picks out the referent, by 3.00",
+        "reference": "picks out the referent, by up to 3.00",
     }
     assert first.question == "Does it ground its words?" and said[verdict] in first.answer
 

@@ -94,11 +94,12 @@ def _answer(group: Group) -> str | None:
     gain, found = one(_ordinary(group), step=group.last), _outcomes(group, group.last)
     sizes = {name: _row(group, group.last, name)["mean"] for name in found}
     if passed := [name for name in found if found[name] == PASSED]:
-        best = max(passed, key=sizes.__getitem__)
+        best = number(max(sizes[name] for name in passed))
+        size = f"up to {best}" if len(passed) > 1 else best
         others = [name for name in found if name not in passed]
         only = f" It does not pass {listing(others)}." if others else ""
         return (
-            f"The model picks out the referent, by {number(sizes[best])} bits in {best}. Ordinary "
+            f"The model picks out the referent, by {size} bits in {listing(passed)}. Ordinary "
             f"gain is {number(gain['mean'])} bits.{only}"
         )
     if not (gain["words"] >= LEAST_WORDS and gain["low"] > EVIDENCE_BITS):
@@ -114,16 +115,18 @@ def _answer(group: Group) -> str | None:
 
 def _headline(group: Group) -> Iterator[Finding]:
     """A training control's gain, or gain from copying, keeps the answer that says so."""
-    if group.stimuli.is_ordinary() and group.has("gain"):
-        finding, is_plain = association(group)
-        answer = _answer(group)
-        if answer and not is_plain:
-            answer = (
-                f"{finding.answer} {answer}" if _verdict(group, group.last) == "reference" else None
-            )
-        yield Finding(
-            finding.question, answer or finding.answer, f"{finding.detail} {_tests_said(group)}"
+    if not (group.stimuli.is_ordinary() and group.has("gain")):
+        return
+    (question, answer, detail), is_plain = association(group)
+    detail = f"{detail} {_tests_said(group)}"
+    if _verdict(group, group.last) == "reference":
+        answer = f"{_answer(group)}" if is_plain else f"{answer} {_answer(group)}"
+        detail += (
+            " The layers and heads on this page are those of ordinary gain, and not of a test."
         )
+    elif is_plain:
+        answer = _answer(group) or answer
+    yield Finding(question, answer, detail)
 
 
 def _since_when(group: Group) -> Finding:

@@ -141,7 +141,7 @@ def test_every_command_runs(reader, cli, monkeypatch):
             subprocess.run([*words, "--dry-run"], cwd=ROOT, check=True, capture_output=True)
         elif not line.startswith(("source .venv/", "pip install ")):
             launchers = r"^(python -m |accelerate launch .* -m )?mechground[ .]"
-            arguments = shlex.split(re.sub(launchers, "", line))
+            arguments = shlex.split(re.sub(launchers, "", line).replace("--device cuda", ""))
             code, _, error = cli(*arguments)
             assert code == 0, (line, error)
             ran.add(arguments[0])

@@ -125,6 +125,7 @@ def read_rows(
     if repeated := [name for name, times in Counter(header).items() if name and times > 1]:
         raise MechgroundError(f"{path}, line {line}: two columns are named {repeated[0]!r}.")
     rows: list[tuple[int, dict[str, str]]] = []
+    needed = columns if filled is None else filled
     for line, cells in records:
         if not "".join(cells).strip() or _names(cells, aliases) == header:
             continue
@@ -137,7 +138,7 @@ def read_rows(
             )
         cells += [""] * (len(header) - len(cells))
         row = {name: _as_written(cell) for name, cell in zip(header, cells, strict=False) if name}
-        if empty := [name for name in filled or columns if not row.get(name, "").strip()]:
+        if empty := [name for name in needed if not row.get(name, "").strip()]:
             raise MechgroundError(
                 f"{path}, line {line}: {empty[0]!r} is empty. Fill it in or remove the row."
             )

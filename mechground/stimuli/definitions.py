@@ -20,7 +20,8 @@ _SENSE_NUMBER = re.compile(r"(?<=[^\W\d])\d$")  # as in mouse2
 
 def read_definitions(path: Path, wanted: Collection[str] | None) -> dict[str, dict[str, str]]:
     """By word, as `word` and `referent`. A word gets its first sense that does not give it away."""
-    rows = read_rows(path, ["word"], most_rows=MAX_CONTEXTS)
+    # A row may have no word: a table of categories ends in a row of totals.
+    rows = read_rows(path, ["word"], filled=[], most_rows=MAX_CONTEXTS)
     if not (column := next((name for name in rows[0][1] if name.startswith("definition")), None)):
         raise MechgroundError(f"{path}: the header has no column that starts with `definition`.")
     found, telling = dict[str, dict[str, str]](), dict[str, None]()

@@ -254,6 +254,7 @@ def test_definitions_are_taken_as_they_are_unless_they_hold_their_word(tmp_path,
         "mouse1\tsmall rodent.",
         "mouse2\ta device",
         "cup\tone of the cups",
+        "\t\t177",
     ]
     (tmp_path / "d.tsv").write_text("\n".join(lines))
     mechground.make_stimuli(tmp_path / "s.csv", definitions=tmp_path / "d.tsv")

@@ -4,6 +4,10 @@ from .core.errors import NotApplicable as NotApplicable
 from .core.errors import ProbeWarning as ProbeWarning
 from .corpus.preparing import prepare as prepare
 from .corpus.showing import show as show
+from .models.edits import Add as Add
+from .models.edits import Patch as Patch
+from .models.edits import Scale as Scale
+from .models.edits import Zero as Zero
 from .models.subject import Subject as Subject
 from .pipeline.demo import demo as demo
 from .pipeline.game import play_game as play_game

@@ -296,6 +296,9 @@ def report(
     reference_frames: Annotated[
         Path | None, Option(metavar="FILE.csv", help="Your own frames for the reference tests.")
     ] = None,
+    heads: Annotated[
+        str | None, Option(metavar="NAMES", help="Test a set of your own, such as 10.0,11.3.")
+    ] = None,
 ) -> None:
     """Probe every checkpoint and write an HTML report."""
     written = mechground.make_report(
@@ -312,6 +315,7 @@ def report(
         stimuli=stimuli,
         condition=condition,
         reference_frames=reference_frames,
+        heads=heads,
         probes=flags.names(probes),
         steps=flags.steps(steps),
         overrides=flags.assignments(settings),

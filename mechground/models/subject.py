@@ -1,31 +1,40 @@
 """A model under study: a network with its tokenizer, and what is known of its training."""
 
+import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
+import torch.nn.functional as F
+from jaxtyping import Float
 from numpy.typing import NDArray
+from torch import Tensor
 
 from mechground.core.errors import MechgroundError, NotApplicable, ProbeWarning
 from mechground.core.progress import listing
 from mechground.corpus.tokens import stream_of
+from mechground.models.edits import Edits, changes_of
+from mechground.models.engine.changes import Changed, changed_log_probs, changed_surprisal
 from mechground.models.engine.examples import Prompt
-from mechground.models.engine.network import Network
+from mechground.models.engine.network import Hooks, Network, Site
 from mechground.models.engine.scoring import score_examples
 from mechground.models.exposure import Exposure
-from mechground.models.targets import Target, as_ids, read_targets
+from mechground.models.targets import Target, as_ids, is_one_prompt, read_targets
 from mechground.models.tokenising import plain_ids, tokenise, unknown_id
 
 _TEXT_WINDOW = 64
+_STREAM_TAG = re.compile(r":<(ENV|LAN)>")
 T = TypeVar("T")
+Prompts = str | Iterable[str | Sequence[int]]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Subject(Network):
+    name: str = ""  # on the hub, or of its folder
     tokenizer: Any = field(repr=False)
     held_out: NDArray[np.int32] | None = field(default=None, repr=False)  # windows of token ids
     exposure: Exposure = field(default=Exposure(), repr=False)
@@ -45,8 +54,16 @@ class Subject(Network):
         """As `encode`, for a caller that deals with unknown words itself."""
         return plain_ids(self.tokenizer, text)
 
+    def _require_suitable(self, text: str) -> None:
+        if (tag := _STREAM_TAG.search(text)) and not self.tagged:
+            raise MechgroundError(
+                f"This model has no ENV and LAN tokens, and would read {tag[0]} as letters. "
+                "`context.prompt_for(subject)` gives the text that suits it."
+            )
+
     def encode(self, text: str) -> Prompt:
         """Token ids with no BOS. Warns of words that the tokenizer does not know."""
+        self._require_suitable(text)
         tokens = self.token_ids(text)
         if self.unknown_id in tokens and (words := self._unknown_words(text)):
             warnings.warn(
@@ -69,6 +86,7 @@ class Subject(Network):
 
     def _continued(self, prompt: str | Prompt, target: str) -> tuple[Prompt, Prompt]:
         """The tokens of a prompt and of its target. Ids stay as they are given."""
+        self._require_suitable(target)
         if isinstance(prompt, str):
             ids, _, (tokens,) = tokenise(self.tokenizer, prompt, [target])
         else:
@@ -129,18 +147,71 @@ class Subject(Network):
             self.memory[key] = compute()
         return self.memory[key]
 
-    @torch.no_grad()
-    def top_k(self, prompt: str | Sequence[int], k: int = 10) -> list[tuple[str, float]]:
-        """The `k` likeliest next tokens, each as its text and its probability."""
+    def _as_prompts(self, prompts: Prompts) -> list[Prompt]:
+        """One text stands for a list of it alone."""
+        if not (listed := [prompts] if isinstance(prompts, str) else list(prompts)):
+            raise MechgroundError("Give at least one prompt.")
+        found = list(map(self._as_prompt, listed))
+        for prompt in found:
+            self.as_batch([prompt])
+        return found
+
+    def _changed(self, prompts: Sequence[Prompt], edits: Edits) -> list[Changed]:
+        return list(map(Changed, prompts, changes_of(edits, self, prompts, self._as_prompt)))
+
+    def run(
+        self, prompts: Prompts, hooks: Hooks | None = None, *, edits: Edits = (), grad: bool = False
+    ) -> Float[Tensor, "prompt vocab"]:
+        """Log-probabilities of the token after each prompt.
+
+        A hook is a function of the activation at (site, layer), and may return a replacement. It
+        is called once for each length of prompt. `grad` keeps the graph for a backward pass.
+        """
+        if not isinstance(hooks, Mapping | None):
+            raise MechgroundError("`hooks` maps (site, layer) to functions. Give edits as edits=….")
+        with torch.set_grad_enabled(grad):
+            return changed_log_probs(self, self._changed(self._as_prompts(prompts), edits), hooks)
+
+    def read(self, prompts: Prompts, site: Site, *, grad: bool = False) -> list[Tensor]:
+        """The activations at `site`, one tensor a layer.
+
+        A shorter prompt has NaN before its start, so position −1 is the last of every prompt.
+        """
+        listed = self._as_prompts(prompts)
+        lengths = list(map(len, listed))
+
+        def padded(rows: list[int]) -> list[Tensor]:
+            gap = max(lengths) - lengths[rows[0]]
+            sides = {"mixing": (gap, 0, gap, 0), "edge": (gap, 0, gap, 0)}
+            layers = self.activations([listed[row] for row in rows], site, grad)
+            after_positions = (0, 0) * (layers[0].ndim - 2)
+            pad = sides.get(site, (*after_positions, gap, 0))
+            return [F.pad(layer, pad, value=torch.nan) for layer in layers]
+
+        with torch.set_grad_enabled(grad):
+            batches = list(self.in_batches(lengths, padded))
+            order = np.argsort([row for rows, _ in batches for row in rows]).tolist()
+            by_layer = zip(*(layers for _, layers in batches), strict=True)
+            return [torch.cat(parts)[order] for parts in by_layer]
+
+    def top_k(self, prompt: Any, k: int = 10, *, edits: Edits = ()) -> Any:
+        """The `k` likeliest next tokens, each as its text and its probability.
+
+        For a list of prompts, it gives such a list for each.
+        """
         if not isinstance(k, int) or k < 1:
             raise MechgroundError(f"k is how many tokens to give, so 1 or more, not {k!r}.")
+        is_one = is_one_prompt(prompt)
         # A model may have spare embeddings, which no text stands for.
-        odds = self.run([self._as_prompt(prompt)])[0, : len(self.tokenizer)].exp()
-        odds, tokens = odds.topk(min(k, len(odds)))
-        return list(zip(self.tokenizer.batch_decode(tokens[:, None]), odds.tolist(), strict=True))
+        odds = self.run([prompt] if is_one else prompt, edits=edits)[:, : len(self.tokenizer)].exp()
+        found = [
+            list(zip(self.tokenizer.batch_decode(tokens[:, None]), likeliest.tolist(), strict=True))
+            for likeliest, tokens in zip(*odds.topk(min(k, odds.shape[1])), strict=True)
+        ]
+        return found[0] if is_one else found
 
     def surprisal_bits(
-        self, prompts: Sequence[str | Sequence[int]], targets: Any
+        self, prompts: Sequence[str | Sequence[int]], targets: Any, *, edits: Edits = ()
     ) -> NDArray[np.float64]:
         """-log2 P(target | prompt) for prompts of any lengths, in the shape of `targets`.
 
@@ -150,6 +221,17 @@ class Subject(Network):
         if isinstance(prompts, str):
             raise MechgroundError("Give a list of prompts, even if there is only one.")
         wanted, shape = read_targets(targets, len(prompts := list(prompts)))
-        examples = [e for pair in zip(prompts, wanted, strict=True) for e in self._examples(*pair)]
+        by_prompt = [self._examples(*pair) for pair in zip(prompts, wanted, strict=True)]
+        examples = [example for of_prompt in by_prompt for example in of_prompt]
         self.require_known(np.array([token for _, ids in examples for token in ids], np.int64))
-        return score_examples(self, examples).reshape(shape)
+        if not edits or not examples:
+            return score_examples(self, examples).reshape(shape)
+        for given, of_prompt in zip(prompts, by_prompt, strict=True):
+            if any(ids != self._as_prompt(given) for ids, _ in of_prompt):
+                raise MechgroundError(
+                    f"A target takes in the end of {given!r:.60}, which would move the positions "
+                    "of an edit. Move that end, such as a space, into the target."
+                )
+        rows = self._changed(self._as_prompts(prompts), edits)
+        tokens = [tuple(target for _, target in of_prompt) for of_prompt in by_prompt]
+        return changed_surprisal(self, rows, tokens).reshape(shape)

@@ -1,4 +1,4 @@
-"""The forms in which `Subject.surprisal_bits` takes its targets."""
+"""The forms in which a subject takes prompts and targets."""
 
 from collections.abc import Sequence
 from numbers import Integral
@@ -24,6 +24,12 @@ def as_ids(given: Any, what: str) -> Prompt:
     if not isinstance(items, Sequence) or not all(isinstance(i, Integral) for i in items):
         raise MechgroundError(f"{what} is text or a sequence of token ids, not {given!r:.60}.")
     return tuple(items)
+
+
+def is_one_prompt(given: Any) -> bool:
+    """As opposed to a list of prompts."""
+    items = _plain(given)
+    return not _is_list(items) or all(isinstance(item, Integral) for item in items)
 
 
 def _target(given: Any) -> Target:

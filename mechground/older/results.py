@@ -46,6 +46,10 @@ _TABLES = {
     "circuits": (1, "seed prompts metric sizes", ""),
     "alignment": (1, "seed", ""),
 }
+_BY_SALIENCY = (
+    "At checkpoints whose weights an earlier release discarded, the leading heads are those with "
+    "most saliency, and not those with the highest signed effect."
+)
 _HASHED = ("word", "environment", "utterance", "extra", "kind", "image", "foil_images", "boxes")
 
 
@@ -98,6 +102,10 @@ def upgraded(name: str, table: pd.DataFrame) -> pd.DataFrame:
             table["accuracy"] = table["rank"] = np.nan
         if name == "patterns" and len(table):
             table["marked"] = list(map(np.arange, table["ground"], table["ground_end"]))
+        if name == "head_sets" and len(table):
+            table["leading"] = table["chosen"]
+        if name in ("head_sets", "head_boxes", "word_circuits") and len(table):
+            table.attrs["notes"] = [*table.attrs["notes"], _BY_SALIENCY]
     return table
 
 

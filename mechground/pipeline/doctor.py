@@ -28,7 +28,8 @@ from mechground.training.start import train
 # These sizes suit mamba-ssm's kernels, so that they are tried where they are installed.
 _RECIPE = {"stimuli": "playroom", "window": 32, "head_size": 16, "checkpoints": [0], "lr": 0.02}
 _CONTEXTS_APART = 7  # every seventh of the stimuli is probed
-_COUNTED = ["accuracy", "rank"]  # rounding can tip a near tie; the bits behind them are compared
+# Rounding can tip a near tie, so these are not compared. The bits behind them are.
+_COUNTED = ["accuracy", "rank", "unpatched", "swapped", "control_swapped"]
 _LOSS_BITS = 0.1  # bfloat16 differs from float32 by less
 _SHARE, _FLOOR = 1e-2, 1e-4  # of a column's largest value; and for a column of zeros
 

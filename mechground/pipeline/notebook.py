@@ -30,7 +30,7 @@ def head_view(subject: Subject, prompt: str, layer: int, *, target: str | None =
         )
     tokens = subject.encode(prompt)
     if target is None:
-        matrices = subject.read([tokens], "mixing")[layer][0]
+        matrices = subject.activations([tokens], "mixing")[layer][0]
     else:
         example = Example(tokens, (subject.single_token(target),))
         matrices = list(mixing_and_flows(subject, [example]))[layer][1][0].abs()

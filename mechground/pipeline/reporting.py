@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from mechground.core.errors import MechgroundError
 from mechground.core.files import StrPath
+from mechground.core.head_names import dotted, read_heads
 from mechground.core.outputs import require_safe_output
 from mechground.core.text import read_text
 from mechground.core.validation import check_device, names_in
@@ -82,6 +83,7 @@ def make_report(
     condition: str | None = None,
     embed_images: bool = False,
     reference_frames: StrPath | None = None,
+    heads: str | Iterable[Any] | None = None,
 ) -> Report:
     """Probe the checkpoints of a run, a subject or a pretrained `model`, and write the report.
 
@@ -100,7 +102,7 @@ def make_report(
     `overrides` changes their settings, and `full` lifts their budgets. `text` is a file of prose
     for the tuned lens. `norms` are children's ages to set the words against: `wordbank` or a CSV
     file, of whose languages `norms_language` picks one. `reference_frames` is a file of your own
-    frames for the reference tests.
+    frames for the reference tests. `heads`, such as "10.0,11.3", is a set of your own to test.
 
     The page: thumbnails lie in a folder beside it. `embed_images` puts them into the page, and
     `gallery=False` makes none.
@@ -112,6 +114,7 @@ def make_report(
         raise MechgroundError("--norms-language picks a language of a file. Give it with --norms.")
     thumbnails = Thumbnails(gallery, embed_images)
     ages = None if norms is None else load_norms(norms, norms_language)
+    named = {} if heads is None else {"heads": dotted(sorted(read_heads(heads))).split()}
     request = Request(
         stimuli=stimuli,
         condition=condition,
@@ -123,7 +126,7 @@ def make_report(
         text=None if text is None else read_text(Path(text), MAX_TEXT_MB),
         probes=None if probes is None else names_in(probes),
         custom=users_probes(custom),
-        overrides=overrides or {},
+        overrides={**(overrides or {}), **named},
         full=full,
         reference_frames=reference_frames,
     )

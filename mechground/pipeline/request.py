@@ -78,5 +78,5 @@ class Request:
         )
         store = Store((series.results_folder() or out / layout.RESULTS) / layout.STORE)
         stimuli = self._stimuli(series, settings, store, device)
-        probes = select_probes(self.probes, self.custom, stimuli.traits)
+        probes = select_probes(self.probes, self.custom, stimuli.traits, more)
         return Sweep(series, stimuli, settings, probes, store, device, more)

@@ -6,9 +6,15 @@ from .boxes.measure import blank_objects as blank_objects
 from .boxes.measure import head_boxes as head_boxes
 from .boxes.measure import patch_saliency as patch_saliency
 from .conditions.measure import gain_by_condition as gain_by_condition
+from .content.measure import head_content as head_content
+from .content.measure import raised_tokens as raised_tokens
+from .copying.measure import copy_scores as copy_scores
+from .copying.measure import copying_against_gain as copying_against_gain
 from .distance.measure import gain_by_distance as gain_by_distance
 from .gain.measure import grounding_gain as grounding_gain
+from .head_sets.measure import opposing_heads as opposing_heads
 from .head_sets.measure import top_head_sets as top_head_sets
+from .heads.measure import head_effects as head_effects
 from .heads.measure import head_roles as head_roles
 from .lens.measure import fit_lens as fit_lens
 from .lens.measure import tuned_lens as tuned_lens
@@ -18,3 +24,5 @@ from .patching.measure import patch_sites as patch_sites
 from .qkv.measure import edit_head_inputs as edit_head_inputs
 from .reference.measure import reference_tests as reference_tests
 from .saliency.measure import saliency_flow as saliency_flow
+from .swap.measure import swap_heads as swap_heads
+from .transfer.measure import transfer_heads as transfer_heads

@@ -13,6 +13,8 @@ from mechground.probes import (
     boxes,
     circuit,
     conditions,
+    content,
+    copying,
     distance,
     gain,
     head_sets,
@@ -22,6 +24,8 @@ from mechground.probes import (
     qkv,
     reference,
     saliency,
+    swap,
+    transfer,
     word_circuits,
 )
 from mechground.probes.custom import CustomProbe, as_probe
@@ -42,6 +46,10 @@ BUILT_IN = {
         heads,
         ablation,
         head_sets,
+        swap,
+        content,
+        copying,
+        transfer,
         patching,
         qkv,
         attribution,
@@ -75,13 +83,18 @@ def select_probes(
     names: Iterable[str] | None,
     custom: Iterable[CustomProbe | Probe] = (),
     traits: Collection[Trait] = ("tagged", "referents", "words"),
+    given: Collection[str] = (),
 ) -> ProbeChoice:
-    """Those named, by default all that suit stimuli with these `traits`; then the user's own."""
+    """Those named, by default all that suit stimuli with these `traits`; then the user's own.
+
+    `given` are the settings that the user gave, some of which ask for a table.
+    """
     usual = [n for n, p in BUILT_IN.items() if not p.on_request and set(p.needs) <= set(traits)]
     wanted = usual if names is None else [name.strip().lower() for name in names]
     for name in wanted:
         if name not in BUILT_IN:
             raise unknown("probe", name, BUILT_IN)
+    wanted += [n for n, p in BUILT_IN.items() if any(t.asked_by in given for t in p.tables)]
     added = users_probes(custom)
     if not (chosen := [*map(BUILT_IN.__getitem__, wanted), *added]):
         raise MechgroundError("Name at least one probe.")
@@ -92,7 +105,8 @@ def select_probes(
     needed = {name for p in chosen for name in (*p.reads, *(table.name for table in p.tables))}
     for name in needed - set(known):
         raise unknown("table", name, known)
-    tables = (table for probe in probes for table in probe.tables)
+    tables = [t for probe in probes for t in probe.tables if not t.asked_by or t.asked_by in given]
+    tables.sort(key=lambda table: not table.asked_by)  # a fault in such a setting shows at once
     return ProbeChoice(
         [table for table in tables if table.name in needed and set(table.needs) <= set(traits)],
         sorted((view for p in probes for view in p.views), key=lambda v: v.placement.topic.place),

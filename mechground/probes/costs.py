@@ -60,9 +60,9 @@ def estimate_seconds(
     encoding = subject.pictures.seconds_to_encode() if subject.pictures else 0
     prompt = sorted((contrast.match.prompt for contrast in contrasts), key=len)[len(contrasts) // 2]
     batch = [prompt] * max(1, _TIMED_TOKENS // len(prompt))
-    subject.read([prompt], "resid")  # the first pass pays for reading the weights
+    subject.activations([prompt], "resid")  # the first pass pays for reading the weights
     start = time.perf_counter()
-    subject.read(batch, "resid")[-1].cpu()
+    subject.activations(batch, "resid")[-1].cpu()
     seconds = (time.perf_counter() - start) / len(batch)
     work = Work(
         layers=subject.n_layers,

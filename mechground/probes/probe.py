@@ -59,6 +59,7 @@ class Table:
     sites: Sequence[str] = ()  # the table does not apply to a model without them
     reads: Sequence[Input] = ()  # inputs beyond the prompts on which its numbers depend
     needs: Sequence[Trait] = ()  # it is computed only for stimuli that have these
+    asked_by: str = ""  # a setting; it is computed if and only if the user gives that
     # About how many prompts it runs from end to end, given its settings and a `costs.Work`.
     passes: Callable[[Any], float] = lambda work: 0
     averaging: Averaging = field(default_factory=Averaging)

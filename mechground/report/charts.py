@@ -318,8 +318,10 @@ def intervals(
     return {"layer": layers} | (_height(rows, each) if apart else {"height": 70 + 30 * rows})
 
 
-def scatter(data: pd.DataFrame, x: tuple[str, str], y: tuple[str, str]) -> Spec:
-    """A dot for each row, and their least-squares line; one for each `series`, if there are any."""
+def scatter(
+    data: pd.DataFrame, x: tuple[str, str], y: tuple[str, str], fitted: bool = True
+) -> Spec:
+    """A dot for each row. If `fitted`, their least-squares line too, or one for each `series`."""
     axes = {
         "x": _quantity(*x, _extent(data, [x[0]], False)),
         "y": _quantity(*y, _extent(data, [y[0]], True)),
@@ -338,4 +340,4 @@ def scatter(data: pd.DataFrame, x: tuple[str, str], y: tuple[str, str]) -> Spec:
         fit["encoding"] = axes | {"color": _by_series(data, COLOURS)}
         dots["mark"] |= {"type": "point", "filled": True}
         dots["encoding"] |= fit["encoding"] | {"shape": _by_series(data, _SHAPES)}
-    return {"layer": [dots, fit]}
+    return {"layer": [dots, fit] if fitted else [dots]}

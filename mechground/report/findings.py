@@ -81,7 +81,7 @@ def percent(share: float) -> str:
     """Only all is 100%, and only none is 0%."""
     if 0.995 <= share < 1:
         return "over 99%"
-    return "under 1%" if 0 < share <= 0.005 else f"{share:.0%}"
+    return "under 1%" if 0 < share <= 0.005 else f"{share:z.0%}".replace("-", "−")
 
 
 def percentage(row: pd.Series) -> str:

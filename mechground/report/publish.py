@@ -35,6 +35,11 @@ def _drawn_before(folder: Path) -> dict[str, str]:
         return {}
 
 
+def drawn_names(folder: Path) -> list[str]:
+    """In the order in which they were published."""
+    return list(_drawn_before(folder))
+
+
 def publish(figures: Sequence[PublishedFigure], folder: Path, earlier: Path) -> None:
     """Into `folder`. What is unchanged since it was drawn into `earlier` is copied from there."""
     before, drawn = _drawn_before(earlier), {}

@@ -1,17 +1,19 @@
 """What every page shares: the templates, the scripts, and the record that a command returns."""
 
+from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import jinja2
+import pandas as pd
 
 from mechground.core.files import write_bytes
 from mechground.report.embedding import inline_json, vega_bundle
 from mechground.report.figure import Section
 from mechground.report.findings import Finding
-from mechground.report.publish import PublishedFigure, publish
+from mechground.report.publish import PublishedFigure, drawn_names, publish
 from mechground.report.results import Results
 
 _TEMPLATES = Path(__file__).parent / "templates"
@@ -29,6 +31,26 @@ class Report:
     summary: dict[str, Any] = field(repr=False)
     findings: dict[str, list[Finding]] = field(repr=False)  # by heading; for printing
     results: Sequence[Results] = field(default=(), repr=False, compare=False)  # of each series
+
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Each probe's table by name. With several series, the column `run` tells them apart."""
+        if len(self.results) == 1:
+            return dict(self.results[0].tables)
+        parts: dict[str, list[pd.DataFrame]] = {}
+        for results, entry in zip(self.results, self.summary.get("runs", ()), strict=False):
+            for name, table in results.tables.items():
+                parts.setdefault(name, []).append(table.assign(run=entry["name"]))
+        return {name: pd.concat(tables, ignore_index=True) for name, tables in parts.items()}
+
+    def _repr_html_(self) -> str:
+        """The findings and the figures, in the order of the page."""
+        files = (
+            self.page.parent / "figures" / f"{n}.svg"
+            for n in drawn_names(self.page.parent / "figures")
+        )
+        figures = {file: b64encode(file.read_bytes()).decode() for file in files if file.is_file()}
+        return _JINJA.get_template("notebook.html").render(report=self, figures=figures)
 
     def __str__(self) -> str:
         lines = []

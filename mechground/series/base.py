@@ -146,7 +146,7 @@ class Series:
         scenes = self.scenes()
         features = scenes.features if scenes else None
         subject = load_model(checkpoint.files, device, self.held_out(), features)
-        return replace(subject, exposure=self.exposure)
+        return replace(subject, name=self.public_name, exposure=self.exposure)
 
     def subject(self, step: int | None = None, *, device: str = "auto") -> "Subject":
         """Load the checkpoint at `step`, by default the last."""

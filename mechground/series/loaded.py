@@ -45,5 +45,5 @@ class _Loaded(Series):
 
 
 def loaded_series(subject: "Subject") -> Series:
-    name = subject.architecture
+    name = subject.name or subject.architecture
     return _Loaded(label=name, checkpoints=(_InMemory(0, name, Folder(Path()), subject=subject),))

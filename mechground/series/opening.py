@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from mechground.core.errors import MechgroundError
 from mechground.core.files import StrPath
@@ -36,8 +36,9 @@ def open_model(
 
 
 def load_subject(
-    source: StrPath,
+    source: Any,
     *,
+    tokenizer: Any = None,
     text: str | None = None,
     device: str = "auto",
     revision: str | None = None,
@@ -45,14 +46,26 @@ def load_subject(
 ) -> "Subject":
     """Load any causal model that TransformerLens supports, by folder or by hub name.
 
+    `source` may also be a TransformerLens bridge, or a transformers model with its `tokenizer`. The
+    subject then has a copy of the weights, and `source` stays as it was.
+
     Of a vision-language model, the subject is the language model inside it. A LoRA adapter is
     merged into its model.
 
     `text` is held-out prose on which a tuned lens can be fitted. `revision` is a branch, tag or
     commit on the hub. `allow_pickle` lets weights be read from `.bin` files.
     """
-    series = open_model(source, [revision] if revision else [], allow_pickle)
-    subject = series.subject(device=device)
+    if isinstance(source, str | os.PathLike):
+        if tokenizer is not None:
+            raise MechgroundError("A folder or a hub name brings its own tokenizer. Leave it out.")
+        series = open_model(source, [revision] if revision else [], allow_pickle)
+        subject = series.subject(device=device)
+    elif revision:
+        raise MechgroundError("A model that is already loaded has no revisions. Leave it out.")
+    else:
+        from mechground.models.loading.in_memory import copied_subject
+
+        subject = copied_subject(source, tokenizer, device)
     return subject if text is None else subject.with_text(text)
 
 

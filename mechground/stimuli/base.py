@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, 
 from mechground.core.errors import MechgroundError, NotApplicable, unknown
 from mechground.core.hashing import digest
 from mechground.corpus.tokens import word_token
+from mechground.models.engine.examples import Prompt
 from mechground.older.spelling import spelled_for
 from mechground.stimuli.contexts import Context, Pictures
 from mechground.stimuli.contrasts import Contrast, sample, with_aligned
@@ -26,7 +27,8 @@ if TYPE_CHECKING:
 # referents   each word has one referent, in text
 # words       the target is a word for the ground, and not just any answer
 # conditions  the rows name their conditions
-Trait = Literal["tagged", "pictures", "referents", "words", "conditions"]
+# describable a description in words can take the picture's place
+Trait = Literal["tagged", "pictures", "referents", "words", "conditions", "describable"]
 
 
 class Item(Protocol):
@@ -189,6 +191,12 @@ class Stimuli(ABC):
         )
         left_out.announce()
         return list(contrasts)
+
+    def described(
+        self, subject: Subject, contrasts: Sequence[Contrast], seed: int
+    ) -> dict[int, tuple[Prompt, Prompt]]:
+        """By index, a match and a mismatch in which a description takes the picture's place."""
+        raise NotApplicable("it needs a pretrained vision-language model and pictures")
 
     def circuit_sample(self, subject: Subject, size: int, seed: int) -> list[Contrast]:
         """A circuit needs no ground, but a mismatch as long as each match."""

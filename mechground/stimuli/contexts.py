@@ -5,19 +5,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mechground.core.errors import MechgroundError
 from mechground.core.hashing import digest
-from mechground.core.writing import as_usually_typed, space_between
+from mechground.core.writing import as_usually_typed, joined, space_between
 from mechground.corpus.inflection import noun_forms
 from mechground.corpus.kinds import SPEAKERS
 from mechground.corpus.tokens import speaker_token, word_token, words_of
 from mechground.older.spelling import Spelling
 from mechground.vision.collages import PictureSource, source_hash
 from mechground.vision.pictures import Box
+
+if TYPE_CHECKING:
+    from mechground.models.subject import Subject
 
 IMAGE_TOKEN = "<IMG>"  # stands for a picture's patches wherever a prompt is shown
 BLANKED = (-1, -2)  # in a chat, as foils: its own picture with the object blanked, or another area
@@ -109,6 +113,33 @@ class Context:
         forms = () if ground in (None, self.word) else self.forms()
         shown = [ground if ground and word in forms else word for word in self.environment]
         return self._after(shown)
+
+    def prompt_for(self, subject: "Subject", other: "Context | None" = None) -> str:
+        """The match as the text that suits `subject`, or with `other`'s referent, a mismatch."""
+        if self.image is not None:
+            raise MechgroundError("This scene is a picture, which has no text. See encode_picture.")
+        if subject.tagged:
+            return " ".join(self.prompt(other.word if other else None))
+        prose = self._prose()
+        scene = prose.environment
+        if other and not prose.places:
+            raise MechgroundError(f"{self.place} has no referent that another could replace.")
+        for start, end in reversed(prose.places):
+            scene = scene[:start] + other._prose().referent + scene[end:] if other else scene
+        return as_usually_typed(joined(scene, prose.utterance))
+
+    def target_for(self, subject: "Subject") -> str:
+        """The word as `subject` must predict it after that prompt."""
+        if subject.tagged:
+            return word_token(self.word, "LAN")
+        return self._prose().answer_after(self._prose().environment)
+
+    def _prose(self) -> Prose:
+        if self.prose is None:
+            raise MechgroundError(
+                "This model has no ENV tokens, and these stimuli have no prose. Load `described`."
+            )
+        return self.prose
 
     def mismatch_prompt(self) -> list[str]:
         return self._after(scene_words(self.mismatch)) if self.mismatch and self.environment else []

@@ -33,6 +33,12 @@ def visual_nouns() -> dict[str, str]:
     return {row["word"]: row["coco_category"] for _, row in rows}
 
 
+def visual_descriptions() -> dict[str, str]:
+    """Model-written, for the words of COCO's categories that are not among the paper's nouns."""
+    rows = read_rows(_HERE / "visual_descriptions.csv", ["word", "description"])
+    return {row["word"]: row["description"] for _, row in rows}
+
+
 def frames_of(kind: str) -> list[tuple[str, str]]:
     rows = read_rows(_HERE / "frames.csv", ["kind", "utterance"])
     return [(row["environment"], row["utterance"]) for _, row in rows if row["kind"] == kind]

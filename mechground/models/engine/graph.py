@@ -96,7 +96,7 @@ class Graph:
     def embed(self, prompts: Sequence[Prompt]) -> Stream:
         found: list[Tensor] = []
         with suppress(Reached):
-            self.network.run(prompts, {("resid", 0): partial(stop_with, found)})
+            self.network.next_log_probs(prompts, {("resid", 0): partial(stop_with, found)})
         return found[0]
 
     def seen(self, streams: Sequence[Stream], number: int) -> Stream:
@@ -116,7 +116,7 @@ class Graph:
     @torch.no_grad()
     def run(self, prompts: Sequence[Prompt]) -> Trace:
         """Refuses the model unless its own stream on the first prompt is what the parts give."""
-        embedded, expected = self.embed(prompts), self.network.read(prompts[:1], "resid")[-1]
+        embedded, expected = self.embed(prompts), self.network.activations(prompts[:1], "resid")[-1]
         try:
             run = self.trace([embedded])
             error = (run.streams[-1][:1] - expected).norm(dim=-1)

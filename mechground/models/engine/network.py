@@ -1,6 +1,6 @@
 """A model on token ids, seen through hook sites that every architecture names alike."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -120,6 +120,15 @@ class Network:
             lacking = _PARTS.get(site, "heads")
             raise NotApplicable(f"this {self.architecture} model has no {lacking} to hook")
 
+    def require_heads(self, heads: Iterable[tuple[int, int]]) -> None:
+        self.require("head")
+        for layer, head in heads:
+            if layer >= self.n_layers or head >= self.n_heads:
+                raise MechgroundError(
+                    f"There is no head {layer}.{head}. This model has layers 0 to "
+                    f"{self.n_layers - 1}, each with heads 0 to {self.n_heads - 1}."
+                )
+
     def heads_at(self, site: Site) -> int:
         """In grouped-query attention, several heads share one head of keys and of values."""
         groups = self.model.cfg.n_key_value_heads if site in ("k", "v") else None
@@ -132,9 +141,11 @@ class Network:
         return self.batch_tokens or token_budget(self.device, floats)
 
     def in_batches(
-        self, lengths: Sequence[int], work: Callable[[list[int]], T]
+        self, lengths: Sequence[int], work: Callable[[list[int]], T], whole: bool = False
     ) -> Iterator[tuple[list[int], T]]:
-        return in_batches(lengths, full_precision()(work), self._token_budget)
+        """With `whole`, all of one length are one batch, whatever the budget."""
+        budget = (lambda _: sum(lengths)) if whole else self._token_budget
+        return in_batches(lengths, full_precision()(work), budget)
 
     @cached_property
     def hook_points(self) -> dict[str, Any]:
@@ -160,14 +171,14 @@ class Network:
         self.require_known(tokens, patches=self.pictures is not None)
         return tokens
 
-    def _hook_name(self, site: Site, layer: int) -> str:
+    def hook_name(self, site: Site, layer: int) -> str:
         self.require(site)
         names = self.hook_names[site]
         if not -len(names) <= layer < len(names):
             raise MechgroundError(f"There is no layer {layer}. Choose from 0 to {len(names) - 1}.")
         return names[layer]
 
-    def run(
+    def next_log_probs(
         self, prompts: Sequence[Prompt], hooks: Hooks | None = None
     ) -> Float[Tensor, "batch vocab"]:
         """Log-probabilities of the token after each of some equally long prompts.
@@ -180,7 +191,7 @@ class Network:
     def last_log_probs(
         self, prompts: Sequence[Prompt], hooks: Hooks | None, positions: int
     ) -> Float[Tensor, "batch pos vocab"]:
-        """As `run`, after each of the prompts' last few `positions`."""
+        """As `next_log_probs`, after each of the prompts' last few `positions`."""
         tokens = torch.from_numpy(self.as_batch(prompts)).to(self.device)
         named: list[tuple[str, Callable]] = []
         arranged: AbstractContextManager[None] = nullcontext()
@@ -188,7 +199,7 @@ class Network:
             named.append(("embed.hook_out", partial(pictures.embed, tokens)))
             arranged = pictures.arranged(tokens)
             tokens = tokens.clamp(min=0)
-        named += [(self._hook_name(*place), function) for place, function in (hooks or {}).items()]
+        named += [(self.hook_name(*place), function) for place, function in (hooks or {}).items()]
         named.append(("unembed.hook_in", lambda resid: resid[:, -positions:]))
         with arranged, attached(self.hook_points, named) as idle:
             logits = self.model(tokens, use_cache=False)
@@ -196,13 +207,16 @@ class Network:
             raise NotApplicable(f"this {self.architecture} model never runs the hook {min(idle)}")
         return logits.log_softmax(-1)
 
-    @torch.no_grad()
-    def read(self, prompts: Sequence[Prompt], site: Site) -> list[Tensor]:
+    def activations(
+        self, prompts: Sequence[Prompt], site: Site, grad: bool = False
+    ) -> list[Tensor]:
         """The activations at `site`, one tensor a layer, for equally long prompts."""
         self.require(site)
         found: list[Tensor] = []
         layers = range(len(self.hook_names[site]))
-        self.run(prompts, {(site, layer): lambda x: found.append(x.clone()) for layer in layers})
+        hooks: Hooks = {(site, layer): lambda x: found.append(x.clone()) for layer in layers}
+        with torch.set_grad_enabled(grad):
+            self.next_log_probs(prompts, hooks)
         return found
 
     def embed(self, tokens: ArrayLike) -> Float[Tensor, "... width"]:

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from mechground.core.progress import progress
 from mechground.models.engine.examples import Example, Positions, Prompt, chain_rule
-from mechground.models.engine.network import HEAD_INPUTS, Hooks, Network, as_bits
+from mechground.models.engine.network import HEAD_INPUTS, Hooks, Network, Site, as_bits
 from mechground.models.engine.tree import Replacement, UnitSite, last_logits
 
 Units = tuple[tuple[int, int], ...]  # (layer, head), or for `resid` and `mlp` (layer, position)
@@ -35,6 +35,7 @@ class Edit(NamedTuple):
     units: Units = ()
     source: Prompt | None = None  # as long as `prompt`; the units are taken from a run on it
     ground: Positions = ()  # for the site `edge`
+    row: int = 0  # for a caller of `score_with` that keeps each edit's changes itself
 
 
 class Pass(NamedTuple):
@@ -124,7 +125,7 @@ def batch_bits(
     wanted = torch.as_tensor(targets, device=network.device)
     if (stages := network.stages()) is None or not stages.can_make(change):
         return as_bits(
-            network.run(prompts, change and _as_hooks(network, change)).gather(1, wanted)
+            network.next_log_probs(prompts, change and _as_hooks(network, change)).gather(1, wanted)
         )
     if (pictures := network.pictures) is not None:
         words = stages.embed
@@ -208,21 +209,21 @@ def score_examples(network: Network, examples: Sequence[tuple[Prompt, Prompt]]) 
     return np.array([rows[prompt][columns[prompt][target]] for prompt, target in examples])
 
 
-def mixing_and_flows(
-    network: Network, examples: Sequence[Example]
-) -> Iterator[tuple[Matrices, Matrices]]:
-    """For each layer, its mixing matrix A and the signed A ⊙ ∂L/∂A, on the model's device.
+def with_gradients(
+    network: Network, site: Site, examples: Sequence[Example]
+) -> list[tuple[Tensor, Tensor]]:
+    """For each layer, the activation at `site` and the gradient of L there, on the model's device.
 
     L is the target's cross-entropy in nats. The examples must feed equally many tokens.
     """
-    network.require("mixing")
-    matrices: list[Tensor] = []
+    network.require(site)
+    kept: list[Tensor] = []
 
-    def keep(A: Tensor) -> Tensor:
-        matrices.append(A if A.requires_grad else A.detach().requires_grad_())
-        return matrices[-1]
+    def keep(x: Tensor) -> Tensor:
+        kept.append(x if x.requires_grad else x.detach().requires_grad_())
+        return kept[-1]
 
-    hooks: Hooks = {("mixing", layer): keep for layer in range(network.n_layers)}
+    hooks: Hooks = {(site, layer): keep for layer in range(network.n_layers)}
     cells = [
         (row, place - len(example.target), token)
         for row, example in enumerate(examples)
@@ -233,9 +234,16 @@ def mixing_and_flows(
         log_probs = network.last_log_probs([e.fed for e in examples], hooks, longest)
         # A sum, not a mean: each example's gradient must not depend on the size of its batch.
         loss = -log_probs[tuple(torch.tensor(cells).T)].sum()
-        gradients = torch.autograd.grad(loss, matrices)
-    for A, gradient in zip(matrices, gradients, strict=True):
-        yield A.detach(), A.detach() * gradient
+        gradients = torch.autograd.grad(loss, kept)
+    return [(x.detach(), gradient) for x, gradient in zip(kept, gradients, strict=True)]
+
+
+def mixing_and_flows(
+    network: Network, examples: Sequence[Example]
+) -> Iterator[tuple[Matrices, Matrices]]:
+    """For each layer, its mixing matrix A and the signed A ⊙ ∂L/∂A."""
+    for A, gradient in with_gradients(network, "mixing", examples):
+        yield A, A * gradient
 
 
 class Flow(NamedTuple):

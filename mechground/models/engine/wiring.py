@@ -35,7 +35,7 @@ def _block_calls(network: Network, batch: int, length: int) -> list[tuple[Any, A
     with ExitStack() as hooks, torch.no_grad():
         for block in network.model.blocks:
             hooks.enter_context(block.register_forward_pre_hook(record, with_kwargs=True))
-        network.run([(1,) * length] * batch)
+        network.next_log_probs([(1,) * length] * batch)
     return calls
 
 

@@ -2,7 +2,7 @@
 
 import pickle
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -38,7 +38,7 @@ _BUFFER = re.compile(r"(attn|attention)\.(bias|masked_bias|causal_mask)$|inv_fre
 
 
 @contextmanager
-def _loading(name: str, what: str) -> Iterator[None]:
+def loading(name: str, what: str) -> Iterator[None]:
     try:
         with quiet_transformers():
             yield
@@ -54,8 +54,12 @@ def _loading(name: str, what: str) -> Iterator[None]:
 
 def causal_config(folder: Path, name: str) -> Any:
     register_with_transformers()
-    with _loading(name, "model"):
+    with loading(name, "model"):
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    return require_causal(config, name)
+
+
+def require_causal(config: Any, name: str) -> Any:
     family, refusal = family_of(config), None
     if family and not (refusal := family.refusal(config)):
         return config
@@ -118,9 +122,8 @@ def _unused_in_blocks(model: PreTrainedModel, unused: Collection[str]) -> list[s
     return sorted(name for name in in_blocks if not _BUFFER.search(name))
 
 
-def load_weights(files: ModelFiles) -> PreTrainedModel:
+def from_tensors(name: str, config: Any, tensors: dict[str, Tensor]) -> PreTrainedModel:
     """The plain transformers model in float32, with every tensor present, used and finite."""
-    config = causal_config(files.folder, files.name)
     kinds: Any = transformers.MODEL_FOR_CAUSAL_LM_MAPPING
     attention: Any = "eager"
     if family_of(config):  # no probe looks into the image encoder, so it keeps its fast attention
@@ -129,12 +132,12 @@ def load_weights(files: ModelFiles) -> PreTrainedModel:
     kind = kinds[type(config)]
     if kind.config_class is config.sub_configs.get("text_config"):
         config = config.get_text_config()
-    with _loading(files.name, "model"):
+    with loading(name, "model"):
         # Given a folder, transformers would choose among its files, and apply any adapter itself.
         model, info = kind.from_pretrained(
             None,
             config=config,
-            state_dict=_only_copy(files),
+            state_dict=tensors,
             dtype=torch.float32,
             attn_implementation=attention,
             output_loading_info=True,
@@ -144,18 +147,24 @@ def load_weights(files: ModelFiles) -> PreTrainedModel:
         "missing": sorted(info["missing_keys"]),
         "of the wrong shape": sorted(entry[0] for entry in info["mismatched_keys"]),
         "that its config has no place for": _unused_in_blocks(model, info["unexpected_keys"]),
-        "not finite": [name for name, w in model.named_parameters() if not w.sum().isfinite()],
+        "not finite": [key for key, w in model.named_parameters() if not w.sum().isfinite()],
     }
     for fault, names in faults.items():
         if names:
-            raise MechgroundError(
-                f"{files.name}: damaged, with tensors {fault}: {listing(names, 4)}."
-            )
+            raise MechgroundError(f"{name}: damaged, with tensors {fault}: {listing(names, 4)}.")
+    return model
+
+
+def load_weights(files: ModelFiles) -> PreTrainedModel:
+    config = causal_config(files.folder, files.name)
+    with loading(files.name, "model"):
+        tensors = _only_copy(files)
+    model = from_tensors(files.name, config, tensors)
     if files.adapter is None:
         return model
     from mechground.models.loading.adapters import merged  # peft takes seconds to import
 
-    with _loading(files.name, "adapter"):
+    with loading(files.name, "adapter"):
         return merged(model, files.adapter.parent, _read_tensors([files.adapter]))
 
 
@@ -167,7 +176,7 @@ def load_tokenizer(files: ModelFiles) -> PreTrainedTokenizerBase:
             f"{files.name}: no tokenizer files. Save the tokenizer beside the model."
         )
     config = causal_config(files.folder, files.name)  # an adapter's folder has none
-    with _loading(files.name, "tokenizer"):
+    with loading(files.name, "tokenizer"):
         # Beside a Qwen2 model, AutoTokenizer would read a word-level vocabulary as byte pairs.
         if get_tokenizer_config(folder).get("tokenizer_class") in _WHOLE_TOKENIZERS:
             return transformers.TokenizersBackend.from_pretrained(folder, trust_remote_code=False)
@@ -180,13 +189,34 @@ def _load_processor(files: ModelFiles, family: Family) -> Any:
     folder = (
         files.tokenizer if any(files.tokenizer.glob("*processor_config.json")) else files.folder
     )
-    with _loading(files.name, "processor"):
+    with loading(files.name, "processor"):
         processor = family.processor.from_pretrained(folder, trust_remote_code=False)
     if not (hasattr(processor, "image_processor") and processor.chat_template):
         raise MechgroundError(
             f"{files.name}: no processor with a chat template. Save one beside the model."
         )
     return processor
+
+
+def as_subject(
+    name: str, model: PreTrainedModel, tokenizer: Any, processor: Callable[[Family], Any]
+) -> Subject:
+    """Takes `model` over. `processor` is called when a vision-language model first needs it."""
+    from mechground.models.loading.hooked import make_subject  # TransformerLens is slow to import
+
+    family, pictures = family_of(model.config), None
+    with loading(name, f"{model.config.model_type} model into TransformerLens"):
+        try:
+            if family:
+                pictures = VisionInput(model, family, partial(processor, family))
+                whole, model = model, language_model(model, family)
+                require_same_logits(model, whole)
+            subject = make_subject(model, tokenizer)
+        except MechgroundError as reason:
+            raise MechgroundError(f"{name}: {reason}.") from None
+    if family and family.arguments:  # the fast path knows no masks or positions but the usual ones
+        subject = replace(subject, stages=lambda: None)
+    return replace(subject, pictures=pictures)
 
 
 @torch.inference_mode(False)  # or no gradient could pass through the weights
@@ -200,25 +230,9 @@ def load_model(
     """`features` are the held-out pictures of a model that was trained on pictures."""
     chosen, tokenizer = choose_device(device), load_tokenizer(files)
     model = load_weights(files).to(chosen)
-    family = family_of(model.config)
-    pictures: PictureInput | VisionInput | None = None
+    subject = as_subject(files.name, model, tokenizer, partial(_load_processor, files))
     if features is not None:
-        embedder = PatchEmbedder(features.shape[-1], model.config.hidden_size)
+        embedder = PatchEmbedder(features.shape[-1], subject.size.width)
         embedder.load(files.folder)
-        pictures = PictureInput(embedder.to(chosen), features)
-    from mechground.models.loading.hooked import (
-        make_subject,  # TransformerLens takes seconds to import
-    )
-
-    with _loading(files.name, f"{model.config.model_type} model into TransformerLens"):
-        try:
-            if family:
-                pictures = VisionInput(model, family, partial(_load_processor, files, family))
-                whole, model = model, language_model(model, family)
-                require_same_logits(model, whole)
-            subject = make_subject(model, tokenizer)
-        except MechgroundError as reason:
-            raise MechgroundError(f"{files.name}: {reason}.") from None
-    if family and family.arguments:  # the fast path knows no masks or positions but the usual ones
-        subject = replace(subject, stages=lambda: None)
-    return replace(subject, held_out=held_out, pictures=pictures)
+        subject = replace(subject, pictures=PictureInput(embedder.to(chosen), features))
+    return replace(subject, held_out=held_out)

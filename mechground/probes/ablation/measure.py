@@ -39,7 +39,7 @@ def _mean_outputs(subject: Subject, contrasts: Sequence[Contrast]) -> list[Tenso
     prompts = tuple(contrast.match.prompt for contrast in contrasts)
 
     def summed(rows: list[int]) -> Tensor:
-        outputs = subject.read([prompts[row] for row in rows], "head")
+        outputs = subject.activations([prompts[row] for row in rows], "head")
         return torch.stack([z.sum((0, 1)) for z in outputs])
 
     def mean() -> list[Tensor]:

@@ -40,7 +40,9 @@ def _with_the_encoder(subject: Subject, features: np.ndarray, seed: int) -> list
     prompts = [subject.encode_picture(picture) for picture in features]
 
     def averaged(rows: list[int]) -> torch.Tensor:
-        return torch.stack([h.mean(1) for h in subject.read([prompts[n] for n in rows], "resid")])
+        return torch.stack(
+            [h.mean(1) for h in subject.activations([prompts[n] for n in rows], "resid")]
+        )
 
     batches = [means for _, means in subject.in_batches([len(p) for p in prompts], averaged)]
     seen = features.mean(1, dtype=np.float64)

@@ -34,7 +34,7 @@ def _means(group: Group) -> pd.DataFrame:
 
 
 def _heads(group: Group, step: int) -> list[pd.DataFrame]:
-    """Each head's estimates by measure, the one with most flow first."""
+    """Each head's estimates by measure, the leading one first."""
     by_rank = select(_means(group), step=step).groupby("rank")
     return [rows.set_index("measure") for _, rows in by_rank]
 
@@ -91,7 +91,7 @@ def _figures(group: Group) -> Iterator[Figure]:
         )
         # The leading heads change from step to step, and one chart has room for one step's.
         data = select(data, step=group.last).rename(columns={"name": "head"})
-        chart = charts.intervals(data, "head", "Head, by flow", "Share inside the box")
+        chart = charts.intervals(data, "head", "Head, by signed effect", "Share inside the box")
         title = "The leading heads and the box" + (
             f", at {group.spelled(group.last)}" if len(group.steps) > 1 else ""
         )
@@ -100,7 +100,7 @@ def _figures(group: Group) -> Iterator[Figure]:
 
 def _methods(group: Group) -> str:
     return (
-        "A head of the largest head set counts as looking at the object if its share of saliency "
+        "A leading head counts as looking at the object if its share of saliency "
         "inside the box exceeds both the box's share of the area and the share that the head puts "
         "in that place on other pictures, with Bonferroni's correction for the number of heads."
         if _boxed(group)

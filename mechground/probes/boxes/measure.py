@@ -11,7 +11,8 @@ from mechground.core.errors import NotApplicable
 from mechground.models.engine.scoring import Bits
 from mechground.models.subject import Subject
 from mechground.probes.probe import Foils, Sample
-from mechground.probes.shared.flows import choosing_flow, flow_sample, leading_heads, match_flows
+from mechground.probes.shared.flows import match_flows
+from mechground.probes.shared.ranking import leading_heads
 from mechground.probes.shared.scoring import DEFAULTS, Case, contrasts_of, mean_bits
 from mechground.stimuli import Stimuli
 from mechground.stimuli.contrasts import Contrast, sample
@@ -89,15 +90,13 @@ def patch_saliency(subject: Subject, stimuli: Stimuli, settings: Sample = DEFAUL
 
 
 def head_boxes(subject: Subject, stimuli: Stimuli, settings: Sample = DEFAULTS) -> pd.DataFrame:
-    """As `patch_saliency`, for each head of the largest head set, the one with most flow first.
+    """As `patch_saliency`, for each leading head, in the order of the ranking.
 
     Objects tend to lie in the middle, and a head may too. So `usual` is the share that these boxes
     would hold of the head's mean saliency on the other pictures that have the same grid.
     """
     seen = list(_seen(subject, stimuli, settings))
-    contrasts = flow_sample(subject, stimuli, settings)
-    flow, sizes = choosing_flow(subject, contrasts, settings.seed)
-    heads = sorted(map(tuple, np.argwhere(leading_heads(flow, sizes[-1]))), key=lambda h: -flow[h])
+    heads = leading_heads(subject, stimuli, settings)
     rows, grids = [], [grid_of(np.asarray(one.contrast.cells)) for one in seen]
     for rank, (layer, head) in enumerate(heads, 1):
         found = [one.row(np.abs(one.flow[layer, head])) for one in seen]

@@ -1,7 +1,23 @@
-"""The few heads with most flow from the ground: are they needed, and are they enough?"""
+"""The few heads with the highest signed effect: are they needed, and are they enough?"""
 
-from mechground.probes.head_sets.view import VIEW
+from typing import Any
+
+from mechground.probes.head_sets import named_view, opposing_view, view
 from mechground.probes.probe import Averaging, Controls, Probe, Table
+from mechground.probes.shared.leaders import LEADING, SIZES
+
+
+class NamedSet(Controls):
+    heads: tuple[str, ...] = ()  # a user's own, each as layer.head
+
+
+def _passes(work: Any, sets: int) -> float:
+    return work.edit * sets * work.prompts * (1 + work.control_draws) * (1 + 2 * work.foils)
+
+
+def _sets(work: Any) -> int:
+    return sum(k <= work.heads / (2 if k <= LEADING else 4) for k in SIZES)
+
 
 PROBE = Probe(
     "head_sets",
@@ -10,11 +26,27 @@ PROBE = Probe(
             "head_sets",
             f"{__name__}.measure:top_head_sets",
             Controls,
+            2,
             sites=["head"],
-            passes=lambda w: w.edit * w.prompts * (1 + w.control_draws) * (1 + 2 * w.foils),
+            passes=lambda w: _passes(w, _sets(w)),
             averaging=Averaging(["k"]),
-        )
+        ),
+        Table(
+            "opposing_heads",
+            f"{__name__}.measure:opposing_heads",
+            Controls,
+            sites=["head"],
+            passes=lambda w: _passes(w, 1),
+        ),
+        Table(
+            "named_heads",
+            f"{__name__}.measure:named_heads",
+            NamedSet,
+            sites=["head"],
+            asked_by="heads",
+            passes=lambda w: _passes(w, 1),
+        ),
     ],
-    VIEW,
-    reads=["gain"],
+    (view.VIEW, named_view.VIEW, opposing_view.VIEW),
+    reads=["gain", "head_effects"],
 )

@@ -25,10 +25,10 @@ def _few_heads(group: Group, _: Sequence[Group]) -> Evidence:
 CLAIM = Claim(
     "head_sets_causal",
     "A few heads, chosen on other words, are causal.",
-    f"Supported if zeroing the top 1, 2, 4 or 8 heads loses over {EVIDENCE_BITS} bit of gain, and "
-    f"over {EVIDENCE_BITS} bit more than zeroing random heads of their layers. Not supported if "
-    "every set falls short. Intervals are widened for the number of sets. Inconclusive if there "
-    "is no clear gain.",
+    f"Supported if zeroing any of the top sets of 1 to 32 heads loses over {EVIDENCE_BITS} bit of "
+    f"gain, and over {EVIDENCE_BITS} bit more than zeroing random heads of their layers. Not "
+    "supported if every set falls short. Intervals are widened for the number of sets. "
+    "Inconclusive if there is no clear gain.",
     lambda group: group.has("head_sets"),
     _few_heads,
 )

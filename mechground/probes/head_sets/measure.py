@@ -1,46 +1,63 @@
-"""The k heads with most flow from the ground to the last position, against random ones."""
+"""Sets of heads against random ones. `set_tests` explains the columns."""
+
+from functools import partial
 
 import pandas as pd
 
+from mechground.core.head_names import Head, dotted, read_heads
+from mechground.models.engine.scoring import Bits
 from mechground.models.subject import Subject
+from mechground.probes.head_sets import NamedSet
+from mechground.probes.head_sets.opposing_view import MOST_OPPOSING
 from mechground.probes.probe import Controls
-from mechground.probes.shared.controls import in_first_half, with_controls
-from mechground.probes.shared.flows import choosing_flow, flow_sample, leading_heads
-from mechground.probes.shared.scoring import DEFAULTS, Case, as_they_are, mean_bits, restoring
+from mechground.probes.shared.ranking import (
+    against_controls,
+    chosen_on_other_words,
+    effects_of,
+    head_sample,
+    over_words,
+    set_sizes,
+    top_set,
+)
+from mechground.probes.shared.scoring import DEFAULTS
+from mechground.probes.shared.set_tests import zeroed_and_patched
+from mechground.report.findings import EVIDENCE_BITS
 from mechground.stimuli import Stimuli
 
 
 def top_head_sets(
     subject: Subject, stimuli: Stimuli, settings: Controls = DEFAULTS
 ) -> pd.DataFrame:
-    """Heads are chosen on one half of the words. The rows are for the other half. All in bits:
+    """The `k` heads with the highest signed effect are zeroed, and patched into the mismatch.
 
-    `gain_lost` and `cost`: the fall in gain and the rise in match surprisal when they are zeroed.
-    `restored`: the fall in mismatch surprisal when they are patched in from the match.
-    `control`, `control_cost` and `control_restored`: the same for other heads of the same layers.
+    Each prompt gets the heads that were `chosen` on the half of the words that it is not in.
+    `leading` is the set that all the words together would choose, in the order of the ranking.
     """
-    subject.require("head")
-    contrasts = flow_sample(subject, stimuli, settings)
-    choosing = in_first_half(contrasts, settings.seed)
-    flow, sizes = choosing_flow(subject, contrasts, settings.seed)
-    masks = {k: leading_heads(flow, k) for k in sizes}
+    contrasts, sizes = head_sample(subject, stimuli, settings), set_sizes(subject)
     tests = [
-        (contrast, k, with_controls(mask, contrast, settings))
-        for contrast, chosen_on in zip(contrasts, choosing, strict=True)
-        if not chosen_on
-        for k, mask in masks.items()
+        test
+        for k in sizes
+        for test in chosen_on_other_words(subject, contrasts, settings, partial(top_set, k=k))
     ]
-    zeroed = mean_bits(subject, "head", (Case(ch.sets, as_they_are(c)) for c, _, ch in tests))
-    patched = mean_bits(subject, "head", (Case(ch.sets, [restoring(c)]) for c, _, ch in tests))
-    rows = []
-    for (contrast, k, choice), bits, mismatch in zip(tests, zeroed, patched, strict=True):
-        match, gain = choice.means(bits[:, 0]), choice.means(bits[:, 1] - bits[:, 0])
-        unpatched, chosen, control = choice.means(mismatch[:, 0])
-        rows.append(
-            contrast.table_labels()
-            | {"k": k, "chosen": choice.describe()["chosen"], "gain": gain[0]}
-            | {"gain_lost": gain[0] - gain[1], "control": gain[0] - gain[2]}
-            | {"cost": match[1] - match[0], "control_cost": match[2] - match[0]}
-            | {"restored": unpatched - chosen, "control_restored": unpatched - control}
-        )
-    return pd.DataFrame(rows)
+    overall = over_words(effects_of(subject, contrasts), contrasts)
+    table = zeroed_and_patched(subject, tests)
+    return table.assign(leading=table["k"].map({k: dotted(top_set(overall, k)) for k in sizes}))
+
+
+def _opposing(effects: Bits) -> list[Head]:
+    return [head for head in top_set(-effects, MOST_OPPOSING) if effects[head] < -EVIDENCE_BITS]
+
+
+def opposing_heads(
+    subject: Subject, stimuli: Stimuli, settings: Controls = DEFAULTS
+) -> pd.DataFrame:
+    """As `top_head_sets`, for the heads with the most negative effect. There may be none."""
+    contrasts = head_sample(subject, stimuli, settings)
+    tests = chosen_on_other_words(subject, contrasts, settings, _opposing)
+    return zeroed_and_patched(subject, tests)
+
+
+def named_heads(subject: Subject, stimuli: Stimuli, settings: NamedSet) -> pd.DataFrame:
+    subject.require_heads(heads := read_heads(settings.heads))
+    contrasts = head_sample(subject, stimuli, settings)
+    return zeroed_and_patched(subject, against_controls(subject, heads, contrasts, settings))

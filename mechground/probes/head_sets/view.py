@@ -1,4 +1,4 @@
-"""Whether the few heads with most flow from the referent are needed, and whether they suffice."""
+"""Whether the few leading heads are needed, and whether they suffice."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,39 +6,31 @@ from typing import Any
 import pandas as pd
 
 from mechground.core.progress import counted, listing
+from mechground.probes.head_sets import named_view
 from mechground.probes.head_sets.across import CLAIM
 from mechground.probes.shared.evidence import grounded
 from mechground.probes.shared.judging import beyond_control
+from mechground.probes.shared.leaders import head_names, set_estimates, set_summary, tested_sets
+from mechground.probes.shared.topics import HEAD_SETS
 from mechground.report import charts
-from mechground.report.estimates import estimates, interval, one, select
+from mechground.report.estimates import one, select
 from mechground.report.figure import Figure, named_series
-from mechground.report.findings import Finding, head_name, number, p_value, quantity, too_little
+from mechground.report.findings import Finding, number, p_value, quantity, too_little
 from mechground.report.group import Group, remembered
-from mechground.report.view import Across, Overlay, Placement, Topic, View
+from mechground.report.view import Across, Overlay, Placement, View
 
-_MEANS = ["gain", "gain_lost", "control", "cost", "control_cost", "restored", "control_restored"]
-_EXCESS = {
-    "excess": ("gain_lost", "control"),
-    "excess_cost": ("cost", "control_cost"),
-    "excess_restored": ("restored", "control_restored"),
-}
 _ACROSS = ("k", "Heads in the set (k)")
 
 
 @remembered
 def _means(group: Group) -> pd.DataFrame:
     table = group.tables["head_sets"]
-    excess = {name: table[chosen] - table[control] for name, (chosen, control) in _EXCESS.items()}
-    # Only a mismatch as long as its match can be patched, so `restored` may have fewer prompts.
-    excess["restorable"] = table["gain"].where(table["restored"].notna())
-    names = table.groupby(["step", "k"])["chosen"].first()
-    return estimates(table.assign(**excess), [*_MEANS, *excess], ["k"]).join(
-        names, on=["step", "k"]
-    )
+    names = table.groupby(["step", "k"])["leading"].first()
+    return set_estimates(table, ["k"]).join(names, on=["step", "k"])
 
 
-def _names(chosen: str) -> list[str]:
-    return [head_name(*head.split(".")) for head in chosen.split()]
+def _halves(group: Group, step: int, k: int) -> list[list[str]]:
+    return tested_sets(select(group.tables["head_sets"], step=step, k=k))
 
 
 def _sets(group: Group, step: int) -> list[pd.DataFrame]:
@@ -47,14 +39,13 @@ def _sets(group: Group, step: int) -> list[pd.DataFrame]:
 
 
 def _summary(group: Group, step: int) -> dict[str, Any]:
-    return {
-        "head_sets": [
-            {"k": rows["k"].iloc[0], "heads": rows["chosen"].iloc[0].split()}
-            | rows["mean"][_MEANS].to_dict()
-            | {"excess_ci": interval(rows.loc["excess"]), "p": rows.loc["excess", "p"]}
-            for rows in _sets(group, step)
-        ]
-    }
+    ranked = [
+        {"k": (k := rows["k"].iloc[0]), "heads": rows["leading"].iloc[0].split()}
+        | {"tested": _halves(group, step, k), "named": False}
+        | set_summary(rows)
+        for rows in _sets(group, step)
+    ]
+    return {"head_sets": ranked + named_view.summary_rows(group, step)}
 
 
 def _finding(group: Group, question: str, effect: str, excess: str, whole: str) -> Finding:
@@ -67,8 +58,11 @@ def _finding(group: Group, question: str, effect: str, excess: str, whole: str) 
     ]
     halving = [rows for rows in beating if 2 * rows.loc[effect, "mean"] >= rows.loc[whole, "mean"]]
     rows = halving[0] if halving else max(beating or sets, key=lambda r: r.loc[excess, "mean"])
-    names, zeroed = _names(rows["chosen"].iloc[0]), effect == "gain_lost"
-    heads = listing(names)
+    names, zeroed = head_names(rows["leading"].iloc[0]), effect == "gain_lost"
+    halves = [head_names(half) for half in _halves(group, group.last, len(names))]
+    agreed = all(set(half) == set(names) for half in halves)
+    top = "the top head" if len(names) == 1 else f"the top {len(names)} heads"
+    heads = listing(names) if agreed else top
     doing = f"Zeroing {heads} loses" if zeroed else f"Patching {heads} into the mismatch restores"
     detail = (
         f"{doing} {quantity(rows.loc[effect])}. That is {quantity(rows.loc[excess])} more than "
@@ -76,6 +70,12 @@ def _finding(group: Group, question: str, effect: str, excess: str, whole: str) 
     )
     if zeroed:
         detail += f" Match surprisal rises {quantity(rows.loc['excess_cost'])} more."
+    if not agreed:
+        shared = len(set(halves[0]) & set(halves[-1]))
+        detail += (
+            f" Over all words, the set is {listing(names)}. Each half of the words was tested "
+            f"with the other's choice, and the two choices share {counted(shared, 'head')}."
+        )
     if not beating:
         detail = f"None of {counted(len(sets), 'set')} clearly beats its control. {detail}"
         return Finding(question, "There is no evidence that they do.", detail)
@@ -98,10 +98,9 @@ def _findings(group: Group) -> Iterator[Finding]:
 
 def _figure(group: Group, name: str, title: str, how: str, *measures: str) -> Figure | str:
     names = dict(zip(measures, ["top heads", "control heads", "the whole gain"], strict=True))
-    data = named_series(_means(group), names, "k", "chosen").astype({"k": str})
-    data["chosen"] = (
-        data["chosen"].map(_names).str.join(" ").where(data["series"] == "top heads", "")
-    )
+    data = named_series(_means(group), names, "k", "leading").astype({"k": str})
+    leading = data["leading"].map(head_names).str.join(" ")
+    data["leading"] = leading.where(data["series"] == "top heads", "")
     if not (prompts := data["prompts"].max()):
         return f"{title}: not applicable, as no prompt has a mismatch of its own length."
     chart = charts.lines(data, f"Gain {name} (bits)", *_ACROSS)
@@ -121,7 +120,7 @@ def _overlays(group: Group) -> Iterator[Overlay]:
         ("head_sets_restored", "excess_restored", "Restoring the top heads", "restored"),
     ):
         data = select(_means(group), step=group.last, measure=measure).astype({"k": str})
-        data = data.drop(columns="chosen").dropna(subset="mean")
+        data = data.drop(columns="leading").dropna(subset="mean")
         yield Overlay(name, title, data, f"Gain {effect} beyond the control (bits)", *_ACROSS)
 
 
@@ -131,8 +130,8 @@ VIEW = View(
     _findings,
     _figures,
     lambda group: (
-        "The heads with most saliency from the referent to the last position, at most half of any "
-        "layer, were chosen on half of the words. On the other half each set was zeroed, and "
+        "The heads with the highest signed effect, at most half of any layer, were chosen on each "
+        "half of the words in turn. On the other half each set was zeroed, and "
         f"patched into the mismatch, against {group.settings.control_draws} draws of other heads "
         "from the same layers, with Bonferroni's correction for the number of sets."
     ),
@@ -142,18 +141,12 @@ VIEW = View(
         "patch(ing|ed)": "Patching copies a part of one prompt's run into another's.",
     },
     placement=Placement(
-        Topic(
-            "head-sets",
-            "Do a few heads carry it?",
-            62,
-            "Each run's heads are chosen on half of the words, and tested on the others. The "
-            "control is as many random heads of the same layers.",
-        ),
+        HEAD_SETS,
         "Head sets",
         guide=lambda group: (
-            "This test needs no threshold. The top heads are the k with most saliency from the "
-            "referent. They are chosen on half of the words, and tested on the other half. The "
-            "control is as many random heads of the same layers."
+            "This test needs no threshold. The top heads are the k with the highest signed effect. "
+            "They are chosen on half of the words and tested on the other half, both ways round. "
+            "The control is as many random heads of the same layers."
         ),
     ),
     across=Across(overlays=_overlays, claims=[CLAIM]),

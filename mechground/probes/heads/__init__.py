@@ -1,15 +1,22 @@
-"""Each head's gather and aggregate score, and its pattern on a few prompts."""
+"""Each head's signed effect, its gather and aggregate score, and its pattern on a few prompts."""
 
-from mechground.probes.heads.view import VIEW
+from mechground.probes.heads import effects_view, view
 from mechground.probes.probe import Foils, Probe, Sample, Table
 
 PROBE = Probe(
     "heads",
     [
         Table("heads", f"{__name__}.measure:head_roles", Sample, 2, sites=["mixing"]),
+        Table(
+            "head_effects",
+            f"{__name__}.measure:head_effects",
+            Sample,
+            sites=["head"],
+            passes=lambda w: 3 * w.prompts * w.foils,
+        ),
         Table("patterns", f"{__name__}.measure:example_patterns", Foils, 2, sites=["mixing"]),
         Table("predictions", f"{__name__}.measure:example_predictions", Foils, sites=["mixing"]),
     ],
-    VIEW,
+    (effects_view.VIEW, *view.VIEW),
     reads=["gain"],
 )

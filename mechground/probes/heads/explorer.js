@@ -55,6 +55,14 @@ WIDGETS.explorer = (root, data) => {
       ...sides[0].map((_, n) => element("tr", {}, ...sides.flatMap((side) => cells(side[n])))));
   }
 
+  function showRaised(name) {
+    if (!choice("referent")) return;
+    const raised = Object.values(data.raised)[choice("referent").selectedIndex][`${step}/${name}`] ?? [];
+    root.querySelector(".not-leading").hidden = raised.length > 0;
+    root.querySelector(".raised tbody").replaceChildren(...raised.map(([token, bits]) => element("tr", {},
+      element("td", {}, ...tokenChips([token], [])), element("td", { class: "number" }, fixed(bits)))));
+  }
+
   function showHead() {
     const [example, index] = [data.examples[choice("example").selectedIndex], chosen()];
     const [condition, kind] = [choice("condition").value, choice("kind").value];
@@ -62,6 +70,7 @@ WIDGETS.explorer = (root, data) => {
     const view = root.querySelector(".head-view");
     root.querySelector(".head-name").textContent = `${names[index]}${data.sinks[step]?.[index] ? ", an attention sink" : ""}`;
     showPredictions(example);
+    showRaised(names[index]);
     if (example) {
       const { tokens, marked } = example.prompts[condition];
       const sign = condition === "match" ? "★" : "◇";
@@ -74,7 +83,7 @@ WIDGETS.explorer = (root, data) => {
 
   function drawHead(view, packed, tokens) {
     const { scale, matrix } = unpack(packed, names.length, chosen(), tokens.length);
-    root.querySelector(".reach").textContent = `Full colour is ${scale.toPrecision(3)}; orange is negative.`;
+    root.querySelector(".reach").textContent = `Full colour is ${scale.toPrecision(3)}${matrix.flat().some((v) => v < 0) ? "; orange is negative" : ""}.`;
     const id = `head-view-${headViews++}`;
     const drawing = element("div", { id, "aria-hidden": true });
     view.replaceChildren(element("div", { role: "img", "aria-label": `What ${names[chosen()]} reads` }, drawing));
@@ -110,6 +119,7 @@ WIDGETS.explorer = (root, data) => {
     next.focus();
   });
   choice("example").append(...data.examples.map((example) => element("option", {}, example.word)));
+  choice("referent")?.append(...Object.keys(data.raised).map((word) => element("option", {}, word)));
   root.addEventListener("change", () => {
     paintGrid();
     showHead();

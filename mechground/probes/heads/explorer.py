@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mechground.probes.shared.leaders import by_effect, effects
 from mechground.probes.shared.roles import ROLES, SINK_SHARE, ranked, scores
 from mechground.report.embedding import circuitsvis_bundle
 from mechground.report.estimates import select
+from mechground.report.findings import head_name
 from mechground.report.group import Group
 from mechground.report.view import Widget
 
@@ -70,6 +72,23 @@ def _examples(group: Group, room_bytes: float) -> list[dict[str, Any]]:
     return examples
 
 
+def _raised(group: Group) -> dict[str, dict[str, list[tuple[str, float]]]]:
+    """By referent, and then by step and leading head."""
+    return {
+        word: {
+            f"{row.step}/{head_name(row.layer, row.head)}": list(
+                zip(row.tokens, np.round(row.bits, 2), strict=True)
+            )
+            for row in rows.itertuples()
+        }
+        for word, rows in (
+            group.tables["head_tokens"].groupby("word", sort=False)
+            if group.has("head_tokens")
+            else ()
+        )
+    }
+
+
 def _by_step(rows: pd.DataFrame) -> dict[int, np.ndarray]:
     return {step: heads["mean"].to_numpy().round(4) for step, heads in rows.groupby("step")}
 
@@ -80,10 +99,14 @@ def _data(group: Group, room_bytes: float) -> dict[str, Any]:
         lost = group.estimate("head_ablation", ["gain_lost"], ["mode", "layer", "head"])
         values["gain_lost"] = _by_step(select(lost, mode="zero"))
     first = ranked(group, "aggregate", group.last).iloc[0]
+    if group.has("head_effects"):
+        values["effect"], first = _by_step(effects(group)), by_effect(group, group.last).iloc[0]
+    raised = _raised(group)
     return {key: group.model[key] for key in ("layers", "heads")} | {
         "scores": values,
         "sinks": {step: (shares > SINK_SHARE) * 1 for step, shares in values["sink"].items()},
-        "examples": _examples(group, room_bytes),
+        "examples": _examples(group, room_bytes - len(str(raised))),
+        "raised": raised,
         "first": [first["layer"], first["head"]],
     }
 

@@ -1,4 +1,4 @@
-"""Each head's gather and aggregate score, and its whole matrices on a few prompts."""
+"""Each head's scores, and its whole matrices on a few prompts."""
 
 from collections.abc import Iterator
 
@@ -13,6 +13,7 @@ from mechground.models.engine.scoring import mixing_and_flows
 from mechground.models.subject import Subject
 from mechground.probes.probe import Foils, Sample
 from mechground.probes.shared.flows import flow_contrasts, flow_sample, score_heads
+from mechground.probes.shared.ranking import effects_of, head_sample
 from mechground.probes.shared.scoring import DEFAULTS, head_axes, tidy
 from mechground.stimuli import Stimuli
 from mechground.stimuli.contexts import IMAGE_TOKEN
@@ -34,6 +35,14 @@ def head_roles(subject: Subject, stimuli: Stimuli, settings: Sample = DEFAULTS) 
     return tidy(
         contrasts, head_axes(subject), flow=flow, gather=gather, aggregate=aggregate, sink=sink
     )
+
+
+def head_effects(subject: Subject, stimuli: Stimuli, settings: Sample = DEFAULTS) -> pd.DataFrame:
+    """`effect` estimates, to first order, the bits that each head would restore if it alone were
+    patched from the match into the mismatch. It is negative if the head works against the word.
+    """
+    contrasts = head_sample(subject, stimuli, settings)
+    return tidy(contrasts, head_axes(subject), effect=effects_of(subject, contrasts))
 
 
 def _shown_places(example: Example) -> NDArray[np.int64]:

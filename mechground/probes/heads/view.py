@@ -3,23 +3,22 @@
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from mechground.core.progress import listing
 from mechground.probes.heads.across import overlays, study_part
 from mechground.probes.heads.explorer import WIDGET
+from mechground.probes.heads.patterns import pattern_figure
 from mechground.probes.shared.evidence import grounded
 from mechground.probes.shared.roles import ROLES, SINK_SHARE, candidates, grid, ranked, scores
-from mechground.probes.shared.topics import GATHER_PAPER, SALIENCY_PAPER
-from mechground.report import charts
+from mechground.probes.shared.topics import GATHER_PAPER, HEADS, SALIENCY_PAPER
 from mechground.report.estimates import select
 from mechground.report.figure import Figure, named_series
 from mechground.report.findings import Finding, quantity, too_little
 from mechground.report.group import Group
-from mechground.report.view import Across, Placement, Topic, View
+from mechground.report.view import Across, Placement, View
 
-_TOPIC = Topic("heads", "Through which heads?", 50)
+_AGGREGATE = "Are there aggregate heads, as in the paper?"
 _KEYS = {"flow": "head_saliency", "aggregate": "aggregate_scores", "gather": "gather_scores"}
 _KEYS |= {"sink": "sink_shares"}
 _NAMED_HEADS = 5
@@ -32,44 +31,39 @@ def _summary(group: Group, step: int) -> dict[str, Any]:
 def _which(group: Group) -> Finding:
     heads, threshold = ranked(group, "aggregate", group.last), group.settings.threshold
     clear = heads[heads["low"] >= threshold]
-    top = (clear if len(clear) else heads).iloc[0]
-    if short := too_little(_TOPIC.question, top):
+    top = heads.iloc[0]
+    if short := too_little(_AGGREGATE, top):
         return short
     reach = int((heads["mean"] >= threshold).sum())
     detail = (
-        f"{top['name']} leads. Its aggregate score, the share of its saliency "
-        f"that runs from the referent to the word, is {quantity(top, '')}. The mean reaches "
+        f"{top['name']} has the highest aggregate score, the share of its saliency "
+        f"that runs from the referent to the word: {quantity(top, '')}. The mean reaches "
         f"{threshold} in {reach} of {len(heads)} heads, and the whole interval in {len(clear)}."
     )
-    answer = f"{listing(clear['name'].tolist(), 4)}."
+    answer = f"Yes: {listing(clear['name'].tolist(), 4)}."
     if not len(clear):
         none = "There is no evidence of one head that serves all words."
         answer = "It is too close to call." if reach else none
-    return Finding(_TOPIC.question, answer, detail)
+    return Finding(_AGGREGATE, answer, detail)
 
 
 def _headless(group: Group) -> Iterator[Finding]:
     if grounded(group) and not group.model["heads"]:
-        yield Finding(_TOPIC.question, "Not applicable.", "This architecture has no heads.")
+        yield Finding(HEADS.question, "Not applicable.", "This architecture has no heads.")
 
 
-def _leaders(group: Group, role: str) -> Figure:
+def _highest(group: Group, role: str) -> Figure:
     rows, top = candidates(group, role), ranked(group, role, group.last)["name"][:_NAMED_HEADS]
     rest = rows[~rows["name"].isin(top)].groupby("step", as_index=False)["mean"].max()
     data = named_series(rows, {name: name for name in top}, by="name")
     data = pd.concat([data, rest.assign(series="top other")]) if len(rest) else data
     title = f"{role.capitalize()} scores through training"
-    caption = "The heads that lead at the end, and at each step the highest of the rest."
+    caption = "The heads that score highest at the end, and at each step the highest of the rest."
     if len(group.steps) > 1:
         data = data.drop(columns=["low", "high"])  # so many bands would hide the lines
     else:
-        title = f"The leading heads' {role} scores"
+        title = f"The highest {role} scores"
         caption = "The last row is the highest of the rest."
-    caption += (
-        " Those over the threshold lead by the saliency that they carry."
-        if role != "gather"
-        else ""
-    )
     caption += " Attention sinks are left out." if len(rows) < len(scores(group, role)) else ""
     caption += f" {group.sample_size('heads', 'none')}"
     axis = f"{role.capitalize()} score (share of saliency)"
@@ -77,44 +71,23 @@ def _leaders(group: Group, role: str) -> Figure:
 
 
 def _top_head(group: Group, role: str) -> Figure:
-    patterns = group.tables["patterns"]
-    patterns = select(patterns, item=patterns["item"].iloc[0], condition="match")
-    parts = []
-    for step, rows in patterns.groupby("step"):
-        for head in ranked(group, role, step)[:1].itertuples():
-            row = select(rows, layer=head.layer, head=head.head).iloc[0]
-            # Numbered, so that labels stay distinct when a token occurs twice.
-            labels = np.array(
-                [
-                    f"{'★ ' if n in row['marked'] else ''}{token.strip()} {n}"
-                    for n, token in enumerate(row["tokens"])
-                ]
-            )
-            dest, src = np.tril_indices(len(labels))
-            cells = {"destination": labels[dest], "source": labels[src]}
-            cells |= {"weight": row["mixing"].astype(float)}
-            parts.append(pd.DataFrame({"step": step, "head": head.name, **cells}))
-    data = pd.concat(parts)
     caption = {
         "aggregate": "In an aggregate head, the last row reads the referent (★).",
         "gather": "In a gather head, the referent's row (★) reads earlier tokens.",
     }[role]
-    title = f"The leading {role} head"
+    title = f"The head with the highest {role} score"
     if (best := ranked(group, role, group.last)["mean"].max()) < group.settings.threshold:
         title = f"The nearest to {'an' if role == 'aggregate' else 'a'} {role} head"
         caption += (
             f" Even this one falls short{' at the last step' if len(group.steps) > 1 else ''}, "
             f"with a mean score of {best:.2f} against {group.settings.threshold}."
         )
-    chart = charts.token_matrix(
-        data, "Mixing weight" if group.model["convolution_reach"] else "Attention weight"
-    )
-    return Figure(f"{role}_head", title, caption, data, chart, True)
+    return pattern_figure(group, f"{role}_head", title, caption, lambda s: ranked(group, role, s))
 
 
 def _figures(group: Group) -> Iterator[Figure | str]:
     roles = [role for role in ROLES if len(ranked(group, role, group.last))]
-    yield from (_leaders(group, role) for role in roles)
+    yield from (_highest(group, role) for role in roles)
     yield from (_top_head(group, role) for role in roles if group.has("patterns"))
     if "gather" not in roles:
         yield "Every head is an attention sink, so none is a gather head."
@@ -154,8 +127,8 @@ VIEW = (
             "gather": "A gather head pools earlier tokens into the referent.",
             "(attention )?sink": "An attention sink is a head that mostly reads the first token.",
         },
-        placement=Placement(_TOPIC, "Gather and aggregate scores", guide=_guide, widget=WIDGET),
+        placement=Placement(HEADS, "Gather and aggregate scores", guide=_guide, widget=WIDGET),
         across=Across(overlays, part=study_part),
     ),
-    View(findings=_headless, placement=Placement(_TOPIC)),
+    View(findings=_headless, placement=Placement(HEADS)),
 )

@@ -65,7 +65,7 @@ def _hash(subject: Subject) -> str:
 def _at_words(subject: Subject, windows: NDArray[np.int32]) -> list[Streams]:
     """Each window's residual streams, without padding and patches."""
     kept = torch.from_numpy((windows >= 0) & (windows != subject.vocabulary.get(PAD, -1)))
-    streams = torch.stack(subject.read(windows.tolist(), "resid"), dim=1)
+    streams = torch.stack(subject.activations(windows.tolist(), "resid"), dim=1)
     return [layers[:, words.to(layers.device)] for layers, words in zip(streams, kept, strict=True)]
 
 
@@ -187,7 +187,7 @@ def tuned_lens(
             [rows[p.prompt] for p in passes],
             np.empty((*tokens.shape, len(kinds), len(layers))),
         )
-        for layer, stream in enumerate(subject.read(list(rows), "resid")):
+        for layer, stream in enumerate(subject.activations(list(rows), "resid")):
             h = stream[:, -1:]
             for kind, read in enumerate([h, lens.translate(h, layer)] if lens else [h]):
                 bits[:, 0, kind, layer] = as_bits(

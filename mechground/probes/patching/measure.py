@@ -8,13 +8,14 @@
 Only prompts of equal length are patched into each other.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mechground.core.errors import note
+from mechground.core.errors import MechgroundError, note, unknown
+from mechground.core.validation import names_in
 from mechground.models.engine.examples import Example
 from mechground.models.engine.scoring import Units
 from mechground.models.engine.tree import UnitSite
@@ -55,22 +56,22 @@ def _places(match: Example) -> Iterator[tuple[dict[str, Any], Sequence[int]]]:
 
 
 def _patches(
-    subject: Subject, site: UnitSite, match: Example
+    subject: Subject, site: UnitSite, layers: Sequence[int], match: Example
 ) -> list[tuple[dict[str, Any], Units]]:
     heads = [({"head": head}, [head]) for head in range(subject.n_heads)]
     return [
         ({"layer": layer} | where, tuple((layer, unit) for unit in units))
-        for layer in range(len(subject.hook_names[site]))
+        for layer in layers
         for where, units in (heads if site == "head" else _places(match))
     ]
 
 
 def _site_rows(
-    subject: Subject, site: UnitSite, contrasts: Sequence[Contrast]
+    subject: Subject, site: UnitSite, layers: Sequence[int], contrasts: Sequence[Contrast]
 ) -> Iterator[dict[str, Any]]:
     cases = (
         Case(
-            [(), *(units for _, units in _patches(subject, site, c.match))],
+            [(), *(units for _, units in _patches(subject, site, layers, c.match))],
             [restoring(c), [(c.match, mismatch) for mismatch in c.aligned]],
         )
         for c in contrasts
@@ -79,25 +80,55 @@ def _site_rows(
         mismatch, match = bits.T  # each: unpatched, then every patch
         effects = {"restore": mismatch[0] - mismatch[1:], "corrupt": match[1:] - match[0]}
         shared = contrast.table_labels() | {"site": site, "gain": mismatch[0] - match[0]}
-        patches = _patches(subject, site, contrast.match)
+        patches = _patches(subject, site, layers, contrast.match)
         for direction, by_patch in effects.items():
             for (where, _), effect in zip(patches, by_patch, strict=True):
                 yield shared | where | {"direction": direction, "effect": effect}
 
 
+def _chosen_layers(
+    subject: Subject, sites: Iterable[str] | None, layers: int | Iterable[int] | None
+) -> dict[UnitSite, list[int]]:
+    """By site. The stream has one layer more than the other sites."""
+    if sites is None:
+        for site in set(SITES) & subject.sites.refusals.keys():
+            note(f"The site {site!r} is not patched: {subject.sites.refusals[site]}.")
+    names = (
+        [site for site in SITES if site in subject.hook_names] if sites is None else names_in(sites)
+    )
+    for name in set(names) - set(SITES):
+        raise unknown("site", name, SITES)
+    chosen = [site for site in SITES if site in names]
+    for site in chosen:
+        subject.require(site)
+    every = {site: range(len(subject.hook_names[site])) for site in chosen}
+    known = max(every.values(), key=len, default=range(0))
+    wanted = known if layers is None else list(layers) if isinstance(layers, Iterable) else [layers]
+    if not (chosen and wanted):
+        raise MechgroundError("Name at least one site, and one layer.")
+    for layer in (layer for layer in wanted if layer not in known):
+        raise MechgroundError(f"There is no layer {layer!r}. Choose from 0 to {known[-1]}.")
+    found = {site: [n for n in of_site if n in wanted] for site, of_site in every.items()}
+    return {site: of_site for site, of_site in found.items() if of_site}
+
+
 def patch_sites(
-    subject: Subject, stimuli: Stimuli, settings: SiteSettings = DEFAULTS
+    subject: Subject,
+    stimuli: Stimuli,
+    settings: SiteSettings = DEFAULTS,
+    *,
+    sites: Iterable[str] | None = None,
+    layers: int | Iterable[int] | None = None,
 ) -> pd.DataFrame:
     """The residual stream and MLPs by layer and position, and each head, in both directions.
 
     Residual layer n is the stream into block n; the last is the stream out of the final block.
+    `sites` picks among `resid`, `head` and `mlp`, and `layers` among the layers.
     """
+    chosen = _chosen_layers(subject, sites, layers)
     contrasts = with_aligned(contrasts_of(subject, stimuli, settings))
     contrasts = sample(contrasts, settings.patching_prompts, settings.seed)
-    for site in set(SITES) & subject.sites.refusals.keys():
-        note(f"The site {site!r} is not patched: {subject.sites.refusals[site]}.")
-    sites = [site for site in SITES if site in subject.hook_names]
-    table = pd.concat([pd.DataFrame(_site_rows(subject, site, contrasts)) for site in sites])
+    table = pd.concat([pd.DataFrame(_site_rows(subject, *at, contrasts)) for at in chosen.items()])
     where = ["site", "direction", "layer", "head", "position", "region"]
     table = table.reindex(columns=[*contrasts[0].table_labels(), *where, "effect", "gain"])
     return table.astype({"head": "Int64", "position": "Int64"}).reset_index(drop=True)

@@ -10,19 +10,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mechground.core.errors import NotApplicable, note
 from mechground.models.engine.examples import Example
 from mechground.models.engine.scoring import Bits, Flow, flows
 from mechground.models.subject import Subject
 from mechground.probes.probe import Foils, Sample
-from mechground.probes.shared.controls import in_first_half
 from mechground.probes.shared.scoring import contrasts_of
 from mechground.stimuli.base import Stimuli
 from mechground.stimuli.contrasts import Contrast, sample
-
-SIZES = (1, 2, 4, 8)
 
 
 class Scores(NamedTuple):
@@ -69,23 +65,3 @@ def flow_contrasts(subject: Subject, stimuli: Stimuli, settings: Foils) -> list[
 
 def flow_sample(subject: Subject, stimuli: Stimuli, settings: Sample) -> list[Contrast]:
     return sample(flow_contrasts(subject, stimuli, settings), settings.prompts, settings.seed)
-
-
-def leading_heads(flow: Bits, k: int) -> NDArray[np.bool_]:
-    """A mask of the k heads of most `flow` (layer, head), with at most half of any layer."""
-    rank_in_layer = (-flow).argsort(axis=1, kind="stable").argsort(axis=1)
-    allowed = np.where(rank_in_layer < flow.shape[1] // 2, flow, -np.inf)
-    chosen = np.zeros(flow.size, bool)
-    chosen[(-allowed).argsort(axis=None, kind="stable")[:k]] = True
-    return chosen.reshape(flow.shape)
-
-
-def choosing_flow(
-    subject: Subject, contrasts: Sequence[Contrast], seed: int
-) -> tuple[Bits, list[int]]:
-    """Each head's mean flow on the first half of the words, and the sizes of set that fit."""
-    choosing = in_first_half(contrasts, seed)
-    sizes = [k for k in SIZES if k <= subject.n_layers * (subject.n_heads // 2)]
-    if not sizes or not choosing.any():
-        raise NotApplicable("head sets need two heads in a layer, and two words")
-    return score_heads(subject, contrasts).flow[choosing].mean(0), sizes

@@ -1,4 +1,4 @@
-"""Each head's mean scores, and which heads lead in each role."""
+"""Each head's mean scores, and which heads have each role."""
 
 import numpy as np
 import pandas as pd
@@ -33,13 +33,8 @@ def candidates(group: Group, role: str) -> pd.DataFrame:
 
 
 def ranked(group: Group, role: str, step: int) -> pd.DataFrame:
-    """By score; but aggregate heads that reach the threshold come first by the saliency that
-    they carry, since a large share of next to nothing does not make a head the leading one.
-    """
-    rows = select(candidates(group, role), step=step)
-    leads = (rows["mean"] >= group.settings.threshold) & (role == "aggregate")
-    carried = scores(group, "flow")["mean"][rows.index] * leads
-    return rows.assign(carried=carried).sort_values(["carried", "mean"], ascending=False)
+    """By the score of that role."""
+    return select(candidates(group, role), step=step).sort_values("mean", ascending=False)
 
 
 def has_role(scores: pd.DataFrame, threshold: float) -> pd.DataFrame:

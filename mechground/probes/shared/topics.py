@@ -5,6 +5,15 @@ from mechground.report.view import Topic
 GROUNDING = Topic("grounding", "Does it ground its words?", 10)
 LIMITS = Topic("limits", "Is it more than co-occurrence, and how far does it reach?", 30)
 LAYERS = Topic("layers", "In which layers?", 40)
+HEADS = Topic("heads", "Through which heads?", 50)
+HEAD_SETS = Topic(
+    "head-sets",
+    "Do a few heads carry it?",
+    62,
+    "Each run's heads are chosen on half of the words, and tested on the others. The control is "
+    "as many random heads of the same layers.",
+)
+CARRIED = Topic("carried", "What do those heads carry?", 64)
 WRITING = Topic("writing", "What writes the answer?", 68)
 
 SALIENCY_PAPER = "Wang et al. (2023). Label words are anchors. EMNLP, 9840–9855."

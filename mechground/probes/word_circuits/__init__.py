@@ -10,6 +10,7 @@ PROBE = Probe(
             "word_circuits",
             f"{__name__}.measure:word_circuits",
             Sample,
+            2,
             sites=["v"],
             passes=lambda w: 100,
         )

@@ -21,7 +21,8 @@ from mechground.models.engine.graph import Graph
 from mechground.models.engine.unembedding import unembedding_at
 from mechground.models.subject import Subject
 from mechground.probes.probe import Sample
-from mechground.probes.shared.flows import choosing_flow, flow_contrasts, flow_sample, leading_heads
+from mechground.probes.shared.flows import flow_contrasts
+from mechground.probes.shared.ranking import leading_heads
 from mechground.probes.shared.scoring import DEFAULTS
 from mechground.stimuli import Stimuli
 from mechground.stimuli.contrasts import Contrast
@@ -53,9 +54,7 @@ def word_circuits(subject: Subject, stimuli: Stimuli, settings: Sample = DEFAULT
     if "referents" not in stimuli.traits:
         raise NotApplicable("it needs one referent for each word, in text")
     graph, words = Graph(subject), _one_a_word(flow_contrasts(subject, stimuli, settings))
-    flow, sizes = choosing_flow(subject, flow_sample(subject, stimuli, settings), settings.seed)
-    chosen = np.argwhere(leading_heads(flow, min(_HEADS, sizes[-1]))).tolist()
-    heads = sorted(map(tuple, chosen), key=lambda head: -flow[head])
+    heads = leading_heads(subject, stimuli, settings)[:_HEADS]
     attentions = [n for n, part in enumerate(graph.parts) if part.kind == "attention"]
     prompts = [c.match.prompt + c.match.target[:1] for c in words]
 

@@ -97,8 +97,8 @@ VIEW = View(
     _findings,
     _figures,
     lambda group: (
-        "The OV and QK circuits (Elhage et al., 2021) of the heads with most saliency from the "
-        "referent were applied to the stream that each head reads at the referent."
+        "The OV and QK circuits (Elhage et al., 2021) of the leading heads "
+        "were applied to the stream that each head reads at the referent."
     ),
     keys=["word_circuits"],
     references=["Elhage et al. (2021). A mathematical framework for transformer circuits."],

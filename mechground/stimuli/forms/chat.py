@@ -8,30 +8,33 @@ The ground is the picture's tokens. A mismatch has another picture, or the same 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from PIL import Image
 
-from mechground.core.errors import MechgroundError, NotApplicable
+from mechground.core.errors import MechgroundError, NotApplicable, note
 from mechground.core.files import StrPath
 from mechground.core.hashing import digest
-from mechground.core.writing import as_usually_typed
+from mechground.core.progress import listing
+from mechground.core.writing import as_usually_typed, joined
 from mechground.corpus.tokens import words_of
 from mechground.models.architectures.registry import vision_language_titles
 from mechground.models.engine.examples import Positions, Prompt
 from mechground.models.tokenising import tokenise, unknown_id
 from mechground.stimuli.album import FOIL_PICTURES, Album, from_annotations, from_csv
-from mechground.stimuli.base import ShownPrompt, Stimuli, Wording
-from mechground.stimuli.contexts import BLANKED, Context, Pictures
+from mechground.stimuli.base import ShownPrompt, Stimuli, Trait, Wording
+from mechground.stimuli.contexts import BLANKED, Context, Pictures, Prose
 from mechground.stimuli.contrasts import Contrast, Frame, shuffled
 from mechground.stimuli.flaws import LeftOut
 from mechground.stimuli.forms.images import ImageStimuli
+from mechground.stimuli.loading import paper_nouns, visual_descriptions
 from mechground.stimuli.reference_rows import is_english, place_rows
+from mechground.stimuli.rows import mentions_of
 from mechground.vision.boxes import blanked_in_view, box_mask, grid_of, view_of, within_view
 from mechground.vision.collages import open_source, source_hash
 
@@ -40,6 +43,7 @@ if TYPE_CHECKING:
     from mechground.models.subject import Subject
 
 _LARGEST_SHARE = 0.5  # of what the model sees; a larger object leaves no room for a control
+_DESCRIBED = "The picture shows the {}."
 
 
 def _shower(vision: VisionInput, pictures: Pictures) -> Callable[[Context, int], ShownPicture]:
@@ -68,6 +72,12 @@ def _filled(
     prompt = vision.prompt(text, shown(foil))
     patches = np.flatnonzero(np.array(prompt) < 0).tolist()
     return prompt, tuple(range(patches[0], patches[-1] + 1))
+
+
+def _in_words(vision: VisionInput, description: str, prose: Prose) -> Prompt:
+    question = as_usually_typed(joined(description, prose.environment))
+    text = vision.chat(question, as_usually_typed(prose.utterance), picture=False)
+    return vision.prompt(text.rstrip(" "), None)
 
 
 def _fault(context: Context, picture: ShownPicture) -> str | None:
@@ -133,6 +143,42 @@ class ChatStimuli(ImageStimuli):
         frames = self._frames_of(test, "chat", is_english(questions))
         contexts, pictures = place_rows(rows, self.pictures, frames, items, seed)
         return type(self)(test, tuple(contexts), pictures)
+
+    @property
+    def traits(self) -> frozenset[Trait]:
+        return super().traits.union(["describable"] if self.is_ordinary() else [])
+
+    def described(
+        self, subject: Subject, contrasts: Sequence[Contrast], seed: int
+    ) -> dict[int, tuple[Prompt, Prompt]]:
+        """A row's own `description` is used as it is. A built-in one becomes a sentence."""
+        vision: Any = subject.pictures
+        built_in = paper_nouns("description") | visual_descriptions()
+        texts = {
+            c.word: _DESCRIBED.format(built_in[c.word]) for c in contrasts if c.word in built_in
+        }
+        texts |= {
+            c.word: own for c in contrasts if (own := c.columns.get("description", "").strip())
+        }
+        if lacking := sorted({contrast.word for contrast in contrasts} - set(texts)):
+            note(
+                "These words have no `description`, so transfer leaves them out: "
+                f"{listing(lacking)}."
+            )
+        found = {}
+        for contrast in (contrast for contrast in contrasts if contrast.word in texts):
+            context = self.contexts[contrast.index]
+            assert context.prose is not None
+            foils = [t for t in dict.fromkeys(texts.values()) if not mentions_of(context, t)]
+            if (own := texts[contrast.word]) not in foils or len(foils) < 2:
+                note(
+                    "Transfer leaves out words whose description names them, or that have no foil."
+                )
+                continue
+            foil = next(text for text in shuffled(foils, seed, contrast.index) if text != own)
+            match, mismatch = (_in_words(vision, text, context.prose) for text in (own, foil))
+            found[contrast.index] = match, mismatch
+        return found
 
     def with_bos(self) -> Self:
         raise MechgroundError("The chat template decides how a prompt starts. Leave out --bos.")

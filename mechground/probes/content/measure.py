@@ -1,0 +1,113 @@
+"""What one head raises when it alone is patched. Whatever later layers make of it counts too."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import torch
+
+from mechground.core.head_names import Head
+from mechground.models.engine.changes import Change, Changed, Unit, changed_log_probs
+from mechground.models.engine.network import as_bits
+from mechground.models.engine.scoring import Bits, Edit, surprisal
+from mechground.models.subject import Subject
+from mechground.probes.content import FOILS, REFERENTS
+from mechground.probes.probe import Sample
+from mechground.probes.shared.ranking import head_sample, leading_heads
+from mechground.probes.shared.scoring import DEFAULTS, contrasts_of
+from mechground.stimuli import Stimuli
+from mechground.stimuli.contrasts import Contrast, shuffled, with_aligned
+
+_TOKENS, _LIKELY = 8, 1000  # listed; and the likeliest after the match, among which they are sought
+_MEASURES = ("raised", "own_word", "category")
+
+
+def _mean(values: Bits) -> float:
+    return float(values.mean()) if len(values) else np.nan
+
+
+def _split(rise: Bits, contrast: Contrast, categories: Mapping[int, str]) -> tuple[float, ...]:
+    """`rise` has an entry for each first token in `categories`. Gives the `_MEASURES`.
+
+    The patch also takes the foil out, which lowers its word and its category. So those are left
+    out of each comparison.
+    """
+    tokens, kinds = np.array(list(categories)), np.array(list(categories.values()))
+    own, foil = contrast.match.target[0], contrast.rival[0] if contrast.rival else -1
+    kind, foil_kind = categories[own], categories.get(foil, "")
+    others, word = (tokens != own) & (tokens != foil), rise[tokens == own].item()
+    mates = _mean(rise[others & (kinds == kind)]) if kind else np.nan
+    strangers = _mean(rise[others & ~np.isin(kinds, [kind, foil_kind, ""])])
+    category = np.nan if kind == foil_kind else mates - strangers
+    return word - _mean(rise[others]), word - mates, category
+
+
+def _control(
+    subject: Subject, head: Head, leading: list[Head], rng: np.random.Generator
+) -> Head | None:
+    others = [(head[0], n) for n in range(subject.n_heads) if (head[0], n) not in leading]
+    return others[rng.integers(len(others))] if others else None
+
+
+def head_content(subject: Subject, stimuli: Stimuli, settings: Sample = DEFAULTS) -> pd.DataFrame:
+    """Each leading head is patched from the match into the mismatch. In bits, on first tokens:
+
+    `raised`: how much more the word rises than the other test words.
+    `own_word`: how much more it rises than the other words of its category.
+    `category`: how much more those rise than the words of other categories.
+
+    Each has a `control_`, for a random head of the same layer that is not a leading one.
+    """
+    leading = leading_heads(subject, stimuli, settings)
+    contrasts = with_aligned(head_sample(subject, stimuli, settings))
+    every = contrasts_of(subject, stimuli, settings)
+    categories = {c.match.target[0]: c.columns.get("category", "") for c in every}
+    targets, edits, controls = tuple((token,) for token in categories), [], []
+    for contrast in contrasts:
+        rng = np.random.default_rng([settings.seed, contrast.index, 2])
+        controls.append([_control(subject, head, leading, rng) for head in leading])
+        mismatch, match = contrast.aligned[0].prompt, contrast.match.prompt
+        edits += [
+            Edit(mismatch, targets, (head,), match) if head else Edit(mismatch, targets)
+            for head in (None, *leading, *controls[-1])
+        ]
+    bits = surprisal(subject, edits, "head").reshape(len(contrasts), -1, len(targets))
+    rows = []
+    for contrast, drawn, found in zip(contrasts, controls, bits, strict=True):
+        chosen, others = np.split(found[0] - found[1:], 2)
+        for n, (layer, head) in enumerate(leading):
+            control = others[n] if drawn[n] else np.full(len(targets), np.nan)
+            row = contrast.table_labels() | {"rank": n + 1, "layer": layer, "head": head}
+            for prefix, rise in (("", chosen[n]), ("control_", control)):
+                names = (prefix + name for name in _MEASURES)
+                row |= dict(zip(names, _split(rise, contrast, categories), strict=True))
+            rows.append(row)
+    return pd.DataFrame(rows)
+
+
+@torch.no_grad()
+def raised_tokens(subject: Subject, stimuli: Stimuli, settings: Sample = DEFAULTS) -> pd.DataFrame:
+    """For a few referents, the `tokens` that each leading head raises most, and by how many `bits`.
+
+    That is how far each falls when, at the last position, the head gets its mean output on some
+    mismatches. Only likely tokens are ranked, since rare ones move far for no reason.
+    """
+    leading, rows = leading_heads(subject, stimuli, settings), []
+    firsts = {c.word: c for c in reversed(contrasts_of(subject, stimuli, settings))}
+    for contrast in sorted(firsts.values(), key=lambda c: c.index)[:REFERENTS]:
+        foils = shuffled(contrast.foils, settings.seed, contrast.index)[:FOILS]
+        outputs = subject.read([contrast.frame.example(foil, ()).prompt for foil in foils], "head")
+        changes = (
+            Change((Unit("head", layer, head),), (-1,), vector=outputs[layer][:, -1, head].mean(0))
+            for layer, head in leading
+        )
+        changed = [Changed(contrast.match.prompt, (change,)) for change in changes]
+        log_probs = changed_log_probs(subject, [Changed(contrast.match.prompt), *changed])
+        bits = as_bits(log_probs[:, : len(subject.tokenizer)])
+        likely, rises = bits[0].argsort(kind="stable")[:_LIKELY], bits[1:] - bits[0]
+        for rank, ((layer, head), rise) in enumerate(zip(leading, rises, strict=True), 1):
+            top = likely[(-rise[likely]).argsort(kind="stable")[:_TOKENS]]
+            tokens = [subject.tokenizer.decode([token]) for token in top.tolist()]
+            place = {"rank": rank, "layer": layer, "head": head}
+            rows.append(contrast.table_labels() | place | {"tokens": tokens, "bits": rise[top]})
+    return pd.DataFrame(rows)

@@ -1,0 +1,101 @@
+"""Copying, as a contrast on random tokens. The second run through them stops short:
+
+    match      a b c d e f g h i j k l  a b c d e f g h → i
+    mismatch   a b c d e f g h X j k l  a b c d e f g h → i
+
+Its gain is how far the model copies, and a head's signed effect on it is its `copying` score.
+"""
+
+import numpy as np
+import pandas as pd
+import torch
+from transformer_lens.head_detector import get_induction_head_detection_pattern
+
+from mechground.core.errors import NotApplicable
+from mechground.models.engine.examples import Example
+from mechground.models.engine.scoring import Bits
+from mechground.models.subject import Subject
+from mechground.models.tokenising import tokenise
+from mechground.probes.copying.view import COPIERS_ON_WORDS, LEADERS_ON_RANDOM
+from mechground.probes.probe import Controls, Sample
+from mechground.probes.shared.ranking import (
+    against_controls,
+    effects_of,
+    head_sample,
+    leading_size,
+    over_words,
+    top_set,
+)
+from mechground.probes.shared.scoring import DEFAULTS, head_axes, tidy
+from mechground.probes.shared.set_tests import zeroed, zeroed_and_patched
+from mechground.stimuli import Stimuli
+from mechground.stimuli.contrasts import Contrast, Frame
+
+_TOKENS, _REPEATED = 12, 8
+_MOST_SEQUENCES = 1000  # for --full, which lifts the budget of prompts without limit
+
+
+def random_contrasts(subject: Subject, stimuli: Stimuli, settings: Sample) -> list[Contrast]:
+    """Each sequence counts as a word of its own."""
+    tokenizer = subject.tokenizer
+    special = {*tokenizer.all_special_ids, *tokenizer.added_tokens_decoder}
+    usual = np.setdiff1d(np.arange(min(len(tokenizer), subject.size.tokens)), list(special))
+    opening = tokenise(tokenizer, "", bos=stimuli.bos).prompt
+    if len(usual) <= _TOKENS or len(opening) + _TOKENS + _REPEATED > (
+        subject.size.max_tokens or np.inf
+    ):
+        raise NotApplicable("the model has too few tokens, or takes too few, for a repeat")
+    rng, ground, contrasts = np.random.default_rng(settings.seed), len(opening) + _REPEATED, []
+    for index in range(min(settings.prompts, _MOST_SEQUENCES)):
+        *tokens, foil = rng.choice(usual, _TOKENS + 1, replace=False).tolist()
+        prompt = (*opening, *tokens, *tokens[:_REPEATED])
+        other = (*prompt[:ground], foil, *prompt[ground + 1 :])
+        match, mismatch = (Example(p, (prompt[ground],), (ground,)) for p in (prompt, other))
+        frame, name = Frame(0, {foil: (other, (ground,))}.__getitem__), f"sequence {index}"
+        contrasts.append(Contrast(index, name, name, 0, match, (mismatch,), None, frame, [foil]))
+    return contrasts
+
+
+def _induction(subject: Subject, contrasts: list[Contrast]) -> Bits:
+    """TransformerLens's score: the share of a head's attention that falls on the token after an
+    earlier copy of the current one. Mamba-2's signed weights count by their size.
+    """
+    found = np.full((len(contrasts), subject.n_layers, subject.n_heads), np.nan)
+    if "mixing" not in subject.hook_names:
+        return found
+    prompts = [contrast.match.prompt for contrast in contrasts]
+    wanted = get_induction_head_detection_pattern(torch.tensor(prompts[:1])).to(subject.device)
+
+    def shares(rows: list[int]) -> Bits:
+        A = torch.stack(subject.activations([prompts[n] for n in rows], "mixing"), dim=1).abs()
+        total = A.sum((-2, -1)).clamp(min=torch.finfo(A.dtype).tiny)
+        return ((A * wanted).sum((-2, -1)) / total).cpu().double().numpy()
+
+    for rows, of_rows in subject.in_batches(list(map(len, prompts)), shares):
+        found[rows] = of_rows
+    return found
+
+
+def copy_scores(subject: Subject, stimuli: Stimuli, settings: Sample = DEFAULTS) -> pd.DataFrame:
+    """For each random sequence and head: `induction`, a share, and `copying`, in bits."""
+    contrasts = random_contrasts(subject, stimuli, settings)
+    scores = {
+        "induction": _induction(subject, contrasts),
+        "copying": effects_of(subject, contrasts),
+    }
+    return tidy(contrasts, head_axes(subject), **scores)
+
+
+def copying_against_gain(
+    subject: Subject, stimuli: Stimuli, settings: Controls = DEFAULTS
+) -> pd.DataFrame:
+    """Two tests with the columns of `top_head_sets`, each on prompts that did not choose its heads:
+    the leading heads on random tokens, and the best copying heads on the stimuli.
+    """
+    words, k = head_sample(subject, stimuli, settings), leading_size(subject)
+    random = random_contrasts(subject, stimuli, settings)
+    leaders, copiers = (top_set(over_words(effects_of(subject, c), c), k) for c in (words, random))
+    on_random = zeroed(subject, against_controls(subject, leaders, random, settings))
+    on_words = zeroed_and_patched(subject, against_controls(subject, copiers, words, settings))
+    parts = [on_words.assign(test=COPIERS_ON_WORDS), on_random.assign(test=LEADERS_ON_RANDOM)]
+    return pd.concat(parts, ignore_index=True)

@@ -1,0 +1,217 @@
+"""Whether the leading heads are the model's heads for copying."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mechground.core.progress import counted, listing
+from mechground.probes.shared.evidence import grounded
+from mechground.probes.shared.judging import beyond_control
+from mechground.probes.shared.leaders import (
+    LEADING,
+    by_effect,
+    head_names,
+    set_estimates,
+    set_summary,
+    with_intervals,
+)
+from mechground.probes.shared.roles import grid
+from mechground.probes.shared.set_figure import set_figure
+from mechground.probes.shared.topics import CARRIED
+from mechground.report import charts
+from mechground.report.estimates import estimates, select
+from mechground.report.figure import Figure, named_series
+from mechground.report.findings import (
+    EVIDENCE_BITS,
+    Finding,
+    head_name,
+    number,
+    percent,
+    percentage,
+    quantity,
+    too_little,
+)
+from mechground.report.group import Group, remembered
+from mechground.report.view import Placement, View
+
+LEADERS_ON_RANDOM, COPIERS_ON_WORDS = "leading heads on random tokens", "copying heads on words"
+_GENERIC = "Is it generic copying?"
+_COPIERS = "Do the best copying heads carry the gain?"
+_SHARES = {"gain_lost": "leading heads", "control": "control heads"}
+_LABELS = ("item", "word", "context", "frame", "step", "seed")
+
+
+def _rows(group: Group, test: str, step: int) -> pd.DataFrame:
+    rows = select(group.tables["copying"], test=test, step=step)
+    return rows.drop(columns=[name for name in _LABELS if name in rows and rows[name].isna().all()])
+
+
+@remembered
+def _set(group: Group, test: str, step: int) -> pd.DataFrame:
+    return set_estimates(_rows(group, test, step)).set_index("measure")
+
+
+@remembered
+def _scores(group: Group) -> pd.DataFrame:
+    """By step, layer and head."""
+    return (
+        group.tables["copy_scores"]
+        .groupby(["step", "layer", "head"], as_index=False)[["induction", "copying"]]
+        .mean()
+    )
+
+
+def _as_shares(rows: pd.DataFrame) -> pd.DataFrame:
+    """Each loss as a share of the whole gain, with an interval by the delta method."""
+    rows = rows.eval("excess = gain_lost - control")
+    means = rows.groupby("word")[["gain", *_SHARES, "excess"]].mean().mean()
+    shares = {}
+    for name in (*_SHARES, "excess"):
+        ratio = means[name] / means["gain"]
+        shares[name] = ratio + (rows[name] - ratio * rows["gain"]) / means["gain"]
+    return estimates(rows.assign(**shares), list(shares)).set_index("measure")
+
+
+def _harm(group: Group, step: int) -> dict[str, pd.DataFrame]:
+    """What zeroing the leading heads loses of each task. Nothing, unless both have clear gain."""
+    random = _rows(group, LEADERS_ON_RANDOM, step)
+    tasks = {"gain": select(group.tables["head_sets"], step=step, k=random["k"].iloc[0])}
+    tasks["copying"] = random
+    clear = [(estimates(t, ["gain"])["low"] > EVIDENCE_BITS).any() for t in tasks.values()]
+    return {task: _as_shares(rows) for task, rows in tasks.items()} if all(clear) else {}
+
+
+def _gap(harm: dict[str, pd.DataFrame]) -> pd.Series:
+    """The two samples are independent, so the squares of their intervals' widths add up."""
+    gain, copying = (harm[task].loc["excess"] for task in ("gain", "copying"))
+    gap = gain["mean"] - copying["mean"]
+    reach = np.hypot(gain["high"] - gain["mean"], copying["high"] - copying["mean"])
+    return pd.Series({"mean": gap, "low": gap - reach, "high": gap + reach})
+
+
+def _summary(group: Group, step: int) -> dict[str, Any]:
+    scores, harm = select(_scores(group), step=step), _harm(group, step)
+    copiers = {"heads": _rows(group, COPIERS_ON_WORDS, step)["chosen"].iloc[0].split()}
+    lost = {task: with_intervals(rows, [*_SHARES, "excess"]) for task, rows in harm.items()}
+    return {
+        "induction_scores": grid(scores, "induction"),
+        "copying_scores": grid(scores, "copying"),
+        "copying": with_intervals(_set(group, LEADERS_ON_RANDOM, step), ["gain", *_SHARES])
+        | {"shares_lost": lost or None}
+        | {"copying_heads": copiers | set_summary(_set(group, COPIERS_ON_WORDS, step))},
+    }
+
+
+def _generic(group: Group) -> Finding:
+    copying = _set(group, LEADERS_ON_RANDOM, group.last).loc["gain"]
+    detail = f"On repeated random tokens the model gains {quantity(copying)}."
+    if short := too_little(_GENERIC, copying):
+        return short
+    if not copying["low"] > EVIDENCE_BITS:
+        return Finding(_GENERIC, "There is no evidence that the model copies at all.", detail)
+    if not (harm := _harm(group, group.last)):
+        return Finding(_GENERIC, "The sampled words have too little gain to tell.", detail)
+    gain, copies, gap = harm["gain"].loc["excess"], harm["copying"].loc["excess"], _gap(harm)
+    detail += (
+        f" Zeroing the leading heads loses {percentage(gain)} of the words' gain and "
+        f"{percentage(copies)} of the copying, each beyond random heads of the same layers."
+    )
+    shares = f"{percent(gain['mean'])} of gain and {percent(copies['mean'])} of copying"
+    shares += ", beyond their control"
+    if not gain["low"] > 0:
+        answer = "It cannot be told, as zeroing the leading heads loses no clear gain."
+    elif gap["low"] > 0:
+        answer = f"The leading heads matter more to gain: zeroing them loses {shares}."
+    elif gap["high"] < 0:
+        answer = f"The leading heads matter more to copying: zeroing them loses {shares}."
+    else:
+        answer = f"It may be: zeroing the leading heads loses {shares}. These cannot be told apart."
+    return Finding(_GENERIC, answer, detail)
+
+
+def _copiers(group: Group) -> Finding:
+    rows = _set(group, COPIERS_ON_WORDS, group.last)
+    if short := too_little(_COPIERS, rows.loc["excess"]):
+        return short
+    names = head_names(_rows(group, COPIERS_ON_WORDS, group.last)["chosen"].iloc[0])
+    leading = head_names(_rows(group, LEADERS_ON_RANDOM, group.last)["chosen"].iloc[0])
+    detail = (
+        f"They are {listing(names)}, of which {len(set(names) & set(leading))} also lead for the "
+        f"words. Zeroing them loses {quantity(rows.loc['excess'])} more than random heads do."
+    )
+    if pd.notna(rows.loc["excess_restored", "mean"]):
+        detail += f" Patching them restores {quantity(rows.loc['excess_restored'])} more."
+    answer = "There is no evidence that they do."
+    for effect, excess, whole, verb in (
+        ("gain_lost", "excess", "gain", "zeroing them loses"),
+        ("restored", "excess_restored", "restorable", "patching them restores"),
+    ):
+        if beyond_control(rows.loc[effect], rows.loc[excess], 2):
+            part, of = rows.loc[effect, "mean"], rows.loc[whole, "mean"]
+            verdict = "Yes" if 2 * part >= of else "In part"
+            if not answer.startswith("Yes"):
+                answer = f"{verdict}: {verb} {number(part)} of {number(of)} bits."
+    return Finding(_COPIERS, answer, detail)
+
+
+def _copies(group: Group) -> bool:
+    return bool(_set(group, LEADERS_ON_RANDOM, group.last).loc["gain", "low"] > EVIDENCE_BITS)
+
+
+def _findings(group: Group) -> Iterator[Finding]:
+    if grounded(group):
+        yield _generic(group)
+        if _copies(group):
+            yield _copiers(group)
+
+
+def _by_head(group: Group, at: str) -> Figure:
+    heads = by_effect(group, group.last)[["layer", "head", "mean"]].reset_index(drop=True)
+    heads["series"] = np.where(heads.index < LEADING, "leading heads", "other heads")
+    data = heads.rename(columns={"mean": "effect"}).merge(select(_scores(group), step=group.last))
+    data["head"] = list(map(head_name, data.pop("layer"), data["head"]))
+    axes = ("copying", "Effect on copying (bits)"), ("effect", "Effect on the word (bits)")
+    caption = f"A dot for each head. {counted(group.prompts('copy_scores'), 'random sequence')}."
+    if data["induction"].notna().any():
+        top = data.nlargest(3, "induction")["head"].tolist()
+        caption += f" The highest induction scores are those of {listing(top)}."
+    chart = charts.scatter(data, *axes, fitted=False)
+    return Figure("copying_scores", f"Each head's signed effects{at}", caption, data, chart)
+
+
+def _figures(group: Group) -> Iterator[Figure]:
+    at = f", at {group.spelled(group.last)}" if len(group.steps) > 1 else ""
+    yield _by_head(group, at)
+    if harm := _harm(group, group.last):
+        data = pd.concat(
+            named_series(rows.reset_index(), _SHARES).assign(task=task)
+            for task, rows in harm.items()
+        )
+        chart = charts.intervals(data, "task", None, "Share lost")
+        caption = "Copying is the gain on repeated random tokens."
+        yield Figure("copying_lost", f"Zeroing the leading heads{at}", caption, data, chart)
+    if _copies(group):
+        means = set_estimates(select(group.tables["copying"], test=COPIERS_ON_WORDS))
+        caption = "They were chosen on random tokens, and are tested on the words."
+        yield set_figure(group, "copying_heads", "The best copying heads", caption, means)
+
+
+VIEW = View(
+    "copying",
+    _summary,
+    _findings,
+    _figures,
+    lambda group: (
+        "Copying was the gain on a repeated sequence of random tokens, against one whose first "
+        "copy lacks the answer. A head's copying score was its signed effect there, and its "
+        "induction score (Olsson et al., 2022) that of TransformerLens's detector."
+    ),
+    keys=["copying", "induction_scores", "copying_scores"],
+    references=["Olsson et al. (2022). In-context learning and induction heads."],
+    terms={
+        "induction": "An induction head looks at what followed the current token the last time."
+    },
+    placement=Placement(CARRIED, "Copying"),
+)

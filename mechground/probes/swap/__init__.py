@@ -1,0 +1,19 @@
+"""With the leading heads taken from another scene, does that scene's word win?"""
+
+from mechground.probes.probe import Controls, Probe, Table
+from mechground.probes.swap.view import VIEW
+
+PROBE = Probe(
+    "swap",
+    [
+        Table(
+            "swap",
+            f"{__name__}.measure:swap_heads",
+            Controls,
+            sites=["head"],
+            passes=lambda w: w.prompts * (2 + w.edit * (1 + w.control_draws)),
+        )
+    ],
+    VIEW,
+    reads=["gain"],
+)

@@ -1,0 +1,73 @@
+"""Patch the leading heads from one scene into another, and see whose word is likelier."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from mechground.core.errors import NotApplicable
+from mechground.models.engine.examples import Example
+from mechground.models.engine.scoring import Edit, surprisal
+from mechground.models.subject import Subject
+from mechground.probes.probe import Controls
+from mechground.probes.shared.ranking import leading_set
+from mechground.probes.shared.scoring import DEFAULTS, contrasts_of
+from mechground.stimuli import Stimuli
+from mechground.stimuli.contrasts import Contrast, shuffled
+from mechground.vision.boxes import grid_of
+
+
+def _other_scene(contrast: Contrast, every: Sequence[Contrast], seed: int) -> Example | None:
+    """One that lines up with the match, with the word that it calls for.
+
+    A mismatching picture calls for no known word, so another word's picture stands in for it.
+    """
+    if contrast.cells is None:
+        has_one = contrast.rival and contrast.aligned and not contrast.sets
+        return Example(contrast.aligned[0].prompt, contrast.rival) if has_one else None
+    grid, match = grid_of(np.asarray(contrast.cells)), contrast.match
+    for other in shuffled(every, seed, contrast.index):
+        if (
+            other.frame.number == contrast.frame.number
+            and other.word != contrast.word
+            and other.match.prompt != match.prompt
+            and len(other.match.prompt) == len(match.prompt)
+            and grid_of(np.asarray(other.cells)) == grid
+        ):
+            return other.match
+    return None
+
+
+def swap_heads(subject: Subject, stimuli: Stimuli, settings: Controls = DEFAULTS) -> pd.DataFrame:
+    """Whether `word` beats another scene's own word, after that other scene. A tie counts half.
+
+    `swapped`: with the leading heads patched in from the word's match. They were `chosen` on other
+    words. `control_swapped`: with other heads of the same layers. `unpatched`: with none.
+    """
+    every = contrasts_of(subject, stimuli, settings)
+    tests = [
+        (contrast, choice, scene)
+        for contrast, choice in leading_set(subject, stimuli, settings)
+        if (scene := _other_scene(contrast, every, settings.seed))
+    ]
+    if not tests:
+        raise NotApplicable("no prompt has another scene of its length whose word is known")
+    edits = [
+        Edit(scene.prompt, (c.match.target, scene.target), units, c.match.prompt if units else None)
+        for c, choice, scene in tests
+        for units in choice.sets
+    ]
+    theirs, own = surprisal(subject, edits, "head").T
+    wins = ((np.sign(own - theirs) + 1) / 2).reshape(len(tests), -1)
+    return pd.DataFrame(
+        contrast.table_labels()
+        | {"k": len(choice.heads), "chosen": choice.describe()["chosen"]}
+        | dict(
+            zip(
+                ("unpatched", "swapped", "control_swapped"),
+                map(float, choice.means(won)),
+                strict=True,
+            )
+        )
+        for (contrast, choice, _), won in zip(tests, wins, strict=True)
+    )

@@ -6,17 +6,15 @@ python probes/custom_probe.py runs/demo
 import sys
 
 import pandas as pd
-import torch
 
 import mechground
 
 
-@torch.no_grad()
 def word_rank(subject: mechground.Subject, stimuli: mechground.Stimuli) -> pd.DataFrame:
     rows = []
     for context in stimuli.contexts[::5]:
-        log_probs = subject.run([subject.encode(" ".join(context.prompt()))])[0]
-        target = log_probs[subject.single_token(f"{context.word}:<LAN>")]
+        log_probs = subject.run(context.prompt_for(subject))[0]
+        target = log_probs[subject.single_token(context.target_for(subject))]
         rows.append({"word": context.word, "rank": 1 + int((log_probs > target).sum())})
     return pd.DataFrame(rows)
 

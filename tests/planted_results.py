@@ -74,6 +74,7 @@ def in_head(layer, head, value, otherwise=0.0):
 
 def heads(a, **columns):
     usual = {"flow": in_head(1, 2, 2.0, 0.3), "aggregate": in_head(1, 2, 0.8), "gather": 0.1}
+    plant(a, "head_effects", every_head(a), columns.get("every", 1), effect=in_head(1, 2, 2.0))
     return plant(a, "heads", every_head(a), **usual | {"sink": 0.1} | columns)
 
 
@@ -88,6 +89,7 @@ def ablation(a, lost=2.0, control_lost=0.0, cost=1.0, **columns):
 
 def head_sets(a, **columns):
     usual = {"chosen": lambda t: [" ".join(f"{n % 2}.{n // 2}" for n in range(k)) for k in t["k"]]}
+    usual["leading"] = usual["chosen"]
     usual |= {"gain": 3.0, "gain_lost": lambda t: 0.8 * t["k"], "control": 0.0, "cost": 0.5}
     usual |= {"control_cost": 0.0, "restored": lambda t: 0.4 * t["k"], "control_restored": 0.0}
     return plant(a, "head_sets", {"k": [1, 2, 4]}, **usual | columns)

@@ -1,7 +1,8 @@
 """Pretrained vision-language models, against plain transformers."""
 
 import math
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -86,6 +87,35 @@ def test_zeroing_a_head_is_as_in_plain_transformers(case):
     assert np.abs(ablated - intact).min() > 1e-3
 
 
+@torch.no_grad()
+def test_transfer_from_a_picture_is_as_in_plain_transformers(case):
+    row = probes.transfer_heads(case.subject, case.stimuli).iloc[2]
+    word, image, mismatch, _ = case.rows[1]
+    assert (row["word"], row["direction"]) == (word, "picture to text")
+    described = case.stimuli.described(case.subject, case.stimuli.render(case.subject), 0)
+    _, text = described[1]
+    assert min(text) >= 0
+    layers, bits = case.model.get_decoder().layers, []
+    [target] = case.subject.encode(f" {word}")
+    for name in (image, mismatch):
+        seen = {}
+
+        def copy(layer, head, _, inputs, seen=seen):
+            z = inputs[0].unflatten(-1, (4, -1)).clone()
+            z[0, -2, head] = seen.setdefault((layer, head), z[0, -2, head])
+            return z.flatten(-2)
+
+        with ExitStack() as hooks:
+            for layer, head in (map(int, h.split(".")) for h in row["chosen"].split()):
+                out = layers[layer].self_attn.o_proj
+                hooks.enter_context(out.register_forward_pre_hook(partial(copy, layer, head)))
+            case.plain(name, word)
+            logits = case.model(input_ids=torch.tensor([[*text, target]])).logits
+        bits.append(-logits[0, -2].log_softmax(-1)[target].item() / math.log(2))
+    assert row["moved"] == pytest.approx(bits[1] - bits[0], abs=1e-3)
+    assert abs(row["moved"]) > 2e-3
+
+
 def test_a_heads_saliency_by_patch_is_that_of_plain_transformers(case):
     table = probes.head_boxes(case.subject, case.stimuli)
     word, image, *_ = case.rows[1]
@@ -93,7 +123,7 @@ def test_a_heads_saliency_by_patch_is_that_of_plain_transformers(case):
     patches = inputs["input_ids"][0] == case.model.config.image_token_id
     gradients = torch.autograd.grad(bits * math.log(2), out.attentions)
     rows = table[table["word"] == word]
-    assert len(rows) == 4
+    assert len(rows) == 8
     for layer, head, shares in rows[["layer", "head", "shares"]].to_numpy():
         flow = (out.attentions[layer] * gradients[layer])[0, head, -2, patches].abs().detach()
         np.testing.assert_allclose(shares, (flow / flow.sum()).nan_to_num(), atol=2e-4)

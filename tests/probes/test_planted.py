@@ -1,16 +1,18 @@
 """A GPT-2 whose weights are set so that head 1.2 alone copies the referent to the word."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from helpers import few
 from transformers import GPT2Config, GPT2LMHeadModel
 
-from mechground import ProbeSettings, load_stimuli, probes
+from mechground import MechgroundError, ProbeSettings, load_stimuli, make_report, probes
 from mechground.models.architectures.build import build_tokenizer
 from mechground.models.loading.hooked import make_subject
 from mechground.probes.shared.controls import scores_from_other_words, with_controls
-from mechground.probes.shared.flows import leading_heads
+from mechground.probes.shared.ranking import top_set
 from mechground.probes.shared.scoring import contrasts_of
 
 STIMULI = few(load_stimuli("playroom"), words=8, contexts=3)
@@ -21,8 +23,10 @@ NOUN, WRITTEN, HEAD = (
 )  # a flag's dimension; where the copy goes; the head's slice
 
 
-@pytest.fixture(scope="module")
-def subject():
+def planted(opposed=False, categories=False):
+    """If `opposed`, head 2.0 reads the referent too, and takes a part of its word away. With
+    `categories`, head 1.2 raises every word of the referent's category alike.
+    """
     torch.manual_seed(0)
     tokens = [token for c in STIMULI.contexts for token in (*c.prompt(), f"{c.word}:<LAN>")]
     vocabulary = list(dict.fromkeys(["<pad>", "<unk>", "<eos>", *tokens]))
@@ -46,7 +50,27 @@ def subject():
         attention.c_attn.weight.data[i, 128 + HEAD.start + i] = 1
         attention.c_proj.weight.data[HEAD.start + i, WRITTEN + i] = 0.25
         model.lm_head.weight.data[vocabulary.index(f"{word}:<LAN>"), WRITTEN + i] = 1
+        if categories:
+            for mate in STIMULI.words[i % 3 :: 3]:
+                model.lm_head.weight.data[vocabulary.index(f"{mate}:<LAN>"), WRITTEN + i] = 1
+    if opposed:
+        against = model.transformer.h[2].attn
+        against.c_attn.bias.data[0], against.c_attn.weight.data[NOUN, 64] = 8, 1
+        for i in range(len(STIMULI.words)):
+            against.c_attn.weight.data[i, 128 + i] = 1
+            against.c_proj.weight.data[i, WRITTEN + i] = -0.1
     return make_subject(model, build_tokenizer(vocabulary))
+
+
+@pytest.fixture(scope="module")
+def subject():
+    return planted()
+
+
+def answers(subject, tmp_path, stimuli=STIMULI, **options):
+    report = make_report(subject, stimuli=stimuli, out=tmp_path / "report", **options)
+    [findings] = report.findings.values()
+    return {f.question: f.answer for f in findings}, report.summary["checkpoints"][0]
 
 
 def assert_only_the_planted_head(table, column):
@@ -103,7 +127,7 @@ def test_patching_and_knock_out_find_the_path(subject):
 
 def test_head_sets_find_the_head_on_words_that_did_not_choose_it(subject):
     table = probes.top_head_sets(subject, STIMULI)
-    assert (sorted(set(table["k"])), table["word"].nunique()) == ([1, 2, 4], 4)
+    assert (sorted(set(table["k"])), table["word"].nunique()) == ([1, 2, 4], 8)
     assert set(table.query("k == 1")["chosen"]) == {"1.2"}
     for _, rows in table.groupby("k"):
         means = rows.mean(numeric_only=True)
@@ -120,7 +144,7 @@ def test_head_sets_find_the_head_on_words_that_did_not_choose_it(subject):
 
 def test_head_sets_take_at_most_half_of_a_layer():
     flow = np.array([[9, 8, 7, 6], [1, 4, 3, 2.0]])
-    assert np.argwhere(leading_heads(flow, 3)).tolist() == [[0, 0], [0, 1], [1, 1]]
+    assert top_set(flow, 3) == [(0, 0), (0, 1), (1, 1)]
 
 
 @pytest.mark.parametrize("arch", ["gpt2", "mamba2"])
@@ -162,3 +186,60 @@ def test_the_strict_choice_never_sees_the_word_that_it_is_tested_on(subject):
     others = scores_from_other_words(by_word, items, seed=0)
     assert (others * by_word).sum() == 0
     assert ((others > 0).sum((1, 2)) == 4).all()
+
+
+def test_the_sign_tells_the_head_that_raises_the_word_from_the_one_that_lowers_it(
+    tmp_path, no_drawing
+):
+    subject = planted(opposed=True)
+    flow = probes.head_roles(subject, STIMULI).groupby(["layer", "head"])["flow"].mean()
+    assert set(flow.nlargest(2).index) == {(1, 2), (2, 0)}, "saliency cannot tell them apart"
+    names = ["heads", "head_sets", "swap", "content", "word_circuits"]
+    said, summary = answers(subject, tmp_path, probes=names, heads="L0H1")
+    assert said["Through which heads?"] == "L1H2 leads."
+    assert said["Do any heads work against the word?"] == "Yes: L2H0."
+    assert said["Do the heads that you named carry the gain?"].startswith("There is no evidence")
+    assert said["Does swapping them swap the answer?"].startswith("Yes: ")
+    assert (summary["swap"]["swapped"], summary["swap"]["unpatched"]) == (1, 0)
+    assert summary["opposing_heads"]["restored"] < -0.5
+    *ranked, named = summary["head_sets"]
+    assert (named["heads"], named["named"], ranked[0]["named"]) == (["0.1"], True, False)
+    assert not any("2.0" in heads for entry in ranked for heads in entry["tested"])
+    firsts = [summary[key][0]["head"] for key in ("leading_heads", "content", "word_circuits")]
+    assert [*firsts, ranked[0]["heads"][0]] == ["1.2"] * 4
+
+
+def test_a_named_set_is_tested_on_every_word(subject, tmp_path, no_drawing):
+    said, summary = answers(subject, tmp_path, probes=["gain"], heads=[(1, 2)])
+    assert said["Do the heads that you named carry the gain?"].startswith("They lose ")
+    assert said["Do any heads work against the word?"].startswith("There is no evidence")
+    assert summary["head_sets"][-1]["restored"] == pytest.approx(summary["gain"], abs=0.2)
+    said, _ = answers(subject, tmp_path, probes=["gain"], heads="1.0 1.1;1.2")
+    assert "no fair control" in said["Do the heads that you named carry the gain?"]
+
+
+@pytest.mark.parametrize(
+    ("heads", "message"),
+    [("3.0", "no head 3.0"), ("1.4", "heads 0 to 3"), ("1", "is no head"), ([1.1], "as text")],
+)
+def test_a_wrong_head_is_refused(subject, tmp_path, heads, message):
+    with pytest.raises(MechgroundError, match=message):
+        make_report(subject, stimuli=STIMULI, out=tmp_path / "report", heads=heads)
+
+
+@pytest.mark.parametrize("categories", [False, True])
+def test_content_tells_a_word_from_its_category(categories, tmp_path, no_drawing):
+    kinds = {word: {"category": "abc"[n % 3]} for n, word in enumerate(STIMULI.words)}
+    contexts = tuple(replace(c, extra=kinds[c.word]) for c in STIMULI.contexts)
+    stimuli, subject = replace(STIMULI, contexts=contexts), planted(categories=categories)
+    first = probes.head_content(subject, stimuli).query("rank == 1")
+    assert first[["layer", "head"]].drop_duplicates().to_numpy().tolist() == [[1, 2]]
+    absent, present = ("own_word", "category") if categories else ("category", "own_word")
+    assert first[absent].abs().max() < 0.3 < 2 < first[present].min()
+    for row in probes.raised_tokens(subject, stimuli).query("rank == 1").itertuples():
+        assert f"{row.word}:<LAN>" in row.tokens[: 3 if categories else 1]
+    said, _ = answers(subject, tmp_path, stimuli, probes=["content"])
+    expected = "in 1, and its category in none."
+    if categories:
+        expected = "in none, and its category in 1. The category outweighs the word in L1H2."
+    assert said["Do they carry the word, or only its category?"].endswith(expected)

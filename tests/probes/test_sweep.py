@@ -6,6 +6,7 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 from helpers import ROOT, few, python
+from prose_models import save_prose_model
 
 import mechground
 from mechground import MechgroundError, Run, Subject
@@ -123,10 +124,10 @@ def test_a_second_report_imports_no_model_code(reported, tmp_path):
 
 def test_batches_never_outgrow_their_budget(trained, monkeypatch):
     """A batch of patches also holds its sources, which are never more than its own prompts."""
-    sizes, run = [], Subject.run
+    sizes, run = [], Subject.next_log_probs
     monkeypatch.setattr(
         Subject,
-        "run",
+        "next_log_probs",
         lambda s, p, hooks=None: sizes.append(len(p) * len(p[0])) or run(s, p, hooks),
     )
     subject = replace(trained().subject(), batch_tokens=600, stages=lambda: None)
@@ -135,7 +136,7 @@ def test_batches_never_outgrow_their_budget(trained, monkeypatch):
     assert 500 < max(sizes) <= 2 * 600
 
 
-def test_the_example_experiments_run(run_copy, monkeypatch, capsys, no_drawing):
+def test_the_example_experiments_run(run_copy, tmp_path, monkeypatch, capsys, no_drawing):
     from nbclient import NotebookClient
     from nbformat import read
 
@@ -151,11 +152,16 @@ def test_the_example_experiments_run(run_copy, monkeypatch, capsys, no_drawing):
         examples / "playroom_pairs.csv",
     )
     assert float(printed.split()[-1]) < 1e-4
-    notebook = read(examples / "head_view.ipynb", as_version=4)
+    notebook = read(examples / "swap_the_referent.ipynb", as_version=4)
+    scenes = [c.prose for c in mechground.load_stimuli("described").contexts]
+    known = [f"{prose.environment} {prose.utterance}{prose.target}" for prose in scenes]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("RUN", str(run_copy))
-        NotebookClient(notebook).execute()
-    assert sum("CircuitsVis.render" in str(cell.get("outputs")) for cell in notebook.cells) == 2
+        patch.setenv("MODEL", str(save_prose_model(tmp_path / "tiny", known=known)))
+        NotebookClient(notebook, resources={"metadata": {"path": str(tmp_path)}}).execute()
+    shown = [str(cell.get("outputs")) for cell in notebook.cells]
+    assert sum("CircuitsVis.render" in output for output in shown) == 1
+    assert "Does it ground its words?" in shown[-2]
+    assert "data:image/svg+xml" in shown[-2]
 
 
 def test_a_probe_that_is_run_alone_gives_its_finding(run_copy, no_drawing):

@@ -10,6 +10,7 @@ from helpers import ROOT
 from planted_results import in_head, plant, results
 
 import mechground
+from mechground.probes.heads.explorer import WIDGET
 from mechground.probes.shared.judging import against_control
 from mechground.report.comparison import difference_finding, differences
 from mechground.report.estimates import one, select
@@ -128,15 +129,33 @@ def test_in_which_layer(table, by_layer, answer):
 @pytest.mark.parametrize(
     ("score", "answer"),
     [
-        (in_head(1, 2, 0.8), "L1H2."),
+        (in_head(1, 2, 0.8), "Yes: L1H2."),
         (in_head(1, 2, 0.2), NONE),
         (lambda t: in_head(1, 2, 0.35)(t) * 2 * (t["item"] // 3 % 2), "It is too close to call."),
     ],
 )
 def test_through_which_heads(score, answer):
     a = planted.heads(grounded(), aggregate=score)
-    assert found(a, "which heads").answer.startswith(answer)
-    assert found(of_two_words(a, "heads"), "which heads").answer == TOO_LITTLE
+    assert found(a, "Are there aggregate").answer.startswith(answer)
+    assert found(of_two_words(a, "heads"), "Are there aggregate").answer == TOO_LITTLE
+
+
+@pytest.mark.parametrize(
+    ("effect", "answer"),
+    [
+        (lambda t: in_head(0, 1, 2.0)(t) + in_head(1, 0, 1.0)(t), "L0H1 leads, then L1H0."),
+        (in_head(0, 1, -2.0), NONE),
+        (lambda t: in_head(0, 1, 30.0)(t) * (t["item"] < 3) + in_head(1, 0, 1.0)(t), NONE),
+    ],
+)
+def test_one_head_leads_in_the_card_the_figure_and_the_grid(effect, answer):
+    a = planted.patterns(planted.heads(grounded()))  # L1H2 has most saliency
+    plant(a, "head_effects", planted.every_head(a), effect=effect)
+    card = found(a, "which heads")
+    assert card.answer.startswith(answer)
+    [section] = [section for section in sections(a) if section.name == "heads"]
+    shown = {f.data["head"].iloc[0] for f in section.figures[:2]}
+    assert shown == {card.detail[:4]} == {"L{}H{}".format(*WIDGET.data(a, 0)["first"])}
 
 
 def test_a_model_without_heads_says_so():

@@ -13,7 +13,14 @@ from mechground.models.engine.scoring import Bits, Edit, surprisal
 from mechground.models.subject import Subject
 from mechground.probes.content import FOILS, REFERENTS
 from mechground.probes.probe import Sample
-from mechground.probes.shared.ranking import head_sample, leading_heads
+from mechground.probes.shared.leaders import LEADING
+from mechground.probes.shared.ranking import (
+    head_sample,
+    in_order,
+    leading_heads,
+    mean_effects,
+    top_set,
+)
 from mechground.probes.shared.scoring import DEFAULTS, contrasts_of
 from mechground.stimuli import Stimuli
 from mechground.stimuli.contrasts import Contrast, shuffled, with_aligned
@@ -42,10 +49,8 @@ def _split(rise: Bits, contrast: Contrast, categories: Mapping[int, str]) -> tup
     return word - _mean(rise[others]), word - mates, category
 
 
-def _control(
-    subject: Subject, head: Head, leading: list[Head], rng: np.random.Generator
-) -> Head | None:
-    others = [(head[0], n) for n in range(subject.n_heads) if (head[0], n) not in leading]
+def _control(head: Head, pool: list[Head], rng: np.random.Generator) -> Head | None:
+    others = [other for other in pool if other[0] == head[0] and other != head]
     return others[rng.integers(len(others))] if others else None
 
 
@@ -56,16 +61,18 @@ def head_content(subject: Subject, stimuli: Stimuli, settings: Sample = DEFAULTS
     `own_word`: how much more it rises than the other words of its category.
     `category`: how much more those rise than the words of other categories.
 
-    Each has a `control_`, for a random head of the same layer that is not a leading one.
+    Each has a `control_`, for a random other head of the same layer, from outside the top set.
     """
-    leading = leading_heads(subject, stimuli, settings)
+    effects = mean_effects(subject, stimuli, settings)
+    leading, top = leading_heads(subject, stimuli, settings), top_set(effects, LEADING)
+    pool = [head for head in sorted(in_order(effects)) if head not in top]
     contrasts = with_aligned(head_sample(subject, stimuli, settings))
     every = contrasts_of(subject, stimuli, settings)
     categories = {c.match.target[0]: c.columns.get("category", "") for c in every}
     targets, edits, controls = tuple((token,) for token in categories), [], []
     for contrast in contrasts:
         rng = np.random.default_rng([settings.seed, contrast.index, 2])
-        controls.append([_control(subject, head, leading, rng) for head in leading])
+        controls.append([_control(head, pool, rng) for head in leading])
         mismatch, match = contrast.aligned[0].prompt, contrast.match.prompt
         edits += [
             Edit(mismatch, targets, (head,), match) if head else Edit(mismatch, targets)

@@ -86,7 +86,7 @@ def _finding(group: Group) -> Finding:
     for part, names in (("word", words), ("category", kinds)):
         detail += f" For the {part}, these beat their control: {listing(names)}." if names else ""
     if lacking := [n for n, rows in heads.items() if pd.isna(rows.loc["control_raised", "mean"])]:
-        detail += f" There is no control for {listing(lacking)}, as every head of the layer leads."
+        detail += f" There is no control for {listing(lacking)}."
     if not words and not kinds:
         return Finding(
             _QUESTION, "There is no evidence that one head alone carries either.", detail

@@ -8,12 +8,10 @@ Its gain is how far the model copies, and a head's signed effect on it is its `c
 
 import numpy as np
 import pandas as pd
-import torch
-from transformer_lens.head_detector import get_induction_head_detection_pattern
 
 from mechground.core.errors import NotApplicable
 from mechground.models.engine.examples import Example
-from mechground.models.engine.scoring import Bits
+from mechground.models.engine.induction import induction_scores
 from mechground.models.subject import Subject
 from mechground.models.tokenising import tokenise
 from mechground.probes.copying.view import COPIERS_ON_WORDS, LEADERS_ON_RANDOM
@@ -56,31 +54,11 @@ def random_contrasts(subject: Subject, stimuli: Stimuli, settings: Sample) -> li
     return contrasts
 
 
-def _induction(subject: Subject, contrasts: list[Contrast]) -> Bits:
-    """TransformerLens's score: the share of a head's attention that falls on the token after an
-    earlier copy of the current one. Mamba-2's signed weights count by their size.
-    """
-    found = np.full((len(contrasts), subject.n_layers, subject.n_heads), np.nan)
-    if "mixing" not in subject.hook_names:
-        return found
-    prompts = [contrast.match.prompt for contrast in contrasts]
-    wanted = get_induction_head_detection_pattern(torch.tensor(prompts[:1])).to(subject.device)
-
-    def shares(rows: list[int]) -> Bits:
-        A = torch.stack(subject.activations([prompts[n] for n in rows], "mixing"), dim=1).abs()
-        total = A.sum((-2, -1)).clamp(min=torch.finfo(A.dtype).tiny)
-        return ((A * wanted).sum((-2, -1)) / total).cpu().double().numpy()
-
-    for rows, of_rows in subject.in_batches(list(map(len, prompts)), shares):
-        found[rows] = of_rows
-    return found
-
-
 def copy_scores(subject: Subject, stimuli: Stimuli, settings: Sample = DEFAULTS) -> pd.DataFrame:
     """For each random sequence and head: `induction`, a share, and `copying`, in bits."""
     contrasts = random_contrasts(subject, stimuli, settings)
     scores = {
-        "induction": _induction(subject, contrasts),
+        "induction": induction_scores(subject, [c.match.prompt for c in contrasts]),
         "copying": effects_of(subject, contrasts),
     }
     return tidy(contrasts, head_axes(subject), **scores)

@@ -83,12 +83,18 @@ def _harm(group: Group, step: int) -> dict[str, pd.DataFrame]:
     return {task: _as_shares(rows) for task, rows in tasks.items()} if all(clear) else {}
 
 
-def _gap(harm: dict[str, pd.DataFrame]) -> pd.Series:
-    """The two samples are independent, so the squares of their intervals' widths add up."""
-    gain, copying = (harm[task].loc["excess"] for task in ("gain", "copying"))
-    gap = gain["mean"] - copying["mean"]
-    reach = np.hypot(gain["high"] - gain["mean"], copying["high"] - copying["mean"])
-    return pd.Series({"mean": gap, "low": gap - reach, "high": gap + reach})
+def _gaps(harm: dict[str, pd.DataFrame]) -> list[tuple[float, float]]:
+    """Intervals for the share of gain less that of copying: as lost, and beyond the controls.
+
+    The two samples are independent, so the squares of their intervals' widths add up.
+    """
+    found = []
+    for measure in ("gain_lost", "excess"):
+        gain, copying = (harm[task].loc[measure] for task in ("gain", "copying"))
+        gap = gain["mean"] - copying["mean"]
+        reach = np.hypot(gain["high"] - gain["mean"], copying["high"] - copying["mean"])
+        found.append((gap - reach, gap + reach))
+    return found
 
 
 def _summary(group: Group, step: int) -> dict[str, Any]:
@@ -113,21 +119,22 @@ def _generic(group: Group) -> Finding:
         return Finding(_GENERIC, "There is no evidence that the model copies at all.", detail)
     if not (harm := _harm(group, group.last)):
         return Finding(_GENERIC, "The sampled words have too little gain to tell.", detail)
-    gain, copies, gap = harm["gain"].loc["excess"], harm["copying"].loc["excess"], _gap(harm)
+    gain, copies, gaps = harm["gain"], harm["copying"], _gaps(harm)
     detail += (
-        f" Zeroing the leading heads loses {percentage(gain)} of the words' gain and "
-        f"{percentage(copies)} of the copying, each beyond random heads of the same layers."
+        f" Zeroing the leading heads loses {percentage(gain.loc['gain_lost'])} of the words' gain "
+        f"and {percentage(copies.loc['gain_lost'])} of the copying. Random heads of the same "
+        f"layers lose {percentage(gain.loc['control'])} and {percentage(copies.loc['control'])}."
     )
-    shares = f"{percent(gain['mean'])} of gain and {percent(copies['mean'])} of copying"
-    shares += ", beyond their control"
-    if not gain["low"] > 0:
+    lost = [percent(task.loc["gain_lost", "mean"]) for task in (gain, copies)]
+    shares = f"zeroing them loses {lost[0]} of gain and {lost[1]} of copying"
+    if not gain.loc[["gain_lost", "excess"], "low"].gt(0).all():
         answer = "It cannot be told, as zeroing the leading heads loses no clear gain."
-    elif gap["low"] > 0:
-        answer = f"The leading heads matter more to gain: zeroing them loses {shares}."
-    elif gap["high"] < 0:
-        answer = f"The leading heads matter more to copying: zeroing them loses {shares}."
+    elif all(low > 0 for low, _ in gaps):
+        answer = f"The leading heads matter more to gain: {shares}."
+    elif all(high < 0 for _, high in gaps):
+        answer = f"The leading heads matter more to copying: {shares}."
     else:
-        answer = f"It may be: zeroing the leading heads loses {shares}. These cannot be told apart."
+        answer = f"There is no evidence that the leading heads matter more to either: {shares}."
     return Finding(_GENERIC, answer, detail)
 
 

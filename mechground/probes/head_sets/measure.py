@@ -13,9 +13,8 @@ from mechground.probes.probe import Controls
 from mechground.probes.shared.ranking import (
     against_controls,
     chosen_on_other_words,
-    effects_of,
     head_sample,
-    over_words,
+    mean_effects,
     set_sizes,
     top_set,
 )
@@ -39,7 +38,7 @@ def top_head_sets(
         for k in sizes
         for test in chosen_on_other_words(subject, contrasts, settings, partial(top_set, k=k))
     ]
-    overall = over_words(effects_of(subject, contrasts), contrasts)
+    overall = mean_effects(subject, stimuli, settings)
     table = zeroed_and_patched(subject, tests)
     return table.assign(leading=table["k"].map({k: dotted(top_set(overall, k)) for k in sizes}))
 

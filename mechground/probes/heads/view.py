@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from mechground.core.progress import listing
+from mechground.core.progress import counted, listing
 from mechground.probes.heads.across import overlays, study_part
 from mechground.probes.heads.explorer import WIDGET
 from mechground.probes.heads.patterns import pattern_figure
@@ -100,7 +100,7 @@ def _guide(group: Group) -> str:
         "referent to the last position. Each score is the share of the head's saliency that does "
         f"so; {group.settings.threshold} or more earns the name. An attention sink puts most of "
         "its attention on the first token, whatever that is, and is never called a gather head. "
-        f"It can still be an aggregate head. This model has {sinks or 'none'}"
+        f"It can still be an aggregate head. This model has {counted(sinks, 'sink')}"
         f"{' at the last step' if len(group.steps) > 1 else ''}."
     )
 

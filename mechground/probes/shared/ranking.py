@@ -48,10 +48,15 @@ def in_order(scores: Bits) -> list[Head]:
     return [divmod(int(place), scores.shape[1]) for place in order]
 
 
-def leading_heads(subject: Subject, stimuli: Stimuli, settings: Sample) -> list[Head]:
-    """The first few of the ranking over all sampled words."""
+def mean_effects(subject: Subject, stimuli: Stimuli, settings: Sample) -> Bits:
+    """By layer and head, over all sampled words."""
     contrasts = head_sample(subject, stimuli, settings)
-    return in_order(over_words(effects_of(subject, contrasts), contrasts))[:LEADING]
+    return over_words(effects_of(subject, contrasts), contrasts)
+
+
+def leading_heads(subject: Subject, stimuli: Stimuli, settings: Sample) -> list[Head]:
+    """The first few of the ranking."""
+    return in_order(mean_effects(subject, stimuli, settings))[:LEADING]
 
 
 def top_set(scores: Bits, k: int) -> list[Head]:

@@ -20,5 +20,5 @@ def set_figure(group: Group, name: str, title: str, caption: str, means: pd.Data
         for edit, measures in _EFFECTS.items()
     ).dropna(subset="mean")
     chart = charts.intervals(data, "edit", None, "Gain (bits)")
-    caption += f" {data['prompts'].max():,} prompts."
+    caption += f" Up to {data['prompts'].max():,} prompts."
     return Figure(name, title, caption, data, chart, True)

@@ -45,9 +45,9 @@ def _findings(group: Group) -> Iterator[Finding]:
     swapped, excess = rows.loc["swapped"], rows.loc["excess"]
     detail = (
         f"With the top {counted(k, 'head')} patched in from another scene, that scene's word beats "
-        f"this scene's own in {percentage(swapped)} of prompts. With random heads of the same "
-        f"layers it does in {percentage(rows.loc['control_swapped'])}, {p_value(excess['p'])}, and "
-        f"with none in {percentage(rows.loc['unpatched'])}."
+        f"this scene's own in {percentage(swapped)} of prompts. With no patch it does in "
+        f"{percentage(rows.loc['unpatched'])}, and with random heads of the same layers in "
+        f"{percentage(rows.loc['control_swapped'])}. Against those, {p_value(excess['p'])}."
     )
     answer = "There is no evidence that it does."
     if excess["low"] > 0 and rows.loc["rise", "low"] > 0:

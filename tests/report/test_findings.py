@@ -198,7 +198,7 @@ def test_a_sink_is_never_called_a_gather_head():
     a = planted.heads(planted.patterns(grounded()), gather=gather, sink=in_head(0, 0, 0.9))
     planted.ablation(a, sink_heads=1)
     assert found(a, "gather heads").answer == f"{CANNOT}: every set holds an attention sink."
-    assert found(a, "aggregate heads").answer.startswith("Yes")
+    assert found(a, "Do aggregate heads").answer.startswith("Yes")
     figures = {figure.name: figure for section in sections(a) for figure in section.figures}
     assert set(figures["gather_head"].data["head"]) == {"L0H1"}
     assert {"L0H0", "L0H1"} & set(figures["gather_scores"].data["series"]) == {"L0H1"}

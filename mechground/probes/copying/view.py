@@ -146,10 +146,10 @@ def _copiers(group: Group) -> Finding:
     leading = head_names(_rows(group, LEADERS_ON_RANDOM, group.last)["chosen"].iloc[0])
     detail = (
         f"They are {listing(names)}, of which {len(set(names) & set(leading))} also lead for the "
-        f"words. Zeroing them loses {quantity(rows.loc['excess'])} more than random heads do."
+        f"words. Less their control, zeroing them loses {quantity(rows.loc['excess'])}."
     )
     if pd.notna(rows.loc["excess_restored", "mean"]):
-        detail += f" Patching them restores {quantity(rows.loc['excess_restored'])} more."
+        detail += f" Patching them restores {quantity(rows.loc['excess_restored'])}."
     answer = "There is no evidence that they do."
     for effect, excess, whole, verb in (
         ("gain_lost", "excess", "gain", "zeroing them loses"),

@@ -23,6 +23,10 @@ FAMILIES = {
     "gemma2": _SIZED
     | {"sliding_window": 4, "attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0},
     "gemma3_text": _SIZED | {"sliding_window": 4},
+    "gemma3_text-mixed": _SIZED
+    | {"sliding_window": 4, "layer_types": ["sliding_attention", "full_attention"]},
+    "qwen2-window": _GROUPED
+    | {"use_sliding_window": True, "sliding_window": 4, "max_window_layers": 1},
     "phi": {"intermediate_size": 48},
     "phi3": _GROUPED,
     "opt": {"ffn_dim": 48, "word_embed_proj_dim": WIDTH},

@@ -18,7 +18,8 @@ from mechground.models.engine.tree import Replacement
 from mechground.models.loading.hooked import make_subject
 
 MATCH, MISMATCH, TARGET, GROUND, HEAD = (0, 9, 11, 5, 20, 7), (0, 9, 11, 30, 20, 7), 13, 3, 2
-FAST = ("gpt2", "gpt_neox", "gpt_neox-sequential", "llama")
+FAST = ("gpt2", "gpt_neox", "gpt_neox-sequential", "llama", "mistral", "qwen2", "qwen3", "olmo2")
+FAST += ("gemma2", "gemma3_text", "gemma3_text-mixed", "qwen2-window")
 
 
 class Plain:
@@ -199,7 +200,9 @@ def test_variants_of_llama_on_the_fast_path(changes):
 
 def test_the_pattern_and_its_gradient(pair):
     (subject, plain), patterns = pair, []
-    log_probs = subject.run([MATCH], {("mixing", n): patterns.append for n in range(LAYERS)})
+    log_probs = subject.run(
+        [MATCH], {("mixing", n): patterns.append for n in range(LAYERS)}, grad=True
+    )
     gradients = torch.autograd.grad(log_probs[0, TARGET], patterns)
     output = plain.model(torch.tensor([MATCH]), output_attentions=True, use_cache=False)
     expected = torch.autograd.grad(output.logits[0, -1].log_softmax(-1)[TARGET], output.attentions)

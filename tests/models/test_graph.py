@@ -22,7 +22,7 @@ TRIALS = [
     Trial(1, (4, 8, 15), (6, 8, 15), [16], [23]),
     Trial(2, (3, 9, 12, 6, 22, 8), (3, 10, 12, 6, 22, 8), [17], [5]),
 ]
-REFUSED = ("gemma2", "gemma3_text", "olmo2", "opt-post", "opt-350m")
+REFUSED = ("gemma2", "gemma3_text", "gemma3_text-mixed", "olmo2", "opt-post", "opt-350m")
 
 
 def plain_model(family):

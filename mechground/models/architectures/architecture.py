@@ -62,7 +62,8 @@ class Architecture(NamedTuple):
 def architecture_named(name: str) -> Architecture:
     if name not in REGISTRY:
         raise unknown("architecture", name, REGISTRY)
-    return import_module(f"mechground.models.architectures.{name.replace('-', '_')}").ARCHITECTURE
+    file = REGISTRY[name].file or name.replace("-", "_")
+    return import_module(f"mechground.models.architectures.{file}").ARCHITECTURE
 
 
 def architecture_of(config: Any) -> tuple[str, Architecture]:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from mechground.models.architectures.architecture import Architecture
 from mechground.models.architectures.stages import (
+    Attention,
     attention_block,
     bridged_stages,
     rotation,
@@ -25,7 +26,7 @@ def _stages(bridge: Any, config: Any) -> Stages:
             block,
             config.num_attention_heads,
             partial(_feed_forward, unhooked(block.mlp)),
-            rotate=rotation(bridge),
+            Attention(rotate=rotation(bridge)),
             parallel=config.use_parallel_residual,
         )
         for block in bridge.blocks

@@ -1,21 +1,13 @@
 """Llama, as in SmolLM2: rotary positions, RMS norm, a gated MLP and grouped-query attention."""
 
-from functools import partial
 from typing import Any
 
 import torch
 import transformers
-from torch import Tensor
 
 from mechground.models.architectures.architecture import Architecture
+from mechground.models.architectures.gated import gated_stages
 from mechground.models.architectures.shape import Shape
-from mechground.models.architectures.stages import (
-    attention_block,
-    bridged_stages,
-    rotation,
-    unhooked,
-)
-from mechground.models.engine.tree import Stages
 
 
 def _build(shape: Shape, common: dict[str, Any], _: torch.device) -> transformers.PreTrainedModel:
@@ -34,23 +26,4 @@ def _build(shape: Shape, common: dict[str, Any], _: torch.device) -> transformer
     return transformers.LlamaForCausalLM(config)
 
 
-def _feed_forward(mlp: Any, normed: Tensor) -> Tensor:
-    gate = mlp.act_fn(unhooked(mlp.gate_proj)(normed))
-    return unhooked(mlp.down_proj)(gate * unhooked(mlp.up_proj)(normed))
-
-
-def _stages(bridge: Any, config: Any) -> Stages:
-    blocks = [
-        attention_block(
-            block,
-            config.num_attention_heads,
-            partial(_feed_forward, unhooked(block.mlp)),
-            key_heads=config.num_key_value_heads,
-            rotate=rotation(bridge),
-        )
-        for block in bridge.blocks
-    ]
-    return bridged_stages(bridge, blocks)
-
-
-ARCHITECTURE = Architecture(build=_build, stages=_stages)
+ARCHITECTURE = Architecture(build=_build, stages=gated_stages)

@@ -30,6 +30,7 @@ class Entry(NamedTuple):
     heads: Callable[["Shape"], int] | None = None
     slowdown: float = 1.0  # time for each weight, against GPT-2's
     family: ModelFamily = TRANSFORMERS  # which are also worth compiling on a GPU
+    file: str = ""  # if it shares one with other families
 
 
 def _attention_heads(shape: "Shape") -> int:
@@ -64,6 +65,12 @@ REGISTRY = {
     "llama": Entry("Llama", "llama", _rotary_heads),
     "attention-only": Entry("Attention-only", "mechground-attention-only", _attention_heads),
     "gpt_neox": Entry("GPT-NeoX", "gpt_neox"),
+    "mistral": Entry("Mistral", "mistral", file="gated"),
+    "qwen2": Entry("Qwen 2", "qwen2", file="gated"),
+    "qwen3": Entry("Qwen 3", "qwen3", file="gated"),
+    "gemma2": Entry("Gemma 2", "gemma2", file="gated"),
+    "gemma3_text": Entry("Gemma 3", "gemma3_text", file="gated"),
+    "olmo2": Entry("OLMo 2", "olmo2", file="gated"),
 }
 TRAINABLE = tuple(name for name, entry in REGISTRY.items() if entry.heads)
 

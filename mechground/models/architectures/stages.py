@@ -4,7 +4,8 @@ Stages call the very modules that the hooked model does, so an edited weight rea
 """
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -27,12 +28,15 @@ def causal(mix: Callable[[Tensor], Tensor]) -> Callable[[Tensor, bool], Tensor]:
     return lambda rows, last: mix(rows)[:, -1:] if last else mix(rows)
 
 
-def rotation(bridge: Any) -> Callable[[Heads], Heads]:
-    """Rotary positions: dimensions i and i + n/2 turn together, and any past n stay as they are."""
+def rotation(bridge: Any, *kind: str) -> Callable[[Heads], Heads]:
+    """Rotary positions: dimensions i and i + n/2 turn together, and any past n stay as they are.
+
+    `kind` is the layer's, in a family whose kinds of layer turn at different rates.
+    """
     angles = unhooked(bridge.rotary_emb)
 
     def rotate(heads: Heads) -> Heads:
-        cos, sin = angles(heads, torch.arange(heads.shape[2], device=heads.device)[None])
+        cos, sin = angles(heads, torch.arange(heads.shape[2], device=heads.device)[None], *kind)
         half = cos.shape[-1] // 2
         cos, sin = cos[..., :half], sin[..., :half]
         x, y, rest = heads.tensor_split([half, 2 * half], dim=-1)
@@ -41,52 +45,85 @@ def rotation(bridge: Any) -> Callable[[Heads], Heads]:
     return rotate
 
 
+class Attention(NamedTuple):
+    """How a family's attention departs from GPT-2's."""
+
+    key_heads: int | None = None  # fewer than the heads in grouped-query attention
+    # Of the queries and of the keys, each as (row, position, head, size). They come before
+    # `rotate`.
+    norms: tuple[Callable[[Tensor], Tensor], ...] = ()
+    rotate: Callable[[Heads], Heads] | None = None
+    scale: float | None = None  # of the scores; by default 1 / √size
+    cap: float | None = None  # a score s becomes cap · tanh(s / cap)
+    window: int | None = None  # how many positions a position sees, with its own
+
+    def outputs(self, heads: int, qkv: Features, last: bool, cuts: Tensor | None) -> Features:
+        groups, length = (qkv.shape[2] - heads) // 2, qkv.shape[1]
+        q, k, v = qkv.split([heads, groups, groups], dim=2)
+        if self.norms:
+            q, k = (norm(x) for norm, x in zip(self.norms, (q, k), strict=True))
+        qk, v = (rearrange(x, "b t h d -> b h t d") for x in (torch.cat([q, k], dim=2), v))
+        q, k = (self.rotate(qk) if self.rotate else qk).split([heads, groups], dim=1)
+        dests, seen = slice(-1 if last else 0, None), None
+        if cuts is not None or self.cap or (self.window or length) < length:
+            allowed = qkv.new_ones(length, length, dtype=torch.bool) if cuts is None else ~cuts
+            seen = allowed.tril().triu(1 - (self.window or length))[..., dests, :]
+        if self.cap:
+            assert seen is not None
+            k, v = (x.repeat_interleave(heads // groups, dim=1) for x in (k, v))
+            scores = q[:, :, dests] @ k.mT * (self.scale or q.shape[-1] ** -0.5)
+            z = (self.cap * (scores / self.cap).tanh()).masked_fill(~seen, -torch.inf).softmax(
+                -1
+            ) @ v
+        else:
+            options: Any = {"scale": self.scale, "enable_gqa": groups < heads}
+            is_causal = seen is None and not last
+            z = F.scaled_dot_product_attention(
+                q[:, :, dests], k, v, seen, is_causal=is_causal, **options
+            )
+        return rearrange(z, "b h t d -> b t h d")
+
+
+def _norm(block: Any, name: str) -> Callable[[Tensor], Tensor]:
+    return unhooked(block._modules[name]) if name in block._modules else lambda x: x
+
+
 def attention_block(
     block: Any,
     heads: int,
     mlp: Callable[[Nodes], Nodes] | None = None,
+    attend: Attention = Attention(),  # noqa: B008  (it is a tuple)
     *,
-    key_heads: int | None = None,  # fewer than `heads` in grouped-query attention
-    rotate: Callable[[Heads], Heads] | None = None,
     parallel: bool = False,
 ) -> Block:
-    """A block that normalises before attention and before `mlp`."""
-    attention, key_heads = block.attn, key_heads or heads
+    """The bridge's `ln1` and `ln2` come before attention and `mlp`, and their `_post` after."""
+    attention, key_heads = block.attn, attend.key_heads or heads
 
     def project(stream: Nodes) -> tuple[Nodes, Nodes]:
-        normed = unhooked(block.ln1)(stream)
+        normed = _norm(block, "ln1")(stream)
         qkv = [unhooked(part)(normed) for part in (attention.q, attention.k, attention.v)]
         return torch.cat(qkv, dim=1), stream
 
-    def attend(qkv: Features, last: bool = False, cuts: Tensor | None = None) -> Features:
-        groups = (qkv.shape[2] - heads) // 2
-        qk, v = rearrange(qkv, "b t h d -> b h t d").split([heads + groups, groups], dim=1)
-        q, k = (rotate(qk) if rotate else qk).split([heads, groups], dim=1)
-        dests = slice(-1 if last else 0, None)
-        z = F.scaled_dot_product_attention(
-            q[:, :, dests],
-            k,
-            v,
-            attn_mask=None if cuts is None else (~cuts).tril()[:, :, dests],
-            is_causal=cuts is None and not last,
-            enable_gqa=groups < heads,
-        )
-        return rearrange(z, "b h t d -> b t h d")
-
     def mix(qkv: Tensor, last: bool, cuts: Tensor | None = None) -> Tensor:
-        return attend(qkv.unflatten(2, (heads + 2 * key_heads, -1)), last, cuts).flatten(2)
+        return attend.outputs(
+            heads, qkv.unflatten(2, (heads + 2 * key_heads, -1)), last, cuts
+        ).flatten(2)
 
     def parts() -> list[Sublayer]:
+        if "ln1_post" in block._modules:  # its heads do not each add to the stream
+            return []
         qkv = [unhooked(part) for part in (attention.q, attention.k, attention.v)]
-        first = attention_part(unhooked(block.ln1), qkv, unhooked(attention.o), heads, attend)
+        act = partial(attend.outputs, heads, last=False, cuts=None)
+        first = attention_part(unhooked(block.ln1), qkv, unhooked(attention.o), heads, act)
         return [first, mlp_part(unhooked(block.ln2), mlp, parallel)] if mlp else [first]
 
     return Block(
         project,
         mix,
         heads=lambda mixed, _: mixed,
-        write=lambda stream, z: stream + unhooked(attention.o)(z),
-        mlp=(lambda stream: mlp(unhooked(block.ln2)(stream))) if mlp else None,
+        write=lambda stream, z: stream + _norm(block, "ln1_post")(unhooked(attention.o)(z)),
+        mlp=(lambda stream: mlp(_norm(block, "ln2")(stream))) if mlp else None,
+        after_mlp=lambda update: _norm(block, "ln2_post")(update),
         mix_without=mix,
         parallel=parallel,
         margins={"q": (0, 2 * key_heads), "k": (heads, key_heads), "v": (heads + key_heads, 0)},
@@ -95,9 +132,13 @@ def attention_block(
 
 
 def bridged_stages(bridge: Any, blocks: list[Block], *, learned_positions: bool = False) -> Stages:
+    # Gemma 2 caps its logits. A model that TransformerLens does not know has no adapter.
+    finish = (
+        bridge.adapter.apply_output_logits_transform if hasattr(bridge, "adapter") else lambda x: x
+    )
     return Stages(
         embed=lambda tokens: unhooked(bridge.embed)(tokens),
         place=(lambda places: unhooked(bridge.pos_embed)(places)) if learned_positions else None,
         blocks=blocks,
-        logits=lambda stream: unhooked(bridge.unembed)(unhooked(bridge.ln_final)(stream)),
+        logits=lambda stream: finish(unhooked(bridge.unembed)(unhooked(bridge.ln_final)(stream))),
     )

@@ -17,6 +17,7 @@ from mechground.core.errors import MechgroundError, NotApplicable, unknown
 from mechground.models.architectures.vlm.vision_input import VisionInput
 from mechground.models.engine.batching import in_batches, token_budget
 from mechground.models.engine.examples import Prompt
+from mechground.models.engine.rounding import InBfloat16
 from mechground.models.engine.tree import Stages
 from mechground.models.patches import PictureInput
 
@@ -91,6 +92,7 @@ class Network:
     stages: Callable[[], Stages | None] = field(default=lambda: None, repr=False)
     pictures: PictureInput | VisionInput | None = field(default=None, repr=False)
     batch_tokens: int | None = field(default=None, repr=False)
+    dtype: str = field(default="float32", repr=False)  # of the products when prompts are scored
 
     @property
     def n_layers(self) -> int:
@@ -107,6 +109,9 @@ class Network:
     @property
     def device(self) -> torch.device:
         return next(self.model.parameters()).device
+
+    def arithmetic(self) -> AbstractContextManager[Any]:
+        return InBfloat16(self.size.tokens) if self.dtype == "bfloat16" else nullcontext()
 
     def require(self, site: Site) -> None:
         if site in self.sites.refusals:

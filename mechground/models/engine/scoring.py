@@ -59,10 +59,12 @@ def score_with(
     edits: Sequence[Edit],
     work: Callable[[list[Pass], NDArray[np.int64]], Bits],
     shape: tuple[int, ...] = (),
+    together: bool = False,
 ) -> Bits:
     """Bits as (edit, target, *shape), given how to score a batch of passes and their next tokens.
 
     An edit that is asked for twice is run once. One with fewer targets than others ends in zeros.
+    With `together`, an edit's passes are batched as if all were as long as its longest.
     """
     places = {edit: place for place, edit in enumerate(dict.fromkeys(edits))}
     chain = cache(chain_rule)
@@ -75,11 +77,17 @@ def score_with(
     widest = max((len(edit.targets) for edit in places), default=1)
     bits = np.zeros((len(places), widest + 1, *shape))  # the last column takes the padding
 
+    longest = cache(lambda targets: max(map(len, targets)))
+
+    def length(link: Pass) -> int:
+        begun = longest(link.edit.targets) - 1 if together else len(link.begun)
+        return len(link.edit.prompt) + begun
+
     def score(rows: list[int]) -> Bits:
         return work([links[row][0] for row in rows], _padded([links[row][3] for row in rows], 0))
 
-    with progress("scoring", len(links), "prompt", transient=True) as bar:
-        for rows, found in network.in_batches([len(link[0].prompt) for link in links], score):
+    with progress("scoring", len(links), "prompt", transient=True) as bar, network.arithmetic():
+        for rows, found in network.in_batches([length(link[0]) for link in links], score):
             columns = _padded([links[row][2] for row in rows], widest)
             np.add.at(bits, (np.array([[links[row][1]] for row in rows]), columns), found)
             bar.update(len(rows))
@@ -121,7 +129,11 @@ def batch_bits(
     targets: NDArray[np.int64],
     change: Replacement | None = None,
 ) -> Bits:
-    """Surprisal as (prompt, target) for equally long prompts, as a tree if the model allows."""
+    """Surprisal as (prompt, target), as a tree if the model allows.
+
+    The prompts must be equally long, except in a tree with no `change`. There the shorter ones are
+    padded at their end, so that a prompt shares all its work with its continuations.
+    """
     wanted = torch.as_tensor(targets, device=network.device)
     if (stages := network.stages()) is None or not stages.can_make(change):
         return as_bits(
@@ -130,7 +142,11 @@ def batch_bits(
     if (pictures := network.pictures) is not None:
         words = stages.embed
         stages = stages._replace(embed=lambda ids: pictures.embed(ids, words(ids.clamp(min=0))))
-    logits, rows = last_logits(stages, network.as_batch(prompts), network.device, change)
+    ends = np.array([len(prompt) - 1 for prompt in prompts])
+    tokens = network.as_batch([(*p, *[0] * (ends.max() + 1 - len(p))) for p in prompts])
+    logits, rows = last_logits(
+        stages, tokens, network.device, change, ends if np.ptp(ends) else None
+    )
     return as_bits(logits.log_softmax(-1)[torch.from_numpy(rows)[:, None], wanted])
 
 
@@ -192,8 +208,10 @@ def surprisal(
     layer's `fill`, by default zero. A head is replaced at every position. At the site `edge` the
     units are heads, in which the positions that predict the target cannot read the ground.
     """
-    if any(edit.units for edit in edits):
-        network.require(site)
+    if not any(edit.units for edit in edits):
+        plain = partial(_replaced, network, "resid", None)
+        return score_with(network, edits, plain, together=network.stages() is not None)
+    network.require(site)
     work = partial(_cut, network) if site == "edge" else partial(_replaced, network, site, fill)
     return score_with(network, edits, work)
 

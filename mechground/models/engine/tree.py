@@ -32,12 +32,13 @@ class Block(NamedTuple):
     heads: Callable[[Nodes, Nodes], Nodes]  # of the mixed and the kept: the heads, side by side
     write: Callable[[Nodes, Nodes], Nodes]  # of the stream and the heads: the new stream
     mlp: Callable[[Nodes], Nodes] | None = None
+    after_mlp: Callable[[Nodes], Nodes] = lambda update: update  # a norm, which follows any edit
     # As `mix`, without some edges. None if only the hooked model can cut them.
     mix_without: Callable[[Tensor, bool, Bool[Tensor, "row head dest src"]], Tensor] | None = None
     parallel: bool = False  # the MLP reads the stream from before the heads wrote to it
     # For the sites q, k and v: how many heads of what `project` shares lie before and after each.
     margins: Mapping[str, tuple[int, int]] = {}
-    parts: Callable[[], list[Sublayer]] = list  # the same layer, for a circuit's graph
+    parts: Callable[[], list[Sublayer]] = list  # the same layer for a circuit's graph, if it can be
 
 
 class Stages(NamedTuple):
@@ -149,9 +150,16 @@ def _among_shared(change: Replacement | None, block: Block) -> Replacement | Non
 
 
 def last_logits(
-    stages: Stages, prompts: Ints, device: torch.device, change: Replacement | None = None
+    stages: Stages,
+    prompts: Ints,
+    device: torch.device,
+    change: Replacement | None = None,
+    ends: Ints | None = None,
 ) -> tuple[Float[Tensor, "distinct vocab"], Ints]:
-    """The distinct next-token logits of equally long prompts, and which row is each prompt's."""
+    """The distinct next-token logits of equally long prompts, and which row is each prompt's.
+
+    With `ends`, each prompt is read at that position, and what follows it is padding.
+    """
     tree = _Tree.of(prompts)
     stream = stages.embed(torch.from_numpy(prompts.ravel()[tree.cells]).to(device))
     if stages.place:
@@ -164,7 +172,7 @@ def last_logits(
         tree, cuts, old = _cut(tree, change, layer)
         stream, shared, kept = (_take(values, old) for values in (stream, shared, kept))
         rows, found = tree.distinct_rows()
-        last = layer == len(stages.blocks) - 1
+        last = layer == len(stages.blocks) - 1 and ends is None
         by_row = _take(shared, rows.ravel()).unflatten(0, rows.shape)
         if cuts is None:
             mixed = block.mix(by_row, last).flatten(0, 1)
@@ -184,6 +192,9 @@ def last_logits(
         if block.mlp:
             update = block.mlp(stream) if beside is None else _take(beside, old)
             tree, update, old = _fork(tree, update, change, "mlp", layer)
-            stream = _take(stream, old) + update
+            stream = _take(stream, old) + block.after_mlp(update)
     tree, stream, _ = _fork(tree, stream, change, "resid", len(stages.blocks))
-    return stages.logits(stream), tree.nodes[:, -1]
+    if ends is None:
+        return stages.logits(stream), tree.nodes[:, -1]
+    nodes, rows = np.unique(tree.nodes[np.arange(len(ends)), ends], return_inverse=True)
+    return stages.logits(_take(stream, nodes)), rows

@@ -71,8 +71,9 @@ def _feed_forward(network: Network, calls: Calls, layer: int, norm: str, normed:
 def parts_of(network: Network) -> list[Sublayer]:
     """Without stages this is a guess at the usual layout, which `Graph` checks on every batch."""
     network.require("head")
-    if stages := network.stages():
-        return [part for block in stages.blocks for part in block.parts()]
+    stages = network.stages()
+    if stages and (own := [part for block in stages.blocks for part in block.parts()]):
+        return own
     network.require("mlp")
     for site in HEAD_INPUTS:
         network.require(site)

@@ -14,6 +14,7 @@ from mechground.core.devices import choose_device, full_precision
 from mechground.core.errors import MechgroundError
 from mechground.models.architectures.vlm.family import family_of
 from mechground.models.loading.load import as_subject, from_tensors, require_causal
+from mechground.models.loading.narrow import moved
 from mechground.models.subject import Subject
 
 
@@ -61,6 +62,6 @@ def copied_subject(given: Any, tokenizer: Any, device: str) -> Subject:
         key: tensor.detach().to("cpu", copy=True)
         for key, tensor in (tensors or model.state_dict()).items()
     }
-    copy = from_tensors(name, config, copies).to(choose_device(device))
+    copy = moved(from_tensors(name, config, copies), choose_device(device))
     words = getattr(processor, "tokenizer", processor)
     return replace(as_subject(name, copy, words, lambda _: processor), name=name)

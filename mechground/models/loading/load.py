@@ -26,8 +26,10 @@ from mechground.models.architectures.architecture import register_with_transform
 from mechground.models.architectures.registry import vision_language_titles
 from mechground.models.architectures.vlm.family import Family, family_of, language_model
 from mechground.models.architectures.vlm.vision_input import VisionInput
+from mechground.models.loading import needs
 from mechground.models.loading.checks import require_same_logits
 from mechground.models.loading.files import VOCABULARIES, ModelFiles
+from mechground.models.loading.narrow import moved, narrowed
 from mechground.models.patches import PatchEmbedder, PictureInput
 from mechground.models.subject import Subject
 
@@ -46,9 +48,7 @@ def loading(name: str, what: str) -> Iterator[None]:
         raise
     except Exception as error:  # transformers raises a dozen types for a damaged folder
         if is_out_of_memory(error):
-            raise MechgroundError(
-                f"{name}: too little memory to load the {what}. It takes 4 bytes a weight."
-            ) from None
+            raise MechgroundError(f"{name}: too little memory to load the {what}.") from None
         raise MechgroundError(f"{name}: cannot load the {what}: {first_line(error)}") from None
 
 
@@ -129,6 +129,8 @@ def from_tensors(name: str, config: Any, tensors: dict[str, Tensor]) -> PreTrain
     if family_of(config):  # no probe looks into the image encoder, so it keeps its fast attention
         kinds = transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
         attention = {"text_config": "eager"}
+    if sum(tensor.numel() for tensor in tensors.values()) >= needs.NARROW_FROM:
+        tensors = narrowed(tensors)
     kind = kinds[type(config)]
     if kind.config_class is config.sub_configs.get("text_config"):
         config = config.get_text_config()
@@ -229,7 +231,10 @@ def load_model(
 ) -> Subject:
     """`features` are the held-out pictures of a model that was trained on pictures."""
     chosen, tokenizer = choose_device(device), load_tokenizer(files)
-    model = load_weights(files).to(chosen)
+    if files.parameters() >= needs.NARROW_FROM:
+        config = causal_config(files.folder, files.name)
+        needs.require_memory(files.name, needs.needs_of(config), chosen)
+    model = moved(load_weights(files), chosen)
     subject = as_subject(files.name, model, tokenizer, partial(_load_processor, files))
     if features is not None:
         embedder = PatchEmbedder(features.shape[-1], subject.size.width)

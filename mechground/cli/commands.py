@@ -299,6 +299,17 @@ def report(
     heads: Annotated[
         str | None, Option(metavar="NAMES", help="Test a set of your own, such as 10.0,11.3.")
     ] = None,
+    label: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="A name for each --ckpt-dir, then for each --model."),
+    ] = None,
+    chat: Annotated[
+        bool, Option("--chat", help="Put the scene in a user's turn of the chat template.")
+    ] = False,
+    dtype: Annotated[
+        str,
+        Option(metavar="float32|bfloat16", help="The second is less exact. Its error is shown."),
+    ] = "float32",
 ) -> None:
     """Probe every checkpoint and write an HTML report."""
     written = mechground.make_report(
@@ -316,6 +327,9 @@ def report(
         condition=condition,
         reference_frames=reference_frames,
         heads=heads,
+        labels=label,
+        chat=chat,
+        dtype=dtype.strip().lower(),
         probes=flags.names(probes),
         steps=flags.steps(steps),
         overrides=flags.assignments(settings),

@@ -1,27 +1,32 @@
 """Probe the checkpoints of some series, and report on them."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from mechground.core.errors import MechgroundError
+from mechground.core.errors import MechgroundError, unknown
 from mechground.core.files import StrPath
 from mechground.core.head_names import dotted, read_heads
 from mechground.core.outputs import require_safe_output
+from mechground.core.progress import counted
 from mechground.core.text import read_text
 from mechground.core.validation import check_device, names_in
-from mechground.pipeline.request import Request
+from mechground.pipeline.request import DTYPES, Request
+from mechground.pipeline.sizing import announce_needs, largest_of
 from mechground.probes.catalogue import users_probes
 from mechground.probes.custom import CustomProbe
 from mechground.probes.probe import Probe
-from mechground.probes.sweep import chosen_checkpoints
+from mechground.probes.sweep import Sweep, chosen_checkpoints
 from mechground.report.group import Group
 from mechground.report.page import write_report
 from mechground.report.rendering import Report
+from mechground.report.results import Results
 from mechground.report.thumbnails import Thumbnails
 from mechground.series.base import Series
+from mechground.series.checkpoint import Checkpoint
 from mechground.series.discarding import discard_probed_weights, require_discardable
 from mechground.series.exported import export_tables, require_our_tables
 from mechground.series.opening import open_model, open_series
@@ -39,15 +44,57 @@ def _each(given: Any) -> list[Any]:
     return list(given) if several else [] if given is None else [given]
 
 
-def _open(runs: Any, models: Any, revisions: Sequence[str], allow_pickle: bool) -> list[Series]:
-    models = _each(models)
+class _Failures(dict[str, str]):
+    """By name, why each model is left out. A run's fault, or a lone model's, stops the report."""
+
+    @contextmanager
+    def sparing_others(self, name: str, spared: bool) -> Iterator[None]:
+        try:
+            yield
+        except MechgroundError as error:
+            if not spared:
+                raise
+            self[name] = str(error)
+
+
+class _Entry(NamedTuple):
+    series: Series
+    label: str  # empty unless the user gave one
+    is_spared: bool  # whether its fault leaves the others to go on
+
+
+def _open(
+    runs: Any, models: Any, labels: Any, revisions: Sequence[str], allow_pickle: bool
+) -> tuple[list[_Entry], _Failures]:
+    runs, models, labels = _each(runs), _each(models), [str(name).strip() for name in _each(labels)]
     if revisions and not models:
         raise MechgroundError("--revisions needs --model, with a hub name.")
-    opened = [open_series(run, allow_pickle) for run in _each(runs)]
-    opened += [open_model(model, revisions, allow_pickle) for model in models]
-    if not opened:
+    if not (count := len(runs) + len(models)):
         raise MechgroundError("Give at least one run to report on with --ckpt-dir, or a --model.")
-    return opened
+    if labels and (len(labels) != count or len(set(filter(None, labels))) != count):
+        raise MechgroundError(
+            f"Give {counted(count, 'different label')}, one for each run and model."
+        )
+    labels, failures = labels or [""] * count, _Failures()
+    entries = [
+        _Entry(open_series(run, allow_pickle), labels[n], False) for n, run in enumerate(runs)
+    ]
+    for model, label in zip(models, labels[len(runs) :], strict=True):
+        with failures.sparing_others(label or Path(str(model)).name, count > 1):
+            entries.append(_Entry(open_model(model, revisions, allow_pickle), label, count > 1))
+    return entries, failures
+
+
+def _require_some(left: Sequence[Any], failures: _Failures) -> None:
+    if not left:
+        raise MechgroundError(" ".join(dict.fromkeys(failures.values())))
+
+
+def measured(sweep: Sweep, checkpoints: Sequence[Checkpoint]) -> Results:
+    results = sweep.run(checkpoints)
+    if not results.tables and sweep.series.is_pretrained:
+        raise MechgroundError(f"No probe applies: {next(iter(results.skipped.values()))}.")
+    return results
 
 
 def _is_own_report(series: Series, folder: Path, as_usual: bool) -> bool:
@@ -84,19 +131,26 @@ def make_report(
     embed_images: bool = False,
     reference_frames: StrPath | None = None,
     heads: str | Iterable[Any] | None = None,
+    labels: str | Iterable[str] | None = None,
+    chat: bool = False,
+    dtype: str = "float32",
 ) -> Report:
     """Probe the checkpoints of a run, a subject or a pretrained `model`, and write the report.
 
-    Several runs or models are overlaid. Results that the store already has are reused.
+    Several runs or models are compared, and `labels` names them, the runs first. Results that the
+    store already has are reused.
 
     The models: `revisions` are branches of a `model` on the hub, and `steps` picks checkpoints.
     `allow_pickle` lets weights be read from `.bin` files. `discard_weights` deletes the weights of
     a run's probed checkpoints afterwards, all but the last.
 
-    The stimuli: `condition` names the one to probe, and `bos` starts prose or pairs with a BOS
-    token. `annotations` and `encoder` are as for `Run.stimuli`. `images` is a folder of pictures
-    for a vision-language `model`, which `annotations` or a CSV of `stimuli` describes.
-    `split_images` lets its processor cut them into tiles.
+    `dtype="bfloat16"` scores prompts in that precision, and measures its error.
+
+    The stimuli: `chat` puts the scene in the model's chat template. `condition` names the one to
+    probe, and `bos` starts prose or pairs with a BOS token. `annotations` and `encoder` are as for
+    `Run.stimuli`. `images` is a folder of pictures for a vision-language `model`, which
+    `annotations` or a CSV of `stimuli` describes. `split_images` lets its processor cut them into
+    tiles.
 
     The probes: `probes` names built-in ones (by default all), and `custom` adds your own.
     `overrides` changes their settings, and `full` lifts their budgets. `text` is a file of prose
@@ -108,6 +162,8 @@ def make_report(
     `gallery=False` makes none.
     """
     check_device(device)
+    if dtype not in DTYPES:
+        raise unknown("dtype", dtype, DTYPES)
     if split_images and images is None:
         raise MechgroundError("--split-images needs --images.")
     if norms is None and norms_language is not None:
@@ -128,10 +184,16 @@ def make_report(
         custom=users_probes(custom),
         overrides={**(overrides or {}), **named},
         full=full,
+        chat=chat,
+        dtype=dtype,
         reference_frames=reference_frames,
     )
-    opened = _open(runs, model, names_in(revisions or ()), allow_pickle)
-    default = opened[0].report_folder() / ("comparison" if len(opened) > 1 else "")
+    entries, failures = _open(runs, model, labels, names_in(revisions or ()), allow_pickle)
+    _require_some(entries, failures)
+    is_comparison = len(entries) + len(failures) > 1
+    if is_comparison:
+        request = replace(request, budget_parameters=largest_of(e.series for e in entries))
+    default = entries[0].series.report_folder() / ("comparison" if is_comparison else "")
     folder = default if out is None else Path(out)
     files = [
         p
@@ -141,34 +203,36 @@ def make_report(
     require_safe_output(folder, "report", files)
     steps = steps if steps is None or isinstance(steps, str) else list(steps)
     as_usual = all(given is None for given in (stimuli, condition, steps)) and not (
-        overrides or full
+        overrides or full or dtype != "float32"
     )
 
     plans = []
-    for series in opened:
-        is_own = _is_own_report(series, folder, as_usual)
-        if discard_weights:
-            require_discardable(series, is_own and stimuli is None)
-        checkpoints, sweep = (
-            chosen_checkpoints(series, steps),
-            request.sweep(series, folder, device),
-        )
-        home = series.results_folder() if is_own else None
-        if home:
-            require_our_tables(home, [t.name for t in sweep.probes.tables], bool(series.manifest))
-        plans.append((sweep, checkpoints, home))
+    for series, label, is_spared in entries:
+        with failures.sparing_others(label or series.name, is_spared):
+            announce_needs(series, request, device)
+            is_own = _is_own_report(series, folder, as_usual)
+            if discard_weights:
+                require_discardable(series, is_own and stimuli is None and dtype == "float32")
+            checkpoints = chosen_checkpoints(series, steps)
+            sweep = request.sweep(series, folder, device)
+            if home := series.results_folder() if is_own else None:
+                names = [table.name for table in sweep.probes.tables]
+                require_our_tables(home, names, bool(series.manifest))
+            plans.append((sweep, checkpoints, home, label, is_spared))
 
-    groups = []
-    for sweep, checkpoints, home in plans:
-        results = sweep.run(checkpoints)
-        if not results.tables and sweep.series.is_pretrained:
-            raise MechgroundError(f"No probe applies: {next(iter(results.skipped.values()))}.")
-        if home:
-            export_tables(home, results.exported(), results.record)
-        groups.append(Group([results], sweep.probes.views, norms=ages, thumbnails=thumbnails))
-    enclosing = [group for group, (*_, home) in zip(groups, plans, strict=True) if not home]
-    report = write_report(groups, folder, enclosing, reusable=not request.custom)
+    groups, enclosing = [], []
+    for sweep, checkpoints, home, label, is_spared in plans:
+        with failures.sparing_others(label or sweep.series.name, is_spared):
+            results = measured(sweep, checkpoints)
+            if home:
+                export_tables(home, results.exported(), results.record)
+            groups.append(
+                Group([results], sweep.probes.views, label, norms=ages, thumbnails=thumbnails)
+            )
+            enclosing += [] if home else groups[-1:]
+    _require_some(groups, failures)
+    report = write_report(groups, folder, enclosing, reusable=not request.custom, failed=failures)
     for results in (group.first for group in groups) if discard_weights else ():
-        measured = {step for entries in results.entries.values() for step in entries}
-        discard_probed_weights(results.run, measured, device)
+        probed = {step for by_step in results.entries.values() for step in by_step}
+        discard_probed_weights(results.run, probed, device)
     return replace(report, results=[group.first for group in groups])

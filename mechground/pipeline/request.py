@@ -21,6 +21,12 @@ from mechground.stimuli.base import Stimuli
 from mechground.stimuli.forms.chat import ChatStimuli
 from mechground.stimuli.reference_frames import read_reference_frames, reference_name
 
+DTYPES = ("float32", "bfloat16")
+
+
+def store_of(series: Series, out: Path) -> Store:
+    return Store((series.results_folder() or out / layout.RESULTS) / layout.STORE)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
@@ -39,8 +45,12 @@ class Request:
     custom: Sequence[Probe] = ()
     overrides: Mapping[str, Any] = field(default_factory=dict)
     full: bool = False
+    chat: bool = False
+    dtype: str = "float32"
+    # Models that are compared all get the budgets of the largest, and so the same prompts.
+    budget_parameters: int | None = None
 
-    def _stimuli(
+    def stimuli_for(
         self, series: Series, settings: ProbeSettings, store: Store, device: str
     ) -> Stimuli:
         stimuli: Stimuli
@@ -63,20 +73,25 @@ class Request:
             frames = read_reference_frames(Path(self.reference_frames))
             stimuli = replace(stimuli, reference_frames=frames)
         stimuli = stimuli.named_test(test) if test else stimuli
+        stimuli = stimuli.in_a_chat() if self.chat else stimuli
         stimuli = stimuli.with_bos() if self.bos else stimuli
         return stimuli if self.condition is None else stimuli.in_condition(self.condition)
+
+    def settings_from(self, usual: ProbeSettings) -> tuple[ProbeSettings, dict[str, Any]]:
+        """The shared settings, and those that only a probe declares."""
+        declared = [table for probe in (*BUILT_IN.values(), *self.custom) for table in probe.tables]
+        return probe_settings(usual.full() if self.full else usual, declared, self.overrides)
 
     def sweep(self, series: Series, out: Path, device: str) -> Sweep:
         """`out` is the report's folder, which holds the store of a series that has none."""
         series = series if self.text is None else series.with_text(self.text)
-        usual = series.settings
-        if self.images is not None:
-            usual = settings_for_size(series.checkpoint().parameters(), pictures=True)
-        declared = [table for probe in (*BUILT_IN.values(), *self.custom) for table in probe.tables]
-        settings, more = probe_settings(
-            usual.full() if self.full else usual, declared, self.overrides
-        )
-        store = Store((series.results_folder() or out / layout.RESULTS) / layout.STORE)
-        stimuli = self._stimuli(series, settings, store, device)
-        probes = select_probes(self.probes, self.custom, stimuli.traits, more)
+        series = series if self.dtype == series.dtype else replace(series, dtype=self.dtype)
+        usual = series.settings if series.manifest else None
+        if usual is None or self.images is not None:
+            parameters = self.budget_parameters or series.checkpoint().parameters()
+            usual = settings_for_size(parameters, pictures=self.images is not None)
+        (settings, more), store = self.settings_from(usual), store_of(series, out)
+        stimuli = self.stimuli_for(series, settings, store, device)
+        given = [*more, *(["dtype"] if self.dtype != "float32" else [])]
+        probes = select_probes(self.probes, self.custom, stimuli.traits, given)
         return Sweep(series, stimuli, settings, probes, store, device, more)

@@ -14,6 +14,7 @@ from mechground.stimuli.reference_frames import TESTS
 if TYPE_CHECKING:
     from mechground.models.subject import Subject
 
+CORE_OPERATIONS = 5e10  # a second, in the large products of a pretrained model
 _TIMED_TOKENS = 500
 _EDIT_IN_A_TREE = 0.5  # it shares the layers and positions before its edit with the plain pass
 

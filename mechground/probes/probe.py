@@ -35,6 +35,10 @@ class SiteSettings(Foils, Protocol):
     patching_prompts: int
 
 
+class EachHead(Sample, Protocol):
+    tried_heads: int
+
+
 class Averaging(NamedTuple):
     """A study's long table has a mean of each float column and each of `counts`, by `axes`."""
 

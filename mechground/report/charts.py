@@ -318,6 +318,31 @@ def intervals(
     return {"layer": layers} | (_height(rows, each) if apart else {"height": 70 + 30 * rows})
 
 
+def by_size(data: pd.DataFrame, y_title: str) -> Spec:
+    """A dot and its interval for each `series`, against its `parameters`."""
+    domain = _extent(data, ["mean", "low", "high"], True)
+    sizes = [float(data["parameters"].min()) / 1.3, float(data["parameters"].max()) * 1.3]
+    x: Spec = {"field": "place", "type": "quantitative", "title": "Parameters"}
+    x |= {"scale": {"type": "log", "domain": sizes, "nice": False}, "axis": {"format": "~s"}}
+    # Models of one size stand a little apart, so that neither hides the other.
+    apart = [
+        {"window": [{"op": "row_number", "as": "twin"}], "groupby": ["parameters"]},
+        {"calculate": "datum.parameters * pow(1.06, datum.twin - 1)", "as": "place"},
+    ]
+    shared = {"x": x, "color": _by_series(data, COLOURS)}
+    bar = {"y": _quantity("low", y_title, domain), "y2": {"field": "high"}}
+    dot = {"y": _quantity("mean", y_title, domain), "shape": _by_series(data, _SHAPES)}
+    layers = [
+        {"transform": apart, "mark": {"type": "rule", "strokeWidth": 2}, "encoding": shared | bar},
+        {
+            "transform": apart,
+            "mark": {"type": "point", "filled": True, "size": 70, "opacity": 1},
+            "encoding": shared | dot | {"tooltip": tooltip(data)},
+        },
+    ]
+    return {"layer": layers} | _room_for_legend(data["series"].nunique())
+
+
 def scatter(
     data: pd.DataFrame, x: tuple[str, str], y: tuple[str, str], fitted: bool = True
 ) -> Spec:

@@ -1,20 +1,28 @@
-"""Several groups on the same axes, and how each run differs from the first on the same stimuli."""
+"""Several groups on the same axes, and how each pair of runs differs on the same stimuli."""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 import pandas as pd
 
+from mechground.core.files import plain
 from mechground.core.progress import counted
 from mechground.report import charts
 from mechground.report.estimates import estimates, interval, one
 from mechground.report.figure import Figure, Section
-from mechground.report.findings import Finding, p_value, quantity, too_little
+from mechground.report.findings import Finding, number, p_value, quantity, too_little
 from mechground.report.group import Group
-from mechground.report.view import BY_LAYER, LEARNING, Overlay, Topic
+from mechground.report.rounding import error_of, kept
+from mechground.report.sizes import size_figures
+from mechground.report.view import BY_LAYER, LEARNING, Measure, Overlay, Topic
 from mechground.series.timeline import STEPS
+from mechground.stats.variance import allowing_for
+
+_MOST_IN_WORDS = 3  # runs
+_DEPTH = "Relative depth: the share of the layers passed"
 
 
 def headlines(group: Group) -> dict[tuple[str, str], str]:
@@ -32,25 +40,59 @@ def _identified(group: Group, table: str) -> pd.DataFrame:
     return rows.assign(identity=group.stimuli.identities(rows["item"].tolist()))
 
 
-def _difference(group: Group, first: Group, table: str, column: str) -> pd.Series:
-    """`group` less `first`, each at its last step, over the contrasts that both were scored on."""
-    rows, base = _identified(group, table), _identified(first, table)
-    paired = rows[column] - rows["identity"].map(base.groupby("identity")[column].mean())
+def measures(group: Group) -> dict[str, Measure]:
+    """By name. Of the headlines, only the first is drawn against size."""
+    named, found = headlines(group), []
+    tables = {table: _identified(group, table) for table, _ in named}
+    for place, ((table, column), title) in enumerate(named.items()):
+        rows = tables[table].assign(value=tables[table][column])
+        found.append(Measure(column, title, rows, by_size=place == 0))
+    found += [measure for view in group.filled_views() for measure in view.across.measures(group)]
+    return {measure.name: measure for measure in found}
+
+
+def _difference(rows: pd.DataFrame, base: pd.DataFrame) -> pd.Series:
+    """Over the contrasts that both were scored on."""
+    paired = rows["value"] - rows["identity"].map(base.groupby("identity")["value"].mean())
     return one(estimates(rows.assign(difference=paired), ["difference"]))
 
 
 def differences(runs: Sequence[Group]) -> list[dict[str, Any]]:
-    """For summary.json."""
-    first, *others = runs
+    """For summary.json: each run less each earlier one, at their last steps."""
+    measured = [(group.label, measures(group)) for group in runs]
     return [
-        {"run": group.label, "against": first.label, "measure": column, "title": title}
+        {"run": label, "against": against, "measure": name, "title": measure.title}
         | {"mean": row["mean"], "ci": interval(row), "p": row["p"]}
         | {"prompts": row["prompts"], "words": row["words"]}
-        for group in others
-        for (table, column), title in headlines(group).items()
-        if first.has(table)
-        for row in [_difference(group, first, table, column)]
+        for (against, base), (label, later) in combinations(measured, 2)
+        for name, measure in later.items()
+        if name in base
+        for row in [_difference(measure.rows, base[name].rows)]
     ]
+
+
+def difference_findings(runs: Sequence[Group], paired: Sequence[dict[str, Any]]) -> list[Finding]:
+    """Many runs have too many pairs for sentences, and get `difference_rows` alone."""
+    if len(runs) > _MOST_IN_WORDS:
+        return []
+    found = list(map(difference_finding, paired))
+    if not (error := sum(sorted(map(error_of, runs))[-2:])):
+        return found
+    with allowing_for(error):
+        return kept(found, list(map(difference_finding, plain(differences(runs)))))
+
+
+def difference_rows(
+    runs: Sequence[Group], paired: Sequence[dict[str, Any]]
+) -> list[dict[str, str]]:
+    titles, pairs = dict.fromkeys(entry["title"] for entry in paired), dict[Any, dict[str, str]]()
+    for entry in paired if len(runs) > _MOST_IN_WORDS else ():
+        names = {"Run": entry["run"], "Less": entry["against"]}
+        row = pairs.setdefault(tuple(names.values()), names | dict.fromkeys(titles, "not compared"))
+        if entry["prompts"]:
+            bounds = " to ".join(map(number, entry["ci"])) if entry["ci"] else "no interval"
+            row[entry["title"]] = f"{number(entry['mean'])} ({bounds})"
+    return list(pairs.values())
 
 
 def difference_finding(entry: dict[str, Any]) -> Finding:
@@ -82,15 +124,28 @@ def colours(groups: Sequence[Group]) -> pd.CategoricalDtype:
     return pd.CategoricalDtype([g.label for g in sorted(groups, key=lambda g: g.is_control)])
 
 
+def _by_depth(overlay: Overlay, group: Group) -> Overlay:
+    """A label that is no number is the embedding, which comes before every layer."""
+    passed = pd.to_numeric(overlay.data["layer"], errors="coerce").fillna(-1) + 1
+    data = overlay.data.assign(depth=passed / group.model["layers"])
+    return overlay._replace(data=data, x="depth", x_title=_DEPTH)
+
+
 def overlaid(
-    groups: Sequence[Group], palette: pd.CategoricalDtype
+    groups: Sequence[Group], palette: pd.CategoricalDtype, relative: bool = False
 ) -> Iterator[tuple[Topic, Figure]]:
-    """A figure for each overlay, with a line for each group that has it."""
+    """A figure for each overlay, with a line for each group that has it.
+
+    With `relative`, layers become depths, so that models of any depth fill the axis.
+    """
     lines: dict[tuple[Topic, str], list[tuple[Group, Overlay]]] = {}
     for group in groups:
         for view in group.filled_views():
             for overlay in view.across.overlays(group):
                 topic = {"step": LEARNING, "layer": BY_LAYER}.get(overlay.x, view.placement.topic)
+                overlay = (
+                    _by_depth(overlay, group) if relative and overlay.x == "layer" else overlay
+                )
                 if len(overlay.data) and (overlay.with_controls or not group.is_control):
                     lines.setdefault((topic, overlay.name), []).append((group, overlay))
     units = {group.run.unit for group in groups if not group.is_single_model} or {STEPS}
@@ -125,7 +180,17 @@ def comparison(runs: Sequence[Group]) -> Section:
     if len({group.run.manifest.get("data", {}).get("hash") for group in runs}) > 1:
         cautions.append("These runs were not all trained on one dataset.")
     guide = "Intervals are 95% intervals over words and contexts. They do not cover another seed."
-    figures = [replace(f, name=f"compare_{f.name}") for _, f in overlaid(runs, colours(runs))]
+    relative = len({group.model["layers"] for group in runs}) > 1
+    figures = size_figures({group: measures(group) for group in runs}, colours(runs))
+    figures += [figure for _, figure in overlaid(runs, colours(runs), relative)]
+    figures = [replace(figure, name=f"compare_{figure.name}") for figure in figures]
+    if len({group.model["architecture"] for group in runs}) > 1 and not any(
+        g.run.manifest for g in runs
+    ):
+        guide += (
+            " These models differ in family and training data, so a difference need not be due to "
+            "size."
+        )
     return Section("comparison", "How do the runs compare?", guide, figures, cautions)
 
 
@@ -141,14 +206,15 @@ def comparison_rows(runs: Sequence[Group]) -> list[dict[str, str]]:
             else "not measured"
         )
 
+    seen = {group: group.records[group.last].get("tokens_seen") for group in runs}
     columns = {key: title for group in runs for key, title in headlines(group).items()}
     return [
         {
             "Run": group.label,
             "Architecture": group.model["architecture"],
             "Parameters": count(group.parameters),
-            "Tokens seen": count(group.records[group.last].get("tokens_seen")),
         }
+        | ({"Tokens seen": count(seen[group])} if any(seen.values()) else {})
         | {f"Last {title.lower()}": last(group, *key) for key, title in columns.items()}
         for group in runs
     ]

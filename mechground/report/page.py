@@ -1,7 +1,7 @@
 """Write a report folder: index.html, summary.json, the figures and any tables."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -24,6 +24,7 @@ from mechground.report.group import Group
 from mechground.report.methods import methods, references
 from mechground.report.publish import PublishedFigure, publish
 from mechground.report.rendering import Report, fragment, render
+from mechground.report.rounding import robust_findings
 from mechground.report.sections import sections
 from mechground.report.summary import summarise
 from mechground.report.unchanged import earlier_report, inputs_hash, record_inputs
@@ -35,7 +36,7 @@ _DATA_BYTES = 11e6  # for all runs together; with its libraries a page then stay
 
 
 def _labels(groups: Sequence[Group]) -> list[str]:
-    names = [group.run.name for group in groups]
+    names = [group.label or group.run.name for group in groups]
     return [f"{name} ({i + 1})" if names.count(name) > 1 else name for i, name in enumerate(names)]
 
 
@@ -146,7 +147,7 @@ def _article(group: Group, folder: str, tables: dict[str, pd.DataFrame]) -> _Art
     views = group.filled_views()
     for message in (message for view in views for message in view.notes(group)):
         group.first.note(message)
-    findings = [Finding(*finding) for view in views for finding in view.findings(group)]
+    findings = robust_findings(group, lambda g: [Finding(*f) for v in views for f in v.findings(g)])
     widgets = [(p.topic.name, p.widget) for p in (view.placement for view in views) if p.widget]
     return _Article(
         group,
@@ -167,12 +168,15 @@ def write_report(
     enclosing: Collection[Group] = (),
     reusable: bool = False,
     kind: str = "report",
+    failed: Mapping[str, str] = {},
+    more_keys: Mapping[str, Any] = {},
 ) -> Report:
     """The tables of the runs in `enclosing` go into the folder too.
 
     If it is `reusable`, a report that was written from the very same inputs is left as it is.
+    `failed` says, by name, why a model is left out. `more_keys` go into the summary.
     """
-    inputs = inputs_hash(runs) if reusable and not enclosing else None
+    inputs = inputs_hash(runs) if reusable and not (enclosing or failed) else None
     if earlier := earlier_report(out, inputs, runs):
         return earlier
     several, synthetic, articles = len(runs) > 1, any(group.synthetic for group in runs), []
@@ -183,15 +187,17 @@ def write_report(
         named = {f"{place}/{name}" if several else name: t for name, t in tables.items()}
         articles.append(_article(group, folder, named))
     summaries = [summarise(group) for group in runs]
-    summary, overlay, differences = summaries[0], None, []
+    summary, overlay, differences, paired = summaries[0], None, [], []
     published = [each for article in articles for each in article.published()]
     if several:
         overlay, paired = comparison.comparison(runs), plain(comparison.differences(runs))
-        differences = [comparison.difference_finding(entry) for entry in paired]
-        summary = summary | {"runs": summaries, "differences": paired}
+        differences = comparison.difference_findings(runs, paired)
         published += [
             PublishedFigure(figure.name, figure, None, "", synthetic) for figure in overlay.figures
         ]
+    if several or failed:
+        summary = summary | {"runs": summaries, "differences": paired, "failed": dict(failed)}
+    summary = summary | dict(more_keys)
     widgets = list(dict.fromkeys(widget for article in articles for _, widget in article.widgets))
     html = render(
         "page.html",
@@ -211,12 +217,16 @@ def write_report(
         comparison=overlay,
         comparison_rows=comparison.comparison_rows(runs) if several else [],
         differences=differences,
+        difference_rows=comparison.difference_rows(runs, paired),
+        failed=failed,
     )
     findings = {
         f"{each.group.label}{' (synthetic data)' if each.group.synthetic else ''}": each.findings
         for each in articles
     }
     findings |= {"Compared": differences} if differences else {}
+    if failed:
+        findings["Not in this report"] = [Finding(f"{n}:", why, "") for n, why in failed.items()]
     report = Report(out / "index.html", summary, findings)
     with replacing(out, kind) as new:
         write_json(new / "summary.json", summary)

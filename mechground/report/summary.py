@@ -6,6 +6,7 @@ from typing import Any
 from mechground.core.errors import MechgroundError
 from mechground.core.files import plain
 from mechground.report.group import Group
+from mechground.report.rounding import robust_keys
 from mechground.report.view import View
 
 FORMAT = 1
@@ -34,7 +35,7 @@ def keys_at(group: Group, step: int, views: Iterable[View]) -> dict[str, Any]:
 def _checkpoint(group: Group, step: int) -> dict[str, Any]:
     record = group.records[step]
     entry = {"step": step} | {key: record.get(key) for key in ("tokens_seen", "validation_bits")}
-    return _joined(entry, keys_at(group, step, group.views))
+    return _joined(entry, robust_keys(group, lambda g: keys_at(g, step, g.views)))
 
 
 def summarise(group: Group) -> dict[str, Any]:
@@ -44,6 +45,7 @@ def summarise(group: Group) -> dict[str, Any]:
         "format": FORMAT,
         "name": group.label,
         "architecture": group.model["architecture"],
+        "parameters": group.parameters,
         "kind": group.run.kind,
         "synthetic": group.synthetic,
         "seed": manifest.get("seed"),

@@ -32,7 +32,15 @@ def _inputs(group: Group) -> list[Any] | None:
         return None
     return [
         [results.entries, results.record.as_json(), results.notes, results.skipped],
-        [run.name, run.kind, run.manifest, run.steps, run.unfinished, list(group.records.values())],
+        [
+            group.label,
+            run.name,
+            run.kind,
+            run.manifest,
+            run.steps,
+            run.unfinished,
+            list(group.records.values()),
+        ],
         group.settings.model_dump(),
         group.counts is not None and group.counts.to_csv(),
         group.norms and asdict(group.norms),

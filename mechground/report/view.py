@@ -57,6 +57,15 @@ class Overlay(NamedTuple):
     ordered: bool = True  # if `x` has no order, each value gets dots, and no line joins them
 
 
+class Measure(NamedTuple):
+    """A number in bits by which runs are compared, prompt by prompt."""
+
+    name: str
+    title: str
+    rows: pd.DataFrame  # at the last step: its `value`, and an `identity` for what each row showed
+    by_size: bool = True  # whether it is drawn against the number of parameters
+
+
 class Widget(NamedTuple):
     """An interactive part of a section: the files `stem`.html, `stem`.css and `stem`.js.
 
@@ -99,6 +108,7 @@ class Across(NamedTuple):
     # Columns in bits, with their names, by which runs are compared prompt by prompt. The page's
     # first also stands beside the slider.
     headlines: Mapping[str, str] = {}
+    measures: Callable[[Group], Iterable[Measure]] = lambda group: ()  # on stimuli of its own
     # Its summary, findings and figures hold for several seeds, so a study gives them for each
     # group.
     pools: bool = False
@@ -124,5 +134,7 @@ class View:
     sheets: Callable[[Group], Mapping[str, pd.DataFrame]] = lambda group: {}  # CSV files, by name
     # For the top of the summary: what belongs to no one checkpoint.
     overall: Callable[[Group], Mapping[str, Any]] = lambda group: {}
+    # The measured error in bits of narrow arithmetic, which every verdict must then survive.
+    rounding: Callable[[Group], float] = lambda group: 0.0
     placement: Placement = field(default_factory=Placement)
     across: Across = field(default_factory=Across)

@@ -34,6 +34,7 @@ class Series:
     unit: Unit = STEPS  # of their `step`
     manifest: dict[str, Any] = field(default_factory=dict, repr=False)  # run.json, or empty
     text: str | None = field(default=None, repr=False)  # prose on which to fit the tuned lens
+    dtype: str = field(default="float32", repr=False)  # of the products when prompts are scored
     notes: tuple[str, ...] = field(default=(), repr=False)  # what was left out, and why
 
     @property
@@ -58,6 +59,11 @@ class Series:
     def is_whole(self) -> bool:
         """False for a checkpoint that was picked out of a run."""
         return True
+
+    @property
+    def is_loaded(self) -> bool:
+        """Whether it is a subject in memory, with no files."""
+        return False
 
     @cached_property
     def kind(self) -> str:
@@ -151,4 +157,5 @@ class Series:
     def subject(self, step: int | None = None, *, device: str = "auto") -> "Subject":
         """Load the checkpoint at `step`, by default the last."""
         subject = self._load(self.checkpoint(step), device)
+        subject = subject if self.dtype == subject.dtype else replace(subject, dtype=self.dtype)
         return subject if self.text is None else subject.with_text(self.text)

@@ -75,6 +75,15 @@ class Checkpoint:
         files = filter(Path.is_file, (folder / name for name in names))
         return any(re.search(rb"\S:<ENV>", file.read_bytes()) for file in files)
 
+    @property
+    def is_downloaded(self) -> bool:
+        """Whether its folder holds weights already. A checkpoint that is on no hub counts."""
+        return (
+            self.source.commit is None
+            or any(self.path.glob("*.safetensors"))
+            or any(self.path.glob("*.bin"))
+        )
+
     def parameters(self) -> int:
         return self.files.parameters()
 

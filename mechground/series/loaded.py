@@ -39,6 +39,10 @@ class _InMemory(Checkpoint):
 
 
 class _Loaded(Series):
+    @property
+    def is_loaded(self) -> bool:
+        return True
+
     def _load(self, checkpoint: Checkpoint, device: str) -> "Subject":
         assert isinstance(checkpoint, _InMemory)
         return checkpoint.subject

@@ -56,6 +56,7 @@ class Record:
             text=None if series.text is None else digest(series.text),
             frames=digest(stimuli.reference_frames) if stimuli.reference_frames else None,
             training=training if series.manifest or any(seen) else None,
+            precision=series.dtype,
             settings=plain(dict(settings)),
         )
 

@@ -28,16 +28,18 @@ class ProbeSettings(BaseModel):
     )  # the score that makes a gather or aggregate head
     distances: tuple[Annotated[int, Field(ge=0, le=10_000)], ...] = (0, 5, 10, 20, 40)  # tokens
     seed: int = Field(default=0, ge=0)
-    # These two can only lower a budget. A large model's defaults use them.
+    # These three can only lower a budget. A large model's defaults use them.
     role_prompts: int = Field(default=_UNLIMITED, ge=1)  # for heads chosen on the prompt itself
     head_prompts: int = Field(default=_UNLIMITED, ge=0)  # for ablating each head alone, if any
+    tried_heads: int = Field(default=_UNLIMITED, ge=1)  # that are ablated and patched alone
     filler: Literal["held-out", "english"] = "held-out"  # the talk that makes the distances
 
     def full(self) -> Self:
         """Every prompt, every foil and all the held-out text."""
         budgets = ["prompts", "lens_prompts", "patching_prompts", "foils", "lens_tokens"]
         lifted = dict.fromkeys(
-            [*budgets, "role_prompts", "head_prompts", "reference_prompts"], _UNLIMITED
+            [*budgets, "role_prompts", "head_prompts", "reference_prompts", "tried_heads"],
+            _UNLIMITED,
         )
         lifted["control_draws"] = max(self.control_draws, _FULL_CONTROL_DRAWS)
         return self.model_copy(update=lifted)
@@ -85,4 +87,6 @@ def settings_for_size(parameters: int, pictures: bool = False) -> ProbeSettings:
     if not reached:
         return ProbeSettings()
     budgets = _WITH_PICTURES if pictures else reached[-1]
-    return ProbeSettings.model_validate({"foils": 1, "lens_prompts": 200} | budgets)
+    return ProbeSettings.model_validate(
+        {"foils": 1, "lens_prompts": 200, "tried_heads": 24} | budgets
+    )

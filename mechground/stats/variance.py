@@ -9,7 +9,9 @@ mean. In a full table of words by contexts that is the textbook's
 The same equations cover gaps, and a factor that is nested in another.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -21,6 +23,17 @@ from scipy import sparse, special
 Floats = NDArray[np.float64]
 Codes = NDArray[np.intp]  # each row's level of a factor, counted from zero
 _FEW = 4.5  # degrees of freedom: five levels or fewer
+_BIAS = ContextVar("bias", default=0.0)
+
+
+@contextmanager
+def allowing_for(bias: float) -> Iterator[None]:
+    """Meanwhile, every interval and test allows for a mean that is off by this much."""
+    token = _BIAS.set(bias)
+    try:
+        yield
+    finally:
+        _BIAS.reset(token)
 
 
 @dataclass(frozen=True)
@@ -32,14 +45,15 @@ class Means:
     freedom: Floats
 
     def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
-        half = special.stdtrit(self.freedom, (1 + level) / 2) * np.sqrt(self.variance)
+        half = special.stdtrit(self.freedom, (1 + level) / 2) * np.sqrt(self.variance) + _BIAS.get()
         return self.mean - half, self.mean + half
 
     @property
     def p(self) -> Floats:
         """Two-sided, against zero."""
         with np.errstate(invalid="ignore", divide="ignore"):
-            t = np.where(self.mean == 0, 0, np.abs(self.mean) / np.sqrt(self.variance))
+            size = (np.abs(self.mean) - _BIAS.get()).clip(min=0)
+            t = np.where(size == 0, 0, size / np.sqrt(self.variance))
         return 2 * special.stdtr(self.freedom, -t)
 
 

@@ -126,6 +126,10 @@ class Stimuli(ABC):
         """In the form that suits a model with ENV tokens, or one without."""
         return self
 
+    def in_a_chat(self) -> Stimuli:
+        """For --chat."""
+        raise MechgroundError("--chat is for a pretrained model that reads prose. Leave it out.")
+
     def with_bos(self) -> Self:
         return replace(self, bos=True)
 

@@ -62,6 +62,10 @@ def _run_row(cell: Cell) -> tuple[str, float, float, float]:
     )
 
 
+def core_seconds(cell: Cell) -> float:
+    return _run_row(cell)[1]
+
+
 def _game_seconds(s: GameSettings) -> float:
     return 6 * _GAME_IMAGES * s.epochs * 6 * s.hidden**2 * min(s.length, s.vocab_size) / _CORE
 

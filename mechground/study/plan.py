@@ -3,17 +3,14 @@
 import itertools
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import (
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
-    StringConstraints,
 )
 
 from mechground.core.errors import MechgroundError, unknown
@@ -26,25 +23,16 @@ from mechground.probes.catalogue import select_probes
 from mechground.stimuli.loading import BUILT_IN as BUILT_IN_STIMULI
 from mechground.stimuli.norms import WORDBANK, load_norms
 from mechground.stimuli.reference_frames import read_reference_frames
+from mechground.study.keys import Numbers, Paths, StudyTable, Word, Words, beside
+from mechground.study.model_plan import ModelCell, ModelGrid, model_cells
 from mechground.training.recipe import DEFAULT, Recipe, built_in_recipes, load_recipe
 
 MAX_CELLS = 10_000
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,39}")
-_several = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
-Word = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True)]
-Words = Annotated[list[Word], _several, Field(min_length=1)]
-Paths = Annotated[list[str], _several, Field(min_length=1)]
-Numbers = Annotated[
-    list[Annotated[int, Field(ge=0, lt=2**32, strict=True)]], _several, Field(min_length=1)
-]
 
 
-class _Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-
-class Corpus(_Table):
+class Corpus(StudyTable):
     """How a source is prepared. `images` and `annotations` name other sources."""
 
     kind: Literal["transcripts", "captions"] = "transcripts"  # only for --dry-run's estimates
@@ -62,14 +50,14 @@ class Corpus(_Table):
         return "image-captions" if self.images else self.kind
 
 
-class _Grid(_Table):
+class _Grid(StudyTable):
     corpus: Words
     arch: Words | None = None  # by default, the recipe's
-    recipe: Paths = [DEFAULT]
-    control: Words = ["none"]
-    seeds: Numbers = [0]
+    recipe: Paths = Field([DEFAULT])
+    control: Words = Field(["none"])
+    seeds: Numbers = Field([0])
     name: Word = ""
-    set: dict[str, Any] = {}
+    set: dict[str, Any] = Field({})
     probes: Words | None = None
     norms: str | None = None
     norms_language: str | None = None
@@ -77,7 +65,7 @@ class _Grid(_Table):
     reference_frames: str | None = None
 
 
-class GameTable(_Table):
+class GameTable(StudyTable):
     images: Word
     annotations: Word | None = None
     pairs: Word | None = None
@@ -86,7 +74,7 @@ class GameTable(_Table):
     encoders: Paths | None = None
     vocab_sizes: Numbers | None = None
     lengths: Numbers | None = None
-    set: dict[str, Any] = {}
+    set: dict[str, Any] = Field({})
 
     def grid(self) -> Grid:
         return make_grid(
@@ -145,6 +133,7 @@ class Plan:
     corpora: dict[str, Corpus]
     game: GameTable | None
     sources: dict[str, list[Path]]  # those that the file itself locates
+    models: list[ModelCell] = field(default_factory=list)  # if any, it has nothing else
 
     @property
     def source_names(self) -> list[str]:
@@ -170,16 +159,26 @@ def _checked(model: Any, table: Any, where: str) -> Any:
         return model(**table)
 
 
-def _grid(defaults: dict[str, Any], table: Any, where: str) -> _Grid:
+def _grid(defaults: dict[str, Any], table: Any, where: str) -> Any:
     """Its keys replace the defaults', except that its `set` adds to theirs."""
     keys = _lowered(table, where)
     first, second = (_lowered(part.get("set", {}), f"{where}: set") for part in (defaults, keys))
-    return _checked(_Grid, defaults | keys | {"set": first | second}, where)
+    keys = defaults | keys | {"set": first | second}
+    if "model" in keys and "corpus" in keys:
+        raise MechgroundError(f"{where} has both `model` and `corpus`. Give one of them.")
+    return _checked(ModelGrid if "model" in keys else _Grid, keys, where)
 
 
-def _beside(name: str, folder: Path) -> str:
-    """A file or folder next to the study file, if there is one; else the name as it stands."""
-    return str((folder / name).resolve()) if (folder / name).exists() else name
+def _model_plan(path: Path, grids: list[Any], has_more: bool) -> Plan:
+    if has_more or not all(isinstance(grid, ModelGrid) for grid in grids):
+        raise MechgroundError(
+            f"{path}: a study of pretrained models has no corpora, sources or game. Give those a "
+            "study file of their own."
+        )
+    try:
+        return Plan([], {}, None, {}, model_cells(grids, path.parent))
+    except MechgroundError as error:
+        raise MechgroundError(f"{path}: {str(error).replace('--set:', 'set:')}") from None
 
 
 def _cells(grid: _Grid, corpora: dict[str, Corpus], folder: Path) -> list[Cell]:
@@ -240,6 +239,8 @@ def read_plan(path: Path) -> Plan:
         _grid(top, table, f"{path}: grid {n}")
         for n, table in enumerate(tables if isinstance(tables, list) else [tables], 1)
     ]
+    if any(isinstance(grid, ModelGrid) for grid in grids):
+        return _model_plan(path, grids, bool(given or sources or game))
     corpora = {}
     for name in dict.fromkeys(name for grid in grids for name in grid.corpus):
         corpus = _checked(Corpus, given.get(name, {}), f"{path}: [corpora.{name}]")
@@ -248,7 +249,7 @@ def read_plan(path: Path) -> Plan:
         except MechgroundError as error:
             raise MechgroundError(f"{path}: [corpora.{name}]: {str(error).lstrip('-')}") from None
         corpora[name] = corpus.model_copy(
-            update={"encoder": corpus.encoder and _beside(corpus.encoder, folder)}
+            update={"encoder": corpus.encoder and beside(corpus.encoder, folder)}
         )
     for name in given.keys() - corpora.keys():
         raise MechgroundError(
@@ -263,7 +264,7 @@ def read_plan(path: Path) -> Plan:
     try:
         cells = [cell for grid in grids for cell in _cells(grid, corpora, folder)]
         if game:
-            encoders = game.encoders and [_beside(name, folder) for name in game.encoders]
+            encoders = game.encoders and [beside(name, folder) for name in game.encoders]
             game = game.model_copy(update={"encoders": encoders})
             game.grid()
     except MechgroundError as error:

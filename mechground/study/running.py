@@ -20,6 +20,7 @@ from mechground.report.rendering import Report
 from mechground.study import executors
 from mechground.study.costs import cost_table, disk_bytes
 from mechground.study.jobs import Job
+from mechground.study.models import estimate_models, model_jobs, probe_models, write_models_page
 from mechground.study.page import FORMAT, write_study_report
 from mechground.study.plan import Plan, read_plan
 from mechground.study.scheduling import Scheduler, turns
@@ -72,6 +73,8 @@ def _check_disk(folder: Path, jobs: Sequence[Job], at_once: int) -> None:
 def estimate_study(file: StrPath, *, shard: str | None = None) -> str:
     """A study's cells with rough time and disk, as `--dry-run` prints them. It needs no data."""
     plan, share = read_plan(Path(file)), _share(shard)
+    if plan.models:
+        return estimate_models(list(model_jobs(plan.models, Path(), []))[share])
     return cost_table(plan, plan.cells[share], share.step)
 
 
@@ -104,6 +107,18 @@ def run_study(
     if (folder / MANIFEST).is_file():
         read_manifest(folder / MANIFEST, FORMAT, ())
     probes = users_probes(custom)
+    if plan.models:
+        from mechground.core.devices import choose_device
+
+        sizes = model_jobs(plan.models, folder, probes)
+        # Workers share this machine's memory, and one model may need most of it.
+        if workers is None and executor == "local" and choose_device(device).type == "cpu":
+            workers = 1
+        with executors.executor(executor, device, workers) as submit:
+            claim(folder, "study")
+            write_json(folder / MANIFEST, {"format": FORMAT})
+            probe_models(sorted(list(sizes)[share], key=lambda job: -sizes[job]), submit)
+        return write_models_page(Path(file).stem, folder, list(sizes))
     jobs = [
         Job(
             c,

@@ -15,6 +15,7 @@ from mechground.core.text import read_json
 from mechground.corpus.dataset import MANIFEST as DATASET
 from mechground.game.sweep import Game
 from mechground.report.claims import FEWEST_SEEDS
+from mechground.study.costs import core_seconds
 from mechground.study.executors import Submit
 from mechground.study.jobs import Job
 from mechground.study.plan import Cell
@@ -23,18 +24,19 @@ PAGE_SECONDS = 600  # at least, between the pages of a study that is under way
 
 
 def turns(cells: Sequence[Cell]) -> dict[str, int]:
-    """Each cell's place in the queue, so that a stopped study has whole comparisons.
+    """Each cell's place in the queue.
 
-    First come the seeds that a verdict needs, one setting with its controls after another. Then
-    come the groups that no verdict uses, and last every further seed.
+    The longest runs come first, so that the last ones keep every worker busy. A setting stays
+    beside its controls, and seeds beyond those that a verdict needs come after all the rest.
     """
-    sizes, seen = Counter(cell.group for cell in cells), Counter[str]()
-    settings, keys = dict[str, int](), {}
+    seen, settings, keys = Counter[str](), dict[str, tuple[float, int]](), {}
     for cell in cells:
         seen[cell.group] += 1
         further = max(0, seen[cell.group] - FEWEST_SEEDS)
-        unjudged = sizes[cell.group] < FEWEST_SEEDS or bool(cell.resolved.withhold)
-        keys[cell.name] = further, unjudged, settings.setdefault(cell.setting, len(settings))
+        keys[cell.name] = (
+            further,
+            settings.setdefault(cell.setting, (-core_seconds(cell), len(settings))),
+        )
     return {name: turn for turn, name in enumerate(sorted(keys, key=keys.__getitem__))}
 
 

@@ -20,7 +20,7 @@ from transformers.models.auto.tokenization_auto import get_tokenizer_config
 
 from mechground.core.devices import choose_device, full_precision
 from mechground.core.errors import MechgroundError, first_line, is_out_of_memory
-from mechground.core.progress import listing
+from mechground.core.progress import listing, log, spelled_bytes
 from mechground.core.quiet import quiet_transformers
 from mechground.models.architectures.architecture import register_with_transformers
 from mechground.models.architectures.registry import vision_language_titles
@@ -233,7 +233,9 @@ def load_model(
     chosen, tokenizer = choose_device(device), load_tokenizer(files)
     if files.parameters() >= needs.NARROW_FROM:
         config = causal_config(files.folder, files.name)
-        needs.require_memory(files.name, needs.needs_of(config), chosen)
+        needed = needs.needs_of(config)
+        needs.require_memory(files.name, needed, chosen)
+        log.info("%s needs about %s of memory.", files.name, spelled_bytes(needed.memory_bytes))
     model = moved(load_weights(files), chosen)
     subject = as_subject(files.name, model, tokenizer, partial(_load_processor, files))
     if features is not None:

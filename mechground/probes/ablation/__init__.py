@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from mechground.probes.ablation.view import VIEW
-from mechground.probes.probe import Averaging, Controls, Probe, Sample, Table
+from mechground.probes.probe import Averaging, Controls, EachHead, Probe, Table
 
 
 class Settings(Controls, Protocol):
@@ -11,7 +11,7 @@ class Settings(Controls, Protocol):
     role_prompts: int
 
 
-class SingleHeadSettings(Sample, Protocol):
+class SingleHeadSettings(EachHead, Protocol):
     head_prompts: int
     role_prompts: int
 
@@ -43,7 +43,11 @@ PROBE = Probe(
             2,
             ["head"],
             passes=lambda w: (
-                min(w.prompts, w.head_prompts) * 1.5 * w.edit * w.heads * (1 + w.foils)
+                min(w.prompts, w.head_prompts)
+                * 1.5
+                * w.edit
+                * min(w.heads, w.tried_heads)
+                * (1 + w.foils)
             ),
             averaging=Averaging(("layer", "head", "mode")),
         ),

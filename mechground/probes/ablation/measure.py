@@ -18,6 +18,7 @@ from mechground.models.subject import Subject
 from mechground.probes.ablation import Settings, SingleHeadSettings
 from mechground.probes.shared.controls import scores_from_other_words, with_controls
 from mechground.probes.shared.flows import flow_contrasts, score_heads
+from mechground.probes.shared.ranking import tried_heads
 from mechground.probes.shared.scoring import (
     DEFAULTS,
     Case,
@@ -86,16 +87,21 @@ def _ablated(
 def ablate_heads(
     subject: Subject, stimuli: Stimuli, settings: SingleHeadSettings = DEFAULTS
 ) -> pd.DataFrame:
-    """Each head alone. `cost` is the rise in match surprisal and `gain_lost` the fall in gain."""
+    """Each head alone. `cost` is the rise in match surprisal and `gain_lost` the fall in gain.
+
+    A head beyond the budget `tried_heads` gets NaN.
+    """
     subject.require("head")
     if not settings.head_prompts:
         raise NotApplicable("it is slow on this model, and so probes.head_prompts is 0")
     everything = contrasts_of(subject, stimuli, settings)
     contrasts = sample(everything, min(settings.prompts, settings.head_prompts), settings.seed)
     means = _mean_outputs(subject, sample(everything, settings.role_prompts, settings.seed))
-    sets: list[Units] = [(), *((unit,) for unit in np.ndindex(subject.n_layers, subject.n_heads))]
+    tried = tried_heads(subject, stimuli, settings)
+    sets: list[Units] = [(), *((head,) for head in tried)]
     bits = np.stack(_ablated(subject, [(contrast, sets, True) for contrast in contrasts], means))
-    change = (bits[:, :, 1:] - bits[:, :, :1]).reshape(*bits.shape[:2], subject.n_layers, -1, 2)
+    change = np.full((*bits.shape[:2], subject.n_layers, subject.n_heads, 2), np.nan)
+    change[:, :, *np.transpose(tried)] = bits[:, :, 1:] - bits[:, :, :1]
     axes = {"mode": MODES} | head_axes(subject)
     return tidy(contrasts, axes, cost=change[..., 0], gain_lost=-change[..., 1])
 

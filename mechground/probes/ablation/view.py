@@ -15,6 +15,7 @@ from mechground.probes.shared.judging import (
     beyond_control,
     judged_on,
 )
+from mechground.probes.shared.leaders import untried
 from mechground.probes.shared.roles import ROLES, grid
 from mechground.probes.shared.topics import GATHER_PAPER
 from mechground.report import charts
@@ -203,6 +204,7 @@ def _alone_figures(group: Group) -> Iterator[Figure]:
             gain_lost=rows["mean"], cost=select(_alone(group, "cost"), mode=mode)["mean"]
         )
         caption = f"One head at a time is {edit}. {group.sample_size('head_ablation')}"
+        caption += untried(group)
         chart = charts.heatmap(data, charts.HEAD, charts.LAYER, ("gain_lost", _LOST), signed=True)
         yield Figure(
             f"head_ablation_{mode}", f"Each head alone: {mode}", caption, data, chart, True

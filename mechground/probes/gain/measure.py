@@ -1,12 +1,25 @@
 """Grounding information gain, equation 1 of Wu et al."""
 
+from dataclasses import replace
+
+import numpy as np
 import pandas as pd
 
 from mechground.models.subject import Subject
-from mechground.probes.probe import Seeded
+from mechground.probes.probe import Sample, Seeded
 from mechground.probes.shared.gain import gain_of_stimuli
-from mechground.probes.shared.scoring import DEFAULTS
+from mechground.probes.shared.scoring import (
+    DEFAULTS,
+    Case,
+    as_they_are,
+    contrasts_of,
+    mean_bits,
+    tidy,
+)
 from mechground.stimuli import Stimuli
+from mechground.stimuli.contrasts import sample
+
+_ROUNDING_PROMPTS = 40
 
 
 def grounding_gain(subject: Subject, stimuli: Stimuli, settings: Seeded = DEFAULTS) -> pd.DataFrame:
@@ -22,3 +35,15 @@ def grounding_gain(subject: Subject, stimuli: Stimuli, settings: Seeded = DEFAUL
     `rank` is the word's place among all the test words after its match; 1 is the likeliest.
     """
     return gain_of_stimuli(subject, stimuli, settings.seed)
+
+
+def rounding_error(subject: Subject, stimuli: Stimuli, settings: Sample) -> pd.DataFrame:
+    """On a sample: each prompt's gain in the subject's arithmetic, less its gain in float32."""
+    size = min(settings.prompts, _ROUNDING_PROMPTS)
+    contrasts = sample(contrasts_of(subject, stimuli, settings), size, settings.seed)
+    cases = [Case([()], as_they_are(contrast)) for contrast in contrasts]
+    narrow, exact = (
+        np.diff(np.concatenate(mean_bits(each, "resid", cases)))[:, 0]
+        for each in (subject, replace(subject, dtype="float32"))
+    )
+    return tidy(contrasts, {"dtype": [subject.dtype]}, error=(narrow - exact)[:, None])

@@ -12,11 +12,12 @@ from mechground.probes.shared.leaders import LEADING, by_effect, effects
 from mechground.probes.shared.roles import grid
 from mechground.probes.shared.topics import HEADS
 from mechground.report import charts
-from mechground.report.estimates import interval, select
-from mechground.report.figure import Figure
+from mechground.report.estimates import estimates, interval, select
+from mechground.report.figure import Figure, in_layer_order
 from mechground.report.findings import ALPHA, EVIDENCE_BITS, Finding, quantity, too_little
 from mechground.report.group import Group
-from mechground.report.view import Placement, View
+from mechground.report.view import Across, Overlay, Placement, View
+from mechground.stats.estimation import LABELS
 
 _NAMED, _LOWEST = 4, 4
 _AXIS = "Signed effect (bits, estimated)"
@@ -71,6 +72,16 @@ def _figures(group: Group) -> Iterator[Figure]:
         yield pattern_figure(group, "leading_head", title, caption, lambda s: by_effect(group, s))
 
 
+def _overlays(group: Group) -> Iterator[Overlay]:
+    rows = group.at_last("head_effects")
+    keys = [name for name in (*LABELS, "step", "layer") if name in rows]
+    summed = rows.groupby(keys, dropna=False, as_index=False)["effect"].sum()
+    data = in_layer_order(estimates(summed, ["effect"], ["layer"]))
+    yield Overlay(
+        "effect_by_layer", "The heads' signed effects, by layer", data, _AXIS, *charts.LAYER
+    )
+
+
 VIEW = View(
     "head_effects",
     _summary,
@@ -93,4 +104,5 @@ VIEW = View(
         "Signed effects",
         guide=lambda group: "The head with the highest signed effect leads, on all of this page.",
     ),
+    across=Across(_overlays),
 )

@@ -3,7 +3,19 @@
 from typing import Protocol
 
 from mechground.probes.patching.view import VIEW
-from mechground.probes.probe import Averaging, Controls, Probe, Sample, SiteSettings, Table
+from mechground.probes.probe import (
+    Averaging,
+    Controls,
+    EachHead,
+    Probe,
+    Sample,
+    SiteSettings,
+    Table,
+)
+
+
+class PatchingSettings(SiteSettings, EachHead, Protocol):
+    pass
 
 
 class SufficiencySettings(Controls, Protocol):
@@ -16,9 +28,11 @@ PROBE = Probe(
         Table(
             "patching",
             f"{__name__}.measure:patch_sites",
-            SiteSettings,
+            PatchingSettings,
             2,
-            passes=lambda w: w.edit * w.patching_prompts * w.foils * (w.heads + 6 * w.layers),
+            passes=lambda w: (
+                w.edit * w.patching_prompts * w.foils * (min(w.heads, w.tried_heads) + 6 * w.layers)
+            ),
             averaging=Averaging(("layer", "head", "site", "direction", "region")),
         ),
         Table(

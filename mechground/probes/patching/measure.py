@@ -9,21 +9,24 @@ Only prompts of equal length are patched into each other.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mechground.core.errors import MechgroundError, note, unknown
+from mechground.core.head_names import Head
 from mechground.core.validation import names_in
 from mechground.models.engine.examples import Example
 from mechground.models.engine.scoring import Units
 from mechground.models.engine.tree import UnitSite
 from mechground.models.subject import Subject
-from mechground.probes.patching import SufficiencySettings
-from mechground.probes.probe import Sample, SiteSettings
+from mechground.probes.patching import PatchingSettings, SufficiencySettings
+from mechground.probes.probe import Sample
 from mechground.probes.shared.controls import with_controls
 from mechground.probes.shared.flows import flow_contrasts, flow_sample, score_heads
+from mechground.probes.shared.ranking import tried_heads
 from mechground.probes.shared.scoring import (
     DEFAULTS,
     SITES,
@@ -56,33 +59,42 @@ def _places(match: Example) -> Iterator[tuple[dict[str, Any], Sequence[int]]]:
 
 
 def _patches(
-    subject: Subject, site: UnitSite, layers: Sequence[int], match: Example
+    site: UnitSite, layers: Sequence[int], heads: Sequence[Head], match: Example
 ) -> list[tuple[dict[str, Any], Units]]:
-    heads = [({"head": head}, [head]) for head in range(subject.n_heads)]
+    if site == "head":
+        return [({"layer": n, "head": head}, ((n, head),)) for n, head in heads if n in layers]
     return [
-        ({"layer": layer} | where, tuple((layer, unit) for unit in units))
+        ({"layer": layer} | where, tuple((layer, position) for position in positions))
         for layer in layers
-        for where, units in (heads if site == "head" else _places(match))
+        for where, positions in _places(match)
     ]
 
 
 def _site_rows(
-    subject: Subject, site: UnitSite, layers: Sequence[int], contrasts: Sequence[Contrast]
+    subject: Subject,
+    site: UnitSite,
+    layers: Sequence[int],
+    heads: Sequence[Head],
+    contrasts: Sequence[Contrast],
 ) -> Iterator[dict[str, Any]]:
+    """`heads` are those to try. The others get rows with no effect."""
     cases = (
         Case(
-            [(), *(units for _, units in _patches(subject, site, layers, c.match))],
+            [(), *(units for _, units in _patches(site, layers, heads, c.match))],
             [restoring(c), [(c.match, mismatch) for mismatch in c.aligned]],
         )
         for c in contrasts
     )
+    every = product(layers, range(subject.n_heads)) if site == "head" else ()
+    untried = [{"layer": n, "head": head} for n, head in every if (n, head) not in heads]
     for contrast, bits in zip(contrasts, mean_bits(subject, site, cases), strict=True):
         mismatch, match = bits.T  # each: unpatched, then every patch
         effects = {"restore": mismatch[0] - mismatch[1:], "corrupt": match[1:] - match[0]}
         shared = contrast.table_labels() | {"site": site, "gain": mismatch[0] - match[0]}
-        patches = _patches(subject, site, layers, contrast.match)
+        places = [where for where, _ in _patches(site, layers, heads, contrast.match)]
         for direction, by_patch in effects.items():
-            for (where, _), effect in zip(patches, by_patch, strict=True):
+            found = [*by_patch, *[np.nan] * len(untried)]
+            for where, effect in zip([*places, *untried], found, strict=True):
                 yield shared | where | {"direction": direction, "effect": effect}
 
 
@@ -115,7 +127,7 @@ def _chosen_layers(
 def patch_sites(
     subject: Subject,
     stimuli: Stimuli,
-    settings: SiteSettings = DEFAULTS,
+    settings: PatchingSettings = DEFAULTS,
     *,
     sites: Iterable[str] | None = None,
     layers: int | Iterable[int] | None = None,
@@ -128,7 +140,10 @@ def patch_sites(
     chosen = _chosen_layers(subject, sites, layers)
     contrasts = with_aligned(contrasts_of(subject, stimuli, settings))
     contrasts = sample(contrasts, settings.patching_prompts, settings.seed)
-    table = pd.concat([pd.DataFrame(_site_rows(subject, *at, contrasts)) for at in chosen.items()])
+    heads = tried_heads(subject, stimuli, settings) if "head" in chosen else []
+    table = pd.concat(
+        [pd.DataFrame(_site_rows(subject, *at, heads, contrasts)) for at in chosen.items()]
+    )
     where = ["site", "direction", "layer", "head", "position", "region"]
     table = table.reindex(columns=[*contrasts[0].table_labels(), *where, "effect", "gain"])
     return table.astype({"head": "Int64", "position": "Int64"}).reset_index(drop=True)

@@ -7,6 +7,7 @@ import pandas as pd
 
 from mechground.probes.patching.across import CLAIM, study_part
 from mechground.probes.shared.judging import CAUSES, GUIDE, against_control, judged_on
+from mechground.probes.shared.leaders import untried
 from mechground.report import charts
 from mechground.report.estimates import estimates, one, select
 from mechground.report.figure import Figure, in_layer_order, named_series, read_after
@@ -54,6 +55,7 @@ def _figures(group: Group) -> Iterator[Figure]:
                 data, y = read_after(data), ("layer", "After layer")
             chart = charts.heatmap(data, x, y, ("effect", unit), signed=True)
             caption = f"{how} {group.sample_size('patching')}"
+            caption += untried(group) if site == "head" else ""
             yield Figure(f"patch_{site}_{direction}", f"{verb} {what}", caption, data, chart, True)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from mechground.core.hashing import digest
 from mechground.core.progress import counted, listing
 from mechground.probes.reference.verdict import FAILED, PASSED, RULE, outcomes, verdict
 from mechground.probes.shared.evidence import GAIN, association, means
@@ -14,7 +15,7 @@ from mechground.report.estimates import interval, one, select
 from mechground.report.figure import Figure
 from mechground.report.findings import EVIDENCE_BITS, LEAST_WORDS, Finding, number, quantity
 from mechground.report.group import Group
-from mechground.report.view import Across, Overlay, Placement, Topic, View
+from mechground.report.view import Across, Measure, Overlay, Placement, Topic, View
 from mechground.stimuli.reference_frames import CONTROLS, PLAIN, TESTS
 
 _TOPIC = Topic(
@@ -183,6 +184,19 @@ def _overlays(group: Group) -> Iterator[Overlay]:
     yield Overlay("reference_tests", "Gain, controls and tests", data, GAIN, "name", ordered=False)
 
 
+def _measures(group: Group) -> Iterator[Measure]:
+    """A pretrained model's items follow from these inputs alone. Those of a model with ENV tokens
+    also depend on its vocabulary, and so cannot be paired with another's.
+    """
+    record, settings = group.first.record, group.settings
+    inputs = [record.rows, record.form, record.condition, record.pictures, record.frames]
+    sample = digest(inputs, settings.seed, settings.reference_prompts)
+    for name in _names(group, TESTS) if group.run.is_pretrained else ():
+        rows = select(group.at_last("reference"), test=name)
+        identity = sample + rows["item"].astype(str)
+        yield Measure(name, f"Gain in {name}", rows.assign(value=rows["gain"], identity=identity))
+
+
 def _guide(group: Group) -> str:
     return " ".join(
         [_TOPIC.guide, *(_MEANINGS[name] for name in _names(group, (*TESTS, *CONTROLS)))]
@@ -236,6 +250,6 @@ VIEW = (
         placement=Placement(
             _TOPIC, "The reference tests", _guide, lambda group: "words" in group.stimuli.traits
         ),
-        across=Across(_overlays, pools=True, claims=[_CLAIM]),
+        across=Across(_overlays, measures=_measures, pools=True, claims=[_CLAIM]),
     ),
 )

@@ -33,6 +33,17 @@ def by_effect(group: Group, step: int) -> pd.DataFrame:
     return select(effects(group), step=step).sort_values("mean", ascending=False, kind="stable")
 
 
+def untried(group: Group) -> str:
+    """For the caption of a map of single heads."""
+    tried = group.settings.tried_heads
+    if tried >= group.model["layers"] * group.model["heads"]:
+        return ""
+    return (
+        f" Only the {tried} heads with the largest signed effect were tried. The grid of heads has "
+        "an estimate for every one."
+    )
+
+
 def head_names(dotted: str | Sequence[str]) -> list[str]:
     heads = dotted.split() if isinstance(dotted, str) else dotted
     return [head_name(*head.split(".")) for head in heads]

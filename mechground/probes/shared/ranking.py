@@ -11,7 +11,7 @@ from mechground.models.engine.examples import Example
 from mechground.models.engine.scoring import Bits
 from mechground.models.engine.signed import signed_effects
 from mechground.models.subject import Subject
-from mechground.probes.probe import Controls, Sample
+from mechground.probes.probe import Controls, EachHead, Sample
 from mechground.probes.shared.controls import Choice, in_first_half, with_controls
 from mechground.probes.shared.leaders import LEADING, SIZES
 from mechground.probes.shared.scoring import contrasts_of
@@ -57,6 +57,17 @@ def mean_effects(subject: Subject, stimuli: Stimuli, settings: Sample) -> Bits:
 def leading_heads(subject: Subject, stimuli: Stimuli, settings: Sample) -> list[Head]:
     """The first few of the ranking."""
     return in_order(mean_effects(subject, stimuli, settings))[:LEADING]
+
+
+def tried_heads(subject: Subject, stimuli: Stimuli, settings: EachHead) -> list[Head]:
+    """Those to try one at a time: all, or the ones with the largest effect of either sign."""
+    if settings.tried_heads >= subject.n_layers * subject.n_heads:
+        return [
+            (layer, head) for layer in range(subject.n_layers) for head in range(subject.n_heads)
+        ]
+    return sorted(
+        in_order(np.abs(mean_effects(subject, stimuli, settings)))[: settings.tried_heads]
+    )
 
 
 def top_set(scores: Bits, k: int) -> list[Head]:

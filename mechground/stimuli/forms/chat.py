@@ -180,6 +180,9 @@ class ChatStimuli(ImageStimuli):
             found[contrast.index] = match, mismatch
         return found
 
+    def in_a_chat(self) -> Stimuli:
+        return self
+
     def with_bos(self) -> Self:
         raise MechgroundError("The chat template decides how a prompt starts. Leave out --bos.")
 

@@ -77,19 +77,19 @@ def _filled(
 
 
 def _matches(
-    subject: Subject, rows: Mapping[int, Context], bos: bool, left_out: LeftOut
+    subject: Subject, rows: Mapping[int, Context], form: ProseStimuli, left_out: LeftOut
 ) -> dict[int, tuple[_Text, Example]]:
     """By row, those that have no flaw."""
     found = {}
     for index, context in rows.items():
         if context.prose is None:
             raise NotApplicable("this model has no ENV tokens, and these stimuli have no prose")
-        text = _Text.of(context.prose)
-        (prompt, _, (target,)), ground = text.tokenised(subject, bos)
+        text = _Text.of(form.as_read(subject, context.prose))
+        (prompt, _, (target,)), ground = text.tokenised(subject, form.bos)
         if not target or subject.unknown_id in (*target, *(prompt[n] for n in ground)):
             left_out.add("prompt", "whose word or referent cannot be spelled", context.place)
-        elif form := not context.mismatch and form_left_in_prose(context):
-            left_out.add("prompt", FORM_LEFT_IN_SCENE, f"{form!r} for {context.place}")
+        elif spelling := not context.mismatch and form_left_in_prose(context):
+            left_out.add("prompt", FORM_LEFT_IN_SCENE, f"{spelling!r} for {context.place}")
         else:
             found[index] = text, Example(prompt, target, ground)
     return found
@@ -109,11 +109,6 @@ def _unfit_foils(firsts: Mapping[str, Context], left_out: LeftOut) -> set[tuple[
     return unfit
 
 
-def _without_scene(subject: Subject, context: Context, text: _Text, bos: bool) -> Prompt:
-    utterance = as_usually_typed(context.prose.utterance if context.prose else "")
-    return tokenise(subject.tokenizer, utterance, [text.answer], bos=bos).prompt
-
-
 def _names(words: Sequence[str], word: str) -> bool:
     return f" {word} " in f" {' '.join(words)} "
 
@@ -131,10 +126,25 @@ class ProseStimuli(TextStimuli):
     def for_model(self, tagged: bool) -> Stimuli:
         return TaggedStimuli(**vars(self)) if tagged else self
 
+    def in_a_chat(self) -> Stimuli:
+        from mechground.stimuli.forms.text_chat import TextChatStimuli  # which builds on this form
+
+        return TextChatStimuli(**vars(self))
+
+    def as_read(self, subject: Subject, prose: Prose) -> Prose:
+        """With whatever this form puts around the scene."""
+        return prose
+
+    def _without_scene(self, subject: Subject, context: Context, text: _Text) -> Prompt:
+        assert context.prose is not None
+        prose = self.as_read(subject, context.prose._replace(environment="", places=()))
+        opening = as_usually_typed(joined(prose.environment, prose.utterance))
+        return tokenise(subject.tokenizer, opening, [text.answer], bos=self.bos).prompt
+
     def _crossed(
         self, subject: Subject, rows: dict[int, Context], foils: int, seed: int, left_out: LeftOut
     ) -> Iterator[Contrast]:
-        sound, contexts = _matches(subject, rows, self.bos, left_out), self.contexts
+        sound, contexts = _matches(subject, rows, self, left_out), self.contexts
         firsts: dict[str, int] = {}
         for index in sound:
             firsts.setdefault(contexts[index].word, index)
@@ -156,7 +166,7 @@ class ProseStimuli(TextStimuli):
                 continue
             if text.pieces not in frames:
                 fill = cache(partial(_filled, subject, self.bos, text, referents))
-                no_scene = _without_scene(subject, context, text, self.bos)
+                no_scene = self._without_scene(subject, context, text)
                 frames[text.pieces] = Frame(len(frames), fill, no_scene)
             matches[index] = match, frames[text.pieces]
         if unread := sum(subject.unknown_id in match.prompt for match, _ in matches.values()):
@@ -167,17 +177,18 @@ class ProseStimuli(TextStimuli):
     def _two_scenes(
         self, subject: Subject, rows: dict[int, Context], left_out: LeftOut
     ) -> dict[int, TwoScenes]:
-        sound, found = _matches(subject, rows, self.bos, left_out), {}
+        sound, found = _matches(subject, rows, self, left_out), {}
         targets = {rows[index].word: match.target for index, (_, match) in sound.items()}
         for index, (text, match) in sound.items():
             context = rows[index]
             assert context.prose is not None
-            other = _Text.of(context.prose._replace(environment=context.mismatch, places=()))
+            scene = context.prose._replace(environment=context.mismatch, places=())
+            other = _Text.of(self.as_read(subject, scene))
             mismatch, _ = other.tokenised(subject, self.bos)
             if mismatch.targets != (match.target,):
                 left_out.add("prompt", "whose word has other tokens in the mismatch", context.place)
             else:
-                no_scene = _without_scene(subject, context, text, self.bos)
+                no_scene = self._without_scene(subject, context, text)
                 rival = targets.get(context.rival, ())
                 found[index] = TwoScenes(match, mismatch.prompt, no_scene, rival)
         return found

@@ -1,0 +1,35 @@
+"""How far narrow arithmetic moves the gain, for --dtype."""
+
+from collections.abc import Iterator
+
+from mechground.probes.shared.topics import GROUNDING
+from mechground.report.findings import Finding
+from mechground.report.group import Group
+from mechground.report.view import Placement, View
+
+
+def _error(group: Group) -> float:
+    """The mean size of a prompt's error, at the checkpoint where that is largest. Errors of both
+    signs would partly cancel in a mean, so this is on the safe side.
+    """
+    table = group.tables["rounding"]
+    return float(table["error"].abs().groupby(table["step"]).mean().max())
+
+
+def _findings(group: Group) -> Iterator[Finding]:
+    table, dtype = group.tables["rounding"], group.first.record.precision
+    detail = (
+        f"That is the mean size of the difference from float32, on {group.prompts('rounding')} "
+        f"prompts. The largest is {table['error'].abs().max():.3f} bits. A finding that an error "
+        "of the mean size could overturn is withheld."
+    )
+    yield Finding(f"How exact is {dtype}?", f"It moves gain by {_error(group):.3f} bits.", detail)
+
+
+VIEW = View(
+    "rounding",
+    findings=_findings,
+    overall=lambda group: {"dtype": group.first.record.precision, "rounding": _error(group)},
+    rounding=_error,
+    placement=Placement(GROUNDING),
+)

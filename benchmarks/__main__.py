@@ -23,6 +23,7 @@ USUAL = {
     "report": "commands.reports",
 }
 BENCHMARKS = USUAL | {
+    "release": "commands.beside_the_release",
     "edges": "circuits.speed",
     "ioi": "circuits.known_answers",
     "lens": "lens.run",

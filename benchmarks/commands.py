@@ -16,16 +16,19 @@ import psutil
 
 from benchmarks.race import Lap, Row
 from benchmarks.setting import Setting
+from mechground.core.text import read_json
+
+_RELEASE = "b7af1ce"
 
 
-def run_python(*arguments: object, threads: int | None) -> Lap:
+def run_python(*arguments: object, threads: int | None, folder: Path | None = None) -> Lap:
     """A new process, with its default threads if None. The result is its time on all cores."""
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("OMP_", "OPENBLAS_"))}
     environment |= {"OMP_NUM_THREADS": str(threads)} if threads else {}
     began, command = time.perf_counter(), [sys.executable, *map(str, arguments)]
     with (
         tempfile.TemporaryFile() as log,
-        psutil.Popen(command, stdout=log, stderr=log, env=environment) as process,
+        psutil.Popen(command, stdout=log, stderr=log, env=environment, cwd=folder) as process,
     ):
         peak, used = 0, 0.0
         while process.poll() is None:  # the system's own peak would include this parent's memory
@@ -97,3 +100,22 @@ def reports(setting: Setting) -> Iterator[Row | str]:
         ours, torch = _by_turns(sides, rounds=3)
         check = f"{ours.seconds / torch.seconds:.1f} times as long"
         yield Row("A report with every result cached", "importing torch", ours, torch, 0.5, check)
+
+
+def beside_the_release(setting: Setting) -> Iterator[Row]:
+    """GPT-2's default report, against the code that git has for the last release."""
+    root = Path(__file__).parents[1]
+    with tempfile.TemporaryDirectory() as scratch:
+        archive = subprocess.check_output(["git", "archive", _RELEASE, "mechground"], cwd=root)
+        subprocess.run(["tar", "-x", "-C", scratch], input=archive, check=True)
+        laps, gains = [], []
+        for name, folder in (("ours", root), ("released", Path(scratch))):
+            out = Path(scratch, name)
+            flags = "--model", "openai-community/gpt2", "--out", out, "--device", setting.device
+            lap = run_python("-m", "mechground", "report", *flags, threads=1, folder=folder)
+            laps.append(lap._replace(seconds=lap.result))
+            gains.append(read_json(out / "summary.json")["checkpoints"][0]["gain"])
+    if abs(gains[0] - gains[1]) > 1e-3:
+        raise RuntimeError(f"the gains differ: {gains}")
+    work = "GPT-2's default report, in CPU time"
+    yield Row(work, _RELEASE, laps[0], laps[1], 2, f"both gain {gains[0]:.2f} bits")

@@ -2,6 +2,7 @@
 
 import re
 from concurrent.futures import as_completed
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -130,7 +131,10 @@ def estimate_models(jobs: list[ModelJob]) -> str:
     rows = []
     for job in jobs:
         row = {"model": job.cell.label, "parameters": "unknown", "memory": "", "one core": ""}
-        if needs := next(map(needs_of_series, _opened(job.cell)), None):
+        needs = None
+        with suppress(MechgroundError):  # the study will name the fault
+            needs = needs_of_series(open_model(job.cell.model))
+        if needs:
             row["parameters"], row["memory"] = (
                 f"{needs.parameters:,}",
                 spelled_bytes(needs.memory_bytes),

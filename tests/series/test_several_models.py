@@ -65,10 +65,11 @@ def test_every_pair_is_compared_and_a_model_that_fails_stops_no_other(home, tmp_
     }
     depths = read_rows(figures / "compare_lens.csv", ["depth", "series"])
     assert {row["series"] for _, row in depths if float(row["depth"]) == 1} == set(runs)
-    page = visit(written.page)
-    assert "X is not in this report" in page.inner_text("header")
-    page.click("#comparison a:text-is('D')")
-    page.wait_for_selector("article[data-label=D]:visible")
+    with visit(written.page) as page:
+        assert "X is not in this report" in page.inner_text("header")
+        assert page.locator("[data-stem=differences] tbody tr").count() == 6
+        assert page.get_attribute("#comparison a:text-is('D')", "href") == "?run=3#findings-2"
+        assert page.get_attribute("article:has(#findings-2)", "data-label") == "D"
 
 
 def test_all_get_the_budgets_of_the_largest(home, tmp_path, monkeypatch, no_drawing):
@@ -103,7 +104,7 @@ def test_a_model_that_cannot_fit_is_refused_before_its_weights_are_fetched(
     options = {"stimuli": home / "s.csv", "probes": ["gain"], "out": tmp_path / "r"}
     with monkeypatch.context() as patch:
         patch.setattr("mechground.models.loading.needs.free_bytes", lambda _: 1000)
-        with pytest.raises(MechgroundError, match="needs about .* of memory"):
+        with pytest.raises(MechgroundError, match=r"needs about .* of memory"):
             mechground.make_report(model="org/small", **options)
     assert not open_model("org/small").checkpoint().is_downloaded
     with caplog.at_level("INFO", "mechground"):
@@ -163,7 +164,7 @@ def test_bfloat16_is_measured_against_float32_and_stored_apart(home, tmp_path, n
 
 @pytest.mark.parametrize(("error", "kept"), [(0.01, True), (0.6, False)])
 def test_no_verdict_is_given_that_rounding_could_overturn(error, kept):
-    a = planted.plant(planted.gain(planted.results(kind="prose"), 3.0), "rounding", error=error)
+    a = planted.plant(planted.gain(planted.results(), 3.0), "rounding", error=error)
     a.tables["rounding"]["error"] = error * np.resize([1, -1], len(a.tables["rounding"]))
     planted.plant(a, "reference", {"test": ["binding"]}, gain=0.6, accuracy=0.7)
     first = robust_findings(a, lambda g: [f for v in g.filled_views() for f in v.findings(g)])[0]

@@ -27,19 +27,16 @@ def test_each_judged_group_of_the_shipped_studies_has_three_seeds_of_its_own_con
         assert seeds[setting, corpus, control] >= 3
 
 
-def test_whole_comparisons_come_first(tmp_path):
+def test_the_longest_runs_come_first_and_stay_beside_their_controls(tmp_path):
     shipped = (ROOT / "training/laptop.toml").read_text(encoding="utf-8")
     (tmp_path / "five.toml").write_text(shipped.replace("[0, 1, 2]", "[0, 1, 2, 3, 4]", 1))
     order = [
         re.sub("childes_|_laptop|seed", "", name)
         for name in turns(read_plan(tmp_path / "five.toml").cells)
     ]
-    assert order[:18] == [
-        f"{arch}{control}_{seed}"
-        for arch in ("gpt2", "mamba2", "lstm")
-        for control in ("", "_shuffle-within")
-        for seed in range(3)
-    ]
+    controls = ("", "_shuffle-within")
+    mamba = [f"mamba2{control}_{seed}" for control in controls for seed in range(3)]
+    assert order[:7] == ["gpt2_deep_0", *mamba]
     assert [name[-1] for name in order[-6:]] == list("333444")
 
 

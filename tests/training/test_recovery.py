@@ -13,7 +13,8 @@ import mechground
 from mechground import MechgroundError
 from mechground.core import files
 from mechground.training import loop
-from mechground.training.trainer import Trainer
+from mechground.training.recipe import load_recipe
+from mechground.training.trainer import Trainer, _WideAttention
 
 RECIPE = {"stimuli": "playroom", "layers": 1, "steps": 6, "checkpoints": [0, 2, 4], "batch": 2}
 RECIPE |= {"validation_windows": 2, "precision": "float32"}
@@ -179,8 +180,25 @@ def test_any_command_explains_too_little_memory(cli, monkeypatch):
 
 
 def test_a_run_resumes_in_its_own_precision(train, tmp_path, monkeypatch):
-    monkeypatch.setattr("mechground.training.trainer.has_native_bfloat16", lambda _: False)
+    monkeypatch.setattr("torch.cpu.get_capabilities", dict)
     with stopping_at(5), pytest.raises(KeyboardInterrupt):
         train(tmp_path, precision="auto")
-    monkeypatch.setattr("mechground.training.trainer.has_native_bfloat16", lambda _: True)
+    monkeypatch.setattr("torch.cpu.get_capabilities", lambda: {"amx_bf16": True})
     assert train(tmp_path, precision="auto").checkpoint().record()["precision"] == "float32"
+
+
+@pytest.mark.parametrize(
+    ("arch", "feature", "expected"),
+    [("gpt2", "amx_bf16", True), ("gpt2", "avx512_bf16", False), ("lstm", "amx_bf16", False)],
+)
+def test_a_cpu_takes_bfloat16_only_where_it_is_quicker(monkeypatch, arch, feature, expected):
+    monkeypatch.setattr("torch.cpu.get_capabilities", lambda: {feature: True})
+    assert loop.uses_bfloat16(load_recipe("laptop", arch), torch.device("cpu")) == expected
+
+
+def test_attention_stays_in_float32_on_a_cpu():
+    x = torch.ones(1, 2, 3, 4)
+    with torch.autocast("cpu", torch.bfloat16), _WideAttention():
+        q = torch.nn.functional.linear(x, torch.ones(4, 4))
+        z = torch.nn.functional.scaled_dot_product_attention(q, q, q, is_causal=True)
+    assert (q.dtype, z.dtype) == (torch.bfloat16, torch.float32)

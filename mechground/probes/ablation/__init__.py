@@ -53,5 +53,5 @@ PROBE = Probe(
         ),
     ],
     VIEW,
-    reads=["gain", "heads"],
+    reads=["gain", "heads", "head_effects"],
 )

@@ -54,5 +54,5 @@ PROBE = Probe(
         ),
     ],
     VIEW,
-    reads=["gain"],
+    reads=["gain", "head_effects"],
 )

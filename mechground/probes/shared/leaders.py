@@ -39,8 +39,8 @@ def untried(group: Group) -> str:
     if tried >= group.model["layers"] * group.model["heads"]:
         return ""
     return (
-        f" Only the {tried} heads with the largest signed effect were tried. The grid of heads has "
-        "an estimate for every one."
+        f" Only the {tried} heads with the largest signed effect were tried. For the "
+        "others, that estimate is all there is."
     )
 
 

@@ -42,7 +42,7 @@ def test_the_slider_and_the_head_grid_drive_the_page(reported, visit, arch):
     with visit(reported(arch) / "report/index.html") as page:
         drawn(page)
         expect(page.locator(".findings")).to_contain_text(
-            f"Yes, by {shown(checkpoints[-1]['gain'])} bits"
+            f"associated with its referent, by {shown(checkpoints[-1]['gain'])} bits"
         )
         expect(page.locator(".banner:visible")).to_contain_text("Synthetic")
         chart = page.locator("[data-figure=categories] svg").inner_html()
@@ -60,9 +60,11 @@ def test_the_slider_and_the_head_grid_drive_the_page(reported, visit, arch):
             assert page.locator(".grid").count() == 0
             return
         page.click("[data-head='L1H2']")
-        expect(page.locator("[data-head='L1H2']")).to_have_text(
-            shown(middle["aggregate_scores"][1][2])
-        )
+        expect(page.locator("[data-head='L1H2']")).to_have_text(shown(middle["head_effects"][1][2]))
+        leader = "L{}H{}".format(*middle["leading_heads"][0]["head"].split("."))
+        page.click(f"[data-head='{leader}']")
+        expect(page.locator(".raised tbody tr")).to_have_count(8)
+        page.click("[data-head='L1H2']")
         expect(page.locator(".prompt .ground")).to_have_text("★ball:<ENV>")
         attention = canvas_colours(page)
         page.select_option("[name=kind]", "saliency")

@@ -18,7 +18,7 @@ from mechground.older.spelling import former_words_of
 from mechground.stimuli import is_pairs_file
 from mechground.stimuli.contexts import Prose
 from mechground.stimuli.forms.tagged import TaggedStimuli
-from mechground.stimuli.loading import paper_nouns
+from mechground.stimuli.loading import paper_nouns, visual_descriptions, visual_nouns
 
 CSV = (
     "word,environment,utterance,category\nbox,The child jumped beside a box.,I found a cool "
@@ -339,3 +339,9 @@ def test_a_run_on_an_earlier_dataset_keeps_that_datasets_spelling(tmp_path, monk
     run = train(data, tmp_path / "run", recipe="tiny", overrides=overrides, device="cpu")
     stored = [(context.word, context.utterance) for context in run.stimuli().contexts]
     assert stored == [("l'eau", ("c'est",)), ("l'avion", ("c'est",))]
+
+
+def test_every_coco_category_has_a_description():
+    described = paper_nouns("description") | visual_descriptions()
+    covered = {name for word, name in visual_nouns().items() if word in described}
+    assert covered - {""} == set(visual_nouns().values()) - {""}

@@ -32,7 +32,7 @@ from mechground.stimuli.contexts import BLANKED, Context, Pictures, Prose
 from mechground.stimuli.contrasts import Contrast, Frame, shuffled
 from mechground.stimuli.flaws import LeftOut
 from mechground.stimuli.forms.images import ImageStimuli
-from mechground.stimuli.loading import paper_nouns, visual_descriptions
+from mechground.stimuli.loading import paper_nouns, visual_descriptions, visual_nouns
 from mechground.stimuli.reference_rows import is_english, place_rows
 from mechground.stimuli.rows import mentions_of
 from mechground.vision.boxes import blanked_in_view, box_mask, grid_of, view_of, within_view
@@ -154,6 +154,8 @@ class ChatStimuli(ImageStimuli):
         """A row's own `description` is used as it is. A built-in one becomes a sentence."""
         vision: Any = subject.pictures
         built_in = paper_nouns("description") | visual_descriptions()
+        named = {name: word for word, name in visual_nouns().items() if name and word in built_in}
+        built_in = {name: built_in[word] for name, word in named.items()} | built_in
         texts = {
             c.word: _DESCRIBED.format(built_in[c.word]) for c in contrasts if c.word in built_in
         }

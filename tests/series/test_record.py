@@ -48,6 +48,7 @@ def test_of_a_language_model(tmp_path):
         {"overrides": BUDGETS | {"seed": 1}},
         {"overrides": BUDGETS | {"lens_prompts": 3}},
         {"full": True},
+        {"dtype": "bfloat16"},
     ]
     assert_each_change_is_traced(
         tmp_path / "out", "lens", usual | {"text": tmp_path / "one"}, changes
@@ -88,8 +89,20 @@ def test_no_option_is_forgotten():
     """A new option of `make_report` must join the Request and a test above, or this list."""
     choose_models = {"runs", "model", "revisions", "steps", "allow_pickle", "discard_weights"}
     change_no_table = {"out", "device", "gallery", "embed_images", "norms", "norms_language"}
+    change_no_table.add("labels")
     options = set(inspect.signature(mechground.make_report).parameters)
-    assert options - choose_models - change_no_table == {field.name for field in fields(Request)}
+    # These two reach the record as settings: `heads` as one, and the other by choosing the budgets.
+    recorded = {field.name for field in fields(Request)} - {"budget_parameters"} | {"heads"}
+    assert options - choose_models - change_no_table == recorded
+
+
+def test_of_a_named_set_of_heads(tmp_path):
+    usual = {
+        "model": save_prose_model(tmp_path / "a"),
+        "stimuli": write_stimuli(tmp_path / "s.csv"),
+        "heads": "0.0",
+    }
+    assert_each_change_is_traced(tmp_path / "out", "head_sets", usual, [{"heads": "0.1"}])
 
 
 def test_of_the_reference_tests(tmp_path):

@@ -88,9 +88,8 @@ def plant(name, p, seed, rng):
     if name == "head_sets":
         t = crossed(k=[1, 2, 4, 8]).assign(cost=p.cost, control_cost=0.0, control_restored=0.0)
         lost = p.lost * (t["k"] >= p.from_k) + centred(rng, t, p.noise)
-        return t.assign(
-            gain_lost=lost, control=p.control_lost, restored=t["k"] / 4, gain=p.gain, chosen=""
-        )
+        t = t.assign(chosen="", leading="")
+        return t.assign(gain_lost=lost, control=p.control_lost, restored=t["k"] / 4, gain=p.gain)
     t = crossed(step=STEPS if name == "heads" else [300], layer=range(4), head=range(5))
     chosen = (t["layer"] == p.layer) * (t["head"] == seed) * (t["step"] > 0)
     if name == "head_ablation":

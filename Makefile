@@ -57,7 +57,11 @@ bench: .venv/.dev
 	touch $@
 
 # The system's Chromium if there is one; else Debian's when we are root; else Playwright's own.
+# Firefox is the system's, or Debian's.
 browser: .venv/.dev
 	@command -v chromium >/dev/null || command -v google-chrome >/dev/null \
-		|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq chromium; } \
+		|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq --no-install-recommends chromium; } \
 		|| $(BIN)/playwright install chromium
+	@command -v firefox >/dev/null || command -v firefox-esr >/dev/null \
+		|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq --no-install-recommends firefox-esr; } \
+		|| echo "Install Firefox to test the pages in it too."

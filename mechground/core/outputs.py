@@ -31,7 +31,7 @@ from mechground.older.folders import is_former_circuit
 
 _LOCK = ".mechground.lock"
 _PAGE, _SUMMARY, _FIGURES = "index.html", "summary.json", "figures"
-_PAGE_MARK = b"default-src 'none'; script-src 'unsafe-inline' 'unsafe-eval'; style-src"
+_PAGE_MARK = b"default-src 'none'; script-src 'unsafe-inline' 'unsafe-eval'"
 _SHARING = ("report", "circuit")  # these may share their folder with other files
 _NEVER_EDITED = (".bin", ".npy", ".parquet", ".safetensors")  # large, so they are not hashed
 

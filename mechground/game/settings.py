@@ -17,7 +17,7 @@ _Positive = Annotated[float, Field(gt=0)]
 
 
 class GameSettings(BaseModel):
-    """docs/game.md describes each key, and marks those that the paper leaves open."""
+    """What `--set` can change. "Ours" marks those that the paper leaves open."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
@@ -26,18 +26,22 @@ class GameSettings(BaseModel):
     hidden: int = Field(default=768, ge=2, le=8192)
     embedding: int = Field(default=50, ge=1, le=8192)
     temperature: _Positive = 0.1
+    # Ours. The paper says two in one place, and speaks of pairs elsewhere.
     distractors: int = Field(default=1, ge=1, le=1000)
 
     epochs: int = Field(default=30, ge=1, le=100_000)
-    batch: int = Field(default=32, ge=3, le=4096)
-    speaker_lr: _Positive = 0.01
+    batch: int = Field(default=32, ge=3, le=4096)  # a last batch of one or two images is dropped
+    speaker_lr: _Positive = 0.01  # both for Adam
     listener_lr: _Positive = 0.001
-    entropy: float = Field(default=0.1, ge=0)
-    rank_strength: _Positive = 1e-3  # at 1, soft Spearman of cosines is Pearson
+    entropy: float = Field(default=0.1, ge=0)  # ours: the bonus, which is over the message's length
+    rank_strength: _Positive = (
+        1e-3  # ours: close to true ranks; at 1, soft Spearman of cosines is Pearson
+    )
 
+    # The sample of images and its split. No image is drawn twice: the rarest category goes first.
     per_category: int = Field(default=100, ge=4, le=2000)
     validation: float = Field(default=0.2, gt=0, lt=1)
-    noise: int = Field(default=100, ge=3, le=2000)  # inputs of each kind
+    noise: int = Field(default=100, ge=3, le=2000)  # ours: inputs of each kind
     data_seed: int = Field(default=0, ge=0)
 
 

@@ -8,6 +8,7 @@ from mechground.core.files import StrPath
 from mechground.core.progress import progress
 from mechground.game.page.writing import write_game_report
 from mechground.game.sweep import make_grid, set_up
+from mechground.report.command import command
 from mechground.report.rendering import Report
 from mechground.report.thumbnails import Thumbnails
 
@@ -46,4 +47,17 @@ def play_game(
         for cell in game.cells:
             played.append((cell, cell.play(device)))
             bar.update()
-    return write_game_report(game, played, thumbnails)
+    cells = game.cells
+    repeated = command(
+        "game",
+        images=source,
+        annotations=instances,
+        pairs=fixed,
+        encoder=list(dict.fromkeys(cell.board.encoder for cell in cells)),
+        loss=list(dict.fromkeys(cell.loss for cell in cells)),
+        seeds=list(dict.fromkeys(cell.seed for cell in cells)),
+        vocab=list(dict.fromkeys(cell.settings.vocab_size for cell in cells)),
+        length=list(dict.fromkeys(cell.settings.length for cell in cells)),
+        set=overrides,
+    )
+    return write_game_report(game, played, thumbnails, repeated)

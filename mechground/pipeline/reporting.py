@@ -20,11 +20,13 @@ from mechground.probes.catalogue import users_probes
 from mechground.probes.custom import CustomProbe
 from mechground.probes.probe import Probe
 from mechground.probes.sweep import Sweep, chosen_checkpoints
+from mechground.report.command import command
 from mechground.report.group import Group
 from mechground.report.page import write_report
 from mechground.report.rendering import Report
 from mechground.report.results import Results
 from mechground.report.thumbnails import Thumbnails
+from mechground.series import layout
 from mechground.series.base import Series
 from mechground.series.checkpoint import Checkpoint
 from mechground.series.discarding import discard_probed_weights, require_discardable
@@ -64,9 +66,9 @@ class _Entry(NamedTuple):
 
 
 def _open(
-    runs: Any, models: Any, labels: Any, revisions: Sequence[str], allow_pickle: bool
+    runs: list[Any], models: list[Any], labels: list[Any], revisions: list[str], allow_pickle: bool
 ) -> tuple[list[_Entry], _Failures]:
-    runs, models, labels = _each(runs), _each(models), [str(name).strip() for name in _each(labels)]
+    labels = [str(name).strip() for name in labels]
     if revisions and not models:
         raise MechgroundError("--revisions needs --model, with a hub name.")
     if not (count := len(runs) + len(models)):
@@ -188,7 +190,9 @@ def make_report(
         dtype=dtype,
         reference_frames=reference_frames,
     )
-    entries, failures = _open(runs, model, labels, names_in(revisions or ()), allow_pickle)
+    runs, model, labels = _each(runs), _each(model), _each(labels)
+    revisions = names_in(revisions or ())
+    entries, failures = _open(runs, model, labels, revisions, allow_pickle)
     _require_some(entries, failures)
     is_comparison = len(entries) + len(failures) > 1
     if is_comparison:
@@ -231,7 +235,28 @@ def make_report(
             )
             enclosing += [] if home else groups[-1:]
     _require_some(groups, failures)
-    report = write_report(groups, folder, enclosing, reusable=not request.custom, failed=failures)
+    repeated = command(
+        "report",
+        ckpt_dir=[run.label if isinstance(run, Series) else run for run in runs],
+        model=model,
+        revisions=revisions,
+        label=labels,
+        steps=steps,
+        allow_pickle=allow_pickle,
+        text=text,
+        norms=norms,
+        norms_language=norms_language,
+        **request.flags(),
+    )
+    report = write_report(
+        groups,
+        folder,
+        enclosing,
+        reusable=not request.custom,
+        failed=failures,
+        command=repeated,
+        study_page=layout.study_page_from(folder),
+    )
     for results in (group.first for group in groups) if discard_weights else ():
         probed = {step for by_step in results.entries.values() for step in by_step}
         discard_probed_weights(results.run, probed, device)

@@ -50,6 +50,16 @@ class Request:
     # Models that are compared all get the budgets of the largest, and so the same prompts.
     budget_parameters: int | None = None
 
+    def flags(self) -> dict[str, Any]:
+        """As the command `report` takes them. It has no flag for a probe of the user's own."""
+        settings = dict(self.overrides)
+        unnamed = ("text", "custom", "overrides", "budget_parameters")
+        return {name: value for name, value in vars(self).items() if name not in unnamed} | {
+            "dtype": None if self.dtype == DTYPES[0] else self.dtype,
+            "heads": settings.pop("heads", None),
+            "set": settings,
+        }
+
     def stimuli_for(
         self, series: Series, settings: ProbeSettings, store: Store, device: str
     ) -> Stimuli:

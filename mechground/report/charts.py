@@ -4,7 +4,9 @@ Every chart may use the parameter `checkpoint`, which the page's slider sets. Sc
 all steps, so that moving the slider shows change.
 """
 
-from collections.abc import Sequence
+import json
+import textwrap
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,24 +14,29 @@ import pandas as pd
 
 Spec = dict[str, Any]
 
-# Okabe and Ito's colours, which stay apart under colour blindness; dashes do so in print.
+# Okabe and Ito's colours and four of Paul Tol's, which stay apart under colour blindness. Dashes
+# and shapes do so in print.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#7F7F7F"]
+COLOURS += ["#882255", "#999933", "#332288", "#44AA99"]
 _DASHES = [[1, 0], [6, 3], [2, 2], [8, 3, 2, 3], [12, 3]]
-_SHAPES = ["circle", "diamond", "square"]
-_INK, _FAINT = "#1f2933", "#e4e7eb"
+_SHAPES = ["circle", "diamond", "square", "triangle-up", "cross"]
+INK, SOFT, FAINT = "#1f2933", "#52606d", "#e4e7eb"
+_LINE_LETTERS = 26  # a longer label is wrapped
+TOKEN_PIXELS = 13  # so that no two tokens' labels touch
 STEP = "Training step"
 LAYER, HEAD = ("layer", "Layer"), ("head", "Head")
 
 CONFIG: Spec = {
     "font": "Helvetica, Arial, Liberation Sans, sans-serif",
+    "background": "transparent",
     "view": {"stroke": None},
     "axis": {
         "labelFontSize": 11,
         "titleFontSize": 12,
         "titleFontWeight": "normal",
-        "labelColor": _INK,
-        "titleColor": _INK,
-        "gridColor": _FAINT,
+        "labelColor": INK,
+        "titleColor": INK,
+        "gridColor": FAINT,
         "domainColor": "#9aa5b1",
         "tickColor": "#9aa5b1",
     },
@@ -39,9 +46,10 @@ CONFIG: Spec = {
         "labelFontSize": 11,
         "titleFontSize": 11,
         "titleFontWeight": "normal",
-        "labelLimit": 170,
+        "labelLimit": 0,
+        "layout": {"bottom": {"direction": "vertical", "margin": 2}},
     },
-    "title": {"anchor": "start", "offset": 10, "fontSize": 13, "subtitleColor": "#52606d"},
+    "title": {"anchor": "start", "offset": 10, "fontSize": 13, "subtitleColor": SOFT},
 }
 
 
@@ -57,9 +65,25 @@ def _quantity(field: str, title: str, domain: list[float] | None = None) -> Spec
     return {"field": field, "type": "quantitative", "title": title, "scale": scale}
 
 
+def _lines_of(label: Any) -> list[str]:
+    return textwrap.wrap(str(label), _LINE_LETTERS) or [""]
+
+
+def _most_lines(labels: Sequence[Any]) -> int:
+    return max((len(_lines_of(label)) for label in labels), default=1)
+
+
+def _wrapping(labels: Sequence[Any]) -> Spec:
+    """For an axis or a legend. Two long names that were cut short might look the same."""
+    long = [str(label) for label in labels if len(_lines_of(label)) > 1]
+    place = f"indexof({json.dumps(long)}, datum.label)"
+    wrapped = f"{place} < 0 ? datum.label : {json.dumps([*map(_lines_of, long)])}[{place}]"
+    return {"labelExpr": wrapped, "labelLimit": 0} if long else {}
+
+
 def _category(field: str, title: str | None, order: Sequence[Any], gap: int = 0) -> Spec:
-    """Labels that would come closer than `gap` pixels are thinned out."""
-    axis = {"labelAngle": 0, "labelOverlap": True, "labelSeparation": gap}
+    """Labels that would come closer than `gap` pixels are thinned out. With no gap, none is."""
+    axis = {"labelAngle": 0, "labelOverlap": gap > 0, "labelSeparation": gap} | _wrapping(order)
     return {
         "field": field,
         "type": "ordinal",
@@ -69,29 +93,50 @@ def _category(field: str, title: str | None, order: Sequence[Any], gap: int = 0)
     }
 
 
+def at_least(pixels: float) -> Spec:
+    """For a chart that cannot be read if it is narrower. On a phone it then scrolls."""
+    return {"usermeta": {"least_width": round(pixels)}}
+
+
 def _height(rows: int, each: int) -> Spec:
     """For a chart with so many rows that the usual height would crowd them."""
     return {"height": 90 + rows * each} if rows * each > 180 else {}
 
 
-def _room_for_legend(series: int) -> Spec:
+def _room_for_legend(data: pd.DataFrame) -> Spec:
     """It has two names to a row."""
-    return {"height": 260 + 8 * series} if series > 8 else {}
+    names = _order(data, "series")
+    lines = len(names) * _most_lines(names)
+    return {"height": 250 + 8 * lines} if lines > 4 else {}
 
 
 def _order(data: pd.DataFrame, field: str) -> list[Any]:
     return data[field].drop_duplicates().tolist()
 
 
-def _by_series(data: pd.DataFrame, values: Sequence[Any], legend: bool = True) -> Spec:
-    """A categorical `series` looks the same in every chart, whichever others are present."""
-    names = _order(data, "series")
-    every = list(getattr(data["series"].dtype, "categories", names))
+def _by_series(
+    data: pd.DataFrame, values: Sequence[Any], legend: bool = True, strokes: bool = False
+) -> Spec:
+    """A categorical `series` looks the same in every chart, whichever others are present.
+
+    With `strokes`, the keys are lines that are long enough to show their dashes.
+    """
+    present = _order(data, "series")
+    every = list(getattr(data["series"].dtype, "categories", present))
+    names = sorted(present, key=every.index)
     scale = {"domain": names, "range": [values[every.index(n) % len(values)] for n in names]}
-    letters = sum(len(str(name)) + 4 for name in names)
+    letters = sum(len(str(name)) + (8 if strokes else 4) for name in names)
     columns = len(names) if letters <= 50 else 2  # a phone fits about 50
-    shown = {"title": None, "columns": columns} if legend and len(names) > 1 else None
-    return {"field": "series", "type": "nominal", "scale": scale, "legend": shown}
+    shown = {"title": None, "columns": columns} | _wrapping(names)
+    if strokes:
+        shown |= {"symbolType": "stroke", "symbolSize": 700, "clipHeight": 13 * _most_lines(names)}
+    is_named = legend and (strokes or len(names) > 1)
+    return {
+        "field": "series",
+        "type": "nominal",
+        "scale": scale,
+        "legend": shown if is_named else None,
+    }
 
 
 def tooltip(data: pd.DataFrame) -> list[Spec]:
@@ -111,6 +156,20 @@ def _step_marker() -> Spec:
     }
 
 
+def _bands(span: Spec) -> list[Spec]:
+    """A band needs two neighbours, so an interval that has none is drawn as a bar."""
+    beside = [{"op": op, "field": "low", "as": op} for op in ("lag", "lead")]
+    alone = [
+        {"window": beside, "groupby": ["series"]},
+        {"filter": "isValid(datum.low) && !isValid(datum.lag) && !isValid(datum.lead)"},
+    ]
+    bar = {"type": "rule", "strokeWidth": 5, "opacity": 0.3, "aria": False}
+    return [
+        {"mark": {"type": "area", "opacity": 0.14, "aria": False}, "encoding": span},
+        {"transform": alone, "mark": bar, "encoding": span},
+    ]
+
+
 def lines(
     data: pd.DataFrame,
     y_title: str,
@@ -118,37 +177,40 @@ def lines(
     x_title: str = STEP,
     zero: bool = True,
     marker: bool = True,
+    among: pd.DataFrame | None = None,
 ) -> Spec:
-    """`mean` against `x` for each `series`, with a band from `low` to `high` where given."""
-    numeric = pd.api.types.is_numeric_dtype(data[x])
-    across = _quantity(x, x_title) if numeric else _category(x, x_title, _order(data, x), gap=5)
-    domain = _extent(data, ["mean", "low", "high"], zero)
-    shared = {"x": across, "color": _by_series(data, COLOURS)}
+    """`mean` against `x` for each `series`, with a band from `low` to `high` where given.
+
+    One of several panels takes its scale from the data of them all, `among`.
+    """
+    among = data if among is None else among
+    if pd.api.types.is_numeric_dtype(data[x]):
+        across = _quantity(x, x_title)
+        across["scale"]["domain"] = _extent(among, [x], zero=False)
+    else:
+        across = _category(x, x_title, _order(among, x), gap=5)
+    domain = _extent(among, ["mean", "low", "high"], zero)
+    shared = {"x": across, "color": _by_series(data, COLOURS, legend=False)}
     centre = shared | {"y": _quantity("mean", y_title, domain)}
-    layers = [
-        {
-            "mark": {"type": "line", "strokeWidth": 2},
-            "encoding": centre | {"strokeDash": _by_series(data, _DASHES)},
-        },
+    keyed = {
+        "color": _by_series(data, COLOURS, strokes=True),
+        "strokeDash": _by_series(data, _DASHES, strokes=True),
+    }
+    layers: list[Spec] = [
+        {"mark": {"type": "line", "strokeWidth": 2}, "encoding": centre | keyed},
         {
             "mark": {"type": "circle", "size": 26, "opacity": 1},
-            "encoding": centre
-            | {"color": _by_series(data, COLOURS, False), "tooltip": tooltip(data)},
+            "encoding": centre | {"tooltip": tooltip(data)},
         },
     ]
     if "low" in data:
-        span = {
-            "y": _quantity("low", y_title, domain),
-            "y2": {"field": "high"},
-            "color": _by_series(data, COLOURS, False),
-        }
-        mark = {"type": "area", "opacity": 0.14} if data[x].nunique() > 1 else {"type": "rule"}
-        layers.insert(0, {"mark": mark | {"aria": False}, "encoding": shared | span})
+        span = {"y": _quantity("low", y_title, domain), "y2": {"field": "high"}}
+        layers = [*_bands(shared | span), *layers]
     marks = [_step_marker()] if marker and x == "step" else []
     return {
         "layer": [*layers, *marks],
         "resolve": {"scale": {"color": "independent", "strokeDash": "independent"}},
-    } | _room_for_legend(data["series"].nunique())
+    } | _room_for_legend(data)
 
 
 def twin_lines(data: pd.DataFrame, titles: Sequence[str]) -> Spec:
@@ -226,30 +288,31 @@ def heatmap(
         "tooltip": tooltip(data),
     }
     mark = {"type": "rect", "stroke": "white", "strokeWidth": 0.5}
-    return {"mark": mark, "encoding": encoding} | _height(data[y[0]].nunique(), 12)
+    rows = _order(data, y[0])
+    return {"mark": mark, "encoding": encoding} | _height(len(rows), 13 * _most_lines(rows))
 
 
-def token_matrix(data: pd.DataFrame, title: str) -> Spec:
-    """A head's weights from `source` tokens to `destination` tokens."""
-    signed = bool((data["weight"] < 0).any())
-    spec = heatmap(
-        data, ("source", "Read from"), ("destination", "Written to"), ("weight", title), signed
-    )
-    spec["encoding"]["x"]["axis"] = {"labelAngle": -50}
-    height = spec.pop("height", 270) + 50
+def head_matrix(
+    data: pd.DataFrame,
+    x: tuple[str, str],
+    y: tuple[str, str],
+    value: tuple[str, str],
+    labels: Mapping[int, str],
+) -> Spec:
+    """One head's weights between tokens, with every token's name. `labels` say, by step, which."""
+    cells = heatmap(data, x, y, value, signed=bool((data[value[0]] < 0).any()))
+    cells.pop("height", None)
+    cells["encoding"]["x"]["axis"] = {"labelAngle": -90, "labelOverlap": False, "labelLimit": 90}
+    cells["encoding"]["y"]["axis"] = {"labelOverlap": False, "labelLimit": 90}
+    where = {"align": "right", "baseline": "bottom", "x": "width", "y": -4}
     name = {
-        "transform": [{"aggregate": [], "groupby": ["head"]}],
-        "mark": {
-            "type": "text",
-            "align": "right",
-            "x": "width",
-            "y": 10,
-            "fontSize": 13,
-            "color": _INK,
-        },
-        "encoding": {"text": {"field": "head"}},
+        "data": {"values": [{"step": int(step), "label": text} for step, text in labels.items()]},
+        "transform": [{"filter": "datum.step == checkpoint"}],
+        "mark": {"type": "text", "fontSize": 12, "fontWeight": "bold", "color": INK} | where,
+        "encoding": {"text": {"field": "label"}},
     }
-    return {"layer": [spec, name], "height": height}
+    side = TOKEN_PIXELS * data[y[0]].nunique()
+    return {"layer": [cells, name], "height": 170 + max(side, 150)} | at_least(125 + side)
 
 
 def number_grid(
@@ -263,7 +326,7 @@ def number_grid(
     dark = {"test": f"datum.mean > {low + 0.7 * (high - low)}", "value": "white"}
     numbers = {axis: cells["encoding"][axis] for axis in "xy"} | {
         "text": {"field": "mean", "type": "quantitative", "format": ".2f"},
-        "color": {"condition": dark, "value": _INK},
+        "color": {"condition": dark, "value": INK},
     }
     written = {
         "transform": [{"filter": "isValid(datum.mean)"}],
@@ -281,10 +344,12 @@ def intervals(
     x_title: str,
     baseline: float = 0,
     side_by_side: bool = True,
+    same_rows: bool = True,
 ) -> Spec:
     """A dot and its interval for each row label `y` and each `series`, and a line at `baseline`.
 
-    If each row has only one series, they need not stand `side_by_side`.
+    If each row has only one series, they need not stand `side_by_side`. Without `same_rows`, each
+    step has only its own rows, in its own order.
     """
     domain = _extent(data.assign(line=baseline), ["mean", "low", "high", "line"], False)
     apart = y != "series"  # or the rows name the series already
@@ -292,6 +357,10 @@ def intervals(
         "y": _category(y, y_title, _order(data, y)),
         "color": _by_series(data, COLOURS, apart),
     }
+    rows = data[y].nunique()
+    if not same_rows:
+        del shared["y"]["scale"]
+        shared["y"]["sort"], rows = None, max(data.groupby("step")[y].nunique(), default=0)
     if apart and side_by_side:
         shared["yOffset"] = {"field": "series", "scale": {"domain": _order(data, "series")}}
     dots = {
@@ -310,12 +379,14 @@ def intervals(
         },
         {
             "data": {"values": [{}]},
-            "mark": {"type": "rule", "color": "#52606d", "aria": False},
+            "mark": {"type": "rule", "color": SOFT, "aria": False},
             "encoding": {"x": {"datum": baseline, "type": "quantitative"}},
         },
     ]
-    rows, each = data[y].nunique(), max(14, 11 * data["series"].nunique())
-    return {"layer": layers} | (_height(rows, each) if apart else {"height": 70 + 30 * rows})
+    dots_a_row = data["series"].nunique() if apart and side_by_side else 1
+    each = max(16 * _most_lines(_order(data, y)), 11 * dots_a_row)
+    height = _height(rows, each) if apart else {"height": 70 + max(30, each + 4) * rows}
+    return {"layer": layers} | height
 
 
 def by_size(data: pd.DataFrame, y_title: str) -> Spec:
@@ -340,7 +411,7 @@ def by_size(data: pd.DataFrame, y_title: str) -> Spec:
             "encoding": shared | dot | {"tooltip": tooltip(data)},
         },
     ]
-    return {"layer": layers} | _room_for_legend(data["series"].nunique())
+    return {"layer": layers} | _room_for_legend(data)
 
 
 def scatter(

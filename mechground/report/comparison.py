@@ -1,7 +1,7 @@
 """Several groups on the same axes, and how each pair of runs differs on the same stimuli."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
 from typing import Any
@@ -10,19 +10,18 @@ import pandas as pd
 
 from mechground.core.files import plain
 from mechground.core.progress import counted
-from mechground.report import charts
+from mechground.models.architectures.registry import title_of
 from mechground.report.estimates import estimates, interval, one
-from mechground.report.figure import Figure, Section
+from mechground.report.figure import Section
 from mechground.report.findings import Finding, number, p_value, quantity, too_little
 from mechground.report.group import Group
+from mechground.report.overlays import colours, overlaid
 from mechground.report.rounding import error_of, kept
 from mechground.report.sizes import size_figures
-from mechground.report.view import BY_LAYER, LEARNING, Measure, Overlay, Topic
-from mechground.series.timeline import STEPS
+from mechground.report.view import Measure
 from mechground.stats.variance import allowing_for
 
 _MOST_IN_WORDS = 3  # runs
-_DEPTH = "Relative depth: the share of the layers passed"
 
 
 def headlines(group: Group) -> dict[tuple[str, str], str]:
@@ -82,6 +81,11 @@ def difference_findings(runs: Sequence[Group], paired: Sequence[dict[str, Any]])
         return kept(found, list(map(difference_finding, plain(differences(runs)))))
 
 
+def _as_estimate(entry: dict[str, Any]) -> pd.Series:
+    low, high = entry["ci"] or (math.nan, math.nan)
+    return pd.Series(entry | {"low": low, "high": high})
+
+
 def difference_rows(
     runs: Sequence[Group], paired: Sequence[dict[str, Any]]
 ) -> list[dict[str, str]]:
@@ -90,16 +94,15 @@ def difference_rows(
         names = {"Run": entry["run"], "Less": entry["against"]}
         row = pairs.setdefault(tuple(names.values()), names | dict.fromkeys(titles, "not compared"))
         if entry["prompts"]:
-            bounds = " to ".join(map(number, entry["ci"])) if entry["ci"] else "no interval"
-            row[entry["title"]] = f"{number(entry['mean'])} ({bounds})"
+            row[entry["title"]] = quantity(_as_estimate(entry), unit="", name="")
     return list(pairs.values())
 
 
 def difference_finding(entry: dict[str, Any]) -> Finding:
     title = entry["title"].lower()
     question = f"Does {entry['run']} differ from {entry['against']} in {title}?"
-    low, high = entry["ci"] or (math.nan, math.nan)
-    row = pd.Series(entry | {"low": low, "high": high})
+    row = _as_estimate(entry)
+    low, high = row["low"], row["high"]
     if not entry["prompts"]:
         return Finding(
             question,
@@ -115,58 +118,8 @@ def difference_finding(entry: dict[str, Any]) -> Finding:
     )
     if low <= 0 <= high:
         return Finding(question, "There is no evidence of a difference.", detail)
-    answer = f"Its {title} is {abs(entry['mean']):.2f} bits {'higher' if low > 0 else 'lower'}."
+    answer = f"Its {title} is {number(abs(entry['mean']))} bits {'higher' if low > 0 else 'lower'}."
     return Finding(question, answer, detail)
-
-
-def colours(groups: Sequence[Group]) -> pd.CategoricalDtype:
-    """For a chart's `series`, so that a group looks the same in every chart."""
-    return pd.CategoricalDtype([g.label for g in sorted(groups, key=lambda g: g.is_control)])
-
-
-def _by_depth(overlay: Overlay, group: Group) -> Overlay:
-    """A label that is no number is the embedding, which comes before every layer."""
-    passed = pd.to_numeric(overlay.data["layer"], errors="coerce").fillna(-1) + 1
-    data = overlay.data.assign(depth=passed / group.model["layers"])
-    return overlay._replace(data=data, x="depth", x_title=_DEPTH)
-
-
-def overlaid(
-    groups: Sequence[Group], palette: pd.CategoricalDtype, relative: bool = False
-) -> Iterator[tuple[Topic, Figure]]:
-    """A figure for each overlay, with a line for each group that has it.
-
-    With `relative`, layers become depths, so that models of any depth fill the axis.
-    """
-    lines: dict[tuple[Topic, str], list[tuple[Group, Overlay]]] = {}
-    for group in groups:
-        for view in group.filled_views():
-            for overlay in view.across.overlays(group):
-                topic = {"step": LEARNING, "layer": BY_LAYER}.get(overlay.x, view.placement.topic)
-                overlay = (
-                    _by_depth(overlay, group) if relative and overlay.x == "layer" else overlay
-                )
-                if len(overlay.data) and (overlay.with_controls or not group.is_control):
-                    lines.setdefault((topic, overlay.name), []).append((group, overlay))
-    units = {group.run.unit for group in groups if not group.is_single_model} or {STEPS}
-    for (topic, name), found in lines.items():
-        # The longest line comes first, so that it sets the order of a categorical axis.
-        found.sort(key=lambda pair: -len(pair[1].data))
-        _, title, _, axis, x, x_title, zero, _, ordered = found[0][1]
-        parts = (o.data.assign(series=g.label, seeds=len(g.members)) for g, o in found)
-        data = pd.concat(parts).astype({"series": palette})
-        caption = "Through training." if x == "step" else "At the last checkpoint."
-        chart = charts.lines(data, axis, x, x_title, zero, marker=False)
-        if not ordered:
-            chart = charts.intervals(data, x, None, axis)
-        if x == "step" and (len(units) > 1 or all(len(group.steps) == 1 for group in groups)):
-            data = data[
-                data["step"] == data.groupby("series", observed=True)["step"].transform("max")
-            ]
-            caption, chart = "At the last checkpoint.", charts.intervals(data, "series", None, axis)
-        if len(found) == 1:  # one line has no legend, so the title names it
-            title = f"{title}, {found[0][0].label}"
-        yield topic, Figure(name, title, caption, data, chart).along(min(units).axis)
 
 
 def comparison(runs: Sequence[Group]) -> Section:
@@ -179,7 +132,10 @@ def comparison(runs: Sequence[Group]) -> Section:
         )
     if len({group.run.manifest.get("data", {}).get("hash") for group in runs}) > 1:
         cautions.append("These runs were not all trained on one dataset.")
-    guide = "Intervals are 95% intervals over words and contexts. They do not cover another seed."
+    guide = (
+        "The table is for the last checkpoint. Brackets and bands are 95% intervals over words and "
+        "contexts. They do not cover another seed."
+    )
     relative = len({group.model["layers"] for group in runs}) > 1
     figures = size_figures({group: measures(group) for group in runs}, colours(runs))
     figures += [figure for _, figure in overlaid(runs, colours(runs), relative)]
@@ -198,23 +154,20 @@ def comparison_rows(runs: Sequence[Group]) -> list[dict[str, str]]:
     def count(value: int | None) -> str:
         return "unknown" if value is None else f"{value:,}"
 
-    def last(group: Group, table: str, column: str) -> str:
-        known = group.has(table)
-        return (
-            quantity(one(group.estimate(table, [column]), step=group.last))
-            if known
-            else "not measured"
-        )
+    def cell(measure: Measure | None) -> str:
+        found = measure and one(estimates(measure.rows, ["value"]))
+        return "not measured" if found is None else quantity(found, unit="", name="")
 
     seen = {group: group.records[group.last].get("tokens_seen") for group in runs}
-    columns = {key: title for group in runs for key, title in headlines(group).items()}
+    measured = {group: measures(group) for group in runs}
+    titles = {name: measure.title for each in measured.values() for name, measure in each.items()}
     return [
         {
             "Run": group.label,
-            "Architecture": group.model["architecture"],
+            "Architecture": title_of(group.model["architecture"]),
             "Parameters": count(group.parameters),
         }
         | ({"Tokens seen": count(seen[group])} if any(seen.values()) else {})
-        | {f"Last {title.lower()}": last(group, *key) for key, title in columns.items()}
+        | {f"{title} (bits)": cell(measured[group].get(name)) for name, title in titles.items()}
         for group in runs
     ]

@@ -34,6 +34,10 @@ class Figure:
     def height(self) -> int:
         return self.chart.get("height", _HEIGHT)
 
+    @property
+    def least_width(self) -> int:
+        return self.chart.get("usermeta", {}).get("least_width", 0)
+
     def along(self, axis: str) -> "Figure":
         """With another title on the axis of training, for a series that does not count steps."""
         return replace(self, chart=_retitled(self.chart, axis))
@@ -66,7 +70,8 @@ class Section:
     @property
     def texts(self) -> list[str]:
         captions = (text for figure in self.figures for text in (figure.title, figure.caption))
-        return [self.question, self.guide, *captions]
+        said = (text for finding in self.findings for text in finding)
+        return [self.question, self.guide, *said, *captions]
 
 
 def in_layer_order(table: pd.DataFrame) -> pd.DataFrame:

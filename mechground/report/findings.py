@@ -1,6 +1,8 @@
 """The page's opening sentences: how they are worded, and the rules that all of them keep."""
 
-from typing import NamedTuple
+import math
+from itertools import count
+from typing import NamedTuple, Self
 
 import pandas as pd
 
@@ -12,23 +14,47 @@ EVIDENCE_BITS = 0.1
 ALPHA = 0.05
 LEAST_WORDS = 3
 TOO_LITTLE = "There is too little data to tell."
+_MOST_DECIMALS = 5  # past them lies float32's rounding
 
 
 class Finding(NamedTuple):
     question: str
-    answer: str
+    answer: str  # one sentence
     detail: str
 
 
-def number(value: float) -> str:
-    return f"{value:z.2f}".replace("-", "−")
+class Quoted(str):
+    """A table's cell that spells out an estimate. A download gives its `numbers` instead."""
+
+    numbers: list[float | None]
+
+    @classmethod
+    def of(cls, text: str, *numbers: float) -> Self:
+        cell = cls(text)
+        cell.numbers = [float(value) if math.isfinite(value) else None for value in numbers]
+        return cell
 
 
-def quantity(row: pd.Series, unit: str = " bits", name: str = "95% interval") -> str:
+def _decimals(*values: float) -> int:
+    """Two, or as many more as it takes to tell the values from zero and from each other."""
+    apart = {round(value, _MOST_DECIMALS) for value in (0, *values)}
+    enough = (n for n in count(2) if len({round(value, n) for value in apart}) == len(apart))
+    return min(next(enough), _MOST_DECIMALS)
+
+
+def number(value: float, decimals: int | None = None) -> str:
+    decimals = _decimals(value) if decimals is None else decimals
+    return f"{value:z,.{decimals}f}".replace("-", "−")
+
+
+def quantity(row: pd.Series, unit: str = " bits", name: str = "95% interval") -> Quoted:
     """A mean with its interval."""
-    known = pd.notna(row["low"])
-    interval = f"{name} {number(row['low'])} to {number(row['high'])}" if known else "no interval"
-    return f"{number(row['mean'])}{unit} ({interval})"
+    mean, low, high = row["mean"], row["low"], row["high"]
+    if pd.isna(low):
+        return Quoted.of(f"{number(mean)}{unit} (no interval)", mean, math.nan, math.nan)
+    decimals = _decimals(low, high)
+    interval = f"{name} {number(low, decimals)} to {number(high, decimals)}".strip()
+    return Quoted.of(f"{number(mean, decimals)}{unit} ({interval})", mean, low, high)
 
 
 def head_name(layer: object, head: object) -> str:
@@ -75,6 +101,12 @@ def leading_layer(
         return Finding(question, f"Most in layer {level[0]}.", detail)
     answer = f"Most in layers {', '.join(level[:-1])} and {level[-1]}."
     return Finding(question, answer, f"These cannot be told apart. {detail}")
+
+
+LAYER_RULE = (
+    "The leading layer was the one with the largest mean, together with any whose paired "
+    "difference from it was not clearly above zero."
+)
 
 
 def percent(share: float) -> str:

@@ -5,7 +5,11 @@ from collections.abc import Iterable, Mapping
 
 _SHARED = {
     "95% interval": "A 95% interval is the range that the mean may take with other words and "
-    "contexts."
+    "contexts.",
+    "shuffle-within": "In the control shuffle-within, the scenes of each training transcript "
+    "change places. That keeps the topic, and breaks the link between a scene and its utterance.",
+    "shuffle-env": "In the control shuffle-env, the scenes' tokens or the pictures are shuffled "
+    "over the whole corpus, so that no link to the words is left.",
 }
 
 

@@ -1,11 +1,13 @@
 """A methods paragraph from the run's own records, with its references."""
 
+from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
 
 from mechground.core.progress import counted
 from mechground.corpus.kinds import has_images
 from mechground.models.architectures.registry import title_of
+from mechground.report.command import training_command
 from mechground.report.findings import LEAST_WORDS
 from mechground.report.group import Group
 from mechground.stimuli.reference_frames import TESTS
@@ -96,13 +98,20 @@ def _training(group: Group, manifest: dict[str, Any]) -> str:
     )
 
 
+def _pictures(group: Group) -> str:
+    if (pictures := group.stimuli.pictures) is None:
+        return ""
+    source = f"the folder “{pictures.source}”" if pictures.source else "the run's held-out data"
+    return f" They held {counted(len(set(pictures.names)), 'picture')} from {source}."
+
+
 def _probing(group: Group) -> str:
     stimuli = group.stimuli
     what = f"{counted(len(group.steps), 'checkpoint')}, up to {group.spelled(group.last)},"
     return (
         f"We probed {'it' if group.is_single_model else what} on {group.model['device']} "
         f"({_versions(group.model['versions'])}), with the {_ORIGINS.get(stimuli.name, '')}"
-        f"{stimuli.wording.collection} “{stimuli.name}”."
+        f"{stimuli.wording.collection} “{stimuli.name}”.{_pictures(group)}"
     )
 
 
@@ -125,6 +134,10 @@ def methods(group: Group) -> str:
         group.first.record.methods(),
     ]
     return " ".join(filter(None, sentences))
+
+
+def training_commands(groups: Sequence[Group]) -> list[str]:
+    return [training_command(g.run.manifest, g.run.public_name) for g in groups if g.run.manifest]
 
 
 def references(group: Group) -> list[str]:

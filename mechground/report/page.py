@@ -18,17 +18,17 @@ from mechground.report import comparison
 from mechground.report.charts import COLOURS, CONFIG
 from mechground.report.embedding import inline_file, inline_json
 from mechground.report.figure import Figure, Section
-from mechground.report.findings import Finding, number
+from mechground.report.findings import Finding, quantity
 from mechground.report.glossary import Glossary
 from mechground.report.group import Group
-from mechground.report.methods import methods, references
+from mechground.report.methods import methods, references, training_commands
 from mechground.report.publish import PublishedFigure, publish
 from mechground.report.rendering import Report, fragment, render
 from mechground.report.rounding import robust_findings
 from mechground.report.sections import sections
 from mechground.report.summary import summarise
 from mechground.report.unchanged import earlier_report, inputs_hash, record_inputs
-from mechground.report.view import Widget
+from mechground.report.view import OVERVIEW, Widget
 from mechground.series import layout
 from mechground.series.store import write_table
 
@@ -68,10 +68,9 @@ def _facts(group: Group) -> list[str]:
 def _readout(group: Group) -> dict[int, str]:
     """By step, what stands beside the slider."""
     return {
-        row.step: f"{title.lower()} {number(row.mean)} bits"
-        + (f" ({number(row.low)} to {number(row.high)})" if row.low <= row.high else "")
+        row["step"]: f"{title.lower()} {quantity(row, name='')}"
         for (table, column), title in list(comparison.headlines(group).items())[:1]
-        for row in group.estimate(table, [column]).itertuples()
+        for _, row in group.estimate(table, [column]).iterrows()
     }
 
 
@@ -82,7 +81,7 @@ class _Article:
     group: Group
     folder: str  # of its files, within figures/
     facts: list[str]
-    findings: list[Finding]
+    findings: list[tuple[str, Finding]]  # each with its section's name
     sections: list[Section]
     widgets: list[tuple[str, Widget]]  # each with its section's name
     methods: str
@@ -103,6 +102,25 @@ class _Article:
 
     def glossary(self) -> Glossary:
         return Glossary(view.terms for view in self.group.views)
+
+    def opening_terms(self) -> list[str]:
+        """Of the first screen and the findings. The sections explain theirs anew."""
+        said = (text for _, finding in self.findings for text in finding)
+        drawn = self.overview.texts if self.overview else []
+        return self.glossary().new_in(*self.facts, *said, *drawn)
+
+    def places(self, number: int) -> list[tuple[str, str]]:
+        """Each section's id and name, for the run with this number on the page."""
+        names = ["findings", *(section.name for section in self.further_sections), "methods"]
+        return [(f"{name}-{number}", name) for name in names]
+
+    @property
+    def overview(self) -> Section | None:
+        return next((each for each in self.sections if each.name == OVERVIEW.name), None)
+
+    @property
+    def further_sections(self) -> list[Section]:
+        return [each for each in self.sections if each.name != OVERVIEW.name]
 
     @property
     def figures(self) -> list[Figure]:
@@ -147,7 +165,7 @@ def _article(group: Group, folder: str, tables: dict[str, pd.DataFrame]) -> _Art
     views = group.filled_views()
     for message in (message for view in views for message in view.notes(group)):
         group.first.note(message)
-    findings = robust_findings(group, lambda g: [Finding(*f) for v in views for f in v.findings(g)])
+    findings = [(v.placement.topic.name, f) for v in views for f in robust_findings(group, v)]
     widgets = [(p.topic.name, p.widget) for p in (view.placement for view in views) if p.widget]
     return _Article(
         group,
@@ -170,13 +188,18 @@ def write_report(
     kind: str = "report",
     failed: Mapping[str, str] = {},
     more_keys: Mapping[str, Any] = {},
+    command: str = "",
+    study_page: str = "",
 ) -> Report:
     """The tables of the runs in `enclosing` go into the folder too.
 
     If it is `reusable`, a report that was written from the very same inputs is left as it is.
-    `failed` says, by name, why a model is left out. `more_keys` go into the summary.
+    `failed` says, by name, why a model is left out. `more_keys` go into the summary. `command`
+    repeats the report, and `study_page` is the address of the study that it belongs to.
     """
-    inputs = inputs_hash(runs) if reusable and not (enclosing or failed) else None
+    inputs = (
+        inputs_hash(runs, command, study_page) if reusable and not (enclosing or failed) else None
+    )
     if earlier := earlier_report(out, inputs, runs):
         return earlier
     several, synthetic, articles = len(runs) > 1, any(group.synthetic for group in runs), []
@@ -219,9 +242,13 @@ def write_report(
         differences=differences,
         difference_rows=comparison.difference_rows(runs, paired),
         failed=failed,
+        commands=[*training_commands(runs), *filter(None, [command])],
+        study_page=study_page,
     )
     findings = {
-        f"{each.group.label}{' (synthetic data)' if each.group.synthetic else ''}": each.findings
+        f"{each.group.label}{' (synthetic data)' if each.group.synthetic else ''}": [
+            finding for _, finding in each.findings
+        ]
         for each in articles
     }
     findings |= {"Compared": differences} if differences else {}

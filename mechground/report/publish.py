@@ -50,7 +50,7 @@ def publish(figures: Sequence[PublishedFigure], folder: Path, earlier: Path) -> 
             facts = filter(None, [subtitle, "synthetic data" if synthetic else ""])
             spec["title"] = {"text": figure.title, "subtitle": " · ".join(facts)}
             spec |= {
-                "width": _WIDTH,
+                "width": max(_WIDTH, figure.least_width),
                 "height": spec["height"] + _TITLE_HEIGHT,
                 "background": "white",
             }

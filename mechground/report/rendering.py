@@ -21,6 +21,7 @@ _SCRIPTS = ("dom.js", "state.js", "charts.js", "tables.js", "downloads.js")
 _JINJA = jinja2.Environment(
     loader=jinja2.FileSystemLoader(_TEMPLATES), autoescape=True, undefined=jinja2.StrictUndefined
 )
+_JINJA.globals["zip"] = zip
 
 
 @dataclass(frozen=True)

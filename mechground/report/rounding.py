@@ -10,9 +10,10 @@ from typing import Any
 
 from mechground.report.findings import Finding
 from mechground.report.group import Group
+from mechground.report.view import View
 from mechground.stats.variance import allowing_for
 
-_DOUBT = "Rounding could overturn this. Run it again without --dtype."
+_DOUBT = "Rounding could overturn this, so run it again without --dtype."
 
 
 def error_of(group: Group) -> float:
@@ -27,9 +28,12 @@ def kept(findings: list[Finding], widened: list[Finding]) -> list[Finding]:
     ]
 
 
-def robust_findings(group: Group, findings: Callable[[Group], list[Finding]]) -> list[Finding]:
+def robust_findings(group: Group, view: View) -> list[Finding]:
+    def findings(of: Group) -> list[Finding]:
+        return [Finding(*finding) for finding in view.findings(of)]
+
     found = findings(group)
-    if not (error := error_of(group)):
+    if not found or not (error := error_of(group)):
         return found
     with allowing_for(error):
         return kept(found, findings(replace(group)))  # a copy, since a group remembers estimates

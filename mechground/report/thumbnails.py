@@ -25,8 +25,12 @@ class Thumbnails:
         if self.embedded and not self.wanted:
             raise MechgroundError("--embed-images and --no-images disagree. Give one of them.")
 
-    def url(self, source: PictureSource, side: int) -> str | None:
-        """None if no thumbnail is wanted, or the picture cannot be read."""
+    def url(self, source: PictureSource, side: int, savable: bool = False) -> str | None:
+        """None if no thumbnail is wanted, or the picture cannot be read.
+
+        A page on disk may show the files beside it, but not read them. So a picture that it must
+        be able to save is also written as a script, under the same name and `.js`.
+        """
         if not self.wanted:
             return None
         try:
@@ -34,10 +38,13 @@ class Thumbnails:
         except MechgroundError:
             return None
         image.save(stream := io.BytesIO(), "JPEG", quality=82)
+        inline = f"data:image/jpeg;base64,{base64.b64encode(stream.getvalue()).decode()}"
         if self.embedded:
-            return f"data:image/jpeg;base64,{base64.b64encode(stream.getvalue()).decode()}"
+            return inline
         name = f"{FOLDER}/{digest(stream.getbuffer())}.jpg"
         self._files[name] = stream.getvalue()
+        if savable:
+            self._files[f"{name}.js"] = f'document.currentScript.dataset.url = "{inline}";'.encode()
         return name
 
     def write(self, out: Path) -> None:

@@ -47,9 +47,9 @@ def _inputs(group: Group) -> list[Any] | None:
     ]
 
 
-def inputs_hash(groups: Sequence[Group]) -> str | None:
+def inputs_hash(groups: Sequence[Group], *texts: str) -> str | None:
     inputs = [_inputs(group) for group in groups]
-    return digest(inputs, *_code()) if all(inputs) else None
+    return digest(inputs, texts, *_code()) if all(inputs) else None
 
 
 def record_inputs(

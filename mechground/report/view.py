@@ -25,12 +25,13 @@ class Topic(NamedTuple):
 
 
 _USERS_TOPIC = Topic("custom", "What do your own probes find?", 80)
+OVERVIEW = Topic("overview", "", 0)  # the first screen: its figures stand under the first finding
 RUNS = Topic("runs", "Runs", 0)
 LEARNING = Topic(
     "learning",
     "Who gains, and when?",
     1,
-    "Bands are 95% intervals over seeds, words and contexts.",
+    "Bands are 95% intervals over words and contexts, and over seeds where a group has several.",
     "In training steps, with 95% intervals. Something appears at the step from which it stays "
     "above the middle of its rise, interpolated between checkpoints. The interval takes that "
     "interpolation as exact. A positive lag means that the heads come first.",

@@ -25,6 +25,8 @@ STORE = "cache"  # inside RESULTS
 REPORT = "report"
 TENSORBOARD = "tensorboard"
 
+STUDY_MANIFEST = "study.json"  # a study keeps each run in runs/NAME
+
 # A study's table always starts with these columns. Any that a newer probe needs come after them.
 STUDY_COLUMNS = (
     *("corpus", "arch", "recipe", "control", "variant", "seed", "step", "probe", "measure"),
@@ -36,6 +38,13 @@ STUDY_INTEGERS = ("step", "layer", "head", "distance")
 
 def checkpoint_folder(run: Path, step: int) -> Path:
     return run / CHECKPOINTS / f"step_{step:06}"
+
+
+def study_page_from(report: Path) -> str:
+    """The address of a study's page from the report of one of its runs; empty for any other."""
+    folders = report.resolve().parents
+    is_in_study = len(folders) > 2 and (folders[2] / STUDY_MANIFEST).is_file()
+    return "../../../index.html" if is_in_study else ""
 
 
 def library_versions() -> dict[str, str]:

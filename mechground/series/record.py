@@ -94,6 +94,7 @@ class Record:
             last.get("adapter") and "Its LoRA adapter was merged into its weights.",
             self.condition and f"Single measures are for the condition “{self.condition}”.",
             self.bos and "Each prompt began with a BOS token.",
+            not self.bos and "No BOS token was added, beyond any that the tokenizer adds itself.",
             self.split_images and "The processor cut each picture into tiles.",
         ]
         hashes = {

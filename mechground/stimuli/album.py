@@ -89,7 +89,14 @@ class Album:
 
     def pictures(self) -> Pictures:
         return Pictures(
-            self.names, self.files, None, _MASK_SIDE, self.sizes, self.split, self.cache
+            self.names,
+            self.files,
+            None,
+            _MASK_SIDE,
+            self.folder.resolve().name,
+            self.sizes,
+            self.split,
+            self.cache,
         )
 
 

@@ -41,6 +41,7 @@ class Item(Protocol):
 class ShownPrompt(NamedTuple):
     tokens: Sequence[str]
     marked: Sequence[int]  # those of them that are the referent
+    separator: str = " "  # with which they make the text that the model read
 
 
 class Wording(NamedTuple):

@@ -162,6 +162,7 @@ class Pictures:
     files: Sequence[PictureSource]  # for showing; a blanked picture points to its original
     features: NDArray[np.float16] | None  # picture, patch, width; None if the model encodes them
     side: int  # of the square on which boxes are measured, in pixels
+    source: str = ""  # their folder's name; empty if they are a run's held-out pictures
     # The rest is for a model that encodes them.
     sizes: Sequence[tuple[int, int]] = ()  # upright width and height
     split: bool = False  # into tiles, by its processor

@@ -149,9 +149,8 @@ def with_own_pictures(stimuli: Stimuli, reencoder: Reencoder) -> Stimuli:
         )
         for c in stimuli.contexts
     ]
-    pictures = Pictures(
-        [file.name for file in files], files, features, reencoder.scenes.encoder["side"]
-    )
+    side, source = reencoder.scenes.encoder["side"], files[0].resolve().parent.name
+    pictures = Pictures([file.name for file in files], files, features, side, source)
     return replace(stimuli, contexts=tuple(contexts), pictures=pictures)
 
 

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from mechground.core.progress import listing
 from mechground.report.claims import Verdict, judge
-from mechground.report.comparison import colours, overlaid
 from mechground.report.estimates import select
 from mechground.report.figure import Figure, Section
 from mechground.report.findings import Finding
 from mechground.report.group import Design, Group, ordinary
+from mechground.report.overlays import colours, overlaid
 from mechground.report.results import Results
 from mechground.report.summary import keys_at
 from mechground.report.view import StudyPart, Topic, View

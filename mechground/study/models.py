@@ -160,7 +160,7 @@ def probe_models(jobs: list[ModelJob], submit: Submit) -> None:
             bar.update()
 
 
-def write_models_page(name: str, out: Path, jobs: list[ModelJob]) -> Report:
+def write_models_page(name: str, out: Path, jobs: list[ModelJob], command: str) -> Report:
     statuses = {job: job.status() for job in jobs}
     groups = [job.group(status) for job, status in statuses.items() if "entries" in status]
     failed = {j.cell.label: status["error"] for j, status in statuses.items() if "error" in status}
@@ -175,7 +175,9 @@ def write_models_page(name: str, out: Path, jobs: list[ModelJob]) -> Report:
         "verdicts": {},
     }
     absent = failed | dict.fromkeys(pending, "It has not been probed yet.")
-    report = write_report(groups, out, groups, kind="study", failed=absent, more_keys=keys)
+    report = write_report(
+        groups, out, groups, kind="study", failed=absent, more_keys=keys, command=command
+    )
     if any(job.status() != status for job, status in statuses.items()):  # another shard's work
-        return write_models_page(name, out, jobs)
+        return write_models_page(name, out, jobs, command)
     return replace(report, results=[group.first for group in groups])

@@ -73,6 +73,8 @@ def _methods(groups: Sequence[Group]) -> str:
         f"We trained these groups of models from scratch, and probed every checkpoint with "
         f"mechground {__version__}: {', '.join(each)}. Intervals are 95% t intervals that treat "
         "seeds, words and contexts as crossed samples, with Satterthwaite's degrees of freedom. "
+        "Those of a group with one seed hold for that seed alone. Each run's own report has the "
+        "methods of its probes. "
         f"{GENERAL_RULE}"
     )
 
@@ -100,7 +102,12 @@ def _judged(
 
 
 def write_study_report(
-    name: str, out: Path, jobs: Sequence[Job], game: Game | None, failures: Mapping[str, str]
+    name: str,
+    out: Path,
+    jobs: Sequence[Job],
+    game: Game | None,
+    failures: Mapping[str, str],
+    command: str,
 ) -> Report:
     custom = jobs[0].custom if jobs else ()
     probes, views = [*BUILT_IN.values(), *custom], select_probes(None, custom).views
@@ -125,7 +132,7 @@ def write_study_report(
         if game and played:
             left = f"{unplayed:,} of {len(game.cells):,} runs are not played yet."
             noted = replace(game, notes=game.notes + ([left] if unplayed else []))
-            findings |= write_game_report(noted, played, Thumbnails()).findings
+            findings |= write_game_report(noted, played, Thumbnails(), command).findings
         notes = [f"{cell} failed: {reason}" for cell, reason in failed.items()]
         if waiting := len(pending) + unplayed:
             notes.append(f"{waiting:,} runs are not done yet, so the verdicts may change.")
@@ -164,8 +171,12 @@ def write_study_report(
                 if members
             },
             glossary=Glossary(view.terms for view in views),
+            opening_terms=Glossary(view.terms for view in views).new_in(
+                *(text for verdict in verdicts for text in (*_finding(verdict), verdict.claim.rule))
+            ),
             methods=_methods(groups),
             references=[GROUNDING_PAPER],
+            commands=[command],
             games=len(played),
         )
     return Report(out / page.name, summary, findings)

@@ -16,7 +16,9 @@ from mechground.game.sweep import set_up
 from mechground.probes.catalogue import users_probes
 from mechground.probes.custom import CustomProbe
 from mechground.probes.probe import Probe
+from mechground.report.command import command
 from mechground.report.rendering import Report
+from mechground.series.layout import STUDY_MANIFEST
 from mechground.study import executors
 from mechground.study.costs import cost_table, disk_bytes
 from mechground.study.jobs import Job
@@ -26,8 +28,6 @@ from mechground.study.plan import Plan, read_plan
 from mechground.study.scheduling import Scheduler, turns
 from mechground.study.sources import Located, dataset_for, locate, one_path, require_located
 from mechground.training.identity import require_same_recipe
-
-MANIFEST = "study.json"
 
 
 def _share(shard: str | None) -> slice:
@@ -104,9 +104,11 @@ def run_study(
         folder, "study", [file, *(path for paths in located.values() for path in paths)]
     )
     require_located(plan, located, folder)
-    if (folder / MANIFEST).is_file():
-        read_manifest(folder / MANIFEST, FORMAT, ())
+    if (folder / STUDY_MANIFEST).is_file():
+        read_manifest(folder / STUDY_MANIFEST, FORMAT, ())
     probes = users_probes(custom)
+    sourced = [f"{name}={path.name}" for name in located for path in located[name]]
+    repeated = command("study", Path(file), out=folder.name, source=sourced)
     if plan.models:
         from mechground.core.devices import choose_device
 
@@ -116,9 +118,9 @@ def run_study(
             workers = 1
         with executors.executor(executor, device, workers) as submit:
             claim(folder, "study")
-            write_json(folder / MANIFEST, {"format": FORMAT})
+            write_json(folder / STUDY_MANIFEST, {"format": FORMAT})
             probe_models(sorted(list(sizes)[share], key=lambda job: -sizes[job]), submit)
-        return write_models_page(Path(file).stem, folder, list(sizes))
+        return write_models_page(Path(file).stem, folder, list(sizes), repeated)
     jobs = [
         Job(
             c,
@@ -134,14 +136,15 @@ def run_study(
     total = len(jobs[share]) + (len(range(len(plan.game.grid()))[share]) if plan.game else 0)
 
     def write_page() -> Report:
-        return write_study_report(Path(file).stem, folder, jobs, scheduler.game, scheduler.failures)
+        name, game, failures = Path(file).stem, scheduler.game, scheduler.failures
+        return write_study_report(name, folder, jobs, game, failures, repeated)
 
     with (
         executors.executor(executor, device, workers) as submit,
         progress("study", total, "run") as bar,
     ):
         claim(folder, "study")
-        write_json(folder / MANIFEST, {"format": FORMAT})
+        write_json(folder / STUDY_MANIFEST, {"format": FORMAT})
         _check_disk(folder, jobs[share], executors.capacity(executor, device, workers))
         log.info("each run's progress is in %s", folder / "logs")
         scheduler = Scheduler(submit, folder, turns(plan.cells), bar.update)

@@ -29,7 +29,7 @@ _Positive = Annotated[float, Field(gt=0)]
 
 
 class Recipe(Shape):
-    """docs/training.md describes each key; recipes/laptop.toml holds every default."""
+    """recipes/laptop.toml explains each key, and holds its default."""
 
     vocab_size: int = Field(ge=16)
     min_env_tokens: int = Field(ge=0)  # a window is kept if its ENV tokens lie within these

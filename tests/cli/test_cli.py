@@ -3,6 +3,7 @@ import logging
 import os
 import subprocess
 import sys
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -46,10 +47,17 @@ def test_the_three_commands_on_real_transcripts(cli, tmp_path):
     assert (summary["seed"], summary["synthetic"]) == (3, False)
 
 
+def only_these(monkeypatch, *probes):
+    """tests/test_docs.py runs the demos with all probes, on a shorter recipe."""
+    fewer = partial(mechground.make_report, probes=probes)
+    monkeypatch.setattr("mechground.pipeline.demo.make_report", fewer)
+
+
 @pytest.mark.slow
 def test_the_demo_finds_the_planted_answer(cli, tmp_path, monkeypatch, no_drawing):
     opened = []
     monkeypatch.setattr("webbrowser.open", opened.append)
+    only_these(monkeypatch, "gain")
     code, out, _ = cli("demo", "--out", tmp_path, "--open")
     last = json.loads((tmp_path / "report/summary.json").read_text())["checkpoints"][-1]
     assert (code, opened) == (0, [(tmp_path / "report/index.html").as_uri()])
@@ -62,7 +70,8 @@ def test_the_demo_finds_the_planted_answer(cli, tmp_path, monkeypatch, no_drawin
 
 
 @pytest.mark.slow
-def test_the_image_demo_finds_the_objects_in_their_boxes(cli, tmp_path, no_drawing):
+def test_the_image_demo_finds_the_objects_in_their_boxes(cli, tmp_path, monkeypatch, no_drawing):
+    only_these(monkeypatch, "boxes")
     code, out, _ = cli("demo", "--images", "--out", tmp_path)
     first, *_, last = json.loads((tmp_path / "report/summary.json").read_text())["checkpoints"]
     assert (code, "synthetic" in out) == (0, True)

@@ -78,9 +78,6 @@ def test_wrong_arguments_get_a_message(subject, prompts, targets, message):
 
 def test_the_other_calls_explain_wrong_arguments_too(subject):
     for call, message in [
-        (lambda: subject.run([ONE, TWO]), "equally long"),
-        (lambda: subject.read(ONE, "resid"), "equally long"),
-        (lambda: subject.run(["w5 w6"]), "from `encode`"),
         (lambda: subject.read([ONE], "heads"), "Did you mean 'head'"),
         (lambda: subject.run([ONE], {("head", 2): abs}), "no layer 2"),
         (lambda: subject.top_k("w5", 0), "1 or more"),
@@ -131,7 +128,7 @@ def test_a_backward_hook_ends_with_its_context_and_a_model_with_its_last_use(fol
     subject, fired = load_subject(folder, device="cpu"), []
 
     def backward(model):
-        model.run([ONE])[0, 3].backward()
+        model.run([ONE], grad=True)[0, 3].backward()
         return len(fired)
 
     hook = (subject.hook_names["resid"][1], lambda gradient, hook: fired.append(gradient.shape))

@@ -8,6 +8,7 @@ import pandas as pd
 import planted_results as planted
 import pytest
 import torch
+from agreement import check_agreement
 from helpers import plain_model, real_data
 from prose_models import save_prose_model, text_bits
 from tiny_models import save_tiny
@@ -236,6 +237,7 @@ def test_the_findings_on_planted_circuits(gap, kept, answer, tmp_path, no_drawin
 def test_the_circuit_of_a_run_forms_in_training(trained, arch, tmp_path, no_drawing):
     run = shutil.copytree(trained(arch).path, tmp_path / "run")
     report = mechground.make_report(run, probes=["circuit"], overrides={"sizes": "2,500"})
+    assert len(check_agreement(report)) > 2
     first, *_, last = report.summary["checkpoints"]
     assert abs(first["clean"] - first["corrupt"]) < 0.3 < 2 < last["clean"] - last["corrupt"]
     assert last["faithfulness"]["500"] == pytest.approx(1, abs=1e-3)

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from agreement import check_agreement
 from helpers import plain_bits, plain_model
 from hypothesis import given
 from hypothesis import strategies as st
@@ -110,6 +111,7 @@ def test_the_ground_of_an_exchange_is_both_places_and_every_probe_holds_it(
     report = mechground.make_report(
         model=folder, stimuli=both_conditions(), probes=names, out=tmp_path, **options
     )
+    assert check_agreement(report)
     [found] = report.summary["checkpoints"]
     assert not report.summary["skipped"]
     assert "between" in found["patching"]["restore"]["resid"][0]

@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 import pytest
+from agreement import check_agreement
 from helpers import plain_model
 from PIL import Image
 from prose_models import save_prose_model, text_bits
@@ -207,6 +208,7 @@ def test_another_language_is_told_so_and_may_bring_frames(subject, monkeypatch, 
 def test_a_test_serves_as_the_stimuli_of_every_probe(run_copy):
     options = {"stimuli": "binding", "probes": ["head_sets", "reference"], "steps": "last"}
     written = mechground.make_report(run_copy, **options)
+    assert check_agreement(written)
     [found] = written.summary["checkpoints"]
     assert (written.summary["stimuli"], bool(found["head_sets"])) == ("binding", True)
     assert found["reference"]["controls"]["plain"]["gain"] > 1 > abs(found["gain"])

@@ -3,11 +3,14 @@
 import dataclasses
 import io
 import json
+import re
 import shutil
 
 import numpy as np
+import pandas as pd
 import planted_results as planted
 import pytest
+from agreement import check_agreement
 from helpers import PAPER_ARCHITECTURES, assert_accessible, downloaded, drawn, few
 from PIL import Image
 from playwright.sync_api import expect
@@ -171,6 +174,7 @@ def test_saliency_is_laid_over_pictures_unless_they_are_left_out(
     run = shutil.copytree(seeing().path, tmp_path / "run")
     options = {"annotations": shapes / "instances.json", "steps": [0, 200]}
     report = mechground.make_report(run, **options)
+    assert any("the object" in finding.question for finding in check_agreement(report))
     with visit(report.page, width=400) as page:
         drawn(page)
         canvas_colours(page)
@@ -194,6 +198,15 @@ def test_saliency_is_laid_over_pictures_unless_they_are_left_out(
         assert page.locator(".heat").first.inner_html() != heat
         assert page.evaluate("document.documentElement.scrollWidth") <= 400
         page.select_option("[name=overlay]", index=1)
+        page.locator(".gallery button").first.click()
+        expect(page.locator("dialog img")).to_have_count(2)
+        match, mismatch = (image.get_attribute("src") for image in page.locator("dialog img").all())
+        assert match == page.locator(".gallery img").first.get_attribute("src") != mismatch
+        with page.expect_download() as saved:
+            page.get_by_role("button", name="Save as PNG").click()
+        assert re.fullmatch(r"run_overlay_\w+_L\dH\d_step0\.png", saved.value.suggested_filename)
+        assert len(Image.open(saved.value.path()).getcolors(10**6)) > 100
+        page.keyboard.press("Escape")
         heat = page.locator(".heat").first.inner_html()
         page.reload()
         assert page.locator(".heat").first.inner_html() == heat
@@ -227,9 +240,9 @@ def test_a_large_page_stays_small_and_works(
     with visit(report.page) as page:
         page.click(f"[data-head='L{layers - 1}H{heads - 1}']")
         canvas_colours(page)
-        expect(page.locator(".prompt .ground")).to_have_text(["★ t2", "t3"])
+        expect(page.locator(".prompt .ground")).to_have_text(["★t2", "t3"])
         page.select_option("[name=condition]", "mismatch")
-        expect(page.locator(".prompt .ground")).to_have_text(["◇ t2", "t3", "t4"])
+        expect(page.locator(".prompt .ground")).to_have_text(["◇t2", "t3", "t4"])
         expect(page.locator("#checkpoint")).to_be_visible(visible=steps > 1)
         drawn(page)
 
@@ -245,13 +258,17 @@ def test_the_games_page_draws_a_sweep_and_keeps_names_as_text(visit, shapes, tmp
     with visit(report.page, width=390) as page:
         drawn(page)
         assert page.locator("#channels figure").count() == 5
+        rows = pd.read_csv(io.StringIO(downloaded(page, "#findings [data-table-as=csv]")))
+        runs = [run for run in report.summary["runs"] if run["length"] == 1]
+        assert rows["Agents"].tolist() == ["untrained", "ce"]
+        assert rows["RSA_si"][1] == pytest.approx(np.mean([run["rsa_si"] for run in runs]))
         assert page.locator(".tiles img").count() == 8
         expect(page.locator(".tiles .hint", has_text="<img src=x>")).to_have_count(4)
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
         assert (
             downloaded(page, "[data-sheet='final.csv']") == (tmp_path / "g/final.csv").read_text()
         )
-        page.locator("summary").first.click()
+        page.locator("#messages summary").first.click()
         page.wait_for_url("**/*messages1=0*")  # the browser tells of a toggle a moment later
         page.reload()
         assert page.locator("details[open]").count() == 0

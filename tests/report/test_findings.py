@@ -202,8 +202,7 @@ def test_a_sink_is_never_called_a_gather_head():
     figures = {figure.name: figure for section in sections(a) for figure in section.figures}
     assert set(figures["gather_head"].data["head"]) == {"L0H1"}
     assert {"L0H0", "L0H1"} & set(figures["gather_scores"].data["series"]) == {"L0H1"}
-    assert "gather heads" not in figures["ablation_gather"].title
-    assert "100% are attention sinks" in figures["ablation_gather_gain"].caption
+    assert "ablation_gather_gain" not in figures
 
     a = planted.ablation(grounded(), sink_heads=lambda t: 1 * (t["item"] < 21))
     assert found(a, "gather heads").answer == f"{CANNOT}: most sets hold an attention sink."
@@ -215,7 +214,7 @@ def test_a_sink_is_never_called_a_gather_head():
     assert found(a, "gather heads").answer == f"{NONE} that they do."
     assert found(a, "aggregate heads").answer.startswith("Yes")
     [heads] = [s for s in sections(planted.heads(grounded(), sink=0.9)) if s.name == "heads"]
-    assert [figure.name for figure in heads.figures] == ["aggregate_scores"]
+    assert [figure.name for figure in heads.figures] == ["head_effects", "aggregate_scores"]
 
 
 @pytest.mark.parametrize(

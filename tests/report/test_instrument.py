@@ -71,7 +71,7 @@ def test_the_address_holds_the_view_through_reload_and_back(compared, visit):
         expect(page.locator("output")).to_contain_text("step 0")
         page.go_back()
         assert settled(page) == chosen
-        page.goto(page.url.partition("?")[0] + "?step=7&head=L9H9&run=x&score=y&word=z")
+        page.goto(page.url.partition("?")[0] + "?step=1000&head=L9H9&run=x&score=y&word=z")
         assert settled(page) == usual
 
 
@@ -99,7 +99,7 @@ def test_downloads_show_the_chosen_step_and_need_no_folder(compared, visit):
         assert latex.startswith("\\begin{tabular}{llrrr}") and "=a\\_b\\&c & " in latex
         tables = page.locator("table")
         assert tables.count() == page.locator(".table [data-table-as=tex]").count() > 0
-        assert page.locator("a[href]:not([href^='#'])").count() == 0
+        assert page.locator("a[href]:not([href^='#'], [href^='?'])").count() == 0
 
         page.evaluate("() => { navigator.clipboard.writeText = (text) => (window.copied = text); }")
         page.locator("[data-copy]").first.click()
@@ -131,7 +131,7 @@ def test_every_control_is_reached_and_seen_by_keyboard_on_a_phone(compared, visi
 
 
 def test_the_head_grid_has_one_scale_and_a_key(compared, visit):
-    strength = "b => Number(b.style.background.match(/[\\d.]+/g)[3] ?? 1)"
+    strength = "b => b.style.background.match(/([\\d.]+)%/)[1] / 100"
     with visit(compared.page) as page:
         cell, key = page.locator("[data-head=L0H0]").first, page.locator(".key").first
         most, legend = float(page.locator(".most").first.inner_text()), key.inner_text()

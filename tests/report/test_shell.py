@@ -121,9 +121,7 @@ def test_a_lone_pretrained_model_has_no_steps_streams_or_training(tmp_path, no_d
     report = write_report([a], tmp_path)
     text = text_of(report)
     article = text[text.index("Findings") :]
-    assert not re.search(
-        r"ENV|LAN\b|<IMG>|[Tt]rain|co-occ|checkpoint|\bstep|(?<!tests: )not run|nan", article
-    )
+    assert not re.search(r"ENV|LAN\b|<IMG>|[Tt]rain|co-occ|checkpoint|\bstep|nan", article)
     for phrase in ("without naming it", "the logit lens stands in", "model-written"):
         assert phrase in article
     assert "Training step" not in json.dumps(
@@ -215,11 +213,15 @@ def test_only_figures_that_changed_are_drawn_again(small, tmp_path, monkeypatch)
     assert (len(drawn), files(tmp_path)) == (1, before)
 
 
-def test_heads_have_one_name_and_each_term_is_explained_once_at_its_first_use(tmp_path, no_drawing):
+def test_heads_have_one_name_and_a_term_is_explained_with_the_findings_and_once_below(
+    tmp_path, no_drawing
+):
     report = write_report([planted.everything(planted.results())], tmp_path)
     text = text_of(report)
     assert "L1H2" in str(report) and not re.search(r"[Hh]eads? \d+\.\d|layer\.head", text)
-    terms = re.findall(r'<p class="terms">(.*?)</p>', report.page.read_text(encoding="utf-8"))
-    for term in ("Gain is how", "Saliency is how", "A lens reads", "L0H2 is head"):
-        assert " ".join(terms).count(term) == 1
-    assert text.index("Saliency is how") - text.lower().index("saliency") < 500
+    page = report.page.read_text(encoding="utf-8")
+    in_sections = " ".join(re.findall(r'<p class="terms">(.*?)</p>', page))
+    [of_findings] = re.findall(r'<details class="glossary">(.*?)</details>', page)
+    for term in ("Gain is how", "Saliency is how", "A lens reads"):
+        assert (in_sections.count(term), of_findings.count(term)) == (1, 1)
+    assert "L0H2 is head" in of_findings

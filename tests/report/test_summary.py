@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import numpy as np
@@ -100,8 +101,11 @@ def test_figures_are_published_with_their_data_and_stale_ones_removed(reported, 
 def test_the_methods_give_real_settings_and_the_page_no_transcript_text(reported):
     page = (reported() / "report/index.html").read_text()
     assert "240 steps of 32 windows" in page
-    assert "mhm:" in (reported() / "checkpoints/step_000000/tokenizer.json").read_text()
-    assert "mhm:" not in page
+    run = mechground.open_run(reported())
+    tokens = np.array(run.subject(0).tokenizer.convert_ids_to_tokens(run.held_out()[0].tolist()))
+    spoken = [token.partition(":")[0] for token in tokens[:12]]
+    # Single words of the vocabulary may show, as a head's or the model's likeliest tokens.
+    assert len(spoken) == 12 and not re.search(r"\W.{0,20}?".join(map(re.escape, spoken)), page)
 
 
 def test_a_categorical_series_keeps_its_colour_when_others_are_absent():

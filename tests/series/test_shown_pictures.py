@@ -4,6 +4,7 @@ import json
 
 import pandas as pd
 import pytest
+from agreement import check_agreement
 from helpers import CASES
 from PIL import Image
 from tiny_vlms import SCENES, drawn, save_vlm, write_scenes
@@ -45,6 +46,7 @@ def test_every_probe_runs_and_each_picture_is_encoded_once(
     with pytest.raises(KeyboardInterrupt):
         mechground.make_report(**options)
     report = mechground.make_report(**options)
+    assert check_agreement(report)
     collages = 2 * report.summary["prompts"]["reference"]
     # Each scene is encoded whole, with its object blanked, and with a control blanked.
     assert 3 * len(SCENES) < len(encoded) == len(set(encoded)) <= 3 * len(SCENES) + collages

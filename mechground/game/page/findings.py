@@ -65,10 +65,15 @@ def _findings(analysis: GameAnalysis) -> Iterator[Finding]:
             select(analysis.leading(analysis.penalty), group="validation"),
             "Against ce, the penalty",
         )
-        words = "Yes.", "No, it lowers it."
-        question = "Does the penalty raise alignment with the images?"
+        words = "Yes.", "No, the opposite."
+        question = "Do they end closer to the images with the penalty than without?"
         yield _direction(penalty, question, to_images, words, lead)
-        yield _direction(penalty, "Does it raise TOPSIM?", {"topsim": "TOPSIM"}, words, lead)
+        changes = select(analysis.leading(analysis.changes), loss="ce+rsa")
+        drift = "No, they come closer.", "Yes: they still end further from them than they began."
+        question = "Do they still drift from the images under the penalty?"
+        yield _direction(changes, question, to_images, drift, "Training under ce+rsa")
+        question = "Does the penalty raise TOPSIM?"
+        yield _direction(penalty, question, {"topsim": "TOPSIM"}, words, lead)
     yield _above_chance(analysis, "Do they communicate about pixel noise?", "noise")
     if "pairs" in analysis.board.groups:
         yield _above_chance(analysis, "Do they tell the fixed pairs apart?", "pairs")

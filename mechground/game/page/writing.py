@@ -10,21 +10,27 @@ import pandas as pd
 from mechground.core.files import write_json
 from mechground.core.outputs import replacing
 from mechground.core.spreadsheets import write_csv
-from mechground.game.page.analysis import GameAnalysis
+from mechground.game.page.analysis import GameAnalysis, over_seeds
 from mechground.game.page.figures import NAMES, game_sections
 from mechground.game.page.findings import REFERENCES, game_findings, game_methods
 from mechground.game.sweep import Cell, Game
 from mechground.report.embedding import inline_file
+from mechground.report.estimates import one, select
+from mechground.report.findings import quantity
 from mechground.report.glossary import Glossary
 from mechground.report.rendering import Report, write_plain_page
 from mechground.report.thumbnails import Thumbnails
 
 _MESSAGES, _IMAGES_A_MESSAGE, _THUMBNAIL = 24, 12, 128
+_COLUMNS = {"accuracy": "Accuracy", "rsa_sl": "RSA_sl", "rsa_si": "RSA_si", "rsa_li": "RSA_li"}
+_COLUMNS |= {"topsim": "TOPSIM"}
 _TERMS = {
     "speaker|listener": "The speaker sees an image and sends a message. The listener must pick "
     "that image from among others.",
     "encoder": "The encoder is the frozen network that turns an image into numbers.",
-    "RSA": "RSA is how well two sets of vectors agree on which images are alike, from −1 to 1.",
+    "RSA": "RSA is how well two sets of vectors agree on which images are alike, from −1 to 1. "
+    "RSA_sl compares the speaker with the listener. RSA_si compares the speaker with the encoder's "
+    "view of the images, and RSA_li the listener with it.",
     "TOPSIM": "TOPSIM is how far similar images get similar messages, from −1 to 1.",
     "penalty|ce\\b": "With the loss ce, agents learn only to win. ce+rsa adds a penalty for "
     "low RSA.",
@@ -55,6 +61,25 @@ def _gallery(analysis: GameAnalysis, thumbnails: Thumbnails) -> list[dict[str, A
     return galleries
 
 
+def _result_rows(analysis: GameAnalysis) -> list[dict[str, str]]:
+    """On the validation images: each encoder's agents before training, and after each loss."""
+    first = analysis.labels(analysis.played[0][0])
+    channel = {key: first[key] for key in ("vocab_size", "length")}
+    before = select(analysis.epochs, epoch=0, loss=analysis.losses[0], **channel)
+    untrained = over_seeds(before, list(_COLUMNS), ["encoder"]).assign(loss="untrained")
+    means = pd.concat([untrained, select(analysis.means, group="validation", **channel)])
+    return [
+        {"Encoder": encoder, "Agents": agents}
+        | {title: _cell(one(rows, measure=measure)) for measure, title in _COLUMNS.items()}
+        for encoder in analysis.encoders.values()
+        for agents, rows in select(means, encoder=encoder).groupby("loss", sort=False)
+    ]
+
+
+def _cell(row: pd.Series) -> str:
+    return "undefined" if pd.isna(row["mean"]) else quantity(row, unit="", name="")
+
+
 def _correlation_rows(analysis: GameAnalysis) -> list[dict[str, str]]:
     return [
         {
@@ -64,7 +89,7 @@ def _correlation_rows(analysis: GameAnalysis) -> list[dict[str, str]]:
             "Runs": f"{row.n:,}",
             "r here": "undefined: too few runs, or no variation"
             if pd.isna(row.r)
-            else f"{row.r:z.2f} ({row.low:z.2f} to {row.high:z.2f})".replace("-", "−"),
+            else quantity(pd.Series({"mean": row.r, "low": row.low, "high": row.high}), "", ""),
             "r in the paper": f"{row.published:.2f}",
         }
         for row in analysis.correlations.itertuples()
@@ -72,7 +97,7 @@ def _correlation_rows(analysis: GameAnalysis) -> list[dict[str, str]]:
 
 
 def write_game_report(
-    game: Game, played: Sequence[tuple[Cell, dict[str, Any]]], thumbnails: Thumbnails
+    game: Game, played: Sequence[tuple[Cell, dict[str, Any]]], thumbnails: Thumbnails, command: str
 ) -> Report:
     analysis = GameAnalysis(game, played)
     summary, findings, name = (
@@ -107,6 +132,8 @@ def write_game_report(
             galleries=_gallery(analysis, thumbnails),
             methods=game_methods(analysis),
             references=REFERENCES,
+            commands=[command],
+            results=_result_rows(analysis),
             sheets={file: inline_file((new / file).read_bytes()) for file in tables},
             glossary=Glossary([_TERMS], shared=False),
         )

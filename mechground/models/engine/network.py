@@ -33,7 +33,8 @@ HEAD_INPUTS: tuple[Literal["q", "k", "v"], ...] = ("q", "k", "v")
 Hooks = Mapping[tuple[Site, int], Callable[[Tensor], Tensor | None]]
 T = TypeVar("T")
 
-_PARTS = {"resid": "residual stream", "mlp": "MLPs", "q": "queries", "k": "keys", "v": "values"}
+_PARTS = {"resid": "residual stream", "mlp": "MLPs"}
+_PARTS |= dict.fromkeys(HEAD_INPUTS, "attention heads with queries, keys and values")
 
 
 @contextmanager
@@ -123,7 +124,7 @@ class Network:
             raise unknown("site", str(site), get_args(Site))
         if site not in self.hook_names:
             lacking = _PARTS.get(site, "heads")
-            raise NotApplicable(f"this {self.architecture} model has no {lacking} to hook")
+            raise NotApplicable(f"this {self.architecture} model has no {lacking}")
 
     def require_heads(self, heads: Iterable[tuple[int, int]]) -> None:
         self.require("head")

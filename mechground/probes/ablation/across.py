@@ -13,11 +13,11 @@ from mechground.report.claims import (
     Claim,
     Evidence,
 )
-from mechground.report.comparison import colours
 from mechground.report.estimates import select
 from mechground.report.figure import Figure, in_layer_order
 from mechground.report.findings import ALPHA, EVIDENCE_BITS
 from mechground.report.group import Group
+from mechground.report.overlays import colours
 from mechground.report.results import Results
 from mechground.report.view import BY_LAYER, StudyPart
 from mechground.stats.estimation import estimate_table, holm

@@ -15,8 +15,8 @@ from mechground.probes.shared.judging import (
     beyond_control,
     judged_on,
 )
-from mechground.probes.shared.leaders import untried
-from mechground.probes.shared.roles import ROLES, grid
+from mechground.probes.shared.leaders import untried, with_intervals
+from mechground.probes.shared.roles import ROLES, a_sink, grid
 from mechground.probes.shared.topics import GATHER_PAPER
 from mechground.report import charts
 from mechground.report.estimates import interval, one, select
@@ -51,6 +51,22 @@ def _means(group: Group) -> pd.DataFrame:
     return _compared(group.tables["ablation"])
 
 
+@remembered
+def _judged(group: Group) -> pd.DataFrame:
+    """What the page says and draws. A sink is no gather head, so sets with one are left out."""
+    table = group.tables["ablation"]
+    return _compared(table[(table["sink_heads"] == 0) | (table["role"] != "gather")])
+
+
+def _tests(group: Group, step: int) -> list[dict[str, Any]]:
+    return [
+        dict(zip(_BY, test, strict=True))
+        | with_intervals(measures := rows.set_index("measure"), list(_DIFFERENCES))
+        | {"p": measures.loc["excess_lost", "p"], "prompts": measures.loc["excess_lost", "prompts"]}
+        for test, rows in select(_judged(group), step=step).groupby(_BY)
+    ]
+
+
 def _role_keys(group: Group, **where: Any) -> dict[str, Any]:
     rows, role = select(_means(group), **where).set_index("measure"), where["role"]
     mean, excess, excess_lost = rows["mean"], rows.loc["excess"], rows.loc["excess_lost"]
@@ -78,7 +94,9 @@ def _summary(group: Group, step: int) -> dict[str, Any]:
     for row in select(group.estimate("ablation", ["intact"], _BY), step=step).itertuples():
         keys = variants.setdefault(row.selection, {}).setdefault(row.mode, {"intact": row.mean})
         keys |= _role_keys(group, step=step, role=row.role, selection=row.selection, mode=row.mode)
-    return {"ablation": variants["per-prompt"]["zero"], "ablation_variants": variants}
+    return {"ablation": variants["per-prompt"]["zero"], "ablation_variants": variants} | {
+        "ablation_tests": _tests(group, step)
+    }
 
 
 def _causal(group: Group, role: str) -> Finding:
@@ -93,12 +111,12 @@ def _causal(group: Group, role: str) -> Finding:
     limits = []
     if role == "gather" and with_sink:
         limits.append(
-            f"On {with_sink:,} of {with_set:,} prompts an attention sink is among the heads that "
+            f"On {with_sink:,} of {with_set:,} prompts {a_sink(group)} is among the heads that "
             "reach the threshold. A sink is no gather head, so those prompts are left out."
         )
         if with_sink == with_set:
-            return Finding(question, f"{_CANNOT}: every set holds an attention sink.", limits[0])
-    means = _compared(table[(table["sink_heads"] == 0) | (role != "gather")])
+            return Finding(question, f"{_CANNOT}: every set holds {a_sink(group)}.", limits[0])
+    means = select(_judged(group), step=group.last, role=role, mode="zero")
 
     def row(selection: str, measure: str) -> pd.Series:
         return one(means, selection=selection, measure=measure)
@@ -122,7 +140,7 @@ def _causal(group: Group, role: str) -> Finding:
     if unfair > excess["judged_prompts"]:
         answer = f"{_CANNOT}: most prompts allow no fair control."
     elif role == "gather" and 2 * with_sink > with_set:
-        answer = f"{_CANNOT}: most sets hold an attention sink."
+        answer = f"{_CANNOT}: most sets hold {a_sink(group)}."
     elif beyond_control(row("per-prompt", "lost"), excess):
         answer = "Yes, if chosen on the prompt itself."
         if strict_known and beyond_control(row("strict", "lost"), strict):
@@ -131,16 +149,16 @@ def _causal(group: Group, role: str) -> Finding:
 
 
 def _role_figures(group: Group, role: str) -> Iterator[Figure | str]:
-    rows, table = select(_means(group), role=role), select(group.tables["ablation"], role=role)
-    if rows["mean"].isna().all():
-        yield f"No head reaches the {role} threshold on any prompt, so there is none to ablate."
-        return
-    heads, sinks = f"{role} heads", ""
-    if role == "gather" and table["sink_heads"].any():
-        heads = "heads over the gather threshold"
-        share = table["sink_heads"].sum() / table["heads"].sum()
-        sinks = f" Of the chosen heads, {share:.0%} are attention sinks."
+    rows, table = select(_judged(group), role=role), select(group.tables["ablation"], role=role)
+    has_sinks = role == "gather" and table["sink_heads"].any()
     as_in_paper = select(rows, **_AS_IN_PAPER)
+    if as_in_paper["mean"].isna().all():
+        lack = f"No head reaches the {role} threshold on any prompt"
+        lack = f"Every set of {role} heads holds {a_sink(group)}" if has_sinks else lack
+        yield f"{lack}, so there is none to ablate."
+        return
+    heads = f"{role} heads"
+    sinks = f" Prompts whose set holds {a_sink(group)} are left out." if has_sinks else ""
     zeroed = (
         f"Each prompt's {heads} are zeroed, against {group.settings.control_draws} draws of other "
         f"heads from the same layers.{sinks}"
@@ -223,7 +241,7 @@ VIEW = (
             "count as causal when they lose gain, and the whole interval of their loss beyond the "
             f"control's lies above {EVIDENCE_BITS} bit."
         ),
-        keys=["ablation", "ablation_variants"],
+        keys=["ablation", "ablation_variants", "ablation_tests"],
         references=[GATHER_PAPER],
         terms={"ablat": "Ablation replaces a head's output, to see whether it is needed."},
         placement=Placement(CAUSES, "Ablation", guide=lambda group: GUIDE),
@@ -233,6 +251,10 @@ VIEW = (
         "head_ablation",
         _alone_summary,
         figures=_alone_figures,
+        methods=lambda group: (
+            f"Single heads were zeroed or resampled on {group.prompts('head_ablation'):,} prompts."
+            f"{untried(group)}"
+        ),
         keys=["head_ablation"],
         placement=Placement(CAUSES),
     ),

@@ -8,6 +8,7 @@ import pandas as pd
 from mechground.core.progress import counted
 from mechground.probes.acquisition import estimates, figures
 from mechground.report.claims import FEWEST_SEEDS
+from mechground.report.findings import Quoted, p_value, quantity
 from mechground.report.group import Group
 from mechground.report.view import StudyPart, Topic
 from mechground.stimuli.norms import Norms, written_age
@@ -37,7 +38,9 @@ def _compare(part: StudyPart, group: Group, runs: Sequence[pd.DataFrame], norms:
         title = estimates.MEASURES[row["measure"]].capitalize() + (
             ", partial" if row["partial"] else ""
         )
-        cells[title] = estimates.spelled(row)
+        cells[title] = "undefined" if pd.isna(row["mean"]) else quantity(row, unit="", name="")
+        if row["partial"] and pd.notna(row["p_holm"]):
+            cells[f"{title}: corrected p"] = Quoted.of(p_value(row["p_holm"]), row["p_holm"])
     part.cells += [(_TOPIC, group.label, title, text) for title, text in cells.items()]
     name = f"norms_{re.sub(r'[^a-z0-9-]+', '_', group.label)}"
     title = f"Agreement with children: {group.label}"

@@ -7,7 +7,13 @@ import numpy as np
 import pandas as pd
 
 from mechground.core.progress import counted
-from mechground.report.findings import ALPHA, EVIDENCE_BITS, TOO_LITTLE, number, p_value
+from mechground.report.findings import (
+    ALPHA,
+    EVIDENCE_BITS,
+    TOO_LITTLE,
+    p_value,
+    quantity,
+)
 from mechground.stats.estimation import holm
 from mechground.stats.ranks import pooled_rho, rank_correlations
 from mechground.stats.word_curves import surprisal_midpoints, word_onsets
@@ -94,7 +100,7 @@ def spelled(row: pd.Series) -> str:
     if pd.isna(row["mean"]):
         return "undefined"
     tested = f"; corrected {p_value(row['p_holm'])}" if row["partial"] else ""
-    return f"{number(row['mean'])} ({number(row['low'])} to {number(row['high'])}{tested})"
+    return f"{quantity(row, unit='', name='').removesuffix(')')}{tested})"
 
 
 def verdict(found: pd.DataFrame) -> str:

@@ -1,4 +1,4 @@
-"""Which heads and MLPs write the answer."""
+"""Which parts of the model write the answer."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,7 +9,7 @@ from mechground.probes.shared.evidence import grounded
 from mechground.probes.shared.names import node_name
 from mechground.probes.shared.topics import WRITING
 from mechground.report import charts
-from mechground.report.estimates import one, select
+from mechground.report.estimates import interval, one, select
 from mechground.report.figure import Figure
 from mechground.report.findings import Finding, number, quantity, too_little
 from mechground.report.group import Group
@@ -28,7 +28,16 @@ def _against(group: Group) -> str:
 
 def _summary(group: Group, step: int) -> dict[str, Any]:
     means = select(_means(group), step=step).set_index("source")["mean"]
-    return {"attribution": means[group.tables["attribution"]["source"].unique()].to_dict()}
+    best = one(select(_means(group), step=step).sort_values("mean", ascending=False))
+    return {
+        "attribution": means[group.tables["attribution"]["source"].unique()].to_dict(),
+        "attribution_total": means.sum(),
+        "top_writer": {
+            "source": best["source"],
+            "logits": best["mean"],
+            "logits_ci": interval(best),
+        },
+    }
 
 
 def _findings(group: Group) -> Iterator[Finding]:
@@ -65,7 +74,7 @@ VIEW = View(
     _findings,
     _figures,
     lambda group: "Direct logit attribution held the final norm's scale fixed.",
-    keys=["attribution"],
+    keys=["attribution", "attribution_total", "top_writer"],
     terms={
         "logit(?! lens)": "A logit is the model's score for a word, before it is a probability."
     },
@@ -73,8 +82,8 @@ VIEW = View(
         WRITING,
         "Direct logit attribution",
         guide=lambda group: (
-            "Every head and MLP adds to the stream from which the answer is read. This counts only "
-            "that direct part, and not what a head does through later layers."
+            "Every part of the model adds to the stream from which the answer is read. This counts "
+            "only what it adds directly, and not what it does through later layers."
         ),
     ),
 )

@@ -9,9 +9,10 @@ from mechground.report.estimates import select
 from mechground.report.findings import head_name
 from mechground.report.group import Group
 from mechground.report.view import Widget
+from mechground.stimuli.contrasts import shuffled
 
 _PICTURES = 12
-_THUMBNAIL = 256
+_THUMBNAIL = 512
 _ALL_HEADS = "all heads"
 
 
@@ -34,6 +35,21 @@ def _overlays(group: Group, item: int) -> dict[int, dict[str, Any]]:
     }
 
 
+def _mismatch(group: Group, word: str, name: str) -> dict[str, Any] | None:
+    """One of the pictures that this word's gain sets against this picture, or against its first."""
+    pictures, contexts = group.stimuli.pictures, group.stimuli.contexts
+    assert pictures is not None
+    rows = [n for n, context in enumerate(contexts) if context.word == word]
+    if not rows:
+        return None
+    row = next((n for n in rows if pictures.names[contexts[n].image or 0] == name), rows[0])
+    foil = shuffled(contexts[row].foil_images, group.settings.seed, row)[0]
+    return {
+        "name": pictures.names[foil],
+        "picture": group.thumbnails.url(pictures.files[foil], _THUMBNAIL),
+    }
+
+
 def _data(group: Group, room_bytes: float) -> list[dict[str, Any]]:
     """The first prompt of each of the first words, however well its saliency fits."""
     stimuli, entries = group.stimuli.boxed or group.stimuli, []
@@ -49,7 +65,8 @@ def _data(group: Group, room_bytes: float) -> list[dict[str, Any]]:
             {
                 "word": context.word,
                 "name": pictures.names[number],
-                "picture": group.thumbnails.url(pictures.files[number], _THUMBNAIL),
+                "picture": group.thumbnails.url(pictures.files[number], _THUMBNAIL, savable=True),
+                "mismatch": _mismatch(group, context.word, pictures.names[number]),
                 "aspect": width / height,
                 "boxes": context.boxes,
                 "cells": first["cells"].reshape(-1, 4).round(4),

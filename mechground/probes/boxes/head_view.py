@@ -17,6 +17,7 @@ from mechground.report.group import Group, remembered
 from mechground.report.view import Placement, View
 
 _SHARES = {"inside": "of its saliency", "usual": "on other pictures", "area": "of the area"}
+_AXIS = "Share inside the box"
 _EXCESS = {"excess": "area", "beyond_usual": "usual"}
 
 
@@ -44,7 +45,7 @@ def _summary(group: Group, step: int) -> dict[str, Any]:
         "head_boxes": [
             {"head": rows["name"].iloc[0][1:].replace("H", ".")}
             | rows["mean"][list(_SHARES)].to_dict()
-            | {f"{name}_ci": interval(rows.loc[name]) for name in _EXCESS}
+            | {f"{name}_ci": interval(rows.loc[name]) for name in ("inside", *_EXCESS)}
             for rows in _heads(group, step)
         ]
         if _boxed(group)
@@ -89,13 +90,9 @@ def _figures(group: Group) -> Iterator[Figure]:
             "area, and more than it puts in that place on other pictures. "
             f"{group.prompts('head_boxes'):,} boxed objects."
         )
-        # The leading heads change from step to step, and one chart has room for one step's.
-        data = select(data, step=group.last).rename(columns={"name": "head"})
-        chart = charts.intervals(data, "head", "Head, by signed effect", "Share inside the box")
-        title = "The leading heads and the box" + (
-            f", at {group.spelled(group.last)}" if len(group.steps) > 1 else ""
-        )
-        yield Figure("head_boxes", title, caption, data, chart)
+        data, axes = data.rename(columns={"name": "head"}), ("Head, by signed effect", _AXIS)
+        chart = charts.intervals(data, "head", *axes, same_rows=False)
+        yield Figure("head_boxes", "The leading heads and the box", caption, data, chart, True)
 
 
 def _methods(group: Group) -> str:

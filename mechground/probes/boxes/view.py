@@ -7,7 +7,8 @@ import pandas as pd
 
 from mechground.probes.boxes import gallery
 from mechground.probes.shared.evidence import grounded
-from mechground.report.estimates import estimates, interval, one, select
+from mechground.probes.shared.leaders import with_intervals
+from mechground.report.estimates import estimates, one, select
 from mechground.report.figure import Figure, named_series
 from mechground.report.findings import Finding, quantity, too_little
 from mechground.report.group import Group, remembered
@@ -25,7 +26,7 @@ def _means(group: Group, table: str) -> pd.DataFrame:
 
 def _keys(group: Group, table: str, step: int) -> dict[str, Any]:
     rows = select(_means(group, table), step=step).set_index("measure")
-    return rows["mean"].drop("excess").to_dict() | {"excess_ci": interval(rows.loc["excess"])}
+    return with_intervals(rows, [*_SIDES[table], "excess"])
 
 
 def _boxed(group: Group) -> bool:
@@ -94,6 +95,10 @@ VIEW = (
             "box_saliency": _keys(group, "patch_saliency", step) if _boxed(group) else None
         },
         figures=_saliency_figures,
+        methods=lambda group: (
+            "A patch's saliency was summed over layers, and counted as inside the box as far as "
+            "the box covered it."
+        ),
         keys=["box_saliency"],
         placement=Placement(
             TOPIC,

@@ -12,6 +12,7 @@ from mechground.probes.catalogue import ProbeChoice
 from mechground.probes.circuit import PROBE
 from mechground.probes.overrides import probe_settings
 from mechground.probes.sweep import Sweep, chosen_checkpoints
+from mechground.report.command import command
 from mechground.report.group import Group
 from mechground.report.page import write_report
 from mechground.report.rendering import Report
@@ -48,11 +49,26 @@ def find_circuit(
     prompts = len(pairs.pairs) if prompts is None else prompts
     asked = {"sizes": tuple(sizes or ()), "metric": metric, "prompts": prompts}
     settings, more = probe_settings(ProbeSettings(), PROBE.tables, asked)
-    series = open_model(model, names_in(revisions or ()), allow_pickle)
+    steps = steps if steps is None or isinstance(steps, str) else list(steps)
+    revisions = names_in(revisions or ())
+    series = open_model(model, revisions, allow_pickle)
     store = Store((series.results_folder() or out / layout.RESULTS) / layout.STORE)
     probes = ProbeChoice(list(PROBE.tables), PROBE.views)
     sweep = Sweep(series, pairs, settings, probes, store, device, more)
     results = sweep.run(chosen_checkpoints(series, steps))
     if results.skipped:
         raise MechgroundError(f"No circuit can be found: {next(iter(results.skipped.values()))}.")
-    return write_report([Group([results], probes.views)], out, kind="circuit")
+    repeated = command(
+        "circuit",
+        model=model,
+        pairs=pairs.name,
+        out=out.resolve().name,
+        steps=steps,
+        revisions=revisions,
+        **asked,
+        corrupt=pairs.corrupt_column,
+        condition=pairs.condition or None,
+        bos=pairs.bos,
+        allow_pickle=allow_pickle,
+    )
+    return write_report([Group([results], probes.views)], out, kind="circuit", command=repeated)

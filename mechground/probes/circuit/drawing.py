@@ -1,5 +1,6 @@
 """A circuit's edges as a graph, from the embedding at the bottom to the logits at the top."""
 
+import math
 import re
 
 import numpy as np
@@ -9,11 +10,11 @@ from mechground.probes.shared.names import node_name
 from mechground.report import charts
 
 _INPUTS = {"q": "query", "k": "key", "v": "value", "": "other"}
-_BENDS = {"q": -0.015, "k": 0.015, "v": 0.0, "": 0.0}  # so that a head's three inputs lie apart
-_INK = "#1f2933"
-_BOWS = np.linspace(-0.4, 0.4, 81)  # how far an edge's middle may lie from the straight line
-_CLEARANCE = 0.065  # from a node's centre, as a share of the chart's width
-_ALONG = np.linspace(0, 1, 21).round(2).tolist()
+_PLATE = (46, 16)  # a node's width and height, in pixels
+_ROOM = 76  # for each node of the fullest row
+_ROW = 46  # between two rows
+_LANES, _LANE = 5, 3.0  # edges that pass one node do so side by side
+_UPRIGHT = 0.27  # of a row's distance, above and below its centre, in which an edge runs upright
 
 
 def edge_names(edges: pd.DataFrame) -> pd.Series:
@@ -27,93 +28,104 @@ def _depth(node: str) -> float:
     return 3 * int(numbers[0]) + (2 if node[0] == "m" else len(numbers) - 1)
 
 
-def _places(edges: pd.DataFrame) -> pd.DataFrame:
-    """By node. Rows take turns to lean left and right, so that few edges cross a node."""
+def places(edges: pd.DataFrame) -> pd.DataFrame:
+    """By node: its row `y`, and `x` as a share of the width."""
     names = sorted({*edges["source"], *edges["target"]}, key=lambda n: (_depth(n), len(n), n))
     nodes = pd.DataFrame({"name": [*map(node_name, names)], "depth": [*map(_depth, names)]}, names)
     nodes["y"] = nodes["depth"].rank(method="dense") - 1
     rows = nodes.groupby("y")["name"]
     place, count = rows.cumcount(), rows.transform("size")
-    lean = np.resize([0, -0.3, 0.3, -0.12, 0.12], len(nodes))[nodes["y"].astype(int)]
-    nodes["x"] = (place + 0.5 + lean * nodes["depth"].between(0, np.inf, "left")) / count
+    # Short rows take turns to lean left and right, so that fewer edges must go round a node.
+    lean = np.resize([0, -0.25, 0.25, -0.1, 0.1], len(nodes))[nodes["y"].astype(int)]
+    leans = nodes["depth"].between(0, np.inf, "left") & (count < 4)
+    nodes["x"] = (place + 0.5 + lean * leans) / count
     return nodes.drop(columns="depth")
 
 
-def _bow(start: pd.Series, end: pd.Series, nodes: pd.DataFrame) -> float:
-    """The least bend that takes an edge past the nodes between its ends.
+def _ports(edges: pd.DataFrame, nodes: pd.DataFrame, side: str, width: float) -> pd.Series:
+    """Where each edge meets the node on one `side`. Those of a node stand apart along its plate."""
+    other = edges["source" if side == "target" else "target"].map(nodes["x"])
+    order = other.groupby(edges[side]).rank(method="first")
+    share = (order - 0.5) / order.groupby(edges[side]).transform("size") - 0.5
+    return edges[side].map(nodes["x"]) + share * (_PLATE[0] - 6) / width
 
-    An edge that ran behind a node would look like a path through it.
+
+def routes(
+    edges: pd.DataFrame, nodes: pd.DataFrame, width: float
+) -> list[list[tuple[float, float]]]:
+    """Each edge's corners. It crosses each row between its ends upright, and clear of the nodes:
+    an edge that ran behind a node would look like a path through it.
     """
-    between = nodes[nodes["y"].between(start["y"], end["y"], "neither")]
-    along = ((between["y"] - start["y"]) / (end["y"] - start["y"])).to_numpy(float)
-    x = start["x"] + along * (end["x"] - start["x"]) + 4 * along * (1 - along) * _BOWS[:, None]
-    overlap = (_CLEARANCE - np.abs(x - between["x"].to_numpy())).clip(0).sum(1)
-    outside = (np.abs(x - 0.5) > 0.5).any(1)
-    return float(_BOWS[np.argmin(100 * overlap + np.abs(_BOWS) + 1000 * outside)])
+    starts, ends = (_ports(edges, nodes, side, width) for side in ("source", "target"))
+    found = []
+    for lane, (source, target, start, end) in enumerate(
+        zip(edges["source"], edges["target"], starts, ends, strict=True)
+    ):
+        first, last = (int(nodes.loc[node, "y"]) for node in (source, target))
+        clearance = (_PLATE[0] / 2 + 4 + _LANE * (lane % _LANES)) / width
+        corners, x = [(start, float(first)), (start, first + _UPRIGHT)], start
+        for row in range(first + 1, last):
+            x += (end - x) / (last - row + 1)
+            nearest = min(nodes["x"][nodes["y"] == row], key=lambda centre: abs(centre - x))
+            if abs(x - nearest) < clearance:
+                x = nearest + math.copysign(clearance, x - nearest)
+            corners += [(x, row - _UPRIGHT), (x, row + _UPRIGHT)]
+        found.append([*corners, (end, last - _UPRIGHT - 0.08)])
+    return found
 
 
 def graph_chart(edges: pd.DataFrame) -> tuple[pd.DataFrame, charts.Spec]:
     """From `step`, `source`, `target`, `input` and `score`: the chart's data, and the chart."""
-    nodes = _places(edges)
-    start, end = (nodes.loc[edges[side]].set_axis(edges.index) for side in ("source", "target"))
-    links = list(zip(edges["source"], edges["target"], strict=True))
-    bows = {(a, b): _bow(nodes.loc[a], nodes.loc[b], nodes) for a, b in set(links)}
-    data = edges[["step", "score"]].assign(
-        edge=edge_names(edges),
-        into=edges["input"].map(_INPUTS),
-        x_start=start["x"],
-        bow=edges["input"].map(_BENDS) + [bows[link] for link in links],
-        x_end=end["x"],
-        y_start=start["y"],
-        y_end=end["y"],
-    )
-    top, kinds = (
-        int(nodes["y"].max()),
-        [kind for kind in _INPUTS.values() if kind in set(data["into"])],
-    )
+    edges = edges.assign(edge=edge_names(edges), into=edges["input"].map(_INPUTS))
+    distinct = edges.drop_duplicates("edge").reset_index(drop=True)
+    nodes = places(distinct)
+    top, width = int(nodes["y"].max()), max(340, _ROOM * nodes["y"].value_counts().max())
+    paths = [
+        {"edge": name, "x": [x for x, _ in corners], "y": [y for _, y in corners]}
+        for name, corners in zip(distinct["edge"], routes(distinct, nodes, width), strict=True)
+    ]
     place = {
         axis: {"field": axis, "type": "quantitative", "axis": None}
-        | {"scale": {"domain": [0, reach], "padding": 14, "nice": False}}
-        for axis, reach in (("x", 1), ("y", top))
+        | {"scale": {"domain": [0, reach], "padding": padding, "nice": False}}
+        for axis, reach, padding in (("x", 1, 0), ("y", top, 14))
     }
+    kinds = [kind for kind in _INPUTS.values() if kind in set(edges["into"])]
     colours = dict(
         zip(_INPUTS.values(), [*charts.COLOURS[1::-1], charts.COLOURS[2], "#7b8794"], strict=True)
     )
-    curves = {
-        "transform": [
-            {"calculate": "abs(datum.score)", "as": "size"},
-            {"calculate": str(_ALONG), "as": "t"},
-            {"flatten": ["t"]},
-            {
-                "calculate": "lerp([datum.x_start, datum.x_end], datum.t)"
-                " + 4 * datum.t * (1 - datum.t) * datum.bow",
-                "as": "x",
-            },
-            {"calculate": "lerp([datum.y_start, datum.y_end], datum.t)", "as": "y"},
-        ],
-        "mark": {"type": "line", "interpolate": "catmull-rom", "opacity": 0.75},
+    largest, key = float(edges["score"].abs().max()) or 1, {"orient": "bottom", "columns": 4}
+    key |= {"symbolType": "stroke", "symbolSize": 400, "clipHeight": 13, "titleOrient": "left"}
+    colour = {"field": "into", "scale": {"domain": kinds, "range": [colours[k] for k in kinds]}}
+    routed = [
+        {
+            "lookup": "edge",
+            "from": {"data": {"values": paths}, "key": "edge", "fields": ["x", "y"]},
+        },
+        {"calculate": "abs(datum.score)", "as": "size"},
+        {"calculate": "datum.score < 0 ? 'works against the answer' : 'helps'", "as": "sign"},
+    ]
+    lines = {
+        "transform": [*routed, {"flatten": ["x", "y"]}],
+        "mark": {"type": "line", "strokeJoin": "round", "opacity": 0.75},
         "encoding": place
         | {
             "detail": {"field": "edge"},
             "order": {"field": "y", "type": "quantitative"},
-            "color": {
-                "field": "into",
-                "scale": {"domain": kinds, "range": [colours[kind] for kind in kinds]},
-                "legend": {"title": "Input"} if len(kinds) > 1 else None,
-            },
+            "color": colour | {"legend": key | {"title": "Into"} if len(kinds) > 1 else None},
             "strokeWidth": {
                 "field": "size",
                 "type": "quantitative",
-                "scale": {
-                    "type": "sqrt",
-                    "domain": [0, float(data["score"].abs().max()) or 1],
-                    "range": [0, 8],
-                },
-                "legend": None,
+                "scale": {"type": "sqrt", "domain": [0, largest], "range": [0, 6]},
+                "legend": key
+                | {"title": "Score", "values": [largest / 10, largest], "format": ".2~r"},
             },
             "strokeDash": {
-                "condition": {"test": "datum.score < 0", "value": [6, 4]},
-                "value": [1, 0],
+                "field": "sign",
+                "scale": {
+                    "domain": ["helps", "works against the answer"],
+                    "range": [[1, 0], [5, 3]],
+                },
+                "legend": key | {"title": None},
             },
             "tooltip": [
                 {"field": "edge"},
@@ -121,13 +133,25 @@ def graph_chart(edges: pd.DataFrame) -> tuple[pd.DataFrame, charts.Spec]:
             ],
         },
     }
+    tips = [{"calculate": f"peek(datum.{axis})", "as": axis} for axis in "xy"]
+    arrow = {"type": "point", "shape": "triangle-up", "filled": True, "opacity": 1, "aria": False}
+    arrow["size"] = {"expr": f"150 * sqrt(datum.size / {largest})"}
+    arrows = {
+        "transform": [*routed, *tips],
+        "mark": arrow,
+        "encoding": place | {"color": colour | {"legend": None}},
+    }
     labelled = {"data": {"values": nodes.to_dict("records")}}
-    plates = {"type": "rect", "width": 46, "height": 16, "cornerRadius": 4, "fill": "white"}
+    plates = {"type": "rect", "width": _PLATE[0], "height": _PLATE[1], "cornerRadius": 4}
+    plates |= {"fill": "white", "stroke": charts.INK, "aria": False}
     layers = [
-        curves,
-        labelled | {"mark": plates | {"stroke": _INK, "aria": False}, "encoding": place},
+        lines,
+        arrows,
+        labelled | {"mark": plates, "encoding": place},
         labelled
-        | {"mark": {"type": "text", "fontSize": 10, "color": _INK}}
+        | {"mark": {"type": "text", "fontSize": 10, "color": charts.INK}}
         | {"encoding": place | {"text": {"field": "name"}}},
     ]
-    return data, {"layer": layers, "height": max(300, 70 + 36 * top)}
+    chart = {"layer": layers, "height": max(320, 130 + _ROW * top)} | charts.at_least(width + 10)
+    chart["resolve"] = {"scale": {"color": "independent"}}
+    return edges[["step", "score", "edge", "into"]], chart

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mechground.core.progress import counted
+from mechground.core.progress import counted, listing
 from mechground.probes.circuit.drawing import edge_names, graph_chart
 from mechground.report import charts
 from mechground.report.estimates import estimates, interval, one, select
@@ -94,6 +94,7 @@ def _summary(group: Group, step: int) -> dict[str, Any]:
         "faithfulness": by_size["top"]["mean"].to_dict(),
         "faithfulness_ci": {size: interval(row) for size, row in by_size["top"].iterrows()},
         "greedy_faithfulness": by_size["greedy"]["mean"].to_dict(),
+        "greedy_faithfulness_ci": {n: interval(row) for n, row in by_size["greedy"].iterrows()},
         "random_faithfulness": by_size["random"]["mean"].to_dict(),
     }
 
@@ -174,8 +175,8 @@ def _figures(group: Group) -> Iterator[Figure | str]:
     size = group.sample_size("circuits", "none")
     caption = (
         f"The {data['edge'].nunique()} edges with the largest scores"
-        f"{' at the last step' if len(group.steps) > 1 else ''}. A wider edge has a larger score, "
-        f"and a dashed one works against the answer. {size}"
+        f"{' at the last step' if len(group.steps) > 1 else ''}. An edge's width follows the size "
+        f"of its score. {size}"
     )
     yield Figure("circuit", "The circuit", caption, data, chart, True)
     rows = select(_faithfulness(group), step=_clear_steps(group)).astype({"size": str})
@@ -189,6 +190,11 @@ def _figures(group: Group) -> Iterator[Figure | str]:
         yield Figure("faithfulness", "Faithfulness by size", caption, data, chart, True)
     if len(group.steps) > 1:
         yield _forming(group)
+
+
+def _sizes(group: Group) -> str:
+    sizes = sorted(set(group.tables["circuits"]["size"]))
+    return listing([f"{size:,}" for size in sizes], len(sizes))
 
 
 def _overlays(group: Group) -> Iterator[Overlay]:
@@ -206,7 +212,7 @@ VIEW = View(
         "Every edge was scored by EAP-IG (Hanna et al., 2024) with 5 points, on the "
         f"{_metric(group)} in {counted(group.prompts('circuits'), 'prompt')}. Circuits were the "
         "edges of largest absolute score, or grown greedily from the logits, against 3 random "
-        "sets of each size."
+        f"sets of each size. The sizes were {_sizes(group)} edges."
     ),
     keys=["clean", "corrupt", "faithfulness"],
     references=[
@@ -216,8 +222,8 @@ VIEW = View(
     sheets=lambda group: {"edges.csv": group.tables["edge_scores"][["step", *_EDGE, "score"]]},
     overall=_overall,
     terms={
-        "(?<!OV )(?<!QK )circuit": "A circuit is a set of edges between heads and MLPs. It is run "
-        "with every other edge carrying what it would in the mismatch.",
+        "(?<!OV )(?<!QK )circuit": "A circuit is a set of edges between the model's parts. It is "
+        "run with every other edge carrying what it would in the mismatch.",
         "faithfulness": "Faithfulness is the share of the difference between match and mismatch "
         "that a circuit keeps.",
     },
@@ -225,8 +231,9 @@ VIEW = View(
         _TOPIC,
         "The circuit",
         guide=lambda group: (
-            "An edge leads from the input, a head or an MLP to a later one, or to the logits. Its "
-            "score estimates how much of the difference between the two prompts it carries."
+            "An edge leads from the input or a part of the model to a later part, or to the "
+            "logits. Its score estimates how much of the difference between the two prompts it "
+            "carries."
         ),
         relevant=lambda group: "circuits" in group.skipped,
     ),

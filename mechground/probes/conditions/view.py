@@ -11,13 +11,24 @@ from mechground.probes.shared.evidence import GAIN
 from mechground.report import charts
 from mechground.report.estimates import as_shares, estimates, interval, one, select
 from mechground.report.figure import Figure
-from mechground.report.findings import ALPHA, Finding, p_value, percentage, quantity, too_little
+from mechground.report.findings import (
+    ALPHA,
+    Finding,
+    number,
+    p_value,
+    percentage,
+    quantity,
+    too_little,
+)
 from mechground.report.group import Group, remembered
 from mechground.report.view import Across, Overlay, Placement, Topic, View
 from mechground.stats.estimation import holm
 
 _TOPIC = Topic(
-    "conditions", "How do the conditions differ?", 15, "Intervals cover seeds, words and contexts."
+    "conditions",
+    "How do the conditions differ?",
+    15,
+    "Intervals cover words and contexts, and seeds where a group has several.",
 )
 _MOST_FINDINGS = 6
 
@@ -99,7 +110,7 @@ def _findings(group: Group) -> Iterator[Finding]:
         answer = "There is no evidence of a difference."
         if row["p_holm"] < ALPHA:
             direction = "higher" if row["mean"] > 0 else "lower"
-            answer = f"Its gain is {abs(row['mean']):.2f} bits {direction}."
+            answer = f"Its gain is {number(abs(row['mean']))} bits {direction}."
         yield Finding(question, answer, detail)
 
 

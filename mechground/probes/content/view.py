@@ -17,7 +17,7 @@ from mechground.report.findings import ALPHA, Finding, head_name, quantity, too_
 from mechground.report.group import Group, remembered
 from mechground.report.view import Placement, View
 
-_QUESTION = "Do they carry the word, or only its category?"
+_QUESTION = "Do heads carry the word, or only its category?"
 _PARTS = ("raised", "own_word", "category")
 _MEASURES = [prefix + part for part in _PARTS for prefix in ("", "control_", "excess_")]
 _BY_CATEGORY = {"own_word": "the word, over its category", "category": "its category, over others"}
@@ -93,26 +93,27 @@ def _finding(group: Group) -> Finding:
         )
     answer = (
         f"Of {counted(len(heads), 'head')}, the word itself is clear in {len(words) or 'none'}, "
-        f"and its category in {len(kinds) or 'none'}."
+        f"and its category in {len(kinds) or 'none'}"
     )
     leads = {n: heads[n].loc["category_lead"] for n in kinds}
     if mostly := [n for n, lead in leads.items() if lead["mean"] > 0 and lead["p"] < ALPHA / tests]:
-        answer += f" The category outweighs the word in {listing(mostly)}."
-    return Finding(_QUESTION, answer, detail)
+        answer += f"; the category outweighs the word in {listing(mostly)}"
+    return Finding(_QUESTION, f"{answer}.", detail)
 
 
 def _figures(group: Group) -> Iterator[Figure]:
     names = _BY_CATEGORY if _has_categories(group) else _WITHOUT
-    data = named_series(select(_means(group), step=group.last), names, "name")
+    data = named_series(_means(group), names, "name")
     data = data.rename(columns={"name": "head"}).dropna(subset="mean")
-    at = f", at {group.spelled(group.last)}" if len(group.steps) > 1 else ""
     caption = (
         "Each head alone is patched into the mismatch. The head view lists the tokens that it "
         f"raises most. {group.sample_size('content', 'none')}"
     )
     if len(data):
-        chart = charts.intervals(data, "head", "Head, by signed effect", "Rise (bits)")
-        yield Figure("content", f"What each leading head raises{at}", caption, data, chart)
+        chart = charts.intervals(
+            data, "head", "Head, by signed effect", "Rise (bits)", same_rows=False
+        )
+        yield Figure("content", "What each leading head raises", caption, data, chart, True)
 
 
 VIEW = View(

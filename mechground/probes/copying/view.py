@@ -11,7 +11,7 @@ from mechground.probes.shared.evidence import grounded
 from mechground.probes.shared.judging import beyond_control
 from mechground.probes.shared.leaders import (
     LEADING,
-    by_effect,
+    effects,
     head_names,
     set_estimates,
     set_summary,
@@ -40,6 +40,7 @@ LEADERS_ON_RANDOM, COPIERS_ON_WORDS = "leading heads on random tokens", "copying
 _GENERIC = "Is it generic copying?"
 _COPIERS = "Do the best copying heads carry the gain?"
 _SHARES = {"gain_lost": "leading heads", "control": "control heads"}
+_KINDS = ("leading heads", "other heads")
 _LABELS = ("item", "word", "context", "frame", "step", "seed")
 
 
@@ -76,6 +77,8 @@ def _as_shares(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _harm(group: Group, step: int) -> dict[str, pd.DataFrame]:
     """What zeroing the leading heads loses of each task. Nothing, unless both have clear gain."""
+    if not group.has("head_sets"):
+        return {}
     random = _rows(group, LEADERS_ON_RANDOM, step)
     tasks = {"gain": select(group.tables["head_sets"], step=step, k=random["k"].iloc[0])}
     tasks["copying"] = random
@@ -118,7 +121,9 @@ def _generic(group: Group) -> Finding:
     if not copying["low"] > EVIDENCE_BITS:
         return Finding(_GENERIC, "There is no evidence that the model copies at all.", detail)
     if not (harm := _harm(group, group.last)):
-        return Finding(_GENERIC, "The sampled words have too little gain to tell.", detail)
+        return Finding(
+            _GENERIC, "The sampled words are too few, or gain too little, to tell.", detail
+        )
     gain, copies, gaps = harm["gain"], harm["copying"], _gaps(harm)
     detail += (
         f" Zeroing the leading heads loses {percentage(gain.loc['gain_lost'])} of the words' gain "
@@ -174,31 +179,33 @@ def _findings(group: Group) -> Iterator[Finding]:
             yield _copiers(group)
 
 
-def _by_head(group: Group, at: str) -> Figure:
-    heads = by_effect(group, group.last)[["layer", "head", "mean"]].reset_index(drop=True)
-    heads["series"] = np.where(heads.index < LEADING, "leading heads", "other heads")
-    data = heads.rename(columns={"mean": "effect"}).merge(select(_scores(group), step=group.last))
+def _by_head(group: Group) -> Figure:
+    heads = effects(group)[["step", "layer", "head", "mean"]].rename(columns={"mean": "effect"})
+    leads = heads.groupby("step")["effect"].rank(method="first", ascending=False) <= LEADING
+    heads["series"] = pd.Categorical(np.where(leads, *_KINDS), _KINDS)
+    data = heads.merge(_scores(group))
     data["head"] = list(map(head_name, data.pop("layer"), data["head"]))
     axes = ("copying", "Effect on copying (bits)"), ("effect", "Effect on the word (bits)")
     caption = f"A dot for each head. {counted(group.prompts('copy_scores'), 'random sequence')}."
     if data["induction"].notna().any():
-        top = data.nlargest(3, "induction")["head"].tolist()
-        caption += f" The highest induction scores are those of {listing(top)}."
+        top = select(data, step=group.last).nlargest(3, "induction")["head"].tolist()
+        at = " at the last step" if len(group.steps) > 1 else ""
+        caption += f" The highest induction scores{at} are those of {listing(top)}."
     chart = charts.scatter(data, *axes, fitted=False)
-    return Figure("copying_scores", f"Each head's signed effects{at}", caption, data, chart)
+    return Figure("copying_scores", "Each head's signed effects", caption, data, chart, True)
 
 
 def _figures(group: Group) -> Iterator[Figure]:
-    at = f", at {group.spelled(group.last)}" if len(group.steps) > 1 else ""
-    yield _by_head(group, at)
-    if harm := _harm(group, group.last):
-        data = pd.concat(
-            named_series(rows.reset_index(), _SHARES).assign(task=task)
-            for task, rows in harm.items()
-        )
-        chart = charts.intervals(data, "task", None, "Share lost")
-        caption = "Copying is the gain on repeated random tokens."
-        yield Figure("copying_lost", f"Zeroing the leading heads{at}", caption, data, chart)
+    yield _by_head(group)
+    shares = [
+        named_series(rows.reset_index(), _SHARES).assign(task=task)
+        for step in group.tables["copying"]["step"].unique()
+        for task, rows in _harm(group, step).items()
+    ]
+    if shares:
+        chart = charts.intervals(data := pd.concat(shares), "task", None, "Share lost")
+        caption = "Copying is the gain on repeated random tokens. It needs clear gain in both."
+        yield Figure("copying_lost", "Zeroing the leading heads", caption, data, chart, True)
     if _copies(group):
         means = set_estimates(select(group.tables["copying"], test=COPIERS_ON_WORDS))
         caption = "They were chosen on random tokens, and are tested on the words."

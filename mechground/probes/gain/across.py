@@ -65,8 +65,8 @@ def study_part(groups: Sequence[Group]) -> StudyPart:
         by_seed = column_means(gains.unstack("seed")[[m.seed for m in group.members]]).mean
         ends = [found.low, found.high]
         part.keys[group.label] = {"gain": found.mean, "gain_ci": ends, "gain_by_seed": by_seed}
-        text = spelled(found) + (", for one seed" if len(group.members) == 1 else "")
-        part.cells.append((RUNS, group.label, "Last gain", text))
+        part.cells.append((RUNS, group.label, "Seeds", str(len(group.members))))
+        part.cells.append((RUNS, group.label, "Last gain", spelled(found)))
         if not group.is_control:
             add_onset(part, group, "gain", "Gain appears", onset(group.tables["gain"], "gain"))
         if group.design.withheld and (records := list(_withheld(group, scored))):

@@ -64,8 +64,8 @@ def _grounds(
     if control is None or len(control.members) < FEWEST_SEEDS:
         runs = f"only {counted(len(control.members), 'seed')}" if control else "no run"
         detail = (
-            f"Gain is {spelled(estimated(gains))}, but this architecture has {runs} of {name}. "
-            f"A comparison needs {FEWEST_SEEDS} seeds."
+            f"Gain is {spelled(estimated(gains))}, but the study has {runs} of {name} with this "
+            f"group's corpus, architecture and recipe. A comparison needs {FEWEST_SEEDS} seeds."
         )
         return Evidence(INCONCLUSIVE, detail)
     excess = Estimate.of(difference(gains, last_gains(control)))
@@ -108,9 +108,10 @@ def _is_among(families: Collection[ModelFamily], group: Group) -> bool:
 def _grounding_claim(family: ModelFamily) -> Claim:
     rule = (
         f"Supported if gain exceeds that of shuffle-within by more than {EVIDENCE_BITS} bit, and "
-        f"not supported if by less. The control needs the same architecture and {FEWEST_SEEDS} "
-        "seeds. Captions and pictures have no such shuffle, and use shuffle-env. To ground, here, "
-        "is to have gain, which shows association and no more."
+        f"not supported if by less. The control needs the same corpus, architecture and "
+        f"recipe, and {FEWEST_SEEDS} seeds. Captions and pictures have no such shuffle, and use "
+        "shuffle-env. To ground, here, is to have gain, which shows "
+        "association and no more."
     )
     if family != TRANSFORMERS:
         rule = "As for Transformers" + ("." if family.grounds else ", with the verdicts exchanged.")

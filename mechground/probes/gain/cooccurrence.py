@@ -10,7 +10,7 @@ from mechground.probes.gain.claims import count_correlations
 from mechground.probes.shared.evidence import GAIN, by_word, grounded, has_counts, means
 from mechground.probes.shared.topics import LIMITS
 from mechground.report import charts
-from mechground.report.estimates import one
+from mechground.report.estimates import interval, one
 from mechground.report.figure import Figure, named_series
 from mechground.report.findings import Finding, quantity, too_little
 from mechground.report.group import Group, remembered
@@ -44,7 +44,8 @@ def _doubt(group: Group) -> Finding | None:
 
 
 def _summary(group: Group, step: int) -> dict[str, Any]:
-    return {"cooccurrence_r2": one(_r2(group), step=step)["mean"]}
+    found = one(_r2(group), step=step)
+    return {"cooccurrence_r2": found["mean"], "cooccurrence_r2_ci": interval(found)}
 
 
 def _findings(group: Group) -> Iterator[Finding]:
@@ -113,7 +114,13 @@ VIEW = View(
     _summary,
     _findings,
     _figures,
-    keys=["cooccurrence_r2"],
+    lambda group: (
+        "R² is that of each word's gain regressed on log(1 + the number of training windows that "
+        "held both of its tokens)."
+        if has_counts(group)
+        else ""
+    ),
+    keys=["cooccurrence_r2", "cooccurrence_r2_ci"],
     terms={
         "co-occurrence": "Co-occurrence is how often a word and its referent met in training.",
         "R²": "R² is the share of the differences between words that co-occurrence explains.",

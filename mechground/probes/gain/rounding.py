@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from mechground.probes.shared.topics import GROUNDING
-from mechground.report.findings import Finding
+from mechground.report.findings import Finding, number
 from mechground.report.group import Group
 from mechground.report.view import Placement, View
 
@@ -20,16 +20,26 @@ def _findings(group: Group) -> Iterator[Finding]:
     table, dtype = group.tables["rounding"], group.first.record.precision
     detail = (
         f"That is the mean size of the difference from float32, on {group.prompts('rounding')} "
-        f"prompts. The largest is {table['error'].abs().max():.3f} bits. A finding that an error "
-        "of the mean size could overturn is withheld."
+        f"prompts. The largest is {number(table['error'].abs().max())} bits. A finding that "
+        "an error of the mean size could overturn is withheld."
     )
-    yield Finding(f"How exact is {dtype}?", f"It moves gain by {_error(group):.3f} bits.", detail)
+    yield Finding(
+        f"How exact is {dtype}?", f"It moves gain by {number(_error(group))} bits.", detail
+    )
 
 
 VIEW = View(
     "rounding",
     findings=_findings,
-    overall=lambda group: {"dtype": group.first.record.precision, "rounding": _error(group)},
+    methods=lambda group: (
+        f"The error of rounding was measured against float32 on {group.prompts('rounding')} "
+        "prompts, and each finding had to survive it."
+    ),
+    overall=lambda group: {
+        "dtype": group.first.record.precision,
+        "rounding": _error(group),
+        "largest_rounding": group.tables["rounding"]["error"].abs().max(),
+    },
     rounding=_error,
     placement=Placement(GROUNDING),
 )

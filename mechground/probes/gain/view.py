@@ -50,7 +50,9 @@ def _summary(group: Group, step: int) -> dict[str, Any]:
         "near_gain_ci": interval(rows.loc["near_gain"]),
         "accuracy": (choice := one(_choices(group), step=step, measure="accuracy"))["mean"],
         "accuracy_ci": interval(choice),
-        "ranked_first": one(_choices(group), step=step, measure="ranked_first")["mean"],
+        "ranked_first": (first := one(_choices(group), step=step, measure="ranked_first"))["mean"],
+        "ranked_first_ci": interval(first),
+        "times_as_likely": 2 ** rows.loc["gain", "mean"],
         "median_rank": select(group.tables["gain"], step=step)["rank"].median(),
         "word_gain": select(by_word(group), step=step).set_index("word")["gain"].to_dict(),
         "category_gain": None
@@ -229,10 +231,13 @@ VIEW = (
             "accuracy",
             "accuracy_ci",
             "ranked_first",
+            "ranked_first_ci",
+            "times_as_likely",
             "median_rank",
             "word_gain",
             "category_gain",
         ],
+        overall=lambda group: {"named_share": group.stimuli.named_share()},
         terms={
             "referent": "A referent is the thing that a word stands for.",
             "gain": "Gain is how much less surprising a word is after its own referent than after "

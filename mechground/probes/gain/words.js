@@ -14,7 +14,8 @@ function wordCurve(word, steps, axis) {
   const values = names.flatMap((series) => steps.map((step, i) => ({ step, series, bits: word[series][i] })));
   const x = { field: "step", type: "quantitative", title: axis, scale: { nice: false } };
   const y = { field: "bits", type: "quantitative", title: "Surprisal (bits)", scale: { zero: false } };
-  const series = (range) => ({ field: "series", title: null, scale: { domain: names, range } });
+  const legend = { symbolType: "stroke", symbolSize: 700, clipHeight: 13 };
+  const series = (range) => ({ field: "series", title: null, scale: { domain: names, range }, legend });
   const tooltip = [{ field: "step" }, { field: "series" }, { field: "bits", type: "quantitative", format: ".2f" }];
   return {
     description: `Learning “${word.word}”`,
@@ -62,7 +63,7 @@ WIDGETS.words = (root, words, steps, axis) => {
     for (const word of found) {
       const line = lines.get(word);
       columns.slice(1).forEach(({ key, text, digits }, n) =>
-        (line.cells[n + 1].textContent = text ? word[key] : fixed(valueOf(word, key), digits)));
+        (text ? (line.cells[n + 1].textContent = word[key]) : showNumber(line.cells[n + 1], valueOf(word, key), digits)));
       line.className = word === chosen ? "chosen" : "";
       line.querySelector("button").tabIndex = word === stop ? 0 : -1;
     }
@@ -75,9 +76,9 @@ WIDGETS.words = (root, words, steps, axis) => {
   }
 
   function fillPrompts() {
-    const rows = chosen.prompts.map(({ tokens, marked, gain }) => element("tr", {},
-      element("td", {}, ...tokenChips(tokens, marked, { short: true })),
-      element("td", { class: "number" }, fixed(gain[at]))));
+    const rows = chosen.prompts.map(({ tokens, marked, separator, gain }) => element("tr", {},
+      element("td", { "data-text": tokens.join(separator) }, ...tokenChips(tokens, marked, { short: true, separator })),
+      numberCell(gain[at])));
     const more = chosen.promptCount - rows.length;
     root.querySelector(".prompts tbody").replaceChildren(...rows);
     root.querySelector(".prompts tfoot").replaceChildren(
@@ -88,6 +89,7 @@ WIDGETS.words = (root, words, steps, axis) => {
     const word = words.find((each) => each.word === choice.value) ?? best;
     if (word !== chosen && steps.length > 1) setChart(root.querySelector(".chart"), wordCurve(word, steps, axis));
     chosen = word;
+    root.querySelector(".chosen-word").dataset.about = word.word;
     root.querySelector(".word-name").textContent = `${steps.length > 1 ? "Learning " : ""}“${word.word}”`;
     fillTable();
     fillPrompts();
@@ -104,7 +106,7 @@ WIDGETS.words = (root, words, steps, axis) => {
   body.addEventListener("keydown", (event) => {
     const side = { ArrowUp: "previousElementSibling", ArrowDown: "nextElementSibling" }[event.key];
     const next = event.target.closest("tr")[side]?.querySelector("button");
-    if (!next) return;
+    if (!next || !isPlainKey(event)) return;
     event.preventDefault();
     next.focus();
     next.click();

@@ -39,7 +39,7 @@ def _guide(group: Group) -> str:
     return (
         "Values are at the chosen checkpoint. Sort by any column; pick a word for its learning "
         "curve and its prompts. ★ marks the referent."
-    ) + shared * has_counts(group)
+    ) + (shared if has_counts(group) else "")
 
 
 VIEW = View(

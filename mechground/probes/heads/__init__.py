@@ -1,6 +1,6 @@
 """Each head's signed effect, its gather and aggregate score, and its pattern on a few prompts."""
 
-from mechground.probes.heads import effects_view, view
+from mechground.probes.heads import diagram, effects_view, view
 from mechground.probes.probe import Foils, Probe, Sample, Table
 
 PROBE = Probe(
@@ -17,6 +17,6 @@ PROBE = Probe(
         Table("patterns", f"{__name__}.measure:example_patterns", Foils, 2, sites=["mixing"]),
         Table("predictions", f"{__name__}.measure:example_predictions", Foils, sites=["mixing"]),
     ],
-    (effects_view.VIEW, *view.VIEW),
+    (diagram.VIEW, effects_view.VIEW, *view.VIEW),
     reads=["gain"],
 )

@@ -1,6 +1,7 @@
 """Which heads lead, by their signed effect. Every other view takes its leaders from here."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -8,18 +9,19 @@ import pandas as pd
 from mechground.core.progress import listing
 from mechground.probes.heads.patterns import pattern_figure
 from mechground.probes.shared.evidence import grounded
-from mechground.probes.shared.leaders import LEADING, by_effect, effects
+from mechground.probes.shared.leaders import LEADING, by_effect, effects, is_clear
 from mechground.probes.shared.roles import grid
 from mechground.probes.shared.topics import HEADS
 from mechground.report import charts
 from mechground.report.estimates import estimates, interval, select
 from mechground.report.figure import Figure, in_layer_order
-from mechground.report.findings import ALPHA, EVIDENCE_BITS, Finding, quantity, too_little
+from mechground.report.findings import EVIDENCE_BITS, Finding, number, quantity, too_little
 from mechground.report.group import Group
 from mechground.report.view import Across, Overlay, Placement, View
 from mechground.stats.estimation import LABELS
 
 _NAMED, _LOWEST = 4, 4
+_SIDES = ("raises the word", "lowers it")
 _AXIS = "Signed effect (bits, estimated)"
 
 
@@ -39,7 +41,7 @@ def _findings(group: Group) -> Iterator[Finding]:
         return
     heads = by_effect(group, group.last)
     top = heads.iloc[0]
-    clear = (heads["low"] > EVIDENCE_BITS) & (heads["p"] < ALPHA / len(heads))
+    clear = is_clear(heads) & (heads["mean"] > 0)
     detail = (
         f"{top['name']} has the highest signed effect, {quantity(top)}. That is an estimate of "
         "what it would restore if it alone were patched into the mismatch. The effect is clearly "
@@ -52,24 +54,32 @@ def _findings(group: Group) -> Iterator[Finding]:
     yield too_little(HEADS.question, top) or Finding(HEADS.question, answer, detail)
 
 
-def _ranking(group: Group) -> Figure:
-    heads = by_effect(group, group.last)
+def _extremes(group: Group, step: int) -> pd.DataFrame:
+    heads = by_effect(group, step)
     lowest = heads[LEADING:][-_LOWEST:]
-    data = pd.concat([heads[:LEADING], lowest[lowest["mean"] < 0]])
-    data = data[["name", "mean", "low", "high"]].rename(columns={"name": "head"})
-    data["series"] = ["raises the word" if mean > 0 else "lowers it" for mean in data["mean"]]
-    at = f", at {group.spelled(group.last)}" if len(group.steps) > 1 else ""
+    return pd.concat([heads[:LEADING], lowest[lowest["mean"] < 0]])
+
+
+def _ranking(group: Group) -> Figure:
+    data = pd.concat(_extremes(group, step) for step in effects(group)["step"].unique())
+    data = data[["step", "name", "mean", "low", "high"]].rename(columns={"name": "head"})
+    data["series"] = pd.Categorical([_SIDES[mean <= 0] for mean in data["mean"]], _SIDES)
     caption = f"The highest, and the most negative. {group.sample_size('head_effects')}"
-    chart = charts.intervals(data, "head", None, _AXIS, side_by_side=False)
-    return Figure("head_effects", f"The heads by signed effect{at}", caption, data, chart)
+    chart = charts.intervals(data, "head", None, _AXIS, side_by_side=False, same_rows=False)
+    return Figure("head_effects", "The heads by signed effect", caption, data, chart, True)
+
+
+def _label(head: pd.Series) -> str:
+    doubt = "" if head["low"] > EVIDENCE_BITS else ", which is no clear effect"
+    return f"{head['name']}: {number(head['mean'])} bits{doubt}"
 
 
 def _figures(group: Group) -> Iterator[Figure]:
     yield _ranking(group)
     if group.has("patterns"):
-        caption = "The head with the highest signed effect. ★ marks the referent."
-        title = "What the leading head reads"
-        yield pattern_figure(group, "leading_head", title, caption, lambda s: by_effect(group, s))
+        title, caption = "The head with the highest signed effect", "★ marks the referent."
+        ranking = partial(by_effect, group)
+        yield pattern_figure(group, "leading_head", title, caption, ranking, _label)
 
 
 def _overlays(group: Group) -> Iterator[Overlay]:

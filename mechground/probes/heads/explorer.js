@@ -12,8 +12,30 @@ function unpack(packed, heads, index, size) {
   return { scale, matrix: positions.map((i) => positions.map((j) => (j <= i ? entry(i, j) : 0))) };
 }
 
-// Black text can be read on the whole scale.
-const shadeOf = (share) => `rgb(${share < 0 ? "230 115 30" : "40 140 205"} / ${Math.abs(share)})`;
+const shadeOf = (share) => `color-mix(in srgb, var(--${share < 0 ? "lowers" : "raises"}) ${100 * Math.abs(share)}%, transparent)`;
+
+// The same matrix as a chart, for its downloads.
+function matrixChart({ matrix, scale, labels, title, kind }) {
+  const names = labels.map((label, n) => `${label} ${n}`);
+  const values = matrix.flatMap((row, i) => row.slice(0, i + 1).map((weight, j) => ({ destination: names[i], source: names[j], weight })));
+  const axis = (field, title, labelAngle) => ({ field, title, scale: { domain: names }, axis: { labelAngle, labelOverlap: false, labelLimit: 90 } });
+  const stops = [[-scale, DATA.colours[1]], [0, "#f7f7f7"], [scale, DATA.colours[0]]].slice(values.some(({ weight }) => weight < 0) ? 0 : 1);
+  const colours = { domain: stops.map(([at]) => at), range: stops.map(([, colour]) => colour), interpolate: "lab" };
+  return {
+    description: title,
+    height: 170 + 13 * Math.max(12, names.length),
+    usermeta: { least_width: 125 + 13 * names.length },
+    autosize: { type: "fit", contains: "padding" },
+    config: DATA.config,
+    data: { values },
+    mark: "rect",
+    encoding: {
+      x: axis("source", "Read from", -90),
+      y: axis("destination", "Written to", 0),
+      color: { field: "weight", type: "quantitative", title: kind, scale: colours, legend: { gradientThickness: 8 } },
+    },
+  };
+}
 
 WIDGETS.explorer = (root, data) => {
   const choice = (name) => root.querySelector(`[name=${name}]`);
@@ -38,10 +60,11 @@ WIDGETS.explorer = (root, data) => {
       const [value, sink] = [scores[step]?.[n], data.sinks[step]?.[n]];
       button.style.background = shadeOf((value ?? 0) / reach);
       button.textContent = fixed(value);
+      button.parentElement.dataset.numbers = JSON.stringify([value ?? null]);
       button.classList.toggle("sink", Boolean(sink));
       button.tabIndex = n === index ? 0 : -1;
       button.setAttribute("aria-pressed", n === index);
-      button.setAttribute("aria-label", `${names[n]}${sink ? ", an attention sink" : ""}: ${fixed(value)}`);
+      button.setAttribute("aria-label", `${names[n]}${sink ? ", a sink" : ""}: ${fixed(value)}`);
     });
   }
 
@@ -49,7 +72,7 @@ WIDGETS.explorer = (root, data) => {
     const sides = ["match", "mismatch"].map((side) => example?.predictions[`${step}/${side}`] ?? []);
     const cells = ([token, odds]) => [
       element("td", {}, ...tokenChips([token], [])),
-      element("td", { class: "number" }, fixed(100 * odds, 1)),
+      numberCell(100 * odds, 1),
     ];
     root.querySelector(".predictions tbody")?.replaceChildren(
       ...sides[0].map((_, n) => element("tr", {}, ...sides.flatMap((side) => cells(side[n])))));
@@ -58,9 +81,10 @@ WIDGETS.explorer = (root, data) => {
   function showRaised(name) {
     if (!choice("referent")) return;
     const raised = Object.values(data.raised)[choice("referent").selectedIndex][`${step}/${name}`] ?? [];
+    root.querySelector(".raised").dataset.about = `${name}_${choice("referent").value}`;
     root.querySelector(".not-leading").hidden = raised.length > 0;
     root.querySelector(".raised tbody").replaceChildren(...raised.map(([token, bits]) => element("tr", {},
-      element("td", {}, ...tokenChips([token], [])), element("td", { class: "number" }, fixed(bits)))));
+      element("td", {}, ...tokenChips([token], [])), numberCell(bits))));
   }
 
   function showHead() {
@@ -68,28 +92,39 @@ WIDGETS.explorer = (root, data) => {
     const [condition, kind] = [choice("condition").value, choice("kind").value];
     const packed = example?.matrices[`${step}/${condition}/${kind}`];
     const view = root.querySelector(".head-view");
-    root.querySelector(".head-name").textContent = `${names[index]}${data.sinks[step]?.[index] ? ", an attention sink" : ""}`;
+    root.querySelector(".head-name").textContent = `${names[index]}${data.sinks[step]?.[index] ? ", a sink" : ""}`;
+    root.querySelector(".chosen-head").dataset.about = example?.word ?? "";
+    root.querySelector(".matrix").dataset.about = [names[index], kind, example?.word, condition].join("_");
+    root.querySelector(".reach").textContent = "";
     showPredictions(example);
     showRaised(names[index]);
     if (example) {
       const { tokens, marked } = example.prompts[condition];
       const sign = condition === "match" ? "★" : "◇";
       const target = element("span", { class: "token lan" }, `${example.target}?`);
-      root.querySelector(".prompt").replaceChildren(...tokenChips(tokens, marked, { sign }), "→ ", target);
-      if (packed) return drawHead(view, packed, tokens.map((token, n) => (marked.includes(n) ? `${sign} ${token}` : token)));
+      root.querySelector(".prompt").replaceChildren(...tokenChips(tokens, marked, { sign, separator: data.separator }), " → ", target);
+      const labels = tokens.map((token, n) => `${marked.includes(n) ? `${sign} ` : ""}${token.replaceAll("\n", "↵").trim()}`);
+      if (packed) return drawHead(view, packed, labels, marked);
     }
     view.replaceChildren(`To keep the page small, ${example ? "only the last step has this view" : "this view is left out"}.`);
   }
 
-  function drawHead(view, packed, tokens) {
-    const { scale, matrix } = unpack(packed, names.length, chosen(), tokens.length);
+  // The labels are our own, as circuitsvis drops some of a long prompt's.
+  function drawHead(view, packed, labels, marked) {
+    const { scale, matrix } = unpack(packed, names.length, chosen(), labels.length);
+    const [kind, name] = [choice("kind").selectedOptions[0].text, names[chosen()]];
     root.querySelector(".reach").textContent = `Full colour is ${scale.toPrecision(3)}${matrix.flat().some((v) => v < 0) ? "; orange is negative" : ""}.`;
+    const title = `${name} on a ${choice("condition").value} for “${choice("example").value}”`;
+    root.querySelector(".matrix").asChart = () => matrixChart({ matrix, scale, labels, title, kind });
     const id = `head-view-${headViews++}`;
-    const drawing = element("div", { id, "aria-hidden": true });
-    view.replaceChildren(element("div", { role: "img", "aria-label": `What ${names[chosen()]} reads` }, drawing));
+    const side = (role) => element("div", { class: role }, ...labels.map((label, n) => element("span", { class: marked.includes(n) ? "ground" : "" }, label)));
+    const cell = Math.min(380, view.clientWidth - 90) / labels.length;
+    const labelled = element("div", { class: "labelled", "aria-hidden": true, style: `--cell: ${cell}px` }, side("rows"), element("div", { id, class: "drawing" }), side("columns"));
+    view.replaceChildren(element("div", { role: "img", "aria-label": `What ${name} reads` }, labelled));
     CircuitsVis.render(id, CircuitsVis.AttentionPattern, {
       attention: matrix,
-      tokens,
+      tokens: labels,
+      showAxisLabels: false,
       maxValue: scale,
       minValue: -scale,
       positiveColor: DATA.colours[0],
@@ -113,7 +148,7 @@ WIDGETS.explorer = (root, data) => {
   if (data.heads > 6) grid.style.setProperty("--digits", ".7rem");
   grid.addEventListener("keydown", (event) => {
     const next = buttons[chosen() + { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -data.heads, ArrowDown: data.heads }[event.key]];
-    if (!next) return;
+    if (!next || !isPlainKey(event)) return;
     event.preventDefault();
     next.click();
     next.focus();
@@ -123,6 +158,14 @@ WIDGETS.explorer = (root, data) => {
   root.addEventListener("change", () => {
     paintGrid();
     showHead();
+  });
+
+  // A click on a head in any chart opens it here.
+  root.closest("article").addEventListener("pick", ({ detail }) => {
+    if (!names.includes(detail.head)) return;
+    setControl(choice("head"), detail.head);
+    root.scrollIntoView();
+    buttons[chosen()].focus({ preventScroll: true });
   });
 
   let timer;

@@ -107,6 +107,7 @@ def _data(group: Group, room_bytes: float) -> dict[str, Any]:
         "sinks": {step: (shares > SINK_SHARE) * 1 for step, shares in values["sink"].items()},
         "examples": _examples(group, room_bytes - len(str(raised))),
         "raised": raised,
+        "separator": " " if "tagged" in group.stimuli.traits else "",
         "first": [first["layer"], first["head"]],
     }
 

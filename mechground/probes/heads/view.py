@@ -1,6 +1,7 @@
 """Which heads gather the referent, and which carry it to the word."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -10,11 +11,21 @@ from mechground.probes.heads.across import overlays, study_part
 from mechground.probes.heads.explorer import WIDGET
 from mechground.probes.heads.patterns import pattern_figure
 from mechground.probes.shared.evidence import grounded
-from mechground.probes.shared.roles import ROLES, SINK_SHARE, candidates, grid, ranked, scores
+from mechground.probes.shared.roles import (
+    ROLES,
+    SINK_SHARE,
+    a_sink,
+    candidates,
+    grid,
+    ranked,
+    scores,
+    sink_name,
+    weight_name,
+)
 from mechground.probes.shared.topics import GATHER_PAPER, HEADS, SALIENCY_PAPER
-from mechground.report.estimates import select
+from mechground.report.estimates import interval, select
 from mechground.report.figure import Figure, named_series
-from mechground.report.findings import Finding, quantity, too_little
+from mechground.report.findings import Finding, number, quantity, too_little
 from mechground.report.group import Group
 from mechground.report.view import Across, Placement, View
 
@@ -25,7 +36,14 @@ _NAMED_HEADS = 5
 
 
 def _summary(group: Group, step: int) -> dict[str, Any]:
-    return {key: grid(select(scores(group, measure), step=step)) for measure, key in _KEYS.items()}
+    top = ranked(group, "aggregate", step).iloc[0]
+    best = {
+        "head": f"{top['layer']}.{top['head']}",
+        "score": top["mean"],
+        "score_ci": interval(top),
+    }
+    grids = {key: grid(select(scores(group, name), step=step)) for name, key in _KEYS.items()}
+    return grids | {"top_aggregate_head": best}
 
 
 def _which(group: Group) -> Finding:
@@ -64,7 +82,7 @@ def _highest(group: Group, role: str) -> Figure:
     else:
         title = f"The highest {role} scores"
         caption = "The last row is the highest of the rest."
-    caption += " Attention sinks are left out." if len(rows) < len(scores(group, role)) else ""
+    caption += " Sinks are left out." if len(rows) < len(scores(group, role)) else ""
     caption += f" {group.sample_size('heads', 'none')}"
     axis = f"{role.capitalize()} score (share of saliency)"
     return group.curve(f"{role}_scores", title, caption, data, axis)
@@ -75,14 +93,14 @@ def _top_head(group: Group, role: str) -> Figure:
         "aggregate": "In an aggregate head, the last row reads the referent (★).",
         "gather": "In a gather head, the referent's row (★) reads earlier tokens.",
     }[role]
-    title = f"The head with the highest {role} score"
-    if (best := ranked(group, role, group.last)["mean"].max()) < group.settings.threshold:
-        title = f"The nearest to {'an' if role == 'aggregate' else 'a'} {role} head"
-        caption += (
-            f" Even this one falls short{' at the last step' if len(group.steps) > 1 else ''}, "
-            f"with a mean score of {best:.2f} against {group.settings.threshold}."
-        )
-    return pattern_figure(group, f"{role}_head", title, caption, lambda s: ranked(group, role, s))
+    title, threshold = f"The head with the highest {role} score", group.settings.threshold
+
+    def label(head: pd.Series) -> str:
+        short = f", under {threshold}: no {role} head" if head["mean"] < threshold else ""
+        return f"{head['name']} scores {number(head['mean'])}{short}"
+
+    ranking = partial(ranked, group, role)
+    return pattern_figure(group, f"{role}_head", title, caption, ranking, label)
 
 
 def _figures(group: Group) -> Iterator[Figure | str]:
@@ -90,7 +108,7 @@ def _figures(group: Group) -> Iterator[Figure | str]:
     yield from (_highest(group, role) for role in roles)
     yield from (_top_head(group, role) for role in roles if group.has("patterns"))
     if "gather" not in roles:
-        yield "Every head is an attention sink, so none is a gather head."
+        yield f"Every head is {a_sink(group)}, so none is a gather head."
 
 
 def _guide(group: Group) -> str:
@@ -98,9 +116,10 @@ def _guide(group: Group) -> str:
     return (
         "A gather head pools earlier tokens into the referent. An aggregate head carries the "
         "referent to the last position. Each score is the share of the head's saliency that does "
-        f"so; {group.settings.threshold} or more earns the name. An attention sink puts most of "
-        "its attention on the first token, whatever that is, and is never called a gather head. "
-        f"It can still be an aggregate head. This model has {counted(sinks, 'sink')}"
+        f"so; {group.settings.threshold} or more earns the name. {a_sink(group).capitalize()} puts "
+        f"most of its {weight_name(group)} on the first token, whatever that is. It is never "
+        "called a gather head, but can be an aggregate head. This model has "
+        f"{counted(sinks, sink_name(group))}"
         f"{' at the last step' if len(group.steps) > 1 else ''}."
     )
 
@@ -114,10 +133,10 @@ VIEW = (
         lambda group: (
             "A head counts as a gather or aggregate head (after Bick et al., 2025) when at least "
             f"{group.settings.threshold} of its saliency flows into the referent, or from it to "
-            "the last position. One with over half of its attention on the first token is a sink, "
-            "and no gather head. These definitions are mechground's own."
+            f"the last position. One with over half of its {weight_name(group)} on the first token "
+            "is a sink, and no gather head. These definitions are mechground's own."
         ),
-        keys=list(_KEYS.values()),
+        keys=[*_KEYS.values(), "top_aggregate_head"],
         references=[SALIENCY_PAPER, GATHER_PAPER],
         terms={
             r"L\d+H\d": "A head is one of a layer's ways of reading earlier tokens. L0H2 is head 2 "
@@ -125,7 +144,7 @@ VIEW = (
             "aggregate": "An aggregate head carries the referent to the position that predicts "
             "the word.",
             "gather": "A gather head pools earlier tokens into the referent.",
-            "(attention )?sink": "An attention sink is a head that mostly reads the first token.",
+            "(attention )?sink": "A sink is a head that mostly reads the first token.",
         },
         placement=Placement(HEADS, "Gather and aggregate scores", guide=_guide, widget=WIDGET),
         across=Across(overlays, part=study_part),

@@ -17,6 +17,7 @@ from mechground.report.claims import (
 )
 from mechground.report.estimates import select
 from mechground.report.group import Group, ordinary
+from mechground.report.overlays import colours
 from mechground.report.view import BY_LAYER, StudyPart
 from mechground.stats.estimation import by_prompt, column_means, estimate_table
 
@@ -41,7 +42,9 @@ def study_part(groups: Sequence[Group]) -> StudyPart:
         for group in ordinary(groups, "lens")
         if is_transformer(group) and group.run.kind == "transcripts"
     }
-    return StudyPart([(BY_LAYER, beside_the_authors(like_theirs))] if like_theirs else [])
+    if not like_theirs:
+        return StudyPart()
+    return StudyPart([(BY_LAYER, beside_the_authors(like_theirs, colours(groups)))])
 
 
 def _middle_layers(group: Group, _: Sequence[Group]) -> Evidence:

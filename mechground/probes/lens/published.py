@@ -21,7 +21,9 @@ _CAPTION = (
 )
 
 
-def beside_the_authors(curves: Mapping[Group, pd.DataFrame]) -> Figure:
+def beside_the_authors(
+    curves: Mapping[Group, pd.DataFrame], palette: pd.CategoricalDtype
+) -> Figure:
     """`curves` hold match surprisal in bits, by `layer` of the residual stream."""
     theirs = {"depth": np.arange(1, 13) / 12, "mean": np.array(_NATS) / np.log(2)}
     most = max(len(group.members) for group in curves)
@@ -31,6 +33,7 @@ def beside_the_authors(curves: Mapping[Group, pd.DataFrame]) -> Figure:
         if len(g.members) == most
     ]
     data = pd.concat([pd.DataFrame(theirs | {"series": _AUTHORS}), *ours], ignore_index=True)
+    data = data.astype({"series": pd.CategoricalDtype([*palette.categories, _AUTHORS])})
     axes = "Match surprisal (bits)", "depth", "Share of the layers passed"
     chart = charts.lines(data, *axes, zero=False, marker=False)
     return Figure("lens_beside_paper", "The lens, beside the paper's", _CAPTION, data, chart)

@@ -9,9 +9,9 @@ from mechground.probes.lens.across import CLAIM, study_part
 from mechground.probes.shared.evidence import GAIN, grounded
 from mechground.probes.shared.topics import LAYERS
 from mechground.report import charts
-from mechground.report.estimates import estimates, select
+from mechground.report.estimates import estimates, interval, select
 from mechground.report.figure import Figure, named_series, read_after
-from mechground.report.findings import Finding, leading_layer
+from mechground.report.findings import LAYER_RULE, Finding, leading_layer
 from mechground.report.group import Group, remembered
 from mechground.report.view import Across, Overlay, Placement, View
 
@@ -39,8 +39,18 @@ def _best(group: Group) -> str:
     return "tuned" if (_means(group)["lens"] == "tuned").any() else "logit"
 
 
+def _added(group: Group, step: int) -> pd.DataFrame:
+    """For each prompt and layer, the gain that is read after it less that read before it."""
+    rows = select(_rows(group), step=step, lens=_best(group)).sort_values("layer")
+    return rows.assign(added=rows.groupby("item")["gain"].diff(), layer=rows["layer"] - 1)
+
+
 def _summary(group: Group, step: int) -> dict[str, Any]:
-    keys = {}
+    added = estimates(_added(group, step).dropna(subset="added"), ["added"], ["layer"])
+    keys = {
+        "lens_added": added["mean"],
+        "lens_added_ci": [interval(row) for _, row in added.iterrows()],
+    }
     for lens, key in _KEYS.items():
         if len(rows := select(_means(group), step=step, lens=lens)):
             kl = select(_errors(group), step=step, lens=lens)["mean"]
@@ -52,8 +62,7 @@ def _summary(group: Group, step: int) -> dict[str, Any]:
 
 def _findings(group: Group) -> Iterator[Finding]:
     if grounded(group):
-        rows = select(_rows(group), step=group.last, lens=_best(group)).sort_values("layer")
-        rows = rows.assign(added=rows.groupby("item")["gain"].diff(), layer=rows["layer"] - 1)
+        rows = _added(group, group.last)
         wording = (
             f"Through the {_best(group)} lens, the gain that is read after layer {{layer}} exceeds "
             "that read before it by {amount}."
@@ -72,11 +81,12 @@ def _figures(group: Group) -> Iterator[Figure]:
         caption = f"The layer where a line drops is where the word becomes predictable. {size}"
         chart = charts.line_per_step(data, *_ACROSS, "Match surprisal (bits)")
         yield Figure("lens", f"The {kind} lens, by layer and step", caption, data, chart)
-    else:
-        data = named_series(_gain_by_layer(group), {"gain": "gain"}, "layer")
-        caption = f"The layer where the line rises is where the referent starts to help. {size}"
-        chart = charts.lines(data, GAIN, *_ACROSS)
-        yield Figure("lens", f"Gain through the {kind} lens", caption, data, chart)
+
+    data = read_after(named_series(select(means, lens=kind), {"gain": "gain"}, "layer"))
+    caption = f"The layer where the line rises is where the referent starts to help. {size}"
+    name = "lens_gain" if len(group.steps) > 1 else "lens"
+    chart = charts.lines(data, GAIN, *_ACROSS)
+    yield Figure(name, f"Gain through the {kind} lens", caption, data, chart, True)
 
     rows = means.assign(key=means["lens"] + ", " + means["measure"])
     keys = [f"{lens}, {side}" for lens in (kind, "logit") for side in ("match", "mismatch")]
@@ -107,10 +117,13 @@ def _guide(group: Group) -> str:
 
 def _methods(group: Group) -> str:
     if _best(group) == "logit":
-        return "Layers were read with the logit lens, as no text was at hand to fit a tuned lens."
+        return (
+            "Layers were read with the logit lens, as no text was at hand to fit a tuned lens. "
+            f"{LAYER_RULE}"
+        )
     return (
         f"A tuned lens (Belrose et al., 2023) was fitted for {group.settings.lens_steps} steps on "
-        f"held-out text{', anew at each checkpoint' if len(group.steps) > 1 else ''}."
+        f"held-out text{', anew at each checkpoint' if len(group.steps) > 1 else ''}. {LAYER_RULE}"
     )
 
 
@@ -120,7 +133,8 @@ VIEW = View(
     _findings,
     _figures,
     _methods,
-    keys=[key + end for key in _KEYS.values() for end in ("", "_mismatch", "_kl")],
+    keys=[key + end for key in _KEYS.values() for end in ("", "_mismatch", "_kl")]
+    + ["lens_added", "lens_added_ci"],
     terms={
         "(logit|tuned) lens": "A lens reads a prediction out of an earlier layer. The logit lens "
         "treats that layer as the last. The tuned lens first corrects it with a fitted map.",

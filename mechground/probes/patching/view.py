@@ -115,7 +115,10 @@ VIEW = (
         "patching",
         _summary,
         figures=_figures,
-        methods=lambda group: f"Activation patching used {group.prompts('patching'):,} prompts.",
+        methods=lambda group: (
+            "Activation patching swapped one activation at a time between the match and a mismatch "
+            f"of its length, in both directions, on {group.prompts('patching'):,} prompts."
+        ),
         keys=["patching"],
         placement=Placement(
             Topic("patching", "Which path does the referent take?", 65),
@@ -130,6 +133,9 @@ VIEW = (
         "sufficiency",
         _sufficiency_summary,
         figures=_sufficiency_figures,
+        methods=lambda group: (
+            "For sufficiency, only a prompt's aggregate heads were patched into the mismatch."
+        ),
         keys=["sufficiency"],
         placement=Placement(CAUSES, "Sufficiency", guide=lambda group: GUIDE),
     ),
@@ -137,6 +143,10 @@ VIEW = (
         "knockout",
         _knockout_summary,
         figures=_knockout_figures,
+        methods=lambda group: (
+            "In the knock-out, the last position was kept from reading the referent in one layer "
+            f"or in all, on {group.prompts('knockout'):,} prompts."
+        ),
         keys=["knockout"],
         placement=Placement(CAUSES, "Edge knock-out"),
         across=Across(claims=[CLAIM], part=study_part),

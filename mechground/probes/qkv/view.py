@@ -51,6 +51,10 @@ VIEW = View(
     "qkv",
     _summary,
     figures=_figures,
+    methods=lambda group: (
+        "Each head's queries, keys and values were patched from the match into the mismatch, or "
+        f"zeroed, at every position of {group.prompts('qkv'):,} prompts."
+    ),
     keys=["qkv"],
     placement=Placement(
         Topic("qkv", "Through queries, keys or values?", 66),

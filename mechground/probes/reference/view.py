@@ -15,7 +15,7 @@ from mechground.report.estimates import interval, one, select
 from mechground.report.figure import Figure
 from mechground.report.findings import EVIDENCE_BITS, LEAST_WORDS, Finding, number, quantity
 from mechground.report.group import Group
-from mechground.report.view import Across, Measure, Overlay, Placement, Topic, View
+from mechground.report.view import OVERVIEW, Across, Measure, Overlay, Placement, Topic, View
 from mechground.stimuli.reference_frames import CONTROLS, PLAIN, TESTS
 
 _TOPIC = Topic(
@@ -98,20 +98,20 @@ def _answer(group: Group) -> str | None:
         best = number(max(sizes[name] for name in passed))
         size = f"up to {best}" if len(passed) > 1 else best
         others = [name for name in found if name not in passed]
-        only = f" It does not pass {listing(others)}." if others else ""
+        only = f", though it does not pass {listing(others)}" if others else ""
         return (
-            f"The model picks out the referent, by {size} bits in {listing(passed)}. Ordinary "
-            f"gain is {number(gain['mean'])} bits.{only}"
+            f"The model picks out the referent, by {size} bits in {listing(passed)} beside an "
+            f"ordinary gain of {number(gain['mean'])}{only}."
         )
     if not (gain["words"] >= LEAST_WORDS and gain["low"] > EVIDENCE_BITS):
         return None
-    associated = f"The word is associated with its referent, by {number(gain['mean'])} bits."
+    associated = f"The word is associated with its referent, by {number(gain['mean'])} bits, but"
     if not found:
-        return f"{associated} Whether the model picks it out could not be tested."
+        return f"{associated} whether the model picks it out could not be tested."
     best_size = f"its best test gives {number(max(sizes.values()))} bits"
     if set(found.values()) == {FAILED}:
-        return f"{associated} The model does not pick the referent out: {best_size}."
-    return f"{associated} Whether the model picks it out is unclear: {best_size}."
+        return f"{associated} the model does not pick the referent out: {best_size}."
+    return f"{associated} whether the model picks it out is unclear: {best_size}."
 
 
 def _headline(group: Group) -> Iterator[Finding]:
@@ -121,7 +121,10 @@ def _headline(group: Group) -> Iterator[Finding]:
     (question, answer, detail), is_plain = association(group)
     detail = f"{detail} {_tests_said(group)}"
     if _verdict(group, group.last) == "reference":
-        answer = f"{_answer(group)}" if is_plain else f"{answer} {_answer(group)}"
+        if is_plain:
+            answer = f"{_answer(group)}"
+        else:
+            detail += f" {_answer(group)}"
         detail += (
             " The layers and heads on this page are those of ordinary gain, and not of a test."
         )
@@ -162,6 +165,18 @@ def _rows(group: Group) -> pd.DataFrame:
                 select(_means(group), test=name, measure="gain").assign(name=name, series=kind)
             )
     return pd.concat(parts)[["step", "name", "series", "mean", "low", "high", "prompts"]]
+
+
+def _overview(group: Group) -> Iterator[Figure]:
+    data = select(_rows(group), series=["ordinary gain", "reference test"])
+    kinds = {"ordinary gain": "association is enough", "reference test": "needs reference"}
+    data = data.assign(series=data["series"].map(kinds))
+    caption = (
+        "Gain puts another thing in the referent's place. In each test below it, both scenes hold "
+        "the same things. Bars are 95% intervals."
+    )
+    chart = charts.intervals(data, "name", None, GAIN, side_by_side=False) | {"height": 290}
+    yield Figure("verdict", "Association beside reference", caption, data, chart, True)
 
 
 def _figures(group: Group) -> Iterator[Figure]:
@@ -233,7 +248,7 @@ _CLAIM = Claim(
     _picks_out,
 )
 VIEW = (
-    View("reference", findings=_headline, placement=Placement(Topic("headline", "", 0))),
+    View("reference", findings=_headline, figures=_overview, placement=Placement(OVERVIEW)),
     View(
         "reference",
         _summary,

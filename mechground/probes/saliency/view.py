@@ -1,13 +1,14 @@
 """Which layer carries the referent to the word."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 
 from mechground.probes.shared.evidence import grounded
 from mechground.probes.shared.topics import LAYERS, SALIENCY_PAPER
 from mechground.report import charts
-from mechground.report.estimates import select
+from mechground.report.estimates import interval, select
 from mechground.report.figure import Figure, in_layer_order
 from mechground.report.findings import Finding, leading_layer
 from mechground.report.group import Group
@@ -18,6 +19,11 @@ _AXIS = "Saliency (nats)"
 
 def _means(group: Group) -> pd.DataFrame:
     return group.estimate("saliency", ["flow"], ["layer"])[["step", "layer", "mean", "low", "high"]]
+
+
+def _summary(group: Group, step: int) -> dict[str, Any]:
+    rows = select(_means(group), step=step)
+    return {"saliency": rows["mean"], "saliency_ci": [interval(row) for _, row in rows.iterrows()]}
 
 
 def _findings(group: Group) -> Iterator[Finding]:
@@ -47,14 +53,14 @@ def _overlays(group: Group) -> Iterator[Overlay]:
 
 VIEW = View(
     "saliency",
-    lambda group, step: {"saliency": select(_means(group), step=step)["mean"]},
+    _summary,
     _findings,
     _figures,
     lambda group: (
         "Saliency is gradient × mixing weight (Wang et al., 2023), on "
         f"{group.prompts('saliency'):,} prompts."
     ),
-    keys=["saliency"],
+    keys=["saliency", "saliency_ci"],
     references=[SALIENCY_PAPER],
     terms={
         "saliency": "Saliency is how much one position's reading of another matters to the "

@@ -4,7 +4,14 @@ import pandas as pd
 
 from mechground.probes.shared.topics import GROUNDING
 from mechground.report.estimates import one
-from mechground.report.findings import EVIDENCE_BITS, LEAST_WORDS, Finding, quantity, too_little
+from mechground.report.findings import (
+    EVIDENCE_BITS,
+    LEAST_WORDS,
+    Finding,
+    number,
+    quantity,
+    too_little,
+)
 from mechground.report.group import Group, remembered
 
 GAIN = "Gain (bits)"
@@ -53,7 +60,7 @@ def association(group: Group) -> tuple[Finding, bool]:
     if not grounded(group):
         detail = f"Gain{at} is {quantity(gain)}, not clearly above {EVIDENCE_BITS} bit."
         return Finding(question, "There is no evidence of an effect.", detail), False
-    times, bits = 2 ** gain["mean"], f"{gain['mean']:.2f} bits"
+    times, bits = 2 ** gain["mean"], f"{number(gain['mean'])} bits"
     sides = "its own referent than after another" if is_ordinary else wording.sides
     detail = (
         f"{wording.target}{at} is {quantity(gain)} less surprising after {sides}: "

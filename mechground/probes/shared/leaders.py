@@ -7,7 +7,7 @@ import pandas as pd
 
 from mechground.core.progress import listing
 from mechground.report.estimates import estimates, interval, select
-from mechground.report.findings import head_name
+from mechground.report.findings import ALPHA, EVIDENCE_BITS, head_name
 from mechground.report.group import Group, remembered
 
 SIZES = (1, 2, 4, 8, 16, 32)  # of the sets that are tested
@@ -31,6 +31,12 @@ def effects(group: Group) -> pd.DataFrame:
 def by_effect(group: Group, step: int) -> pd.DataFrame:
     """The leading head comes first."""
     return select(effects(group), step=step).sort_values("mean", ascending=False, kind="stable")
+
+
+def is_clear(heads: pd.DataFrame) -> pd.Series:
+    """For all heads of one step: whether the effect, of either sign, is beyond doubt."""
+    is_large = (heads["low"] > EVIDENCE_BITS) | (heads["high"] < -EVIDENCE_BITS)
+    return is_large & (heads["p"] < ALPHA / len(heads))
 
 
 def untried(group: Group) -> str:

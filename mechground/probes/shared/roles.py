@@ -12,6 +12,19 @@ SINK_SHARE = 0.5  # of a head's attention on the first position, above which it 
 _PLACE = ["step", "layer", "head"]
 
 
+def weight_name(group: Group) -> str:
+    """What a head puts on the tokens that it reads. A state-space model has no attention."""
+    return "mixing weight" if group.model["convolution_reach"] else "attention"
+
+
+def sink_name(group: Group) -> str:
+    return "sink" if group.model["convolution_reach"] else "attention sink"
+
+
+def a_sink(group: Group) -> str:
+    return "a sink" if group.model["convolution_reach"] else "an attention sink"
+
+
 def grid(rows: pd.DataFrame, value: str = "mean") -> np.ndarray:
     """One step's values by layer and head."""
     return rows.pivot(index="layer", columns="head", values=value).to_numpy()

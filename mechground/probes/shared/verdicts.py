@@ -13,7 +13,7 @@ from mechground.report.claims import (
     every,
     spelled,
 )
-from mechground.report.findings import EVIDENCE_BITS
+from mechground.report.findings import EVIDENCE_BITS, Quoted, number
 from mechground.report.group import Group
 from mechground.report.view import LEARNING, StudyPart
 from mechground.stats.estimation import by_prompt
@@ -65,5 +65,5 @@ def add_onset(part: StudyPart, group: Group, name: str, title: str, steps: pd.Se
     mean, low, high, _ = estimated(steps)
     record = {"group": group.label, "onset": name, "mean": mean, "low": low, "high": high}
     part.records.setdefault("onsets", []).append(record)
-    text = f"{mean:z,.0f} ({low:z,.0f} to {high:z,.0f})".replace("-", "−")
+    text = Quoted.of(f"{number(mean, 0)} ({number(low, 0)} to {number(high, 0)})", mean, low, high)
     part.cells.append((LEARNING, group.label, title, "no clear rise" if pd.isna(low) else text))

@@ -16,7 +16,7 @@ from mechground.report.group import Group, remembered
 from mechground.report.view import Placement, View
 
 _SHARES = {"swapped": "leading heads", "control_swapped": "control heads", "unpatched": "no heads"}
-_QUESTION = "Does swapping them swap the answer?"
+_QUESTION = "Does swapping heads swap the answer?"
 
 
 @remembered

@@ -11,8 +11,8 @@ from mechground.probes.shared.evidence import grounded
 from mechground.probes.shared.topics import WRITING
 from mechground.report import charts
 from mechground.report.estimates import as_shares, estimates, interval, select
-from mechground.report.figure import Figure
-from mechground.report.findings import ALPHA, Finding, head_name, quantity, too_little
+from mechground.report.figure import Figure, named_series
+from mechground.report.findings import ALPHA, Finding, head_name, percent, quantity, too_little
 from mechground.report.group import Group, remembered
 from mechground.report.view import Placement, View
 
@@ -70,25 +70,43 @@ def _findings(group: Group) -> Iterator[Finding]:
     yield too_little(question, excess) or Finding(question, answer, detail)
 
 
+def _cells(rows: pd.DataFrame, column: str) -> pd.DataFrame:
+    """Of one head at one step."""
+    words, first = rows["word"][:_DRAWN_WORDS].to_numpy(), rows.iloc[0]
+    cells = np.stack(rows[column].tolist())[: len(words), : len(words)]
+    name = head_name(first["layer"], first["head"])
+    return pd.DataFrame(
+        {"step": first["step"], "head": name, "referent": words.repeat(len(words))}
+    ).assign(word=np.tile(words, len(words)), value=cells.ravel().astype(float))
+
+
+def _label(rows: pd.DataFrame, column: str) -> str:
+    name = head_name(rows["layer"].iloc[0], rows["head"].iloc[0])
+    return f"{name}: the diagonal beats {percent(rows[f'{column}_beaten'].mean())}"
+
+
+def _shares(group: Group) -> Figure:
+    data = named_series(_means(group), {"ov_beaten": "OV", "qk_beaten": "QK"}, "layer", "head")
+    data["head"] = list(map(head_name, data.pop("layer"), data["head"]))
+    chart = charts.intervals(data, "head", None, "Share of other words", 0.5, same_rows=False)
+    caption = "How many of the other words a referent's own word beats. The line is chance."
+    return Figure("word_circuits", "Does the own word stand out?", caption, data, chart, True)
+
+
 def _figures(group: Group) -> Iterator[Figure]:
-    at = f", at {group.spelled(group.last)}" if len(group.steps) > 1 else ""
-    for (layer, head), means in _heads(group, group.last):
-        rows = select(group.tables["word_circuits"], step=group.last, layer=layer, head=head)
-        words, name = rows["word"][:_DRAWN_WORDS].to_numpy(), head_name(layer, head)
+    yield _shares(group)
+    for rank, table in group.tables["word_circuits"].groupby("rank"):
         for column, (kind, across, unit, meaning) in _MATRICES.items():
-            cells = np.stack(rows[column].tolist())[: len(words), : len(words)]
-            data = pd.DataFrame({"referent": words.repeat(len(words))}).assign(
-                word=np.tile(words, len(words)), value=cells.ravel().astype(float)
-            )
+            data = pd.concat(_cells(rows, column) for _, rows in table.groupby("step"))
             axes = ("word", across), ("referent", "Referent"), ("value", unit)
-            chart = charts.heatmap(data, *axes, signed=True)
-            chart["height"] = 300
-            chart["encoding"]["x"]["axis"] = {"labelAngle": -50}
             caption = (
-                f"{meaning} The first {len(words)} of {len(rows)} words. Over all of them, the "
-                f"diagonal exceeds {means.loc[f'{column}_beaten', 'mean']:.0%} of its row."
+                f"{meaning} The first {data['word'].nunique()} of {table['word'].nunique()} words. "
+                "The share of its row that the diagonal beats is a mean over all of them."
             )
-            yield Figure(f"{column}_{name}", f"{name}'s {kind} circuit{at}", caption, data, chart)
+            title = f"{kind} circuit of the head ranked {rank} by signed effect"
+            labels = {step: _label(rows, column) for step, rows in table.groupby("step")}
+            chart = charts.head_matrix(data, *axes, labels)
+            yield Figure(f"{column}_{rank}", title, caption, data, chart, True)
 
 
 VIEW = View(

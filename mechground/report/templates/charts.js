@@ -62,6 +62,9 @@ async function draw(container, chart) {
     chart.view = (await vegaEmbed(container, { ...specOf(chart), width: chart.width }, EMBEDDING)).view;
     // A screen reader gets the title, and the numbers from the CSV file.
     container.setAttribute("role", "img");
+    // A widget may answer a click on a mark, as the head view does.
+    chart.view.addEventListener("click", (_, item) =>
+      item?.datum && container.dispatchEvent(new CustomEvent("pick", { detail: item.datum, bubbles: true })));
   }
   if (step !== undefined) chart.view.signal("checkpoint", step);
   await chart.view.width(chart.width).runAsync();

@@ -9,22 +9,28 @@ function save(name, content) {
 }
 
 // What a figure or a table shows just now: its step if it has one, and the stem of its files' names.
+// That has the run, then what it is, the word or head that it is `about`, and the step.
 function describe(node) {
-  const { label, step, spelled, synthetic } = node.closest("[data-synthetic]").dataset;
+  const { label, name, step, spelled, synthetic } = node.closest("[data-synthetic]").dataset;
   const shown = "perStep" in node.dataset && step !== undefined ? Number(step) : null;
-  const stem = `${node.dataset.figure ?? node.dataset.stem}${shown === null ? "" : `_step${shown}`}`;
+  const about = node.closest("[data-about]")?.dataset.about;
+  const parts = [label ?? name, node.dataset.figure ?? node.dataset.stem, about, shown !== null && `step${shown}`];
+  const stem = parts.filter(Boolean).join("_").replace(/[^\p{L}\p{N}_+-]+/gu, "-");
   return { label, step: shown, spelled, synthetic: synthetic === "True", stem };
 }
 
+// A widget that draws a figure in another way sets `asChart` on it, to give the same as a chart.
+const chartOf = (figure) => (figure.asChart ? { spec: figure.asChart() } : charts.get(figure.querySelector(".chart")));
+
 async function drawForPaper(figure, container) {
-  const chart = charts.get(figure.querySelector(".chart"));
+  const chart = chartOf(figure);
   const { label, step, spelled, synthetic } = describe(figure);
   const facts = [label, step !== null && spelled, synthetic && "synthetic data"];
   const spec = {
     ...specOf(chart),
     params: [{ name: "checkpoint", value: "perStep" in figure.dataset ? chart.wanted : null }],
     title: { text: chart.spec.description, subtitle: facts.filter(Boolean).join(" · ") },
-    width: PRINT.width,
+    width: Math.max(PRINT.width, chart.spec.usermeta?.least_width ?? 0),
     height: chart.spec.height + PRINT.titleHeight,
     background: "white",
   };
@@ -55,9 +61,9 @@ const FIGURE_FILES = {
     print();
   },
   csv(figure, { stem, step, synthetic }) {
-    const { values } = charts.get(figure.querySelector(".chart")).spec.data;
+    const { values } = chartOf(figure).spec.data;
     const columns = Object.keys(values[0] ?? {});
-    const rows = values.filter((row) => step === null || row.step === step).map((row) => columns.map((name) => row[name]));
+    const rows = values.filter((row) => step === null || (row.step ?? step) === step).map((row) => columns.map((name) => row[name]));
     save(`${stem}.csv`, asCsv([columns, ...rows], synthetic));
   },
 };
@@ -83,12 +89,16 @@ async function copyText(button) {
 addEventListener("click", async ({ target }) => {
   const button = target.closest?.("button");
   const { figureAs, tableAs, sheet, content, copy } = button?.dataset ?? {};
-  if (figureAs) await FIGURE_FILES[figureAs](button.closest("figure"), describe(button.closest("figure")));
+  const figure = button?.closest("[data-figure], [data-stem]");
+  if (figureAs) await FIGURE_FILES[figureAs](figure, describe(figure));
   if (tableAs) {
     const table = button.closest(".table").querySelector("table");
     const { stem, synthetic } = describe(table);
-    save(`${stem}.${tableAs}`, (tableAs === "csv" ? asCsv : asLatex)(rowsOf(table), synthetic));
+    save(`${stem}.${tableAs}`, tableAs === "csv" ? asCsv(numbersOf(table), synthetic) : asLatex(textsOf(table), synthetic));
   }
-  if (sheet) save(sheet, await unpacked(content));
+  if (sheet) {
+    button.dataset.stem = sheet.replace(/\.csv$/, "");
+    save(`${describe(button).stem}.csv`, await unpacked(content));
+  }
   if (copy !== undefined) await copyText(button);
 });

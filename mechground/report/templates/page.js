@@ -17,12 +17,25 @@ function startRun(article, run) {
 function showStep() {
   const run = DATA.runs[current];
   const step = run.steps[slider.value];
-  const spelled = run.unit?.phrase.replace("{}", step.toLocaleString("en")) ?? "";
+  const spelled = spell(run, step);
   for (const node of document.querySelectorAll("span[data-step]")) node.textContent = spelled;
   if (run.timed) Object.assign(articles[current].dataset, { step, spelled });
   slider.setAttribute("aria-valuetext", spelled);
   document.getElementById("readout").textContent = run.readout[step] ?? "";
   for (const listener of listeners[current]) listener(step);
+}
+
+const spell = (run, step) => run.unit?.phrase.replace("{}", step.toLocaleString("en")) ?? "";
+
+// Of the step that the address asks for. If the run lacks it, the nearest is shown, and the page says so.
+function placeOfStep(run) {
+  const [asked, last] = [chosenStep.value, run.steps.length - 1];
+  const gaps = run.steps.map((step) => Math.abs(step - Number(asked)));
+  const place = asked === "" || gaps.some(Number.isNaN) ? last : gaps.indexOf(Math.min(...gaps));
+  const isMoved = asked !== "" && gaps[place] !== 0;
+  document.getElementById("moved").textContent =
+    isMoved ? `There is no checkpoint at “${asked}”, so this is ${spell(run, run.steps[place])}.` : "";
+  return place;
 }
 
 function showRun() {
@@ -31,15 +44,16 @@ function showRun() {
   for (const each of articles) each.hidden = each !== article;
   listeners[current] ??= startRun(article, run);
   restoreControls(article);
-  const place = run.steps.findIndex((step) => String(step) === chosenStep.value);
+  const place = placeOfStep(run);
   slider.max = run.steps.length - 1;
-  slider.value = place < 0 ? slider.max : place;
+  slider.value = place;
   document.getElementById("time").hidden = slider.disabled = run.steps.length === 1;
   bar.hidden = slider.disabled && !menu;
   showStep();
 }
 
 function chooseStep() {
+  document.getElementById("moved").textContent = "";
   setControl(chosenStep, DATA.runs[current].steps[slider.value]);
   showStep();
 }
@@ -50,7 +64,16 @@ addEventListener("keydown", ({ key, target, metaKey }) => {
   slider.value = Number(slider.value) + (key === "]" ? 1 : -1);
   chooseStep();
 });
-menu?.addEventListener("change", showRun);
+// The other run opens at the same place in the same section.
+menu?.addEventListener("change", () => {
+  const section = sectionInView();
+  const [name, top] = [section?.id.replace(/-\d+$/, ""), section?.getBoundingClientRect().top];
+  showRun();
+  if (!section?.closest("article")) return;
+  const twin = document.getElementById(`${name}-${current}`);
+  if (twin) scrollBy(0, twin.getBoundingClientRect().top - top);
+  else articles[current].scrollIntoView();
+});
 
 const comparison = document.getElementById("comparison");
 if (comparison) addFigures(comparison, DATA.comparison);

@@ -1,4 +1,5 @@
-// The address holds the view: each named control that has left its first value is in the query.
+// The address holds the view: each named control that has left its first value is in the query,
+// and the section is in the fragment.
 
 const firstValues = new Map();
 const nameOfControl = (control) => control.dataset.name ?? control.name;
@@ -16,15 +17,28 @@ function restoreControls(root) {
   }
 }
 
-function saveControls() {
+// The section that is being read: the one that a control lies in, or else the one under the bars.
+function sectionInView(control) {
+  const top = parseFloat(getComputedStyle(document.documentElement).scrollPaddingTop);
+  const shown = [...document.querySelectorAll("section[id]")].filter((section) => section.offsetParent);
+  return control?.closest("section[id]") ?? shown.findLast((section) => section.getBoundingClientRect().top <= top + 1);
+}
+
+function replaceAddress(url) {
+  // A page that is shown inside another, as in a notebook, has no address to change.
+  if (url.href !== location.href && url.protocol !== "about:") history.replaceState(null, "", url);
+}
+
+function saveControls({ target }) {
+  if (target.matches("details:not([data-name])")) return;
   const url = new URL(location);
   for (const control of firstValues.keys()) url.searchParams.delete(nameOfControl(control));
   for (const [control, first] of firstValues) {
     const value = valueOfControl(control);
     if (value !== first && !control.closest("article[hidden]")) url.searchParams.set(nameOfControl(control), value);
   }
-  // A page that is shown inside another, as in a notebook, has no address to change.
-  if (url.href !== location.href && url.protocol !== "about:") history.replaceState(null, "", url);
+  if (url.search !== location.search) url.hash = sectionInView(target)?.id ?? "";
+  replaceAddress(url);
 }
 
 // For a choice that is made with buttons, and kept in a hidden input.
@@ -39,8 +53,14 @@ function followAddress(restore) {
   addEventListener("toggle", saveControls, true);
   for (const type of ["popstate", "pageshow"]) addEventListener(type, restore);
   restore();
+  // The browser looked for that place before the page had its height, or showed that run.
+  if (performance.getEntriesByType("navigation")[0]?.type === "navigate") {
+    measureBar();
+    document.getElementById(location.hash.slice(1))?.scrollIntoView();
+  }
 }
 
 // Whatever gets the focus is scrolled clear of the bar, however many lines that takes.
 const bar = document.getElementById("controls");
-new ResizeObserver(() => document.documentElement.style.setProperty("--bar", `${bar.offsetHeight}px`)).observe(bar);
+const measureBar = () => document.documentElement.style.setProperty("--bar", `${bar.offsetHeight}px`);
+new ResizeObserver(measureBar).observe(bar);

@@ -169,6 +169,7 @@ class Pairs(Stimuli):
     """Pairs read verbatim. Unless a pair names its ground, that is where its prompts differ."""
 
     pairs: tuple[Pair, ...] = field(default=(), repr=False)
+    corrupt_column: str | None = field(default=None, compare=False)  # if the user named one
 
     form = "pairs"
     form_traits = frozenset()
@@ -187,7 +188,7 @@ class Pairs(Stimuli):
     @classmethod
     def load(cls, path: StrPath, bos: bool = False, corrupt: str | None = None) -> Self:
         pairs, notes = read_pairs(Path(path), corrupt)
-        return cls(str(path), pairs=pairs, bos=bos, notes=notes)
+        return cls(str(path), pairs=pairs, corrupt_column=corrupt, bos=bos, notes=notes)
 
     @property
     def items(self) -> Sequence[Pair]:

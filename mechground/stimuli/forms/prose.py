@@ -235,4 +235,4 @@ class ProseStimuli(TextStimuli):
         cuts = [0, *(end for place in prose.places for end in place), None]
         text = joined(prose.environment, prose.utterance)
         pieces = [text[start:end] for start, end in pairwise(cuts)]
-        return ShownPrompt(pieces, list(range(1, len(pieces), 2)))
+        return ShownPrompt(pieces, list(range(1, len(pieces), 2)), separator="")

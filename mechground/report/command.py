@@ -1,0 +1,71 @@
+"""The commands that repeat a piece of work. A page is passed on, so they hold no folder's path."""
+
+import os
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from mechground.training.recipe import Recipe, built_in_recipes, load_recipe
+
+_REPEATED = ("ckpt_dir", "model", "label", "encoder", "source")  # other flags take a list, a,b
+_NO_PATHS = ("label", "condition", "norms_language")
+
+
+def _public(value: Any) -> str:
+    """A file by its name alone. A name on the hub has a slash too, but is no file."""
+    if isinstance(value, int | float):
+        return str(value)
+    if not isinstance(value, str | os.PathLike):
+        return "MADE_IN_PYTHON"
+    is_path = Path(value).is_absolute() or Path(value).exists()
+    return Path(value).resolve().name if is_path else str(value)
+
+
+def _assigned(key: str, value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return f"{key}=[{','.join(repr(v) if isinstance(v, str) else str(v) for v in value)}]"
+    return f"{key}={str(value).lower() if isinstance(value, bool) else _public(value)}"
+
+
+def _words(name: str, value: Any) -> Iterator[str]:
+    flag, spell = f"--{name.replace('_', '-')}", str if name in _NO_PATHS else _public
+    if value is None or isinstance(value, bool):
+        yield from [flag] if value else []
+    elif isinstance(value, Mapping):
+        for key, each in value.items():
+            yield from (flag, _assigned(key, each))
+    elif not isinstance(value, list | tuple):
+        yield from (flag, spell(value))
+    elif name in _REPEATED:
+        yield from (word for each in value for word in (flag, spell(each)))
+    elif value:
+        yield from (flag, ",".join(map(str, value)))
+
+
+def command(name: str, *arguments: Any, **flags: Any) -> str:
+    """A flag that is None, False or empty is left out."""
+    words = [word for flag, value in flags.items() for word in _words(flag, value)]
+    return shlex.join(["mechground", name, *map(_public, arguments), *words])
+
+
+def _flat(recipe: Recipe) -> dict[str, Any]:
+    values = recipe.model_dump()
+    return {f"probes.{key}": value for key, value in values.pop("probes").items()} | values
+
+
+def _changes(name: str, wanted: Recipe, kind: str) -> dict[str, Any]:
+    """What to --set in a built-in recipe. A new number of steps also moves the checkpoints."""
+    is_as_long = load_recipe(name, wanted.arch, {}, kind).steps == wanted.steps
+    stretch = {} if is_as_long else {"steps": wanted.steps}
+    usual = _flat(load_recipe(name, wanted.arch, stretch, kind))
+    return stretch | {key: value for key, value in _flat(wanted).items() if value != usual[key]}
+
+
+def training_command(manifest: Mapping[str, Any], out: str) -> str:
+    """A run keeps its whole recipe, and not how that was asked for. This gives the same one."""
+    wanted, kind = Recipe(**manifest["recipe"]), manifest["data"]["kind"]
+    each = {name: _changes(name, wanted, kind) for name in built_in_recipes()}
+    recipe = min(each, key=lambda name: len(each[name]))
+    chosen = {"recipe": recipe, "arch": wanted.arch, "seed": manifest["seed"], "set": each[recipe]}
+    return command("train", data="DATA", out=out, **chosen)

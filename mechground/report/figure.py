@@ -57,6 +57,11 @@ class Figure:
             "config": CONFIG,
         }
 
+    def for_page(self, step: int | None) -> Spec:
+        """With each column named once, which halves a page. The page's script makes rows again."""
+        table = self.data.to_json(orient="split", index=False, double_precision=5)
+        return replace(self, data=self.data[:0]).spec(step) | {"data": json.loads(table)}
+
 
 @dataclass(frozen=True)
 class Section:

@@ -142,7 +142,7 @@ class _Article:
 
     def data(self, room_bytes: float) -> dict[str, Any]:
         group = self.group
-        figures = {figure.name: figure.spec(group.last) for figure in self.figures}
+        figures = {figure.name: figure.for_page(group.last) for figure in self.figures}
         room_bytes -= len(inline_json([figures, self.sheets]))
         widgets = {}
         for _, widget in reversed(self.widgets):
@@ -226,7 +226,7 @@ def write_report(
         "page.html",
         {
             "runs": [article.data(_DATA_BYTES / len(runs)) for article in articles],
-            "comparison": overlay and {f.name: f.spec(None) for f in overlay.figures},
+            "comparison": overlay and {f.name: f.for_page(None) for f in overlay.figures},
             "config": CONFIG,
             "colours": COLOURS,
         },

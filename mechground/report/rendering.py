@@ -96,7 +96,7 @@ def write_plain_page(
     figures = [figure for section in sections for figure in section.figures]
     published = [PublishedFigure(figure.name, figure, None, "", synthetic) for figure in figures]
     publish(published, out / "figures", (earlier or out) / "figures")
-    specs = {figure.name: figure.spec(None) for figure in figures}
+    specs = {figure.name: figure.for_page(None) for figure in figures}
     html = render(template, specs, ["plain.js"], sections=sections, synthetic=synthetic, **context)
     write_bytes(out / "index.html", html)
     return out / "index.html"

@@ -259,7 +259,7 @@ def test_the_games_page_draws_a_sweep_and_keeps_names_as_text(visit, shapes, tmp
         drawn(page)
         assert page.locator("#channels figure").count() == 5
         rows = pd.read_csv(io.StringIO(downloaded(page, "#findings [data-table-as=csv]")))
-        runs = [run for run in report.summary["runs"] if run["length"] == 1]
+        runs = [run for run in report.summary["runs"] if run["length"] == 2]  # the default
         assert rows["Agents"].tolist() == ["untrained", "ce"]
         assert rows["RSA_si"][1] == pytest.approx(np.mean([run["rsa_si"] for run in runs]))
         assert page.locator(".tiles img").count() == 8

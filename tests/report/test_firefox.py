@@ -1,7 +1,6 @@
 """The page in a stock Firefox, which Playwright cannot drive."""
 
 import json
-import os
 import shutil
 
 import pytest
@@ -17,7 +16,7 @@ def firefox(tmp_path):
     saving = {"browser.download.dir": str(tmp_path), "browser.download.folderList": 2}
     log = str(tmp_path / "firefox.log")
     driver = Marionette(
-        bin=os.path.realpath(program), headless=True, port=0, prefs=saving, gecko_log=log
+        app="fxdesktop", bin=program, headless=True, port=0, prefs=saving, gecko_log=log
     )
     driver.start_session()
     driver.set_window_rect(width=1200, height=1000)

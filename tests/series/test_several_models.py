@@ -167,7 +167,7 @@ def test_no_verdict_is_given_that_rounding_could_overturn(error, kept):
     a = planted.plant(planted.gain(planted.results(), 3.0), "rounding", error=error)
     a.tables["rounding"]["error"] = error * np.resize([1, -1], len(a.tables["rounding"]))
     planted.plant(a, "reference", {"test": ["binding"]}, gain=0.6, accuracy=0.7)
-    first = robust_findings(a, lambda g: [f for v in g.filled_views() for f in v.findings(g)])[0]
+    first = next(found for view in a.filled_views() for found in robust_findings(a, view))
     assert first.answer.startswith("The model picks out" if kept else "Rounding could overturn")
     found = summarise(a)["checkpoints"][0]["reference"]
     assert found["verdict"] == ("reference" if kept else "unclear")

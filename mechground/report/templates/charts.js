@@ -44,7 +44,9 @@ function setChart(container, spec) {
 
 function addFigures(root, specs) {
   for (const figure of root.querySelectorAll("figure[data-figure]")) {
-    setChart(figure.querySelector(".chart"), specs[figure.dataset.figure]);
+    const spec = specs[figure.dataset.figure];
+    const values = spec.data.data.map((row) => Object.fromEntries(spec.data.columns.map((name, n) => [name, row[n]])));
+    setChart(figure.querySelector(".chart"), { ...spec, data: { values } });
   }
 }
 

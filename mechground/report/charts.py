@@ -345,13 +345,15 @@ def intervals(
     baseline: float = 0,
     side_by_side: bool = True,
     same_rows: bool = True,
+    among: pd.DataFrame | None = None,
 ) -> Spec:
     """A dot and its interval for each row label `y` and each `series`, and a line at `baseline`.
 
     If each row has only one series, they need not stand `side_by_side`. Without `same_rows`, each
-    step has only its own rows, in its own order.
+    step has only its own rows, in its own order. `among` is as for `lines`.
     """
-    domain = _extent(data.assign(line=baseline), ["mean", "low", "high", "line"], False)
+    among = (data if among is None else among).assign(line=baseline)
+    domain = _extent(among, ["mean", "low", "high", "line"], False)
     apart = y != "series"  # or the rows name the series already
     shared = {
         "y": _category(y, y_title, _order(data, y)),
@@ -362,6 +364,8 @@ def intervals(
         del shared["y"]["scale"]
         shared["y"]["sort"], rows = None, max(data.groupby("step")[y].nunique(), default=0)
     if apart and side_by_side:
+        shared["y"].setdefault("scale", {})["paddingInner"] = 0.35
+        shared["y"]["axis"] |= {"grid": True, "tickBand": "extent"}
         shared["yOffset"] = {"field": "series", "scale": {"domain": _order(data, "series")}}
     dots = {
         "x": _quantity("mean", x_title, domain),
@@ -384,7 +388,7 @@ def intervals(
         },
     ]
     dots_a_row = data["series"].nunique() if apart and side_by_side else 1
-    each = max(16 * _most_lines(_order(data, y)), 11 * dots_a_row)
+    each = max(16 * _most_lines(_order(data, y)), 13 * dots_a_row)
     height = _height(rows, each) if apart else {"height": 70 + max(30, each + 4) * rows}
     return {"layer": layers} | height
 
@@ -394,7 +398,9 @@ def by_size(data: pd.DataFrame, y_title: str) -> Spec:
     domain = _extent(data, ["mean", "low", "high"], True)
     sizes = [float(data["parameters"].min()) / 1.3, float(data["parameters"].max()) * 1.3]
     x: Spec = {"field": "place", "type": "quantitative", "title": "Parameters"}
-    x |= {"scale": {"type": "log", "domain": sizes, "nice": False}, "axis": {"format": "~s"}}
+    rounded = [n * 10**power for power in range(13) for n in (1, 2, 5)]
+    x["axis"] = {"values": rounded, "labelExpr": "replace(format(datum.value, '~s'), 'G', 'B')"}
+    x["scale"] = {"type": "log", "domain": sizes, "nice": False}
     # Models of one size stand a little apart, so that neither hides the other.
     apart = [
         {"window": [{"op": "row_number", "as": "twin"}], "groupby": ["parameters"]},
@@ -411,7 +417,7 @@ def by_size(data: pd.DataFrame, y_title: str) -> Spec:
             "encoding": shared | dot | {"tooltip": tooltip(data)},
         },
     ]
-    return {"layer": layers} | _room_for_legend(data)
+    return {"layer": layers, "height": 300 + 8 * data["series"].nunique()}
 
 
 def scatter(

@@ -70,7 +70,7 @@ def _figures(
             axes = first.axis, first.x, first.x_title
             chart = charts.lines(rows, *axes, first.zero, marker=False, among=data)
         else:
-            chart = charts.intervals(rows, first.x, None, first.axis)
+            chart = charts.intervals(rows, first.x, None, first.axis, among=data)
         name = first.name if place == 1 else f"{first.name}_{place}"
         title = first.title if len(panels) == 1 else f"{first.title} ({place} of {len(panels)})"
         if len(groups) == 1 and not first.ordered:  # one group's dots have no legend

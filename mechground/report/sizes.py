@@ -14,7 +14,7 @@ _LEAST_RANGE = 1.5  # the largest model over the smallest; below it, size is not
 
 
 def _spelled(parameters: int) -> str:
-    return f"{parameters / 1e9:.1f} B" if parameters >= 1e9 else f"{parameters / 1e6:.3g} M"
+    return f"{parameters / 1e9:.1f}B" if parameters >= 1e9 else f"{parameters / 1e6:.3g}M"
 
 
 def size_figures(
@@ -44,5 +44,7 @@ def size_figures(
         data = others.assign(model=models, series=others["name"]).drop(columns=["name", "title"])
         chart = charts.intervals(data, "model", None, "Gain (bits)")
         caption = "From the smallest model to the largest."
-        figures.insert(0, Figure("tests_by_model", "Each model's tests", caption, data, chart))
+        figures.insert(
+            0, Figure("tests_by_model", "Each model's reference tests", caption, data, chart)
+        )
     return figures

@@ -12,6 +12,18 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 _OPS = torch.ops.aten
+_LEAST_FLOATS = 2**23  # 32 MB, from which glibc gives a freed block back to the system
+
+
+def _widened(values: Tensor) -> Tensor:
+    """A smaller block would stay in the heap between the activations that are kept, one for each
+    weight. The part of a block that is never written takes no memory.
+    """
+    if values.device.type != "cpu" or values.dtype == torch.float32:
+        return values.float()
+    strides = torch.empty_like(values, device="meta").stride()
+    block = torch.empty(max(values.numel(), _LEAST_FLOATS), dtype=torch.float32)
+    return block.as_strided(values.shape, strides).copy_(values)
 
 
 @dataclass
@@ -64,7 +76,7 @@ class Narrow(Tensor):
                     (whole.untyped_storage().nbytes() // whole.itemsize,), (1,), 0
                 )
                 first.kept.values = flat.float()
-        args, kwargs = tree_map_only(Narrow, lambda x: x.stored().float(), (args, kwargs))
+        args, kwargs = tree_map_only(Narrow, lambda x: _widened(x.stored()), (args, kwargs))
         result = func(*args, **kwargs)
         return first if func._schema.is_mutable and isinstance(first, Narrow) else result
 

@@ -90,6 +90,10 @@ def _tests_said(group: Group) -> str:
     return f"With the same things in both scenes, it gains: {'; '.join(each)}."
 
 
+def _spoken(names: Sequence[str], joint: str) -> str:
+    return f" {joint} ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
 def _answer(group: Group) -> str | None:
     """None where there is no clear effect to speak of."""
     gain, found = one(_ordinary(group), step=group.last), _outcomes(group, group.last)
@@ -98,10 +102,10 @@ def _answer(group: Group) -> str | None:
         best = number(max(sizes[name] for name in passed))
         size = f"up to {best}" if len(passed) > 1 else best
         others = [name for name in found if name not in passed]
-        only = f", though it does not pass {listing(others)}" if others else ""
+        only = f", though it does not pass {_spoken(others, 'or')}" if others else ""
         return (
-            f"The model picks out the referent, by {size} bits in {listing(passed)} beside an "
-            f"ordinary gain of {number(gain['mean'])}{only}."
+            f"The model picks out the referent, by {size} bits in {_spoken(passed, 'and')} beside "
+            f"an ordinary gain of {number(gain['mean'])}{only}."
         )
     if not (gain["words"] >= LEAST_WORDS and gain["low"] > EVIDENCE_BITS):
         return None

@@ -207,3 +207,21 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", file.read_text().lower())
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings], target
+
+
+def test_the_readmes_figures_are_those_of_the_reports():
+    atlas, laptop = (
+        json.loads((ROOT / f"reports/{name}/summary.json").read_text())
+        for name in ("atlas", "laptop")
+    )
+    models = {run["name"]: run["checkpoints"][-1] for run in atlas["runs"]}
+    groups = {group["name"]: group for group in laptop["groups"]}
+    text = (ROOT / "README.md").read_text().split("## What it finds")[1].split("\n## ")[0]
+    expected = [
+        value
+        for last in (models[name] for name in re.findall(r"(?m)^\| (\S+) \| \d", text))
+        for value in (last["gain"], last["reference"]["tests"]["binding"]["gain"])
+    ]
+    expected += [groups[name]["gain"] for name in ("gpt2", "mamba2", "lstm")]
+    written = re.findall(r"(?<![\w.-])−?\d+\.\d+\b", text)
+    assert [number.replace("−", "-") for number in written] == [f"{n:.2f}" for n in expected]

@@ -29,6 +29,7 @@ from mechground.vision import encoder
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("reports/*/*.md"))]
 PAGES += [ROOT / "benchmarks/README.md", ROOT / "tests/README.md"]
+PAGES.sort(key=lambda page: page.stem != "guide-transcripts")  # the others use its run
 SMALL = {"layers": 1, "width": 8, "heads": 2, "head_size": 16, "window": 32, "vocab_size": 512}
 SMALL |= {"steps": 2, "batch": 2, "checkpoints": [], "min_count": 0, "validation_windows": 2}
 SMALL |= {

@@ -364,8 +364,7 @@ def intervals(
         del shared["y"]["scale"]
         shared["y"]["sort"], rows = None, max(data.groupby("step")[y].nunique(), default=0)
     if apart and side_by_side:
-        shared["y"].setdefault("scale", {})["paddingInner"] = 0.35
-        shared["y"]["axis"] |= {"grid": True, "tickBand": "extent"}
+        shared["y"].setdefault("scale", {})["paddingInner"] = 0.45
         shared["yOffset"] = {"field": "series", "scale": {"domain": _order(data, "series")}}
     dots = {
         "x": _quantity("mean", x_title, domain),

@@ -117,9 +117,11 @@ def percent(share: float) -> str:
 
 
 def percentage(row: pd.Series) -> str:
-    """A share with its interval."""
-    known = pd.notna(row["low"])
-    interval = (
-        f"95% interval {percent(row['low'])} to {percent(row['high'])}" if known else "no interval"
-    )
-    return f"{percent(row['mean'])} ({interval})"
+    """A share with its interval, and with a decimal if its ends would look the same without."""
+    if pd.isna(row["low"]):
+        return f"{percent(row['mean'])} (no interval)"
+    shares = row["mean"], row["low"], row["high"]
+    mean, low, high = map(percent, shares)
+    if low == high and row["high"] - row["low"] >= 0.001:
+        mean, low, high = (f"{number(100 * share, 1)}%" for share in shares)
+    return f"{mean} (95% interval {low} to {high})"

@@ -18,7 +18,7 @@ from mechground import Finding
 from mechground.cli import flags
 from mechground.probes.catalogue import select_probes
 from mechground.report.command import command, training_command
-from mechground.report.findings import number, quantity
+from mechground.report.findings import number, percentage, quantity
 from mechground.report.sections import sections
 from mechground.training.recipe import load_recipe
 
@@ -62,6 +62,8 @@ def test_an_interval_shows_its_width_and_its_side_of_zero(mean, reach):
 
 def test_a_small_number_keeps_a_digit_and_rounding_does_not():
     assert list(map(number, [4.257, -0.0031, 1e-9, 0])) == ["4.26", "−0.003", "0.00", "0.00"]
+    narrow = pd.Series({"mean": 0.99, "low": 0.986, "high": 0.994})
+    assert percentage(narrow) == "99.0% (95% interval 98.6% to 99.4%)"
 
 
 def test_every_figure_of_one_checkpoint_follows_the_slider(reported):

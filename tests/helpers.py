@@ -1,8 +1,10 @@
 """Things that several test files need, other than fixtures."""
 
+import html
 import math
 import os
 import re
+import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -88,3 +90,14 @@ def assert_accessible(page, within="html"):
 
     found = Axe().run(page, {"include": [within], "exclude": [".chart svg"]}).response["violations"]
     assert not found, [(f["id"], len(f["nodes"]), f["nodes"][0]["html"][:200]) for f in found]
+
+
+def flags_on_page(file):
+    """What the command line makes of the last command in a page's methods."""
+    import typer
+
+    from mechground.cli.commands import app
+
+    [block] = re.findall(r'(?s)<pre class="copied">(.*?)</pre>', file.read_text(encoding="utf-8"))
+    _, name, *words = shlex.split(html.unescape(block).splitlines()[-1])
+    return typer.main.get_command(app).commands[name].make_context(name, words).params

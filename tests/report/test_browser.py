@@ -11,7 +11,7 @@ import pandas as pd
 import planted_results as planted
 import pytest
 from agreement import check_agreement
-from helpers import PAPER_ARCHITECTURES, assert_accessible, downloaded, drawn, few
+from helpers import PAPER_ARCHITECTURES, assert_accessible, downloaded, drawn, few, flags_on_page
 from PIL import Image
 from playwright.sync_api import expect
 
@@ -255,6 +255,7 @@ def test_the_games_page_draws_a_sweep_and_keeps_names_as_text(visit, shapes, tmp
     small = {"hidden": 16, "epochs": 2, "noise": 8}
     options = {"encoders": "pixels", "seeds": [1, 2], "lengths": [1, 2], "overrides": small}
     report = mechground.play_game(tmp_path / "in", tmp_path / "g", losses="ce", **options)
+    assert flags_on_page(report.page)["seeds"] == "1,2"
     with visit(report.page, width=390) as page:
         drawn(page)
         assert page.locator("#channels figure").count() == 5

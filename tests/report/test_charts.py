@@ -77,9 +77,7 @@ def test_no_edge_of_a_circuit_passes_behind_a_node(seed):
         step=0, score=1.0
     )
     nodes, width = drawing.places(edges), drawing.graph_chart(edges)[1]["usermeta"]["least_width"]
-    for edge, corners in zip(
-        edges.itertuples(), drawing.routes(edges, nodes, width - 10), strict=True
-    ):
+    for edge, corners in zip(edges.itertuples(), drawing.routes(edges, nodes, width), strict=True):
         x, y = np.concatenate([np.linspace(*ends, 30) for ends in pairwise(corners)]).T
         for _, node in nodes.drop([edge.source, edge.target]).iterrows():
             assert not ((abs(x - node["x"]) * width < 25) & (abs(y - node["y"]) < 0.2)).any()

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pandas as pd
 import planted_results as planted
 import pytest
-from helpers import ROOT, assert_accessible, downloaded, drawn
+from helpers import ROOT, assert_accessible, downloaded, drawn, flags_on_page
 from playwright.sync_api import expect
 
 import mechground
@@ -177,3 +177,4 @@ def test_a_circuits_page_draws_its_graph_at_each_step(run_copy, visit, tmp_path,
         assert page.evaluate("document.documentElement.scrollWidth") <= 400
         assert_accessible(page)
     assert json.loads((tmp_path / "out/summary.json").read_text())["circuit"]["leading_edges"]
+    assert flags_on_page(report.page)["model"] == "run"

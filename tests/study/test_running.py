@@ -1,6 +1,7 @@
 """One small study: in local shards, and on a Ray cluster of two nodes on loopback."""
 
 import json
+import re
 import shutil
 import threading
 import time
@@ -10,7 +11,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
-from helpers import in_this_process
+from helpers import flags_on_page, in_this_process
 
 import mechground
 from mechground import MechgroundError
@@ -93,6 +94,9 @@ def test_shards_add_up_and_a_failed_cell_is_listed(shards):
             end["word_gain"] | {"": end["gain"]}
         )
         assert (gain, link in page) == (pytest.approx(end["gain"]), True)
+        [back] = re.findall(r'href="(.*?)">Back to its study', (folder / link).read_text())
+        assert (folder / link).parent.joinpath(back).samefile(shards[1].page)
+    assert flags_on_page(shards[1].page)["source"]
     summaries = (folder / f"runs/room_gpt2_tiny_seed{n}/report/summary.json" for n in (0, 1))
     alone = [json.loads(file.read_text())["acquisition"]["norms"] for file in summaries]
     pooled = np.tanh(np.mean([np.arctanh(norms["gain"]["rho"]) for norms in alone]))

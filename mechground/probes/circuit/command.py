@@ -60,7 +60,7 @@ def find_circuit(
         raise MechgroundError(f"No circuit can be found: {next(iter(results.skipped.values()))}.")
     repeated = command(
         "circuit",
-        model=model,
+        model,
         pairs=pairs.name,
         out=out.resolve().name,
         steps=steps,

@@ -10,7 +10,7 @@ from mechground.probes.shared.names import node_name
 from mechground.report import charts
 
 _INPUTS = {"q": "query", "k": "key", "v": "value", "": "other"}
-_PLATE = (46, 16)  # a node's width and height, in pixels
+_PLATE = (46, 16)  # a node's width and height in pixels, when the chart is at its narrowest
 _ROOM = 76  # for each node of the fullest row
 _ROW = 46  # between two rows
 _LANES, _LANE = 5, 3.0  # edges that pass one node do so side by side
@@ -79,7 +79,7 @@ def graph_chart(edges: pd.DataFrame) -> tuple[pd.DataFrame, charts.Spec]:
     edges = edges.assign(edge=edge_names(edges), into=edges["input"].map(_INPUTS))
     distinct = edges.drop_duplicates("edge").reset_index(drop=True)
     nodes = places(distinct)
-    top, width = int(nodes["y"].max()), max(340, _ROOM * nodes["y"].value_counts().max())
+    top, width = int(nodes["y"].max()), max(380, _ROOM * nodes["y"].value_counts().max())
     paths = [
         {"edge": name, "x": [x for x, _ in corners], "y": [y for _, y in corners]}
         for name, corners in zip(distinct["edge"], routes(distinct, nodes, width), strict=True)
@@ -142,7 +142,8 @@ def graph_chart(edges: pd.DataFrame) -> tuple[pd.DataFrame, charts.Spec]:
         "encoding": place | {"color": colour | {"legend": None}},
     }
     labelled = {"data": {"values": nodes.to_dict("records")}}
-    plates = {"type": "rect", "width": _PLATE[0], "height": _PLATE[1], "cornerRadius": 4}
+    plates = {"type": "rect", "height": _PLATE[1], "cornerRadius": 4}
+    plates["width"] = {"expr": f"width * {_PLATE[0] / width}"}
     plates |= {"fill": "white", "stroke": charts.INK, "aria": False}
     layers = [
         lines,
@@ -152,6 +153,6 @@ def graph_chart(edges: pd.DataFrame) -> tuple[pd.DataFrame, charts.Spec]:
         | {"mark": {"type": "text", "fontSize": 10, "color": charts.INK}}
         | {"encoding": place | {"text": {"field": "name"}}},
     ]
-    chart = {"layer": layers, "height": max(320, 130 + _ROW * top)} | charts.at_least(width + 10)
+    chart = {"layer": layers, "height": max(320, 130 + _ROW * top)} | charts.at_least(width)
     chart["resolve"] = {"scale": {"color": "independent"}}
     return edges[["step", "score", "edge", "into"]], chart

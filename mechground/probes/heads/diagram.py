@@ -175,7 +175,7 @@ def _figures(group: Group) -> Iterator[Figure]:
         "from the referent (★) on. Click a head to open it."
     )
     chart = _chart(data, prompt, group.stimuli.shown_target(prompt["word"]))
-    yield Figure("mechanism", "The heads that matter most", caption, data, chart, True)
+    yield Figure("mechanism", "The main heads with a clear effect", caption, data, chart, True)
 
 
 VIEW = View("head_effects", figures=_figures, placement=Placement(OVERVIEW))

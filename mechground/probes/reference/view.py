@@ -102,10 +102,11 @@ def _answer(group: Group) -> str | None:
         best = number(max(sizes[name] for name in passed))
         size = f"up to {best}" if len(passed) > 1 else best
         others = [name for name in found if name not in passed]
+        tests = f"test{'s' if len(passed) > 1 else ''} {_spoken(passed, 'and')}"
         only = f", though it does not pass {_spoken(others, 'or')}" if others else ""
         return (
-            f"The model picks out the referent, by {size} bits in {_spoken(passed, 'and')} beside "
-            f"an ordinary gain of {number(gain['mean'])}{only}."
+            f"The model picks out the referent, by {size} bits in the {tests}, beside an "
+            f"ordinary gain of {number(gain['mean'])}{only}."
         )
     if not (gain["words"] >= LEAST_WORDS and gain["low"] > EVIDENCE_BITS):
         return None

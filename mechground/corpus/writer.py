@@ -57,8 +57,8 @@ class EpisodeWriter:
         distinct = np.unique(self._fingerprints)
         if copies := len(self) - len(distinct):
             self.notes.append(
-                f"{copies} episodes repeat an earlier one or its picture. They stay on one side of "
-                "the split."
+                f"Episodes that repeat an earlier one or its picture: {copies:,}. Copies stay on "
+                "one side of the split."
             )
         held = min(max(round(validation * len(distinct)), int(validation > 0)), len(distinct) - 1)
         if validation and not held:

@@ -302,6 +302,14 @@ def test_onsets_and_heads_by_role_and_layer(sink, gatherers):
     assert figures["knockout"] == pytest.approx([0, 2, 0, 0])
 
 
+def test_a_gain_that_is_too_small_to_count_has_no_onset():
+    [group] = make_groups(runs(r2=(0, 0, 0, 0)), VIEWS)
+    tables = [m.table("gain").eval("gain = gain / 100") for m in group.members]
+    members = [replace(m, tables={"gain": t}) for m, t in zip(group.members, tables, strict=True)]
+    [onset] = gather([replace(group, members=members)], VIEWS).records["onsets"]
+    assert np.isnan(onset["mean"])
+
+
 def test_seeds_that_end_a_step_apart_are_pooled_at_their_ends():
     [group] = make_groups(runs(), VIEWS)
     first, second, _ = group.members

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from mechground.probes.shared.evidence import GAIN
@@ -13,6 +14,7 @@ from mechground.report import charts
 from mechground.report.claims import estimated, spelled
 from mechground.report.estimates import select
 from mechground.report.figure import Figure
+from mechground.report.findings import EVIDENCE_BITS
 from mechground.report.group import Group
 from mechground.report.view import RUNS, StudyPart, Topic
 from mechground.series import layout
@@ -68,7 +70,9 @@ def study_part(groups: Sequence[Group]) -> StudyPart:
         part.cells.append((RUNS, group.label, "Seeds", str(len(group.members))))
         part.cells.append((RUNS, group.label, "Last gain", spelled(found)))
         if not group.is_control:
-            add_onset(part, group, "gain", "Gain appears", onset(group.tables["gain"], "gain"))
+            steps = onset(group.tables["gain"], "gain")
+            is_clear = found.low > EVIDENCE_BITS  # or a rise of a hundredth would have an onset
+            add_onset(part, group, "gain", "Gain appears", steps if is_clear else steps * np.nan)
         if group.design.withheld and (records := list(_withheld(group, scored))):
             part.records["withheld"] += records
             data = pd.DataFrame(records).drop(columns="group").rename(columns={"windows": "series"})

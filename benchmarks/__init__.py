@@ -1,1 +1,1 @@
-"""mechground timed beside its peers. docs/performance.md has the method and the figures."""
+"""mechground timed beside its peers. README.md here has the method and the figures."""

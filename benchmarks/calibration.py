@@ -1,4 +1,4 @@
-"""python -m benchmarks.calibration measures the error rates in docs/statistics.md.
+"""python -m benchmarks.calibration measures the error rates in benchmarks/README.md.
 
 Every table is synthetic, and drawn from a fixed seed.
 """

@@ -13,7 +13,7 @@ from mechground.stimuli.base import Stimuli
 from mechground.study.plan import Cell, Plan
 from mechground.training.recipe import Recipe
 
-# Sustained, in operations a second. The CPU's is from docs/performance.md; the GPU's is a guess.
+# Sustained, in operations a second. The CPU's is from benchmarks/README.md; the GPU's is a guess.
 _CORE = 3e10
 _GPU_TRAINING, _GPU_PROBING = 2e14, 2e13
 _PROMPT_TOKENS = 12

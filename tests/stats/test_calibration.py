@@ -1,4 +1,4 @@
-"""A short version of the simulations in docs/statistics.md."""
+"""A short version of the simulations in benchmarks/README.md."""
 
 import numpy as np
 import pytest

@@ -22,6 +22,7 @@ from mechground.cli.commands import app
 from mechground.corpus.playroom import write_playroom
 from mechground.corpus.shapes import write_shapes
 from mechground.game import sweep
+from mechground.stimuli import loading
 from mechground.stimuli.loading import paper_nouns
 from mechground.stimuli.reference_frames import read_reference_frames
 from mechground.training import recipe, start
@@ -68,7 +69,7 @@ def write_spanish(folder):
 
 
 @pytest.fixture(scope="module")
-def home(tmp_path_factory, shapes, trained):
+def home(tmp_path_factory, shapes, reported):
     """A folder with everything that the manual tells its reader to download."""
     folder = tmp_path_factory.mktemp("reader")
     write_playroom(folder / "childes", transcripts=6, scenes=60)
@@ -85,7 +86,7 @@ def home(tmp_path_factory, shapes, trained):
         (folder / name).symlink_to(ROOT / name)
     (folder / "ioi_prompts.csv").symlink_to(ROOT / "probes/ioi_pairs.csv")
     for name, arch in (("demo", "gpt2"), ("mamba2_s0", "mamba2"), ("lstm_s0", "lstm")):
-        shutil.copytree(trained(arch).path, folder / "runs" / name)
+        shutil.copytree(reported(arch), folder / "runs" / name)
     scenes = [c.prose for c in mechground.load_stimuli("described").contexts]
     known = [f"{prose.environment} {prose.utterance}{prose.target}" for prose in scenes]
     for seed in (0, 1):
@@ -119,7 +120,11 @@ def reader(home, hub, monkeypatch, no_drawing):
     def small_game(overrides, settings=sweep.game_settings):
         return settings({"hidden": 8, "epochs": 1, "noise": 4, "per_category": 10} | overrides)
 
+    def three_frames(kind, every=loading.frames_of):
+        return every(kind)[:3]
+
     monkeypatch.chdir(home)
+    monkeypatch.setattr(loading, "frames_of", three_frames)
     monkeypatch.setattr(start, "load_recipe", small_recipe)
     for module in ("series.base", "pipeline.request"):
         monkeypatch.setattr(f"mechground.{module}.settings_for_size", lambda *_, **__: FEW)

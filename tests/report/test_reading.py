@@ -52,7 +52,7 @@ def test_the_first_screen_has_the_answer_in_the_readers_colours(reported, visit)
         expect(page.locator(".finding p:visible")).to_contain_text("95% interval")
         page.locator("#checkpoint").press("Home")
         expect(page.locator("[data-figure=mechanism]")).to_contain_text(
-            "No head has a clear effect"
+            "No main head has a clear effect"
         )
         page.locator("#checkpoint").press("End")
         page.click("[data-head=L1H3]")

@@ -32,10 +32,11 @@ def _strongest_edge(pattern: pd.Series) -> tuple[int, int]:
 
 
 def _drawn_heads(group: Group, step: int) -> pd.DataFrame:
+    """Of the highest and the lowest, those whose effect is clear."""
     heads = by_effect(group, step)
-    clear = heads[is_clear(heads)]
-    lowering = clear[clear["mean"] < 0][-_LOWERING:]
-    return pd.concat([clear[clear["mean"] > 0][:_RAISING], lowering])
+    raising, lowering = heads[heads["mean"] > 0], heads[heads["mean"] < 0]
+    extremes = pd.concat([raising[:_RAISING], lowering[-_LOWERING:]])
+    return extremes[is_clear(heads)[extremes.index]]
 
 
 def _rows_at(group: Group, step: int, patterns: pd.DataFrame) -> pd.DataFrame:
@@ -139,7 +140,7 @@ def _chart(data: pd.DataFrame, prompt: pd.Series, target: str) -> Spec:
         ),
         layer(
             {"type": "text", "x": {"expr": f"(width + {_MARGIN}) / 2"}, "color": SOFT}
-            | {"text": "No head has a clear effect."},
+            | {"text": "No main head has a clear effect."},
             {"y": y("middle")},
             {"filter": "!isValid(datum.head) && datum.top - datum.bottom == 1"},
             *middle,

@@ -19,6 +19,7 @@ from benchmarks.setting import Setting
 from mechground.core.text import read_json
 
 _RELEASE = "b7af1ce"
+_ONLY_THE_RELEASE_NEEDS = ["beautifulsoup4"]
 
 
 def run_python(*arguments: object, threads: int | None, folder: Path | None = None) -> Lap:
@@ -108,6 +109,8 @@ def beside_the_release(setting: Setting) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as scratch:
         archive = subprocess.check_output(["git", "archive", _RELEASE, "mechground"], cwd=root)
         subprocess.run(["tar", "-x", "-C", scratch], input=archive, check=True)
+        pip = sys.executable, "-m", "pip", "install", "--quiet", "--target", scratch
+        subprocess.run([*pip, *_ONLY_THE_RELEASE_NEEDS], check=True)
         laps, gains = [], []
         for name, folder in (("ours", root), ("released", Path(scratch))):
             out = Path(scratch, name)

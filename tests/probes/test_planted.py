@@ -199,7 +199,7 @@ def test_the_sign_tells_the_head_that_raises_the_word_from_the_one_that_lowers_i
     assert said["Through which heads?"] == "L1H2 leads."
     assert said["Do any heads work against the word?"] == "Yes: L2H0."
     assert said["Do the heads that you named carry the gain?"].startswith("There is no evidence")
-    assert said["Does swapping them swap the answer?"].startswith("Yes: ")
+    assert said["Does swapping heads swap the answer?"].startswith("Yes: ")
     assert (summary["swap"]["swapped"], summary["swap"]["unpatched"]) == (1, 0)
     assert summary["opposing_heads"]["restored"] < -0.5
     *ranked, named = summary["head_sets"]
@@ -241,5 +241,5 @@ def test_content_tells_a_word_from_its_category(categories, tmp_path, no_drawing
     said, _ = answers(subject, tmp_path, stimuli, probes=["content"])
     expected = "in 1, and its category in none."
     if categories:
-        expected = "in none, and its category in 1. The category outweighs the word in L1H2."
-    assert said["Do they carry the word, or only its category?"].endswith(expected)
+        expected = "in none, and its category in 1; the category outweighs the word in L1H2."
+    assert said["Do heads carry the word, or only its category?"].endswith(expected)

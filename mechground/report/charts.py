@@ -22,7 +22,7 @@ _DASHES = [[1, 0], [6, 3], [2, 2], [8, 3, 2, 3], [12, 3]]
 _SHAPES = ["circle", "diamond", "square", "triangle-up", "cross"]
 INK, SOFT, FAINT = "#1f2933", "#52606d", "#e4e7eb"
 _LINE_LETTERS = 26  # a longer label is wrapped
-TOKEN_PIXELS = 13  # so that no two tokens' labels touch
+_TOKEN_PIXELS = 13  # so that no two tokens' labels touch
 STEP = "Training step"
 LAYER, HEAD = ("layer", "Layer"), ("head", "Head")
 
@@ -311,7 +311,7 @@ def head_matrix(
         "mark": {"type": "text", "fontSize": 12, "fontWeight": "bold", "color": INK} | where,
         "encoding": {"text": {"field": "label"}},
     }
-    side = TOKEN_PIXELS * data[y[0]].nunique()
+    side = _TOKEN_PIXELS * data[y[0]].nunique()
     return {"layer": [cells, name], "height": 170 + max(side, 150)} | at_least(125 + side)
 
 

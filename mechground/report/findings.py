@@ -57,6 +57,11 @@ def quantity(row: pd.Series, unit: str = " bits", name: str = "95% interval") ->
     return Quoted.of(f"{number(mean, decimals)}{unit} ({interval})", mean, low, high)
 
 
+def bracketed(row: pd.Series) -> str:
+    """For a table's cell: a measure with no unit, and its interval."""
+    return "undefined" if pd.isna(row["mean"]) else quantity(row, unit="", name="")
+
+
 def head_name(layer: object, head: object) -> str:
     return f"L{layer}H{head}"
 

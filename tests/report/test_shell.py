@@ -122,6 +122,8 @@ def test_a_lone_pretrained_model_has_no_steps_streams_or_training(tmp_path, no_d
     text = text_of(report)
     article = text[text.index("Findings") :]
     assert not re.search(r"ENV|LAN\b|<IMG>|[Tt]rain|co-occ|checkpoint|\bstep|nan", article)
+    unplanted = ["The reference tests", "Opposing heads", "Swapping, content, copying"]
+    assert re.findall(r"(\w[\w, ]*): not run", article) == unplanted
     for phrase in ("without naming it", "the logit lens stands in", "model-written"):
         assert phrase in article
     assert "Training step" not in json.dumps(

@@ -16,7 +16,7 @@ from mechground.game.page.findings import REFERENCES, game_findings, game_method
 from mechground.game.sweep import Cell, Game
 from mechground.report.embedding import inline_file
 from mechground.report.estimates import one, select
-from mechground.report.findings import quantity
+from mechground.report.findings import bracketed
 from mechground.report.glossary import Glossary
 from mechground.report.rendering import Report, write_plain_page
 from mechground.report.thumbnails import Thumbnails
@@ -70,14 +70,10 @@ def _result_rows(analysis: GameAnalysis) -> list[dict[str, str]]:
     means = pd.concat([untrained, select(analysis.means, group="validation", **channel)])
     return [
         {"Encoder": encoder, "Agents": agents}
-        | {title: _cell(one(rows, measure=measure)) for measure, title in _COLUMNS.items()}
+        | {title: bracketed(one(rows, measure=measure)) for measure, title in _COLUMNS.items()}
         for encoder in analysis.encoders.values()
         for agents, rows in select(means, encoder=encoder).groupby("loss", sort=False)
     ]
-
-
-def _cell(row: pd.Series) -> str:
-    return "undefined" if pd.isna(row["mean"]) else quantity(row, unit="", name="")
 
 
 def _correlation_rows(analysis: GameAnalysis) -> list[dict[str, str]]:
@@ -89,7 +85,7 @@ def _correlation_rows(analysis: GameAnalysis) -> list[dict[str, str]]:
             "Runs": f"{row.n:,}",
             "r here": "undefined: too few runs, or no variation"
             if pd.isna(row.r)
-            else quantity(pd.Series({"mean": row.r, "low": row.low, "high": row.high}), "", ""),
+            else bracketed(pd.Series({"mean": row.r, "low": row.low, "high": row.high})),
             "r in the paper": f"{row.published:.2f}",
         }
         for row in analysis.correlations.itertuples()

@@ -94,8 +94,10 @@ def _summary(group: Group, step: int) -> dict[str, Any]:
     for row in select(group.estimate("ablation", ["intact"], _BY), step=step).itertuples():
         keys = variants.setdefault(row.selection, {}).setdefault(row.mode, {"intact": row.mean})
         keys |= _role_keys(group, step=step, role=row.role, selection=row.selection, mode=row.mode)
-    return {"ablation": variants["per-prompt"]["zero"], "ablation_variants": variants} | {
-        "ablation_tests": _tests(group, step)
+    return {
+        "ablation": variants["per-prompt"]["zero"],
+        "ablation_variants": variants,
+        "ablation_tests": _tests(group, step),
     }
 
 

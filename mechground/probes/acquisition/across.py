@@ -8,7 +8,7 @@ import pandas as pd
 from mechground.core.progress import counted
 from mechground.probes.acquisition import estimates, figures
 from mechground.report.claims import FEWEST_SEEDS
-from mechground.report.findings import Quoted, p_value, quantity
+from mechground.report.findings import Quoted, bracketed, p_value
 from mechground.report.group import Group
 from mechground.report.view import StudyPart, Topic
 from mechground.stimuli.norms import Norms, written_age
@@ -38,7 +38,7 @@ def _compare(part: StudyPart, group: Group, runs: Sequence[pd.DataFrame], norms:
         title = estimates.MEASURES[row["measure"]].capitalize() + (
             ", partial" if row["partial"] else ""
         )
-        cells[title] = "undefined" if pd.isna(row["mean"]) else quantity(row, unit="", name="")
+        cells[title] = bracketed(row)
         if row["partial"] and pd.notna(row["p_holm"]):
             cells[f"{title}: corrected p"] = Quoted.of(p_value(row["p_holm"]), row["p_holm"])
     part.cells += [(_TOPIC, group.label, title, text) for title, text in cells.items()]

@@ -27,8 +27,8 @@ def _against(group: Group) -> str:
 
 
 def _summary(group: Group, step: int) -> dict[str, Any]:
-    means = select(_means(group), step=step).set_index("source")["mean"]
-    best = one(select(_means(group), step=step).sort_values("mean", ascending=False))
+    rows = select(_means(group), step=step)
+    means, best = rows.set_index("source")["mean"], one(rows.sort_values("mean", ascending=False))
     return {
         "attribution": means[group.tables["attribution"]["source"].unique()].to_dict(),
         "attribution_total": means.sum(),

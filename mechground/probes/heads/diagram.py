@@ -90,7 +90,8 @@ def _chart(data: pd.DataFrame, prompt: pd.Series, target: str) -> Spec:
 
     reach = float(np.nan_to_num(data["effect"].abs().max())) or 1.0
     middle = computed(middle="(datum.bottom + datum.top) / 2")
-    heads = [{"filter": "isValid(datum.head)"}, *middle]
+    is_head = "isValid(datum.head)"
+    heads = [{"filter": is_head}, *middle]
     colour = {"expr": f"datum.effect > 0 ? '{COLOURS[0]}' : '{COLOURS[1]}'"}
     thickness = f"max(1.2, 10 * abs(datum.effect) / {reach})"
     clickable = {"cursor": "pointer", "color": colour}
@@ -103,7 +104,6 @@ def _chart(data: pd.DataFrame, prompt: pd.Series, target: str) -> Spec:
         "y": {"value": 0},
         "y2": {"value": "height"},
     }
-    is_head = "isValid(datum.head)"
     layers = [
         layer(
             {"type": "rect", "stroke": charts.FAINT, "strokeWidth": 1}

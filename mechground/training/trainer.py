@@ -12,12 +12,10 @@ from typing import Any, cast
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from einops import rearrange
 from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from mechground.core.devices import full_precision, has_native_bfloat16
 from mechground.core.errors import MechgroundError
@@ -30,6 +28,7 @@ from mechground.models.architectures.registry import REGISTRY, TRANSFORMERS
 from mechground.models.patches import PatchEmbedder
 from mechground.training.anchored import Tokens
 from mechground.training.compiling import CompiledBlocks
+from mechground.training.cpu_kernels import CpuKernels
 from mechground.training.loss import summed_cross_entropy
 from mechground.training.optimizers import lr_factor, make_optimizers
 from mechground.training.processes import ALONE, Processes
@@ -66,18 +65,6 @@ def uses_bfloat16(recipe: Recipe, device: torch.device) -> bool:
         has_amx = bool(torch.cpu.get_capabilities().get("amx_bf16"))
         return has_amx and REGISTRY[recipe.arch].family == TRANSFORMERS
     return has_native_bfloat16(device)
-
-
-class _WideAttention(TorchFunctionMode):
-    """On a CPU, attention's backward pass is several times slower in bfloat16 than in float32."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is not F.scaled_dot_product_attention:
-            return func(*args, **kwargs or {})
-        with torch.autocast("cpu", enabled=False):
-            return F.scaled_dot_product_attention(
-                *(x.float() for x in args[:3]), *args[3:], **kwargs or {}
-            )
 
 
 def trained_modules(recipe: Recipe, windows: Windows, device: torch.device) -> nn.ModuleList:
@@ -137,8 +124,9 @@ class Trainer:
         tokens = torch.from_numpy(windows).to(self.device, torch.long)
         rows, places = np.nonzero(windows[:, 1:] > _PAD)
         scored = torch.from_numpy(rows * windows.shape[1] + places).to(self.device)
-        attention = _WideAttention() if bfloat16 and self.device.type == "cpu" else nullcontext()
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=bfloat16), attention:
+        helped = self.device.type == "cpu" and (bfloat16 or self.recipe.dropout)
+        kernels = CpuKernels() if helped else nullcontext()
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=bfloat16), kernels:
             embedded = self.model.get_input_embeddings()(tokens.clamp(min=0))
             if self.windows.features is not None:
                 embedded = self.embedder(tokens, embedded, self.windows.features)

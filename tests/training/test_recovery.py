@@ -13,8 +13,9 @@ import mechground
 from mechground import MechgroundError
 from mechground.core import files
 from mechground.training import loop
+from mechground.training.cpu_kernels import CpuKernels
 from mechground.training.recipe import load_recipe
-from mechground.training.trainer import Trainer, _WideAttention
+from mechground.training.trainer import Trainer
 
 RECIPE = {"stimuli": "playroom", "layers": 1, "steps": 6, "checkpoints": [0, 2, 4], "batch": 2}
 RECIPE |= {"validation_windows": 2, "precision": "float32"}
@@ -198,7 +199,7 @@ def test_a_cpu_takes_bfloat16_only_where_it_is_quicker(monkeypatch, arch, featur
 
 def test_attention_stays_in_float32_on_a_cpu():
     x = torch.ones(1, 2, 3, 4)
-    with torch.autocast("cpu", torch.bfloat16), _WideAttention():
+    with torch.autocast("cpu", torch.bfloat16), CpuKernels():
         q = torch.nn.functional.linear(x, torch.ones(4, 4))
         z = torch.nn.functional.scaled_dot_product_attention(q, q, q, is_causal=True)
     assert (q.dtype, z.dtype) == (torch.bfloat16, torch.float32)

@@ -1,0 +1,37 @@
+"""Dropout and attention on the CPU, against their definitions and torch's own."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from mechground.training.cpu_kernels import CpuKernels
+
+
+@pytest.mark.parametrize("p", [0.1, 0.5, 0.9])
+def test_dropout_drops_its_share_independently_and_keeps_the_mean(p):
+    torch.manual_seed(0)
+    with CpuKernels():
+        out = F.dropout(torch.ones(400_001), p)[:-1].view(-1, 4)  # a row shares one draw
+    assert out.unique().tolist() == pytest.approx([0, 1 / (1 - p)], rel=1e-3)
+    assert (out == 0).float().mean(0).tolist() == pytest.approx([p] * 4, abs=0.006)
+    assert (torch.corrcoef(out.T) - torch.eye(4)).abs().max() < 0.015
+
+
+def test_dropout_does_nothing_in_evaluation():
+    x = torch.randn(50)
+    with CpuKernels():
+        assert torch.equal(torch.nn.Dropout(0.5).eval()(x), x)
+
+
+@pytest.mark.parametrize("scale", [None, 0.7])
+def test_attention_with_dropout_is_torchs_own_with_some_weights_zeroed(scale):
+    torch.manual_seed(0)
+    q, k = torch.randn(2, 16, 3, 20, 8)
+    rows = torch.eye(20).expand(16, 3, 20, 20)  # so the output is the pattern
+    whole = F.scaled_dot_product_attention(q, k, rows, is_causal=True, scale=scale)
+    with CpuKernels():
+        out = F.scaled_dot_product_attention(
+            q, k, rows, dropout_p=0.25, is_causal=True, scale=scale
+        )
+    assert torch.allclose(out, whole * (out > 0) / 0.75, atol=1e-5)
+    assert (out > 0).sum() / (whole > 0).sum() == pytest.approx(0.75, abs=0.02)

@@ -15,7 +15,7 @@ from mechground.stimuli.reference_frames import TESTS
 _ORIGINS = dict.fromkeys(
     ["frames", "contexts", "described", "named", *TESTS, "aside"], "model-written "
 )
-_ORIGINS |= dict.fromkeys(["playroom", "shapes"], "synthetic ")
+_ORIGINS |= dict.fromkeys(["playroom", "selection", "shapes"], "synthetic ")
 _CONTROLS = {
     "shuffle-env": " As a control, ENV tokens were shuffled across the training corpus.",
     "shuffle-within": " As a control, ENV segments were shuffled within each training transcript.",

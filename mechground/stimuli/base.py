@@ -160,7 +160,8 @@ class Stimuli(ABC):
             raise MechgroundError(f"--stimuli {test} cannot be made: {reason}.") from None
 
     def _frames_of(self, test: str, kind: str, in_english: bool) -> list[ReferenceFrame]:
-        frames = [frame for frame in self.reference_frames if frame.test == test]
+        own = self.reference_frames or built_in_frames(self.name)  # a synthetic world has its own
+        frames = [frame for frame in own if frame.test == test]
         if not frames and not in_english:
             raise NotApplicable("its frames are English, and the stimuli are not")
         frames = frames or [frame for frame in built_in_frames(kind) if frame.test == test]

@@ -1,6 +1,7 @@
 """The built-in stimuli, and a user's CSV."""
 
 from collections.abc import Iterable, Mapping
+from itertools import cycle, product
 from pathlib import Path
 
 import pandas as pd
@@ -9,14 +10,14 @@ from mechground.core.errors import MechgroundError, unknown
 from mechground.core.files import StrPath
 from mechground.core.progress import listing
 from mechground.core.spreadsheets import TABLE_NAME, read_rows
-from mechground.corpus import playroom, shapes
+from mechground.corpus import owners, playroom, shapes
 from mechground.corpus.kinds import SPEAKERS, has_images
 from mechground.stimuli.columns import MAX_CONTEXTS, tidy_labels
 from mechground.stimuli.contexts import Context
-from mechground.stimuli.reference_frames import CONTROLS, TESTS
+from mechground.stimuli.reference_frames import CONTROLS, TESTS, built_in_frames, filled
 from mechground.stimuli.rows import COLUMNS, AmbiguousTarget, context_of
 
-BUILT_IN = ("frames", "contexts", "playroom", "shapes", "described", "named")
+BUILT_IN = ("frames", "contexts", "playroom", "selection", "shapes", "described", "named")
 PAIR_COLUMNS = ("match", "mismatch")  # a user's own pictures
 
 _HERE = Path(__file__).parent
@@ -67,6 +68,19 @@ def _crossed(name: str, kind: str) -> Iterable[Context]:
         for environment, utterance in frames:
             texts = {"environment": environment.format(**row), "utterance": utterance.format(**row)}
             yield context_of(row | texts, kind)
+
+
+def _selection(kind: str) -> Iterable[Context]:
+    """Two conditions with the same matches. In `whose`, the mismatch exchanges the two things."""
+    frames = list(zip(built_in_frames("selection"), cycle(owners.OTHERS)))
+    for condition, word, (frame, other) in product(("whose", "plain"), owners.TESTED, frames):
+        for scene in (frame.environment, frame.reordered):
+            row = {"word": word, "referent": word, "condition": condition}
+            row["environment"] = filled(scene, referent=word, other=other)
+            row["utterance"] = filled(frame.utterance, word=word)
+            if condition == "whose":
+                row["mismatch"] = filled(scene, referent=other, other=word)
+            yield context_of(row, kind)
 
 
 def _picture(folder: Path, column: str, cell: str) -> str:
@@ -125,7 +139,7 @@ def read_contexts(source: StrPath | pd.DataFrame, kind: str) -> tuple[str, tuple
     if isinstance(source, str) and (name := source.lower()) in BUILT_IN:
         if name == "contexts":
             return name, _from_table(_HERE / "contexts.csv", kind)
-        return name, tuple(_crossed(name, kind))
+        return name, tuple(_selection(kind) if name == "selection" else _crossed(name, kind))
     if not (path := Path(source)).is_file():
         raise MechgroundError(
             f"{path}: no such stimuli. Give a CSV file or one of: "

@@ -99,6 +99,7 @@ def context_of(row: Mapping[str, str], kind: str, line: int = 0) -> Context:
     spoken = (*words_of(utterance), *written[: -len(words)])
     if has_mismatch:
         extra["mismatch"] = _scene(row["mismatch"])
+        extra |= {"referent": referent} if referent else {}  # as a run does not store the prose
         if extra["mismatch"] == scene:
             raise ValueError("the mismatch is the environment itself. Make the two differ")
         return Context(word, scene_words(scene), spoken, extra, kind, prose=prose, line=line)

@@ -18,6 +18,7 @@ from mechground.core.hashing import digest
 from mechground.core.text import read_toml
 from mechground.core.validation import explained
 from mechground.corpus.selection import Selection
+from mechground.corpus.worlds import WORLDS
 from mechground.game.sweep import Grid, make_grid
 from mechground.probes.catalogue import select_probes
 from mechground.stimuli.loading import BUILT_IN as BUILT_IN_STIMULI
@@ -36,6 +37,7 @@ class Corpus(StudyTable):
     """How a source is prepared. `images` and `annotations` name other sources."""
 
     kind: Literal["transcripts", "captions"] = "transcripts"  # only for --dry-run's estimates
+    world: Word | None = None  # a synthetic corpus, in place of a source
     images: Word | None = None
     annotations: Word | None = None
     encoder: str | None = None
@@ -47,6 +49,8 @@ class Corpus(StudyTable):
 
     @property
     def recipe_kind(self) -> str:
+        if self.world:
+            return WORLDS[self.world].kind
         return "image-captions" if self.images else self.kind
 
 
@@ -137,7 +141,8 @@ class Plan:
 
     @property
     def source_names(self) -> list[str]:
-        named = [n for name, c in self.corpora.items() for n in (name, c.images, c.annotations)]
+        real = {name: c for name, c in self.corpora.items() if not c.world}
+        named = [n for name, c in real.items() for n in (name, c.images, c.annotations)]
         named += [self.game.images, self.game.annotations, self.game.pairs] if self.game else []
         return list(dict.fromkeys(filter(None, named)))
 
@@ -246,6 +251,10 @@ def read_plan(path: Path) -> Plan:
         corpus = _checked(Corpus, given.get(name, {}), f"{path}: [corpora.{name}]")
         try:
             Selection(corpus.speakers, corpus.ages)
+            if corpus.world is not None and corpus.world not in WORLDS:
+                raise unknown("world", corpus.world, WORLDS)
+            if corpus.world and (corpus.images or corpus.annotations):
+                raise MechgroundError("A world has no pictures. Leave out images and annotations.")
         except MechgroundError as error:
             raise MechgroundError(f"{path}: [corpora.{name}]: {str(error).lstrip('-')}") from None
         corpora[name] = corpus.model_copy(

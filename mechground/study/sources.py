@@ -8,12 +8,13 @@ from pathlib import Path
 from filelock import FileLock
 
 from mechground.core.errors import Conflict, MechgroundError, unknown
-from mechground.core.files import PARTIAL_PREFIX, StrPath, write_json
+from mechground.core.files import PARTIAL_PREFIX, StrPath, atomic, write_json
 from mechground.core.hashing import digest
 from mechground.core.text import read_json
 from mechground.corpus.dataset import MANIFEST
 from mechground.corpus.preparing import prepare
 from mechground.corpus.selection import Selection
+from mechground.corpus.worlds import WORLDS
 from mechground.series import layout
 from mechground.series.manifest import read_run_manifest
 from mechground.study.plan import Corpus, Plan
@@ -40,6 +41,7 @@ def _is_dataset(paths: list[Path]) -> bool:
 def require_located(plan: Plan, located: Located, out: Path) -> None:
     """A corpus that is already prepared in `out` needs no source."""
     prepared = {name for name in plan.corpora if (out / "data" / name / MANIFEST).is_file()}
+    prepared |= {name for name, corpus in plan.corpora.items() if corpus.world}
     prepared |= {name for name, paths in located.items() if _is_dataset(paths)}
     needed = [c.annotations for c in plan.corpora.values()]
     needed += [
@@ -87,9 +89,20 @@ def _dataset_in_use(dataset: Path, out: Path) -> str | None:
     return current if current in used else None
 
 
+def _generated(world: str, out: Path) -> Path:
+    folder = out / "worlds" / world
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_name(f".{world}.lock")):
+        if not folder.is_dir():
+            with atomic(folder) as new:
+                WORLDS[world].write(new)
+    return folder
+
+
 def dataset_for(name: str, corpus: Corpus, located: Located, out: Path, device: str) -> Path:
     """A source that is a dataset is used in place. Another is prepared again only if it changes."""
-    sources, folder = located.get(name, []), out / "data" / name
+    sources = [_generated(corpus.world, out)] if corpus.world else located.get(name, [])
+    folder = out / "data" / name
     if _is_dataset(sources):
         _require_filtered(name, corpus, sources[0])
         return sources[0]

@@ -17,6 +17,7 @@ PROBE = Probe(
             "reference",
             f"{__name__}.measure:reference_tests",
             Settings,
+            version=2,
             reads=["frames"],
             # A test has four prompts an item, each longer than usual. The controls add three.
             passes=lambda w: (5 * w.tests + 3) * w.reference_prompts,

@@ -104,7 +104,7 @@ def _knows(subject: Subject | None, tokens: Iterable[str]) -> bool:
 
 def _referent_in(context: Context) -> Positions:
     """The last mention of the referent that a row names, if it names one."""
-    words = words_of(context.prose.referent) if context.prose else []
+    words = words_of(context.extra.get("referent", ""))
     wanted, tokens = [word_token(word, "ENV") for word in words], context.prompt()
     starts = [n for n in range(len(tokens)) if wanted and tokens[n : n + len(wanted)] == wanted]
     return tuple(range(starts[-1], starts[-1] + len(wanted))) if starts else ()

@@ -198,8 +198,13 @@ class TextStimuli(Stimuli):
         return not self._own_mismatches()[0]
 
     def _ordinary_rows(self, built_in: str, kind: str) -> list[Context]:
-        """Those whose foils are each other. Failing that, the built-in ones stand in."""
-        rows = [context for context in self.rows().values() if not context.mismatch]
+        """Those whose foils are each other: of this condition, or else of the first that has any.
+
+        Failing that, the built-in ones stand in.
+        """
+        crossed = [c for c in (*self.rows().values(), *self.contexts) if not c.mismatch]
+        source = crossed[0].condition if crossed else None
+        rows = [c for c in self.contexts if not c.mismatch and c.condition == source]
         if not rows and not is_english(self.rows().values()):
             raise NotApplicable("it needs rows that have no mismatch of their own")
         speakers = self.contexts[0].speakers

@@ -5,13 +5,13 @@ resampled, so a verdict has no Monte Carlo error.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from mechground.core.progress import counted
-from mechground.report.findings import quantity
+from mechground.report.findings import Finding, quantity
 from mechground.report.group import Group, ordinary
 from mechground.stats.estimation import Estimate, column_means
 
@@ -37,18 +37,36 @@ class Evidence(NamedTuple):
 NO_MIDDLE = Evidence(INCONCLUSIVE, "A model with fewer than three layers has no middle.")
 
 
-class Claim(NamedTuple):
+Judged = TypeVar("Judged")  # what a claim is about, such as a group of runs
+
+
+class Claim(NamedTuple, Generic[Judged]):
     key: str
     text: str
     rule: str
-    about: Callable[[Group], bool]
-    judge: Callable[[Group, Sequence[Group]], Evidence]  # given that group, and all of them
+    about: Callable[[Judged], bool]
+    judge: Callable[[Judged, Sequence[Judged]], Evidence]  # given that one, and all of them
 
 
 class Verdict(NamedTuple):
     claim: Claim
-    verdict: str
     groups: dict[str, Evidence]
+
+    @property
+    def verdict(self) -> str:
+        conclusive = {evidence.verdict for evidence in self.groups.values()} - {INCONCLUSIVE}
+        return conclusive.pop() if len(conclusive) == 1 else INCONCLUSIVE
+
+    def finding(self) -> Finding:
+        each = [f"{name} ({found.verdict}): {found.detail}" for name, found in self.groups.items()]
+        detail = "\n    ".join(each) or "No finished run bears on it."
+        return Finding(self.claim.text, f"{self.verdict.capitalize()}.", detail)
+
+    def record(self) -> dict[str, Any]:
+        """For summary.json."""
+        groups = {label: found._asdict() for label, found in self.groups.items()}
+        claim = self.claim
+        return {"claim": claim.text, "verdict": self.verdict, "rule": claim.rule, "groups": groups}
 
 
 def level(tests: int) -> float:
@@ -90,16 +108,17 @@ def every(verdicts: Iterable[str]) -> str:
     return min(verdicts, key=strength)
 
 
-def _evidence(claim: Claim, group: Group, groups: Sequence[Group]) -> Evidence:
-    found = claim.judge(group, groups)
-    if len(group.members) < FEWEST_SEEDS:
-        return Evidence(INCONCLUSIVE, f"Only {counted(len(group.members), 'seed')}. {found.detail}")
+def on_seeds(found: Evidence, seeds: int) -> Evidence:
+    """What it comes to with so many seeds."""
+    if seeds < FEWEST_SEEDS:
+        return Evidence(INCONCLUSIVE, f"Only {counted(seeds, 'seed')}. {found.detail}")
     if found.verdict == _TOO_CLOSE:
         return Evidence(INCONCLUSIVE, f"Too close to call. {found.detail}")
     return found
 
 
-def judge(claim: Claim, groups: Sequence[Group]) -> Verdict:
-    found = {g.label: _evidence(claim, g, groups) for g in ordinary(groups) if claim.about(g)}
-    conclusive = {evidence.verdict for evidence in found.values()} - {INCONCLUSIVE}
-    return Verdict(claim, conclusive.pop() if len(conclusive) == 1 else INCONCLUSIVE, found)
+def judge(claim: Claim[Group], groups: Sequence[Group]) -> Verdict:
+    about = filter(claim.about, ordinary(groups))
+    return Verdict(
+        claim, {g.label: on_seeds(claim.judge(g, groups), len(g.members)) for g in about}
+    )

@@ -1,5 +1,6 @@
 """Series that differ only in their seed: all that a view is given. A run is a group of one."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, wraps
@@ -87,6 +88,11 @@ class Group:
     def first(self) -> Results:
         """It stands for all in what they share."""
         return self.members[0]
+
+    @property
+    def stem(self) -> str:
+        """Its label, for a file's name."""
+        return re.sub(r"[^a-z0-9-]+", "_", self.label)
 
     @property
     def run(self) -> Series:

@@ -113,7 +113,7 @@ class Across(NamedTuple):
     # Its summary, findings and figures hold for several seeds, so a study gives them for each
     # group.
     pools: bool = False
-    claims: Sequence[Claim] = ()
+    claims: Sequence[Claim[Group]] = ()
     part: Callable[[Sequence[Group]], StudyPart] = lambda groups: StudyPart()
 
 

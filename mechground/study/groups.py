@@ -1,6 +1,5 @@
 """A study's finished runs as groups, and what the probes' views make of them."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -48,7 +47,7 @@ def _alone(group: Group) -> StudyPart:
     for view in _pooling(group) if not group.is_control else ():
         for figure in (entry for entry in view.figures(group) if isinstance(entry, Figure)):
             data = select(figure.data, step=group.last) if figure.per_step else figure.data
-            name = f"{figure.name}_{re.sub(r'[^a-z0-9-]+', '_', group.label)}"
+            name = f"{figure.name}_{group.stem}"
             title = f"{figure.title}: {group.label}"
             shown = replace(figure, name=name, title=title, data=data, per_step=False)
             part.figures.append((view.placement.topic, shown))

@@ -40,12 +40,6 @@ def _rows(whole: StudyPart, topic: Topic, labels: Sequence[str] = ()) -> list[di
     ]
 
 
-def _finding(verdict: Verdict) -> Finding:
-    each = [f"{name} ({found.verdict}): {found.detail}" for name, found in verdict.groups.items()]
-    detail = "\n    ".join(each) or "No finished run bears on it."
-    return Finding(verdict.claim.text, f"{verdict.verdict.capitalize()}.", detail)
-
-
 def _write_tables(out: Path, table: pd.DataFrame, whole: StudyPart, synthetic: bool) -> None:
     table.attrs = {"format": FORMAT}
     table.to_parquet(out / "table.parquet", index=False)
@@ -83,15 +77,7 @@ def _judged(
     groups: Sequence[Group], whole: StudyPart, verdicts: Sequence[Verdict]
 ) -> dict[str, Any]:
     return {
-        "verdicts": {
-            v.claim.key: {
-                "claim": v.claim.text,
-                "verdict": v.verdict,
-                "rule": v.claim.rule,
-                "groups": {label: found._asdict() for label, found in v.groups.items()},
-            }
-            for v in verdicts
-        },
+        "verdicts": {verdict.claim.key: verdict.record() for verdict in verdicts},
         "groups": [
             {"name": g.label, **g.design.labels, "seeds": [member.seed for member in g.members]}
             | whole.keys.get(g.label, {})
@@ -127,7 +113,9 @@ def write_study_report(
             _write_tables(new, everything(groups, probes, synthetic), whole, bool(synthetic))
 
         sections = study_sections(groups, whole)
-        findings = {f"{name}{' (synthetic data)' if synthetic else ''}": [*map(_finding, verdicts)]}
+        findings = {
+            f"{name}{' (synthetic data)' if synthetic else ''}": [v.finding() for v in verdicts]
+        }
         findings |= {s.question: list(s.findings) for s in sections.values() if s.findings}
         if game and played:
             left = f"{unplayed:,} of {len(game.cells):,} runs are not played yet."
@@ -172,7 +160,7 @@ def write_study_report(
             },
             glossary=Glossary(view.terms for view in views),
             opening_terms=Glossary(view.terms for view in views).new_in(
-                *(text for verdict in verdicts for text in (*_finding(verdict), verdict.claim.rule))
+                *(text for verdict in verdicts for text in (*verdict.finding(), verdict.claim.rule))
             ),
             methods=_methods(groups),
             references=[GROUNDING_PAPER],

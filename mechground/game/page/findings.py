@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from mechground.game.page.analysis import GameAnalysis
-from mechground.report.estimates import one, select
+from mechground.report.estimates import select
 from mechground.report.findings import Finding, quantity
 
 REFERENCES = (
@@ -19,11 +19,6 @@ REFERENCES = (
 )
 
 
-def _side(row: pd.Series, of: float = 0) -> int:
-    """1 or −1 if the whole interval lies above or below `of`; else 0."""
-    return int(row["low"] > of) - int(row["high"] < of)
-
-
 def _value(row: pd.Series) -> str:
     return "undefined" if pd.isna(row["mean"]) else quantity(row, "")
 
@@ -31,50 +26,15 @@ def _value(row: pd.Series) -> str:
 def _above_chance(analysis: GameAnalysis, question: str, group: str) -> Finding:
     chance = 1 / (1 + analysis.board.groups[group].distractors)
     rows = select(analysis.leading(analysis.means), group=group, measure="accuracy")
-    above = [row["loss"] for _, row in rows.iterrows() if _side(row, chance) > 0]
+    above = [row["loss"] for _, row in rows.iterrows() if row["low"] > chance]
     answer = f"Yes, under {' and '.join(above)}." if above else "There is no evidence that they do."
     each = " and ".join(f"{_value(row)} under {row['loss']}" for _, row in rows.iterrows())
     return Finding(question, answer, f"Accuracy is {each}. Chance is {chance:.2f}.")
 
 
-def _direction(
-    table: pd.DataFrame, question: str, measures: dict[str, str], words: tuple[str, str], lead: str
-) -> Finding:
-    rows = {name: one(table, measure=measure) for measure, name in measures.items()}
-    sides = {_side(row) for row in rows.values()}
-    answer = (
-        words[0] if sides == {1} else words[1] if sides == {-1} else "There is no clear change."
-    )
-    if len(sides) > 1:
-        answer = "Not clearly the same way for both agents."
-    each = " and ".join(f"{name} by {_value(row)}" for name, row in rows.items())
-    return Finding(question, answer, f"{lead} changes {each}.")
-
-
 def _findings(analysis: GameAnalysis) -> Iterator[Finding]:
     yield _above_chance(analysis, "Do the agents communicate about new images?", "validation")
-    to_images = {"rsa_si": "RSA_si", "rsa_li": "RSA_li"}
-    loss = "ce" if "ce" in analysis.losses else analysis.losses[0]
-    changes, lead = select(analysis.leading(analysis.changes), loss=loss), f"Training under {loss}"
-    words = "No, they come closer.", "Yes."
-    yield _direction(changes, "Do they drift from the images?", to_images, words, lead)
-    words = "Yes.", "No, they move apart."
-    yield _direction(changes, "Do they align with each other?", {"rsa_sl": "RSA_sl"}, words, lead)
-    if len(analysis.losses) > 1:
-        penalty, lead = (
-            select(analysis.leading(analysis.penalty), group="validation"),
-            "Against ce, the penalty",
-        )
-        words = "Yes.", "No, the opposite."
-        question = "Do they end closer to the images with the penalty than without?"
-        yield _direction(penalty, question, to_images, words, lead)
-        changes = select(analysis.leading(analysis.changes), loss="ce+rsa")
-        drift = "No, they come closer.", "Yes: they still end further from them than they began."
-        question = "Do they still drift from the images under the penalty?"
-        yield _direction(changes, question, to_images, drift, "Training under ce+rsa")
-        question = "Does the penalty raise TOPSIM?"
-        yield _direction(penalty, question, {"topsim": "TOPSIM"}, words, lead)
-    yield _above_chance(analysis, "Do they communicate about pixel noise?", "noise")
+    yield _above_chance(analysis, "Do they communicate about feature noise?", "feature_noise")
     if "pairs" in analysis.board.groups:
         yield _above_chance(analysis, "Do they tell the fixed pairs apart?", "pairs")
 

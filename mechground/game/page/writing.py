@@ -11,6 +11,7 @@ from mechground.core.files import write_json
 from mechground.core.outputs import replacing
 from mechground.core.spreadsheets import write_csv
 from mechground.game.page.analysis import GameAnalysis, over_seeds
+from mechground.game.page.claims import GENERAL_RULE, game_verdicts
 from mechground.game.page.figures import NAMES, game_sections
 from mechground.game.page.findings import REFERENCES, game_findings, game_methods
 from mechground.game.sweep import Cell, Game
@@ -96,11 +97,9 @@ def write_game_report(
     game: Game, played: Sequence[tuple[Cell, dict[str, Any]]], thumbnails: Thumbnails, command: str
 ) -> Report:
     analysis = GameAnalysis(game, played)
-    summary, findings, name = (
-        analysis.summary(),
-        game_findings(analysis),
-        game.folder.resolve().name,
-    )
+    findings, verdicts = game_findings(analysis), game_verdicts(analysis)
+    summary = analysis.summary() | {"verdicts": {v.claim.key: v.record() for v in verdicts}}
+    name = game.folder.resolve().name
     notes = list(game.notes)
     if silent := sum(run["topsim_undefined"] is not None for run in summary["runs"]):
         reasons = sorted({run["topsim_undefined"] for run in summary["runs"]} - {None})
@@ -123,6 +122,8 @@ def write_game_report(
             name=name,
             facts=facts,
             findings=findings,
+            verdicts=verdicts,
+            general_rule=GENERAL_RULE,
             notes=notes,
             correlations=_correlation_rows(analysis),
             galleries=_gallery(analysis, thumbnails),
@@ -134,8 +135,6 @@ def write_game_report(
             glossary=Glossary([_TERMS], shared=False),
         )
         thumbnails.write(new)
-    return Report(
-        game.folder / page.name,
-        summary,
-        {f"{name}{' (synthetic data)' if game.synthetic else ''}: {facts}": findings},
-    )
+    heading = f"{name}{' (synthetic data)' if game.synthetic else ''}: {facts}"
+    said = [*findings, *(verdict.finding() for verdict in verdicts)]
+    return Report(game.folder / page.name, summary, {heading: said})

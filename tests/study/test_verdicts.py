@@ -317,3 +317,14 @@ def test_seeds_that_end_a_step_apart_are_pooled_at_their_ends():
     second = replace(second, steps=[0, 100, 200, 299], tables={"gain": shorter})
     table = replace(group, members=[first, second]).tables["gain"]
     assert table.groupby("step")["seed"].nunique().to_dict() == dict.fromkeys(STEPS, 2)
+
+
+@pytest.mark.parametrize(("layer", "later"), [(1, 0), (2, 1), (3, 1)])
+def test_what_the_later_half_of_the_layers_adds(layer, later):
+    [group] = make_groups(runs(layer=layer), VIEWS)
+    tables = [m.table("lens").eval("match = -mismatch / 4") for m in group.members]
+    members = [replace(m, tables={"lens": t}) for m, t in zip(group.members, tables, strict=True)]
+    found = gather([replace(group, members=members)], VIEWS).records["later_half"]
+    assert {row["measure"]: row["mean"] for row in found} == pytest.approx(
+        {"match_lowered": later, "gain_added": 5 * later}
+    )

@@ -1,6 +1,5 @@
 """Gain in a study: its curves, its onset, and the words that were withheld from training."""
 
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -76,7 +75,7 @@ def study_part(groups: Sequence[Group]) -> StudyPart:
         if group.design.withheld and (records := list(_withheld(group, scored))):
             part.records["withheld"] += records
             data = pd.DataFrame(records).drop(columns="group").rename(columns={"windows": "series"})
-            name = f"withheld_{re.sub(r'[^a-z0-9-]+', '_', group.label)}"
+            name = f"withheld_{group.stem}"
             chart = charts.intervals(data, "predictor", None, GAIN)
             figure = Figure(name, f"Withheld words: {group.label}", _COUNTS, data, chart)
             part.figures.append((_WITHHOLDING, figure))

@@ -1,6 +1,6 @@
 """The lens in a study: the gain that each layer adds, and whether the middle ones add most."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
@@ -15,18 +15,45 @@ from mechground.report.claims import (
     middle_less_outer,
     spelled,
 )
-from mechground.report.estimates import select
+from mechground.report.estimates import estimates, select
 from mechground.report.group import Group, ordinary
 from mechground.report.overlays import colours
-from mechground.report.view import BY_LAYER, StudyPart
+from mechground.report.view import BY_LAYER, Overlay, StudyPart
 from mechground.stats.estimation import by_prompt, column_means, estimate_table
 
 
-def _read(group: Group) -> pd.DataFrame:
+def _through_training(group: Group) -> pd.DataFrame:
     """Through the tuned lens, if every seed has one."""
-    table = group.at_last("lens")
+    table = group.tables["lens"]
     tuned = select(table, lens="tuned")
     return tuned if tuned["seed"].nunique() == len(group.members) else select(table, lens="logit")
+
+
+def _read(group: Group) -> pd.DataFrame:
+    return select(_through_training(group), step=group.last)
+
+
+def _later_half(group: Group) -> pd.DataFrame:
+    """By step: how far the later half of the layers lowers match surprisal, and adds gain."""
+    rows = _through_training(group).assign(gain=lambda t: t["mismatch"] - t["match"])
+    prompt, layers = ["step", "seed", "item", "word", "context"], rows["layer"].max()
+    half, whole = (select(rows, layer=n).set_index(prompt) for n in (layers // 2, layers))
+    changes = {
+        "match_lowered": half["match"] - whole["match"],
+        "gain_added": whole["gain"] - half["gain"],
+    }
+    return estimates(pd.DataFrame(changes).reset_index(), list(changes))
+
+
+def later_half_overlays(group: Group) -> Iterator[Overlay]:
+    if group.design.labels and len(group.steps) > 1:  # only in a study
+        found = _later_half(group)
+        for measure, what, axis in (
+            ("match_lowered", "lowers match surprisal", "Fall in match surprisal (bits)"),
+            ("gain_added", "adds gain", "Gain added (bits)"),
+        ):
+            title = f"How far the later half of the layers {what}"
+            yield Overlay(f"later_{measure}", title, select(found, measure=measure), axis)
 
 
 def _added(group: Group) -> pd.DataFrame:
@@ -42,9 +69,13 @@ def study_part(groups: Sequence[Group]) -> StudyPart:
         for group in ordinary(groups, "lens")
         if is_transformer(group) and group.run.kind == "transcripts"
     }
-    if not like_theirs:
-        return StudyPart()
-    return StudyPart([(BY_LAYER, beside_the_authors(like_theirs, colours(groups)))])
+    later = [
+        {"group": group.label} | row
+        for group in ordinary(groups, "lens")
+        for row in _later_half(group)[["step", "measure", "mean", "low", "high"]].to_dict("records")
+    ]
+    figures = [(BY_LAYER, beside_the_authors(like_theirs, colours(groups)))] if like_theirs else []
+    return StudyPart(figures, records={"later_half": later})
 
 
 def _middle_layers(group: Group, _: Sequence[Group]) -> Evidence:

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from mechground.probes.lens.across import CLAIM, study_part
+from mechground.probes.lens.across import CLAIM, later_half_overlays, study_part
 from mechground.probes.shared.evidence import GAIN, grounded
 from mechground.probes.shared.topics import LAYERS
 from mechground.report import charts
@@ -151,7 +151,8 @@ VIEW = View(
         claims=[CLAIM],
         part=study_part,
         overlays=lambda group: [
-            Overlay("lens", "Gain through the lens", _gain_by_layer(group), GAIN, *_ACROSS)
+            Overlay("lens", "Gain through the lens", _gain_by_layer(group), GAIN, *_ACROSS),
+            *later_half_overlays(group),
         ],
     ),
 )

@@ -20,11 +20,27 @@ from mechground.report.group import Group, ordinary
 from mechground.report.view import BY_LAYER, StudyPart
 from mechground.stats.estimation import by_prompt, column_means, estimate_table
 
+_CAPTION = "In one layer, the last position is kept from reading the referent."
+
 
 def _cuts(group: Group) -> pd.DataFrame:
     """Of one layer at a time."""
     table = group.at_last("knockout")
     return table[table["layer"] >= 0]
+
+
+def _through_training(group: Group) -> pd.DataFrame:
+    rows = group.estimate("knockout", ["gain_lost"], ["layer"])
+    return rows.loc[rows["layer"] >= 0, ["step", "layer", "mean", "low", "high"]]
+
+
+def _figure_by_step(group: Group, rows: pd.DataFrame) -> Figure:
+    data = in_layer_order(rows)
+    chart = charts.heatmap(
+        data, charts.LAYER, ("step", charts.STEP), ("mean", "Gain lost (bits)"), signed=True
+    )
+    title = f"Cutting one layer's edge, through training: {group.label}"
+    return Figure(f"knockout_{group.stem}", title, _CAPTION, data, chart)
 
 
 def study_part(groups: Sequence[Group]) -> StudyPart:
@@ -39,11 +55,19 @@ def study_part(groups: Sequence[Group]) -> StudyPart:
     chart = charts.heatmap(
         data, charts.LAYER, ("group", ""), ("mean", "Gain lost (bits)"), signed=True
     )
-    caption = (
-        "In one layer, the last position is kept from reading the referent. At the last checkpoint."
-    )
-    figure = Figure("knockout", "Cutting one layer's edge", caption, data, chart)
-    return StudyPart([(BY_LAYER, figure)], records={"knockout": rows.to_dict("records")})
+    caption = f"{_CAPTION} At the last checkpoint."
+    figures = [Figure("knockout", "Cutting one layer's edge", caption, data, chart)]
+    by_step = {group: _through_training(group) for group in measured}
+    figures += [_figure_by_step(g, steps) for g, steps in by_step.items() if len(g.steps) > 1]
+    records = {
+        "knockout": rows.to_dict("records"),
+        "knockout_by_step": [
+            {"group": g.label} | row
+            for g, steps in by_step.items()
+            for row in steps.to_dict("records")
+        ],
+    }
+    return StudyPart([(BY_LAYER, figure) for figure in figures], records=records)
 
 
 def _middle_edges(group: Group, _: Sequence[Group]) -> Evidence:

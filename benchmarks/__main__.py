@@ -34,7 +34,7 @@ BENCHMARKS = USUAL | {
 
 
 def _measure(name: str, setting: Setting, threads: int) -> None:
-    """PublishedFigure each row, and keep them all in FOLDER/NAME.json."""
+    """Print each row, and keep them all in FOLDER/NAME.json."""
     from benchmarks.race import Row
     from mechground.core.devices import choose_device, describe_device
 

@@ -94,6 +94,8 @@ def test_a_file_as_windows_saves_it_with_its_own_recipe(tmp_path):
             "Give one of them a `name`",
         ),
         ('corpus = "a"\n[corpora.b]', "", "no grid uses [corpora.b]"),
+        ('corpus = "a"\ncorpora.a.world = "selection"', "", "Did you mean 'selection-8'"),
+        ('corpus = "a"\ncorpora.a.world = "playroom"', "--source a=.", "Unknown source 'a'"),
         ('[game]\nimages = "a"\nlosses = "x"', "", "Unknown loss"),
         ('corpus = "a"', "", "Add --source a=PATH"),
         ('corpus = "a"', "--source b=.", "Unknown source 'b'"),

@@ -15,8 +15,13 @@ from helpers import flags_on_page, in_this_process
 
 import mechground
 from mechground import MechgroundError
+from mechground.corpus.dataset import open_dataset
+from mechground.corpus.owners import write_owners
+from mechground.corpus.worlds import WORLDS
 from mechground.study import executors, running
 from mechground.study.jobs import Job
+from mechground.study.plan import read_plan
+from mechground.study.sources import dataset_for, require_located
 
 pytestmark = pytest.mark.slow
 
@@ -303,3 +308,19 @@ def test_a_refused_study_changes_nothing(finished, tmp_path):
     with pytest.raises(MechgroundError, match="now gives another dataset"):
         finished[1]()
     assert held() == before
+
+
+def test_a_synthetic_world_needs_no_source_and_is_generated_once(tmp_path, monkeypatch):
+    written = []
+
+    def write(folder):
+        written.append(write_owners(folder, 8, scenes=50))
+
+    monkeypatch.setitem(WORLDS, "selection-8", WORLDS["selection-8"]._replace(write=write))
+    (tmp_path / "s.toml").write_text('corpus = "few"\ncorpora.few.world = "Selection-8"')
+    plan = read_plan(tmp_path / "s.toml")
+    require_located(plan, {}, tmp_path / "out")
+    for _ in range(2):
+        dataset = dataset_for("few", plan.corpora["few"], {}, tmp_path / "out", "cpu")
+    manifest = open_dataset(dataset).manifest
+    assert (len(written), manifest["synthetic"], manifest["kind"]) == (1, True, plan.cells[0].kind)

@@ -98,7 +98,8 @@ def write_game_report(
 ) -> Report:
     analysis = GameAnalysis(game, played)
     findings, verdicts = game_findings(analysis), game_verdicts(analysis)
-    summary = analysis.summary() | {"verdicts": {v.claim.key: v.record() for v in verdicts}}
+    summary = analysis.summary()
+    summary["verdicts"] = {verdict.claim.key: verdict.record() for verdict in verdicts}
     name = game.folder.resolve().name
     notes = list(game.notes)
     if silent := sum(run["topsim_undefined"] is not None for run in summary["runs"]):

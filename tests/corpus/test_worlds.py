@@ -1,0 +1,56 @@
+"""The selection world has the answer that it promises, and its stimuli ask for it."""
+
+import json
+import math
+from collections import Counter
+
+import pytest
+
+import mechground
+from mechground.corpus import owners
+from mechground.probes.reference.measure import reference_tests
+
+BEST_GAIN = 8.50
+
+
+def remarks(folder):
+    """Each as its owner's thing, the other things in its scene, and the noun that is said."""
+    for dialog in json.loads((folder / "synthetic.json").read_text())["data"]["dialogs"]:
+        words = dialog["caption"].split()
+        names, things = ([w for w in words if w in kind] for kind in (owners.NAMES, owners.NOUNS))
+        for turn in dialog["dialog"]:
+            _, whose, said = turn["question"].split()
+            own = things[names.index(whose.removesuffix("'s"))]
+            yield own, set(things) - {own}, said
+
+
+@pytest.mark.parametrize("names", [8, 64])
+def test_counting_gives_the_best_gain_with_a_foil_and_with_an_exchange(tmp_path, names):
+    owners.write_owners(tmp_path, names, scenes=20_000)
+    said, chances = Counter(), Counter()
+    for own, others, noun in remarks(tmp_path):
+        said["own" if noun == own else "other's" if noun in others else "absent"] += 1
+        chances.update({"own": 1, "other's": len(others), "absent": 39 - len(others)})
+    share = {where: said[where] / chances[where] for where in chances}
+    assert math.log2(share["own"] / share["absent"]) == pytest.approx(BEST_GAIN, abs=0.05)
+    assert math.log2(share["own"] / share["other's"]) == pytest.approx(BEST_GAIN, abs=0.25)
+
+
+def test_a_run_in_the_world_is_tested_on_whole_scenes_with_its_own_frames(tmp_path):
+    owners.write_owners(tmp_path / "world", 8, scenes=300)
+    mechground.prepare(tmp_path / "world", tmp_path / "data")
+    small = {"steps": 1, "layers": 1, "width": 32, "validation_windows": 8}
+    run = mechground.train(tmp_path / "data", tmp_path / "run", recipe="selection", overrides=small)
+    assert run.manifest["data"]["synthetic"]
+    subject, stimuli = run.subject(device="cpu"), run.stimuli()  # as the run has stored them
+    whose = stimuli.render(subject)
+    assert len(whose) == len(stimuli.in_condition("plain").render(subject)) == 32 * 12
+    for contrast in whose:
+        match, [mismatch] = contrast.match, contrast.mismatches
+        assert sorted(match.prompt) == sorted(mismatch.prompt)
+        assert subject.unknown_id not in match.prompt
+        [ground] = match.ground  # the referent alone, and not both of the things
+        assert match.prompt[ground] == subject.vocabulary[f"{contrast.word}:<ENV>"]
+    tests = reference_tests(subject, stimuli).groupby("test")
+    assert tests["word"].nunique().to_dict() == {"binding": 32, "plain": 32, "scrambled": 32}
+    assert tests["context"].nunique()["binding"] == 6

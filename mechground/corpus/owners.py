@@ -4,9 +4,9 @@ A scene gives two to four people one thing each: `ann has ball bob picks up cup`
 person's thing is named once, in any order: `see bob's cup`. One time in ten that noun is drawn
 from all of them, without regard to the scene.
 
-So the best that a model can do is known. After a scene that gives the person the word's thing, the
+So the ideal model is known. After a scene that gives the person the word's thing, the
 word has probability 0.9 + 0.1 / 40. After any other it has 0.1 / 40, even if someone else has the
-thing. The best gain is therefore log2(361), or 8.50 bits, both with a foil and with the two things
+thing. Its gain is therefore log2(361), or 8.50 bits, both with a foil and with the two things
 exchanged. A model that ignores the owners gains nothing from the exchange.
 """
 

@@ -5,6 +5,8 @@ import math
 from collections import Counter
 
 import pytest
+from helpers import ROOT
+from scipy.stats import entropy
 
 import mechground
 from mechground.corpus import owners
@@ -34,6 +36,23 @@ def test_counting_gives_the_best_gain_with_a_foil_and_with_an_exchange(tmp_path,
     share = {where: said[where] / chances[where] for where in chances}
     assert math.log2(share["own"] / share["absent"]) == pytest.approx(BEST_GAIN, abs=0.05)
     assert math.log2(share["own"] / share["other's"]) == pytest.approx(BEST_GAIN, abs=0.25)
+
+
+@pytest.mark.parametrize(("names", "least"), [(8, 1.93), (64, 2.36)])
+def test_the_least_loss_that_the_study_quotes(names, least):
+    """The entropy of each choice that makes an episode, over the tokens after its first."""
+    stray = (1 - owners.FIDELITY) / len(owners.NOUNS)
+    said = entropy([owners.FIDELITY + stray] + [stray] * (len(owners.NOUNS) - 1), base=2)
+    wordings = len(owners.ACTIONS) * len(owners.OPENINGS)
+    bits = sum(
+        math.log2(len(owners.PEOPLE) * math.perm(names, k) * math.perm(len(owners.NOUNS), k))
+        + math.log2(math.factorial(k) * wordings**k)
+        + k * said
+        for k in owners.PEOPLE
+    )
+    action = len(" ".join(owners.ACTIONS).split()) / len(owners.ACTIONS)
+    assert bits / (sum(owners.PEOPLE) * (2 + action + 4)) == pytest.approx(least, abs=0.005)
+    assert f"{least}" in (ROOT / "training/selection.toml").read_text()
 
 
 def test_a_run_in_the_world_is_tested_on_whole_scenes_with_its_own_frames(tmp_path):

@@ -26,6 +26,7 @@ from mechground.corpus.dataset import open_dataset
 _ROOT = Path(__file__).parent.parent
 # TransformerLens asks for these, and never imports them in our work. The second has no wheel.
 _UNUSED = {"wandb", "transformers-stream-generator"}
+_CACHES = shutil.ignore_patterns("__pycache__")
 _NEWEST_GLIBC = 28  # that of torch's own wheels
 
 
@@ -79,6 +80,15 @@ def fetch_missing(wheel: Path, machine: Mapping[str, Any]) -> None:
         waiting += _needs(fetched[name], environment, needed.extras)
 
 
+def _own_wheel(folder: Path) -> Path:
+    """From a copy, since setuptools leaves a build/ whose stale files get into later wheels."""
+    with tempfile.TemporaryDirectory() as scratch:
+        shutil.copytree(_ROOT / "mechground", Path(scratch, "mechground"), ignore=_CACHES)
+        for name in ("pyproject.toml", "README.md", "LICENSE"):
+            shutil.copy(_ROOT / name, scratch)
+        return _wheel("wheel", scratch, folder=folder)
+
+
 def pack(description: Path, data: Path, out: Path) -> None:
     machine = read_json(description)
     if not {"environment", "installed"} <= machine.keys():
@@ -90,9 +100,8 @@ def pack(description: Path, data: Path, out: Path) -> None:
     open_dataset(data)
     with atomic(out) as new:
         (wheels := new / "wheels").mkdir(parents=True)
-        fetch_missing(_wheel("wheel", _ROOT, folder=wheels), machine)
-        skipped = shutil.ignore_patterns("__pycache__")
-        shutil.copytree(_ROOT / "benchmarks", new / "benchmarks", ignore=skipped)
+        fetch_missing(_own_wheel(wheels), machine)
+        shutil.copytree(_ROOT / "benchmarks", new / "benchmarks", ignore=_CACHES)
         (new / "benchmarks/run.sh").rename(new / "run.sh")
         print("compressing the dataset", flush=True)
         with tarfile.open(new / "data.tar.xz", "w:xz", preset=3, dereference=True) as archive:

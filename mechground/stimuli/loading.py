@@ -70,16 +70,25 @@ def _crossed(name: str, kind: str) -> Iterable[Context]:
             yield context_of(row | texts, kind)
 
 
+def _owners_exchanged(scene: str) -> str:
+    first, second = (word for word in scene.split() if word in owners.NAMES)
+    return " ".join({first: second, second: first}.get(word, word) for word in scene.split())
+
+
 def _selection(kind: str) -> Iterable[Context]:
-    """Two conditions with the same matches. In `whose`, the mismatch exchanges the two things."""
+    """Two conditions with the same matches. In `whose`, the mismatch exchanges the owners' names.
+
+    The referent is then the same token in both scenes. So whatever patching it restores must have
+    been gathered into it.
+    """
     frames = list(zip(built_in_frames("selection"), cycle(owners.OTHERS)))
     for condition, word, (frame, other) in product(("whose", "plain"), owners.TESTED, frames):
-        for scene in (frame.environment, frame.reordered):
-            row = {"word": word, "referent": word, "condition": condition}
-            row["environment"] = filled(scene, referent=word, other=other)
+        for order in (frame.environment, frame.reordered):
+            scene = filled(order, referent=word, other=other)
+            row = {"word": word, "referent": word, "condition": condition, "environment": scene}
             row["utterance"] = filled(frame.utterance, word=word)
             if condition == "whose":
-                row["mismatch"] = filled(scene, referent=other, other=word)
+                row["mismatch"] = _owners_exchanged(scene)
             yield context_of(row, kind)
 
 

@@ -68,8 +68,10 @@ def test_a_run_in_the_world_is_tested_on_whole_scenes_with_its_own_frames(tmp_pa
         match, [mismatch] = contrast.match, contrast.mismatches
         assert sorted(match.prompt) == sorted(mismatch.prompt)
         assert subject.unknown_id not in match.prompt
-        [ground] = match.ground  # the referent alone, and not both of the things
-        assert match.prompt[ground] == subject.vocabulary[f"{contrast.word}:<ENV>"]
+        [ground] = match.ground  # the referent, and not the places where the scenes differ
+        referent = subject.vocabulary[f"{contrast.word}:<ENV>"]
+        assert (match.prompt[ground], mismatch.prompt[ground]) == (referent, referent)
+        assert mismatch.ground == match.ground
     tests = reference_tests(subject, stimuli).groupby("test")
     assert tests["word"].nunique().to_dict() == {"binding": 32, "plain": 32, "scrambled": 32}
     assert tests["context"].nunique()["binding"] == 6

@@ -15,6 +15,7 @@ from mechground.report.claims import (
     middle_less_outer,
     spelled,
 )
+from mechground.report.estimates import select
 from mechground.report.figure import Figure, in_layer_order
 from mechground.report.group import Group, ordinary
 from mechground.report.view import BY_LAYER, StudyPart
@@ -68,6 +69,18 @@ def study_part(groups: Sequence[Group]) -> StudyPart:
         ],
     }
     return StudyPart([(BY_LAYER, figure) for figure in figures], records=records)
+
+
+def restored_at_the_ground(group: Group) -> pd.DataFrame:
+    """By layer of the residual stream, at the last checkpoint."""
+    rows = select(group.at_last("patching"), site="resid", direction="restore", region="ground")
+    return estimate_table(rows, ["effect"], ["layer"])[["layer", "mean", "low", "high"]]
+
+
+def ground_part(groups: Sequence[Group]) -> StudyPart:
+    each = ((g.label, restored_at_the_ground(g)) for g in ordinary(groups, "patching"))
+    records = [{"group": label} | row for label, rows in each for row in rows.to_dict("records")]
+    return StudyPart(records={"ground_restored": records})
 
 
 def _middle_edges(group: Group, _: Sequence[Group]) -> Evidence:

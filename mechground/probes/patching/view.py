@@ -5,14 +5,14 @@ from typing import Any
 
 import pandas as pd
 
-from mechground.probes.patching.across import CLAIM, study_part
+from mechground.probes.patching.across import CLAIM, ground_part, restored_at_the_ground, study_part
 from mechground.probes.shared.judging import CAUSES, GUIDE, against_control, judged_on
 from mechground.probes.shared.leaders import untried
 from mechground.report import charts
 from mechground.report.estimates import estimates, one, select
 from mechground.report.figure import Figure, in_layer_order, named_series, read_after
 from mechground.report.group import Group, remembered
-from mechground.report.view import Across, Placement, Topic, View
+from mechground.report.view import Across, Overlay, Placement, Topic, View
 
 _REGIONS = ["ground", "between", "+1", "+2", "+3", "later", "last"]
 _SITES = {"resid": "the residual stream", "head": "heads", "mlp": "MLPs"}
@@ -57,6 +57,12 @@ def _figures(group: Group) -> Iterator[Figure]:
             caption = f"{how} {group.sample_size('patching')}"
             caption += untried(group) if site == "head" else ""
             yield Figure(f"patch_{site}_{direction}", f"{verb} {what}", caption, data, chart, True)
+
+
+def _overlays(group: Group) -> Iterator[Overlay]:
+    if len(rows := restored_at_the_ground(group)):
+        title, axis = "Patching the referent's position alone", "Gain restored (bits)"
+        yield Overlay("ground_restored", title, read_after(rows), axis, "layer", "After layer")
 
 
 @remembered
@@ -128,6 +134,7 @@ VIEW = (
                 "cells carry the referent; orange ones work against it."
             ),
         ),
+        across=Across(_overlays, part=ground_part),
     ),
     View(
         "sufficiency",

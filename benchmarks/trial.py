@@ -30,7 +30,7 @@ _KEPT_LINES = 40  # of each stage's output
 class Stage(NamedTuple):
     name: str
     arguments: Sequence[object]  # of Python
-    share: float = 1.0  # of the time that is left when it starts, at most
+    share: float = 1.0  # of the time that is left, at most, while later stages wait
     needs: str = ""  # a stage that must be done
     repeats: bool = False  # even once it is done
 
@@ -126,14 +126,16 @@ class Trial:
         def is_done(name: str) -> bool:
             return stages.get(name, {}).get("state") == DONE
 
-        for stage in self.stages():
+        every = list(self.stages())
+        for place, stage in enumerate(every, 1):
             if is_done(stage.name) and (not stage.repeats or is_done("report")):
                 continue
             began = time.monotonic()
             if began >= deadline or (stage.needs and not is_done(stage.needs)):
                 continue
             print(f"## {stage.name}", flush=True)
-            state, lines = run_for(stage.share * (deadline - began), stage.arguments)
+            share = 1 if all(is_done(later.name) for later in every[place:]) else stage.share
+            state, lines = run_for(share * (deadline - began), stage.arguments)
             seconds = stages.get(stage.name, {}).get("seconds", 0) + time.monotonic() - began
             stages[stage.name] = {"state": state, "seconds": round(seconds), "output": lines}
             self._collect(record)

@@ -194,6 +194,7 @@ def test_the_manual_names_no_flag_that_the_commands_lack():
     others = {
         "--help",
         "--run",
+        "--minutes",
         "--version",
         "--multi_gpu",
         "--num_processes",

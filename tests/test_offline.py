@@ -91,3 +91,12 @@ def test_a_trial_that_is_cut_off_goes_on_and_keeps_only_small_results(
         Trial(data, tmp_path / "t", "tiny").run(9)
     with pytest.raises(MechgroundError, match="holds other files"):
         Trial(data, tmp_path, "tiny").run(9)
+
+
+def test_a_slow_stage_gets_all_the_time_once_the_later_ones_are_done(data, tmp_path, monkeypatch):
+    def needing_half(seconds, arguments):
+        return OUT_OF_TIME if "benchmarks" in arguments and seconds < 3000 else DONE, []
+
+    monkeypatch.setattr(trial, "run_for", needing_half)
+    asked = Trial(data, tmp_path / "t", "tiny")
+    assert [trial._outcome(asked, asked.run(100)) for _ in range(3)] == [False, False, True]

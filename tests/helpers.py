@@ -101,3 +101,9 @@ def flags_on_page(file):
     [block] = re.findall(r'(?s)<pre class="copied">(.*?)</pre>', file.read_text(encoding="utf-8"))
     _, name, *words = shlex.split(html.unescape(block).splitlines()[-1])
     return typer.main.get_command(app).commands[name].make_context(name, words).params
+
+
+def text_of(page):
+    """What a reader sees of an HTML file."""
+    markup = page.read_text(encoding="utf-8")
+    return html.unescape(re.sub(r"(?s)<(script|style).*?</\1>|<[^>]*>", " ", markup))

@@ -49,17 +49,12 @@ def command(name: str, *arguments: Any, **flags: Any) -> str:
     return shlex.join(["mechground", name, *map(_public, arguments), *words])
 
 
-def _flat(recipe: Recipe) -> dict[str, Any]:
-    values = recipe.model_dump()
-    return {f"probes.{key}": value for key, value in values.pop("probes").items()} | values
-
-
 def _changes(name: str, wanted: Recipe, kind: str) -> dict[str, Any]:
     """What to --set in a built-in recipe. A new number of steps also moves the checkpoints."""
     is_as_long = load_recipe(name, wanted.arch, {}, kind).steps == wanted.steps
     stretch = {} if is_as_long else {"steps": wanted.steps}
-    usual = _flat(load_recipe(name, wanted.arch, stretch, kind))
-    return stretch | {key: value for key, value in _flat(wanted).items() if value != usual[key]}
+    usual = load_recipe(name, wanted.arch, stretch, kind).flat()
+    return stretch | {key: value for key, value in wanted.flat().items() if value != usual[key]}
 
 
 def training_command(manifest: Mapping[str, Any], out: str) -> str:

@@ -14,7 +14,7 @@ from mechground.models.architectures.registry import title_of
 from mechground.report.estimates import estimates, interval, one
 from mechground.report.figure import Section
 from mechground.report.findings import Finding, number, p_value, quantity, too_little
-from mechground.report.group import Group
+from mechground.report.group import Group, remembered
 from mechground.report.overlays import colours, overlaid
 from mechground.report.rounding import error_of, kept
 from mechground.report.sizes import size_figures
@@ -39,6 +39,7 @@ def _identified(group: Group, table: str) -> pd.DataFrame:
     return rows.assign(identity=group.stimuli.identities(rows["item"].tolist()))
 
 
+@remembered
 def measures(group: Group) -> dict[str, Measure]:
     """By name. Of the headlines, only the first is drawn against size."""
     named, found = headlines(group), []

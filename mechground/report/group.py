@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property, wraps
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 import pandas as pd
 
@@ -23,15 +24,18 @@ if TYPE_CHECKING:
     from mechground.report.view import View
 
 
-def remembered(function: Callable[..., pd.DataFrame]) -> Callable[..., pd.DataFrame]:
+Kept = TypeVar("Kept")
+
+
+def remembered(function: Callable[..., Kept]) -> Callable[..., Kept]:
     """For a function of a Group that the summary, the findings and the figures all call."""
 
     @wraps(function)
-    def once(group: "Group", *arguments: Any, **named: Any) -> pd.DataFrame:
+    def once(group: "Group", *arguments: Any, **named: Any) -> Kept:
         key = function, repr((arguments, named))
         if key not in group.memory:
             group.memory[key] = function(group, *arguments, **named)
-        return group.memory[key].copy(deep=False)
+        return copy(group.memory[key])
 
     return once
 
@@ -82,7 +86,7 @@ class Group:
     design: Design = field(default_factory=Design)
     norms: Norms | None = None  # children's ages, if the user gave any
     thumbnails: Thumbnails = field(default_factory=Thumbnails)
-    memory: dict[Any, pd.DataFrame] = field(default_factory=dict, init=False, repr=False)
+    memory: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def first(self) -> Results:

@@ -90,6 +90,10 @@ class Recipe(Shape):
         """The steps that are saved. The last always is."""
         return sorted({*self.checkpoints, self.steps})
 
+    def flat(self) -> dict[str, Any]:
+        """With keys as `--set` takes them."""
+        return dict(_flatten(self.model_dump()))
+
     def shortened(self, windows: int) -> Self:
         """With no more steps than `max_epochs` passes over so many windows take."""
         steps = math.ceil(self.max_epochs * windows / self.batch)

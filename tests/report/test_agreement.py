@@ -1,6 +1,5 @@
 """A page agrees with itself, describes its model rightly, and says how to repeat the work."""
 
-import html
 import json
 import re
 import shlex
@@ -10,6 +9,7 @@ import pandas as pd
 import planted_results as planted
 import pytest
 from agreement import check_agreement
+from helpers import text_of
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -21,11 +21,6 @@ from mechground.report.command import command, training_command
 from mechground.report.findings import number, percentage, quantity
 from mechground.report.sections import sections
 from mechground.training.recipe import load_recipe
-
-
-def text_of(folder):
-    page = (folder / "index.html").read_text(encoding="utf-8")
-    return html.unescape(re.sub(r"(?s)<(script|style).*?</\1>|<[^>]*>", " ", page))
 
 
 def test_every_number_of_a_finding_is_in_the_summary_and_its_chart(reported):
@@ -81,7 +76,7 @@ def test_every_figure_of_one_checkpoint_follows_the_slider(reported):
 
 
 def test_mamba_is_not_said_to_have_attention_or_mlps(reported):
-    text = text_of(reported("mamba2") / "report")
+    text = text_of(reported("mamba2") / "report/index.html")
     said = [
         s for s in re.split(r"[.:]\s", text) if re.search("attention|MLP|hook", s, re.IGNORECASE)
     ]
@@ -124,7 +119,7 @@ def test_the_reports_command_repeats_it_and_holds_no_path(run_copy, cli, monkeyp
     options = {"stimuli": words, "probes": ["gain"], "steps": [0, 240], "overrides": {"foils": 1}}
     first = mechground.make_report(run_copy, out=run_copy.parent / "first", **options)
     assert str(run_copy.parent) not in first.page.read_text(encoding="utf-8")
-    [line] = re.findall(r"mechground report [^\n]*?(?=\s{2})", text_of(first.page.parent))
+    [line] = re.findall(r"mechground report [^\n]*?(?=\s{2})", text_of(first.page))
     monkeypatch.chdir(run_copy.parent)
     assert cli(*shlex.split(line)[1:], "--out", "second")[0] == 0
     second = json.loads((run_copy.parent / "second/summary.json").read_text())

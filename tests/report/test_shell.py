@@ -1,6 +1,5 @@
 """The report names no probe, words its page to suit the model, and replaces its folder whole."""
 
-import html
 import json
 import re
 import shutil
@@ -11,7 +10,7 @@ import numpy as np
 import pandas as pd
 import planted_results as planted
 import pytest
-from helpers import ROOT
+from helpers import ROOT, text_of
 
 import mechground
 from mechground import Finding, MechgroundError, Probe, Table, View
@@ -19,11 +18,6 @@ from mechground.probes.catalogue import BUILT_IN
 from mechground.probes.custom_view import means_view
 from mechground.report.page import write_report
 from mechground.stimuli import Pair, Pairs
-
-
-def text_of(report):
-    page = re.sub(r"(?s)<(script|style).*?</\1>", "", report.page.read_text(encoding="utf-8"))
-    return html.unescape(re.sub(r"<[^>]*>", " ", page))
 
 
 def files(folder):
@@ -71,7 +65,7 @@ def test_a_probe_from_outside_has_its_table_key_finding_and_figure(tmp_path):
     assert pd.read_parquet(run / "results/lengths.parquet")["letters"].mean() == expected
     assert [c["letters"] for c in report.summary["checkpoints"]] == pytest.approx([expected] * 2)
     for text in ("How long?", f"{expected:.1f} <b>.", "Word length", "Letters were counted."):
-        assert text in text_of(report)
+        assert text in text_of(report.page)
     assert "Word length" in (run / "report/figures/letters.svg").read_text(encoding="utf-8")
 
 
@@ -119,7 +113,7 @@ def test_a_plain_functions_table_is_averaged_whatever_its_columns(
 def test_a_lone_pretrained_model_has_no_steps_streams_or_training(tmp_path, no_drawing):
     a = planted.everything(planted.results(kind="prose", stimuli="described"))
     report = write_report([a], tmp_path)
-    text = text_of(report)
+    text = text_of(report.page)
     article = text[text.index("Findings") :]
     assert not re.search(r"ENV|LAN\b|<IMG>|[Tt]rain|co-occ|checkpoint|\bstep|nan", article)
     unplanted = ["The reference tests", "Opposing heads", "Swapping, content, copying"]
@@ -143,8 +137,8 @@ def test_pairs_have_no_scene_and_no_foils(tmp_path, no_drawing):
     a = planted.everything(planted.results(kind="prose", stimuli=pairs))
     report = write_report([planted.gain(a, no_env=np.nan)], tmp_path)
     assert report.summary["checkpoints"][0]["no_env"] is None
-    assert "All 12 pairs." in text_of(report)
-    assert not re.search("scene|foils|noun", text_of(report))
+    assert "All 12 pairs." in text_of(report.page)
+    assert not re.search("scene|foils|noun", text_of(report.page))
 
 
 @pytest.fixture
@@ -219,7 +213,7 @@ def test_heads_have_one_name_and_a_term_is_explained_with_the_findings_and_once_
     tmp_path, no_drawing
 ):
     report = write_report([planted.everything(planted.results())], tmp_path)
-    text = text_of(report)
+    text = text_of(report.page)
     assert "L1H2" in str(report) and not re.search(r"[Hh]eads? \d+\.\d|layer\.head", text)
     page = report.page.read_text(encoding="utf-8")
     in_sections = " ".join(re.findall(r'<p class="terms">(.*?)</p>', page))

@@ -75,6 +75,7 @@ def _as_shares(rows: pd.DataFrame) -> pd.DataFrame:
     return estimates(rows.assign(**shares), list(shares)).set_index("measure")
 
 
+@remembered
 def _harm(group: Group, step: int) -> dict[str, pd.DataFrame]:
     """What zeroing the leading heads loses of each task. Nothing, unless both have clear gain."""
     if not group.has("head_sets"):

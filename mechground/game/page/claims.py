@@ -20,6 +20,7 @@ from mechground.report.claims import (
     spelled,
 )
 from mechground.report.estimates import one, select
+from mechground.report.findings import number
 from mechground.stats.estimation import Estimate
 from mechground.stats.seeds import pearson, t_interval
 
@@ -116,7 +117,7 @@ def _shift(
         return _weighed(tests, min(row["seeds"] for row in found.values()))
 
     side, names = "above" if passes is above else "below", " and ".join(measures.values())
-    rule = f"Supported if the change that {cause} makes in {names} is {side} {bar}."
+    rule = f"Supported if the change that {cause} makes in {names} is {side} {number(bar)}."
     return Claim(key, text, rule, lambda encoded: len(rows(encoded)) > 0, judge)
 
 

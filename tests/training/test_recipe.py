@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 import torch
 from helpers import ARCHITECTURES
@@ -89,3 +91,10 @@ def test_a_head_size_that_does_not_divide_is_refused_before_the_data_is_read(tmp
         mechground.train(
             tmp_path / "absent", tmp_path / "run", arch="mamba2", overrides={"head_size": 48}
         )
+
+
+@pytest.mark.parametrize("kind", ["transcripts", "captions", "image-captions"])
+def test_every_built_in_recipe_suits_every_architecture_and_corpus(kind):
+    """A report tries each of them, to find the shortest command that gives its run."""
+    for name, arch in itertools.product(built_in_recipes(), ARCHITECTURES):
+        assert load_recipe(name, arch, kind=kind).arch == arch

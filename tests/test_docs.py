@@ -120,12 +120,11 @@ def reader(home, hub, monkeypatch, no_drawing):
     def small_game(overrides, settings=sweep.game_settings):
         return settings({"hidden": 8, "epochs": 1, "noise": 4, "per_category": 10} | overrides)
 
-    def three_frames(name, kind, every=loading._nouns_and_frames):
-        nouns, frames = every(name, kind)
-        return nouns, frames[: 3 if name in ("described", "named") else None]
+    def three_frames(kind, every=loading.frames_of):
+        return every(kind)[: 3 if kind == "prose" else None]
 
     monkeypatch.chdir(home)
-    monkeypatch.setattr(loading, "_nouns_and_frames", three_frames)
+    monkeypatch.setattr(loading, "frames_of", three_frames)
     monkeypatch.setattr(start, "load_recipe", small_recipe)
     for module in ("series.base", "pipeline.request"):
         monkeypatch.setattr(f"mechground.{module}.settings_for_size", lambda *_, **__: FEW)

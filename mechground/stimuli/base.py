@@ -16,7 +16,12 @@ from mechground.older.spelling import spelled_for
 from mechground.stimuli.contexts import Context, Pictures
 from mechground.stimuli.contrasts import Contrast, sample, with_aligned
 from mechground.stimuli.flaws import LeftOut, without_repeats
-from mechground.stimuli.reference_frames import FEWEST_FRAMES, ReferenceFrame, built_in_frames
+from mechground.stimuli.reference_frames import (
+    FEWEST_FRAMES,
+    ReferenceFrame,
+    built_in_frames,
+    frames_for,
+)
 
 if TYPE_CHECKING:
     from mechground.models.subject import Subject
@@ -160,11 +165,11 @@ class Stimuli(ABC):
             raise MechgroundError(f"--stimuli {test} cannot be made: {reason}.") from None
 
     def _frames_of(self, test: str, kind: str, in_english: bool) -> list[ReferenceFrame]:
-        own = self.reference_frames or built_in_frames(self.name)  # a synthetic world has its own
-        frames = [frame for frame in own if frame.test == test]
+        # The user's come first, and then a synthetic world's own.
+        frames = frames_for(test, self.reference_frames, built_in_frames(self.name))
         if not frames and not in_english:
             raise NotApplicable("its frames are English, and the stimuli are not")
-        frames = frames or [frame for frame in built_in_frames(kind) if frame.test == test]
+        frames = frames or frames_for(test, built_in_frames(kind))
         if len(frames) < FEWEST_FRAMES:
             raise NotApplicable(f"it needs {FEWEST_FRAMES} frames, and has {len(frames)}")
         return frames

@@ -1,6 +1,6 @@
 """The built-in stimuli, and a user's CSV."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import cycle, product
 from pathlib import Path
 
@@ -17,7 +17,6 @@ from mechground.stimuli.contexts import Context
 from mechground.stimuli.reference_frames import CONTROLS, TESTS, built_in_frames, filled
 from mechground.stimuli.rows import COLUMNS, AmbiguousTarget, context_of
 
-BUILT_IN = ("frames", "contexts", "playroom", "selection", "shapes", "described", "named")
 PAIR_COLUMNS = ("match", "mismatch")  # a user's own pictures
 
 _HERE = Path(__file__).parent
@@ -45,29 +44,37 @@ def frames_of(kind: str) -> list[tuple[str, str]]:
     return [(row["environment"], row["utterance"]) for _, row in rows if row["kind"] == kind]
 
 
-def _nouns_and_frames(name: str, kind: str) -> tuple[Mapping[str, str], list[tuple[str, str]]]:
-    """A built-in set's words with their categories, and the frames that they all share."""
-    if name == "shapes":
-        frames = [("{word}", f"{opening} {{word}}") for opening in shapes.OPENINGS]
-        return dict.fromkeys(shapes.OBJECTS, ""), frames
-    if name == "playroom":
-        grounded = dict.fromkeys(playroom.GROUNDED, "grounded")
-        frames = list(zip(playroom.ACTIONS, playroom.REMARKS, strict=True))
-        return grounded | dict.fromkeys(playroom.DECOYS, "decoy"), frames
-    if name == "frames":
-        nouns = dict.fromkeys(visual_nouns(), "") if has_images(kind) else paper_nouns()
-        return nouns, frames_of("transcripts" if kind == "prose" else kind)
-    return paper_nouns(), frames_of("prose")
-
-
-def _crossed(name: str, kind: str) -> Iterable[Context]:
-    nouns, frames = _nouns_and_frames(name, kind)
-    descriptions = paper_nouns("description") if name == "described" else {}
+def _crossed(
+    nouns: Mapping[str, str],
+    frames: Sequence[tuple[str, str]],
+    kind: str,
+    descriptions: Mapping[str, str] | None = None,
+) -> Iterable[Context]:
+    """Every noun, with its category, in every frame."""
     for word, category in nouns.items():
-        row = {"word": word, "referent": descriptions.get(word, word), "category": category}
+        row = {"word": word, "referent": (descriptions or {}).get(word, word), "category": category}
         for environment, utterance in frames:
             texts = {"environment": environment.format(**row), "utterance": utterance.format(**row)}
             yield context_of(row | texts, kind)
+
+
+def _frames(kind: str) -> Iterable[Context]:
+    nouns = dict.fromkeys(visual_nouns(), "") if has_images(kind) else paper_nouns()
+    return _crossed(nouns, frames_of("transcripts" if kind == "prose" else kind), kind)
+
+
+def _prose(kind: str, descriptions: Mapping[str, str] | None = None) -> Iterable[Context]:
+    return _crossed(paper_nouns(), frames_of("prose"), kind, descriptions)
+
+
+def _playroom(kind: str) -> Iterable[Context]:
+    nouns = dict.fromkeys(playroom.GROUNDED, "grounded") | dict.fromkeys(playroom.DECOYS, "decoy")
+    return _crossed(nouns, list(zip(playroom.ACTIONS, playroom.REMARKS, strict=True)), kind)
+
+
+def _shapes(kind: str) -> Iterable[Context]:
+    frames = [("{word}", f"{opening} {{word}}") for opening in shapes.OPENINGS]
+    return _crossed(dict.fromkeys(shapes.OBJECTS, ""), frames, kind)
 
 
 def _owners_exchanged(scene: str) -> str:
@@ -139,6 +146,18 @@ def _require_foils(path: Path, contexts: list[Context]) -> None:
             )
 
 
+# Each makes its rows for a kind of corpus.
+BUILT_IN: dict[str, Callable[[str], Iterable[Context]]] = {
+    "frames": _frames,
+    "contexts": lambda kind: _from_table(_HERE / "contexts.csv", kind),
+    "playroom": _playroom,
+    "selection": _selection,
+    "shapes": _shapes,
+    "described": lambda kind: _prose(kind, paper_nouns("description")),
+    "named": _prose,
+}
+
+
 def read_contexts(source: StrPath | pd.DataFrame, kind: str) -> tuple[str, tuple[Context, ...]]:
     """The name and the rows of a built-in set, a file or a table."""
     if kind not in SPEAKERS:
@@ -146,9 +165,7 @@ def read_contexts(source: StrPath | pd.DataFrame, kind: str) -> tuple[str, tuple
     if isinstance(source, pd.DataFrame):
         return TABLE_NAME, _from_table(source, kind)
     if isinstance(source, str) and (name := source.lower()) in BUILT_IN:
-        if name == "contexts":
-            return name, _from_table(_HERE / "contexts.csv", kind)
-        return name, tuple(_selection(kind) if name == "selection" else _crossed(name, kind))
+        return name, tuple(BUILT_IN[name](kind))
     if not (path := Path(source)).is_file():
         raise MechgroundError(
             f"{path}: no such stimuli. Give a CSV file or one of: "

@@ -1,6 +1,7 @@
 """The frames of the reference tests: the built-in ones, which are model-written, or a user's."""
 
 import re
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -35,6 +36,12 @@ def reference_name(source: object) -> str | None:
 
 def filled(text: str, **values: str) -> str:
     return _GAP.sub(lambda gap: values[gap[1]], text)
+
+
+def frames_for(test: str, *sources: Iterable[ReferenceFrame]) -> list[ReferenceFrame]:
+    """Those of the first source that has any."""
+    found = ([frame for frame in source if frame.test == test] for source in sources)
+    return next(filter(None, found), [])
 
 
 def _frame(row: dict[str, str]) -> ReferenceFrame:

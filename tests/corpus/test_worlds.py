@@ -3,6 +3,7 @@
 import json
 import math
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 from helpers import ROOT
@@ -11,6 +12,7 @@ from scipy.stats import entropy
 import mechground
 from mechground.corpus import owners
 from mechground.probes.reference.measure import reference_tests
+from mechground.stimuli.reference_frames import built_in_frames
 
 BEST_GAIN = 8.50
 
@@ -75,3 +77,7 @@ def test_a_run_in_the_world_is_tested_on_whole_scenes_with_its_own_frames(tmp_pa
     tests = reference_tests(subject, stimuli).groupby("test")
     assert tests["word"].nunique().to_dict() == {"binding": 32, "plain": 32, "scrambled": 32}
     assert tests["context"].nunique()["binding"] == 6
+    # A user's frames for another test leave the world's own in place.
+    others = tuple(frame for frame in built_in_frames("prose") if frame.test == "negation")
+    with_others = replace(stimuli, reference_frames=others)
+    assert with_others.named_test("binding").contexts == stimuli.named_test("binding").contexts

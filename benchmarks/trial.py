@@ -9,12 +9,13 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from mechground import MechgroundError
+from mechground.cli.flags import assignments
 from mechground.core.files import write_bytes, write_json
 from mechground.core.text import read_json
 from mechground.corpus.dataset import open_dataset
@@ -22,6 +23,8 @@ from mechground.training.recipe import load_recipe
 
 DONE, FAILED, OUT_OF_TIME = "done", "failed", "out of time"
 _BENCHMARKS = ("gain", "training")  # the others need the hub or further libraries
+# With the thread count that it expects, a benchmark starts no process of its own.
+_ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 _AUTHORS_SEED = 42
 _PAPER_BITS = {1000: 11.35, 5000: 9.21, 10000: 7.65, 20000: 6.88}  # match surprisal, by step
 _KEPT_LINES = 40  # of each stage's output
@@ -33,13 +36,13 @@ class Stage(NamedTuple):
     share: float = 1.0  # of the time that is left, at most, while later stages wait
     needs: str = ""  # a stage that must be done
     repeats: bool = False  # even once it is done
+    environment: Mapping[str, str] = {}
 
 
-def run_for(seconds: float, arguments: Sequence[object]) -> tuple[str, list[str]]:
+def run_for(seconds: float, stage: Stage) -> tuple[str, list[str]]:
     """How it ended, and its last lines. Every command that we run survives being killed."""
-    command, lines, late = [sys.executable, "-u", *map(str, arguments)], [], threading.Event()
-    # With the thread count that it expects, a benchmark starts no process of its own.
-    environment = os.environ | ({"OMP_NUM_THREADS": "1"} if "benchmarks" in arguments else {})
+    command, lines = [sys.executable, "-u", *map(str, stage.arguments)], []
+    environment, late = {**os.environ, **stage.environment}, threading.Event()
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment
     ) as process:
@@ -73,7 +76,8 @@ class Trial:
         yield Stage("doctor", ["-m", "mechground", "doctor", *device], 0.5)
         for name in self.benchmarks:
             flags = ["--data", self.data, "--folder", self.out / "benchmarks", *device]
-            yield Stage(f"benchmark {name}", ["-m", "benchmarks", name, *flags], 0.2)
+            command = ["-m", "benchmarks", name, *flags]
+            yield Stage(f"benchmark {name}", command, 0.2, environment=_ONE_THREAD)
         flags = ["--data", self.data, "--out", run, "--recipe", self.recipe, *device]
         flags += ["--seed", _AUTHORS_SEED, *(f"--set={change}" for change in self.changes)]
         yield Stage("train", ["-m", "mechground", "train", *flags], 0.8)
@@ -84,9 +88,7 @@ class Trial:
 
     def _earlier(self) -> dict[str, Any]:
         """The record of this trial so far."""
-        recipe = load_recipe(
-            self.recipe, overrides=dict(c.partition("=")[::2] for c in self.changes)
-        )
+        recipe = load_recipe(self.recipe, overrides=assignments(list(self.changes)))
         asked = {
             "data": open_dataset(self.data).manifest["hash"],
             "recipe": recipe.model_dump(mode="json"),
@@ -135,7 +137,7 @@ class Trial:
                 continue
             print(f"## {stage.name}", flush=True)
             share = 1 if all(is_done(later.name) for later in every[place:]) else stage.share
-            state, lines = run_for(share * (deadline - began), stage.arguments)
+            state, lines = run_for(share * (deadline - began), stage)
             seconds = stages.get(stage.name, {}).get("seconds", 0) + time.monotonic() - began
             stages[stage.name] = {"state": state, "seconds": round(seconds), "output": lines}
             self._collect(record)

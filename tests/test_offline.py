@@ -7,7 +7,7 @@ import pytest
 from packaging.markers import default_environment
 
 from benchmarks import pack, trial
-from benchmarks.trial import DONE, FAILED, OUT_OF_TIME, Trial, run_for
+from benchmarks.trial import DONE, FAILED, OUT_OF_TIME, Stage, Trial, run_for
 from mechground import MechgroundError
 
 
@@ -55,7 +55,8 @@ def test_only_what_the_machine_lacks_is_fetched_and_for_its_python(tmp_path, mon
     ],
 )
 def test_how_a_stage_ends(seconds, code, state):
-    found, lines = run_for(seconds, ["-c", f"print('said')\n{code}"])
+    program = ["-c", f"import os\nprint(os.environ['WORD'])\n{code}"]
+    found, lines = run_for(seconds, Stage("", program, environment={"WORD": "said"}))
     assert found == state
     assert lines == ["said"] or state == OUT_OF_TIME
 
@@ -65,7 +66,8 @@ def test_a_trial_that_is_cut_off_goes_on_and_keeps_only_small_results(
 ):
     started, cut = [], ["train"]
 
-    def in_this_process(_, arguments):
+    def in_this_process(_, stage):
+        arguments = stage.arguments
         started.append(name := arguments[2])
         if name in cut:
             return OUT_OF_TIME, []
@@ -94,8 +96,8 @@ def test_a_trial_that_is_cut_off_goes_on_and_keeps_only_small_results(
 
 
 def test_a_slow_stage_gets_all_the_time_once_the_later_ones_are_done(data, tmp_path, monkeypatch):
-    def needing_half(seconds, arguments):
-        return OUT_OF_TIME if "benchmarks" in arguments and seconds < 3000 else DONE, []
+    def needing_half(seconds, stage):
+        return OUT_OF_TIME if "benchmark" in stage.name and seconds < 3000 else DONE, []
 
     monkeypatch.setattr(trial, "run_for", needing_half)
     asked = Trial(data, tmp_path / "t", "tiny")

@@ -23,6 +23,10 @@ class Group(NamedTuple):
     labels: NDArray[np.intp]
     distractors: int
 
+    @property
+    def chance(self) -> float:
+        return 1 / (1 + self.distractors)
+
 
 @dataclass(frozen=True)
 class Board:

@@ -73,8 +73,9 @@ class GameAnalysis:
         channel = self.encoders[cell.board.encoder], cell.settings.vocab_size, cell.settings.length
         return dict(zip(RUN, (*channel, cell.loss, cell.seed), strict=True))
 
-    def leading(self, table: pd.DataFrame) -> pd.DataFrame:
-        return select(table, **{key: self.labels(self.played[0][0])[key] for key in CHANNEL})
+    def leading(self, table: pd.DataFrame, encoder: str | None = None) -> pd.DataFrame:
+        first = {key: self.labels(self.played[0][0])[key] for key in CHANNEL}
+        return select(table, **first | ({"encoder": encoder} if encoder else {}))
 
     @property
     def channels(self) -> int:

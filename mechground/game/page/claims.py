@@ -44,8 +44,7 @@ class Encoded(NamedTuple):
     label: str
 
     def first_channel(self, table: pd.DataFrame) -> pd.DataFrame:
-        first = self.analysis.settings
-        return select(table, encoder=self.label, vocab_size=first.vocab_size, length=first.length)
+        return self.analysis.leading(table, self.label)
 
     def runs(self, loss: str) -> pd.DataFrame:
         return select(self.first_channel(self.analysis.validation), loss=loss)
@@ -83,7 +82,7 @@ def _beats_chance(key: str, text: str, group: str, inputs: str) -> Claim[Encoded
     def judge(encoded: Encoded, _: object) -> Evidence:
         means = encoded.first_channel(encoded.analysis.means)
         row = one(means, loss="ce", group=group, measure="accuracy")
-        chance = 1 / (1 + encoded.analysis.board.groups[group].distractors)
+        chance = encoded.analysis.board.groups[group].chance
         name = f"Chance is {chance:.2f}, and accuracy is"
         return _weighed([_Test(name, _estimate(row), above, chance + _SMALL)], row["seeds"])
 

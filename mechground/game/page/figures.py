@@ -45,7 +45,7 @@ def _by_group(analysis: GameAnalysis, measure: str, caption: str) -> Iterator[Fi
         for group, name in _GROUPS.items()
         if group in analysis.board.groups
     )[["inputs", *_ESTIMATE]]
-    chance = 1 / (1 + analysis.settings.distractors) if measure == "accuracy" else 0
+    chance = analysis.board.groups["validation"].chance if measure == "accuracy" else 0
     chart = charts.intervals(data, "inputs", None, NAMES[measure], chance)
     yield Figure(f"final_{measure}", f"{NAMES[measure]}, by kind of input", caption, data, chart)
 

@@ -24,7 +24,7 @@ def _value(row: pd.Series) -> str:
 
 
 def _above_chance(analysis: GameAnalysis, question: str, group: str) -> Finding:
-    chance = 1 / (1 + analysis.board.groups[group].distractors)
+    chance = analysis.board.groups[group].chance
     rows = select(analysis.leading(analysis.means), group=group, measure="accuracy")
     above = [row["loss"] for _, row in rows.iterrows() if row["low"] > chance]
     answer = f"Yes, under {' and '.join(above)}." if above else "There is no evidence that they do."

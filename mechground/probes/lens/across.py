@@ -16,7 +16,7 @@ from mechground.report.claims import (
     spelled,
 )
 from mechground.report.estimates import estimates, select
-from mechground.report.group import Group, ordinary
+from mechground.report.group import Group, ordinary, remembered
 from mechground.report.overlays import colours
 from mechground.report.view import BY_LAYER, Overlay, StudyPart
 from mechground.stats.estimation import by_prompt, column_means, estimate_table
@@ -33,6 +33,7 @@ def _read(group: Group) -> pd.DataFrame:
     return select(_through_training(group), step=group.last)
 
 
+@remembered
 def _later_half(group: Group) -> pd.DataFrame:
     """By step: how far the later half of the layers lowers match surprisal, and adds gain."""
     rows = _through_training(group).assign(gain=lambda t: t["mismatch"] - t["match"])
@@ -46,7 +47,7 @@ def _later_half(group: Group) -> pd.DataFrame:
 
 
 def later_half_overlays(group: Group) -> Iterator[Overlay]:
-    if group.design.labels and len(group.steps) > 1:  # only in a study
+    if len(group.steps) > 1:
         found = _later_half(group)
         for measure, what, axis in (
             ("match_lowered", "lowers match surprisal", "Fall in match surprisal (bits)"),

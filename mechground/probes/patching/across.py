@@ -17,7 +17,7 @@ from mechground.report.claims import (
 )
 from mechground.report.estimates import select
 from mechground.report.figure import Figure, in_layer_order
-from mechground.report.group import Group, ordinary
+from mechground.report.group import Group, ordinary, remembered
 from mechground.report.view import BY_LAYER, StudyPart
 from mechground.stats.estimation import by_prompt, column_means, estimate_table
 
@@ -45,12 +45,10 @@ def _figure_by_step(group: Group, rows: pd.DataFrame) -> Figure:
 
 
 def study_part(groups: Sequence[Group]) -> StudyPart:
-    measured = ordinary(groups, "knockout")
-    curves = [
-        estimate_table(_cuts(g), ["gain_lost"], ["layer"]).assign(group=g.label) for g in measured
-    ]
-    if not curves:
+    by_step = {group: _through_training(group) for group in ordinary(groups, "knockout")}
+    if not by_step:
         return StudyPart()
+    curves = [select(steps, step=g.last).assign(group=g.label) for g, steps in by_step.items()]
     rows = pd.concat(curves, ignore_index=True)[["group", "layer", "mean", "low", "high"]]
     data = in_layer_order(rows)
     chart = charts.heatmap(
@@ -58,7 +56,6 @@ def study_part(groups: Sequence[Group]) -> StudyPart:
     )
     caption = f"{_CAPTION} At the last checkpoint."
     figures = [Figure("knockout", "Cutting one layer's edge", caption, data, chart)]
-    by_step = {group: _through_training(group) for group in measured}
     figures += [_figure_by_step(g, steps) for g, steps in by_step.items() if len(g.steps) > 1]
     records = {
         "knockout": rows.to_dict("records"),
@@ -71,6 +68,7 @@ def study_part(groups: Sequence[Group]) -> StudyPart:
     return StudyPart([(BY_LAYER, figure) for figure in figures], records=records)
 
 
+@remembered
 def restored_at_the_ground(group: Group) -> pd.DataFrame:
     """By layer of the residual stream, at the last checkpoint."""
     rows = select(group.at_last("patching"), site="resid", direction="restore", region="ground")

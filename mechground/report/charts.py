@@ -22,6 +22,7 @@ _DASHES = [[1, 0], [6, 3], [2, 2], [8, 3, 2, 3], [12, 3]]
 _SHAPES = ["circle", "diamond", "square", "triangle-up", "cross"]
 INK, SOFT, FAINT = "#1f2933", "#52606d", "#e4e7eb"
 _LINE_LETTERS = 26  # a longer label is wrapped
+_FULL_COLOUR_BITS = 0.5
 _TOKEN_PIXELS = 13  # so that no two tokens' labels touch
 STEP = "Training step"
 LAYER, HEAD = ("layer", "Layer"), ("head", "Head")
@@ -264,9 +265,13 @@ def heatmap(
     y: tuple[str, str],
     value: tuple[str, str],
     signed: bool = False,
+    least: float = 0,
 ) -> Spec:
-    """Each of `x`, `y` and `value` is a (column, title). Layers are drawn with the first on top."""
-    reach = max(map(abs, _extent(data, [value[0]], True)))
+    """Each of `x`, `y` and `value` is a (column, title). Layers are drawn with the first on top.
+
+    Full colour stands for the largest value, or for `least` if that is more.
+    """
+    reach = max(least, *map(abs, _extent(data, [value[0]], True)))
     scale = {"range": ["#f7f7f7", COLOURS[0]], "domain": [0, reach], "interpolate": "lab"}
     if signed:
         scale = {
@@ -290,6 +295,13 @@ def heatmap(
     mark = {"type": "rect", "stroke": "white", "strokeWidth": 0.5}
     rows = _order(data, y[0])
     return {"mark": mark, "encoding": encoding} | _height(len(rows), 13 * _most_lines(rows))
+
+
+def effect_map(
+    data: pd.DataFrame, x: tuple[str, str], y: tuple[str, str], value: tuple[str, str]
+) -> Spec:
+    """A heat map of what an intervention does to a score. One of nothing but noise stays pale."""
+    return heatmap(data, x, y, value, signed=True, least=_FULL_COLOUR_BITS)
 
 
 def head_matrix(

@@ -81,3 +81,10 @@ def test_no_edge_of_a_circuit_passes_behind_a_node(seed):
         x, y = np.concatenate([np.linspace(*ends, 30) for ends in pairwise(corners)]).T
         for _, node in nodes.drop([edge.source, edge.target]).iterrows():
             assert not ((abs(x - node["x"]) * width < 25) & (abs(y - node["y"]) < 0.2)).any()
+
+
+@pytest.mark.parametrize(("largest", "reach"), [(-0.004, 0.5), (-3.0, 3.0)])
+def test_a_map_of_effects_does_not_stretch_noise_to_full_colour(largest, reach):
+    data = pd.DataFrame({"layer": [0, 1], "head": 0, "lost": [0.001, largest]})
+    chart = charts.effect_map(data, charts.HEAD, charts.LAYER, ("lost", "Gain lost"))
+    assert chart["encoding"]["color"]["scale"]["domain"] == [-reach, 0, reach]

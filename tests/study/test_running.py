@@ -91,9 +91,11 @@ def test_shards_add_up_and_a_failed_cell_is_listed(shards):
     assert "give no window" in str(shards[1])
     folder, page = shards[1].page.parent, shards[1].page.read_text()
     table = pd.read_csv(folder / "table.csv").query("measure == 'gain' and step == 120")
-    for seed, gain in enumerate(second["groups"][0]["gain_by_seed"]):
+    group, ends = second["groups"][0], []
+    for seed, gain in enumerate(group["gain_by_seed"]):
         link = f"runs/room_gpt2_tiny_seed{seed}/report/index.html"
         end = json.loads((folder / link).with_name("summary.json").read_text())["checkpoints"][-1]
+        ends.append(end)
         rows = table[(table["seed"] == seed) & table["variant"].isna()].fillna({"word": ""})
         assert dict(zip(rows["word"], rows["value"], strict=True)) == pytest.approx(
             end["word_gain"] | {"": end["gain"]}
@@ -101,6 +103,9 @@ def test_shards_add_up_and_a_failed_cell_is_listed(shards):
         assert (gain, link in page) == (pytest.approx(end["gain"]), True)
         [back] = re.findall(r'href="(.*?)">Back to its study', (folder / link).read_text())
         assert (folder / link).parent.joinpath(back).samefile(shards[1].page)
+    assert group["validation_bits_by_seed"] == [end["validation_bits"] for end in ends]
+    for key in ("validation_bits", "match", "mismatch", "no_env"):
+        assert group[key] == pytest.approx(np.mean([end[key] for end in ends])), key
     assert flags_on_page(shards[1].page)["source"]
     summaries = (folder / f"runs/room_gpt2_tiny_seed{n}/report/summary.json" for n in (0, 1))
     alone = [json.loads(file.read_text())["acquisition"]["norms"] for file in summaries]

@@ -225,7 +225,7 @@ def _alone_figures(group: Group) -> Iterator[Figure]:
         )
         caption = f"One head at a time is {edit}. {group.sample_size('head_ablation')}"
         caption += untried(group)
-        chart = charts.heatmap(data, charts.HEAD, charts.LAYER, ("gain_lost", _LOST), signed=True)
+        chart = charts.effect_map(data, charts.HEAD, charts.LAYER, ("gain_lost", _LOST))
         yield Figure(
             f"head_ablation_{mode}", f"Each head alone: {mode}", caption, data, chart, True
         )

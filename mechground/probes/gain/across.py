@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mechground.probes.shared.evidence import GAIN
+from mechground.probes.shared.evidence import GAIN, means
 from mechground.probes.shared.verdicts import add_onset, last_gains, onset
 from mechground.report import charts
 from mechground.report.claims import estimated, spelled
@@ -26,6 +26,7 @@ _WITHHOLDING = Topic(
     "Every window in which a withheld word met its referent was dropped from training. Gain that "
     "remains cannot come from direct co-occurrence, though it can come from topic.",
 )
+_BESIDE_GAIN = ["match", "mismatch", "no_env", "near_gain"]
 _COUNTS = (
     "Direct counts see only how often the two tokens meet. Topic counts see only the company that "
     "they keep. Both come from the model's own training windows."
@@ -60,12 +61,15 @@ def _withheld(group: Group, groups: Sequence[Group]) -> Iterator[dict[str, Any]]
 def study_part(groups: Sequence[Group]) -> StudyPart:
     part = StudyPart(records={"onsets": [], "withheld": []})
     scored = [group for group in groups if group.has("gain")]
-    part.keys = {g.label: dict.fromkeys(["gain", "gain_ci", "gain_by_seed"]) for g in groups}
+    keys = ["gain", "gain_ci", "gain_by_seed", *_BESIDE_GAIN]
+    part.keys = {group.label: dict.fromkeys(keys) for group in groups}
     for group in scored:
         found = estimated(gains := last_gains(group))
         by_seed = column_means(gains.unstack("seed")[[m.seed for m in group.members]]).mean
         ends = [found.low, found.high]
         part.keys[group.label] = {"gain": found.mean, "gain_ci": ends, "gain_by_seed": by_seed}
+        beside = select(means(group), step=group.last, measure=_BESIDE_GAIN)
+        part.keys[group.label] |= beside.set_index("measure")["mean"].to_dict()
         part.cells.append((RUNS, group.label, "Seeds", str(len(group.members))))
         part.cells.append((RUNS, group.label, "Last gain", spelled(found)))
         if not group.is_control:

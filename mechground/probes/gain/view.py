@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from mechground.core.progress import counted
-from mechground.probes.gain import cooccurrence, words
+from mechground.probes.gain import cooccurrence, loss, words
 from mechground.probes.gain.across import study_part
 from mechground.probes.gain.claims import CLAIMS
 from mechground.probes.shared.evidence import GAIN, association, by_word, grounded, means
@@ -25,7 +25,6 @@ from mechground.report.findings import (
 from mechground.report.group import Group, remembered
 from mechground.report.view import Across, Overlay, Placement, View
 
-_LOSS = "Loss (bits a token)"
 _CATEGORIES = 20
 
 
@@ -195,24 +194,6 @@ def _unmeasured(group: Group) -> Iterator[Finding]:
         yield Finding(GROUNDING.question, "Not measured.", f"{reason[0].upper()}{reason[1:]}.")
 
 
-def _losses(group: Group) -> pd.DataFrame:
-    """The mean over the seeds."""
-    by_seed = [
-        [member.run.checkpoint(step).record().get("validation_bits") for step in member.steps]
-        for member in group.members
-    ]
-    bits = pd.DataFrame(by_seed, dtype=float).mean()
-    return pd.DataFrame(
-        {"step": pd.Series(group.steps), "series": "validation", "mean": bits}
-    ).dropna()
-
-
-def _loss_figure(group: Group) -> Iterator[Figure]:
-    if len(data := _losses(group)):
-        caption = "Next-token loss on text that training never saw."
-        yield group.curve("loss", "Validation loss", caption, data, _LOSS, False)
-
-
 VIEW = (
     View(
         "gain",
@@ -254,16 +235,8 @@ VIEW = (
             part=study_part,
         ),
     ),
-    View(
-        findings=_unmeasured,
-        figures=_loss_figure,
-        placement=Placement(GROUNDING),
-        across=Across(
-            overlays=lambda group: [
-                Overlay("loss", "Validation loss", _losses(group), _LOSS, zero=False)
-            ]
-        ),
-    ),
+    View(findings=_unmeasured, placement=Placement(GROUNDING)),
+    loss.VIEW,
     cooccurrence.VIEW,
     words.VIEW,
 )

@@ -37,8 +37,8 @@ def _through_training(group: Group) -> pd.DataFrame:
 
 def _figure_by_step(group: Group, rows: pd.DataFrame) -> Figure:
     data = in_layer_order(rows)
-    chart = charts.heatmap(
-        data, charts.LAYER, ("step", charts.STEP), ("mean", "Gain lost (bits)"), signed=True
+    chart = charts.effect_map(
+        data, charts.LAYER, ("step", charts.STEP), ("mean", "Gain lost (bits)")
     )
     title = f"Cutting one layer's edge, through training: {group.label}"
     return Figure(f"knockout_{group.stem}", title, _CAPTION, data, chart)
@@ -51,9 +51,7 @@ def study_part(groups: Sequence[Group]) -> StudyPart:
     curves = [select(steps, step=g.last).assign(group=g.label) for g, steps in by_step.items()]
     rows = pd.concat(curves, ignore_index=True)[["group", "layer", "mean", "low", "high"]]
     data = in_layer_order(rows)
-    chart = charts.heatmap(
-        data, charts.LAYER, ("group", ""), ("mean", "Gain lost (bits)"), signed=True
-    )
+    chart = charts.effect_map(data, charts.LAYER, ("group", ""), ("mean", "Gain lost (bits)"))
     caption = f"{_CAPTION} At the last checkpoint."
     figures = [Figure("knockout", "Cutting one layer's edge", caption, data, chart)]
     figures += [_figure_by_step(g, steps) for g, steps in by_step.items() if len(g.steps) > 1]

@@ -53,7 +53,7 @@ def _figures(group: Group) -> Iterator[Figure]:
             y = charts.LAYER
             if site == "resid":
                 data, y = read_after(data), ("layer", "After layer")
-            chart = charts.heatmap(data, x, y, ("effect", unit), signed=True)
+            chart = charts.effect_map(data, x, y, ("effect", unit))
             caption = f"{how} {group.sample_size('patching')}"
             caption += untried(group) if site == "head" else ""
             yield Figure(f"patch_{site}_{direction}", f"{verb} {what}", caption, data, chart, True)

@@ -40,7 +40,7 @@ def _figures(group: Group) -> Iterator[Figure]:
                 if data["head"].nunique() == group.model["heads"]
                 else ("head", "Group of heads")
             )
-            chart = charts.heatmap(every_site, across, charts.LAYER, ("mean", unit), signed=True)
+            chart = charts.effect_map(every_site, across, charts.LAYER, ("mean", unit))
             chart["encoding"]["x"]["scale"]["domain"] = sorted(set(data["head"].tolist()))
             chart["encoding"]["tooltip"] = charts.tooltip(data)
             caption = f"Queries, keys and values share one colour scale. {group.sample_size('qkv')}"

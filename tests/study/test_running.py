@@ -103,6 +103,7 @@ def test_shards_add_up_and_a_failed_cell_is_listed(shards):
         assert (gain, link in page) == (pytest.approx(end["gain"]), True)
         [back] = re.findall(r'href="(.*?)">Back to its study', (folder / link).read_text())
         assert (folder / link).parent.joinpath(back).samefile(shards[1].page)
+    assert "; ".join(f"{end['gain']:z.2f}" for end in ends).replace("-", "−") in page
     assert group["validation_bits_by_seed"] == [end["validation_bits"] for end in ends]
     for key in ("validation_bits", "match", "mismatch", "no_env"):
         assert group[key] == pytest.approx(np.mean([end[key] for end in ends])), key

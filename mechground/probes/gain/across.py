@@ -13,7 +13,7 @@ from mechground.report import charts
 from mechground.report.claims import estimated, spelled
 from mechground.report.estimates import select
 from mechground.report.figure import Figure
-from mechground.report.findings import EVIDENCE_BITS
+from mechground.report.findings import EVIDENCE_BITS, number
 from mechground.report.group import Group
 from mechground.report.view import RUNS, StudyPart, Topic
 from mechground.series import layout
@@ -72,6 +72,9 @@ def study_part(groups: Sequence[Group]) -> StudyPart:
         part.keys[group.label] |= beside.set_index("measure")["mean"].to_dict()
         part.cells.append((RUNS, group.label, "Seeds", str(len(group.members))))
         part.cells.append((RUNS, group.label, "Last gain", spelled(found)))
+        # A mean hides seeds that split into learners and others.
+        each = "; ".join(number(gain, 2) for gain in by_seed)
+        part.cells.append((RUNS, group.label, "Each seed's gain", each))
         if not group.is_control:
             steps = onset(group.tables["gain"], "gain")
             is_clear = found.low > EVIDENCE_BITS  # or a rise of a hundredth would have an onset

@@ -10,7 +10,7 @@ from mechground.game.page.analysis import GameAnalysis
 from mechground.game.page.claims import CLAIMS, game_verdicts
 from mechground.game.settings import GameSettings
 
-GROUPS = {name: SimpleNamespace(distractors=1, chance=0.5) for name in ("validation", "noise")}
+GROUPS = {name: SimpleNamespace(chance=0.5) for name in ("validation", "noise")}
 AS_IN_THE_PAPER = {
     "accuracy": 0.3,
     "noise": 0.1,

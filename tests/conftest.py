@@ -1,6 +1,8 @@
 import os
+import pkgutil
 import shutil
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -44,6 +46,14 @@ def pytest_collection_modifyitems(items):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("no CUDA device")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def whole_package():
+    """A module that was first imported during a patch would keep the stand-in for later tests."""
+    for module in pkgutil.walk_packages(mechground.__path__, "mechground."):
+        if not module.name.endswith("__main__"):
+            import_module(module.name)
 
 
 @pytest.fixture(scope="session")

@@ -16,6 +16,8 @@ from mechground.report.figure import Figure
 
 _INDEX = ".figures.json"  # what was drawn last time, so that it need not be drawn again
 _WIDTH, _TITLE_HEIGHT = 460, 44
+# Labels are measured in Arial's widths. A viewer that lacks it draws them up to a fifth wider.
+_MARGINS = {"left": 28, "top": 5, "right": 5, "bottom": 5}
 
 
 class PublishedFigure(NamedTuple):
@@ -50,7 +52,8 @@ def publish(figures: Sequence[PublishedFigure], folder: Path, earlier: Path) -> 
             facts = filter(None, [subtitle, "synthetic data" if synthetic else ""])
             spec["title"] = {"text": figure.title, "subtitle": " · ".join(facts)}
             spec |= {
-                "width": max(_WIDTH, figure.least_width),
+                "width": max(_WIDTH, figure.least_width + _MARGINS["left"]),
+                "padding": _MARGINS,
                 "height": spec["height"] + _TITLE_HEIGHT,
                 "background": "white",
             }

@@ -15,6 +15,7 @@ from mechground.report import charts
 from mechground.report.figure import Figure
 from mechground.report.group import Design
 from mechground.report.overlays import colours, overlaid
+from mechground.report.publish import PublishedFigure, publish
 
 
 def svg_of(figure, step=None):
@@ -45,6 +46,17 @@ def test_a_lone_line_has_its_whole_name_and_a_lone_interval_its_bar():
     svg = svg_of(Figure("one", "", "", data, charts.lines(data, "y", marker=False)))
     assert " ".join(re.findall(r"<tspan[^>]*>(.*?)</tspan>", svg)) == name
     assert len(re.findall(r'<line[^>]*stroke-width="5"', svg)) == 1
+
+
+def test_a_saved_figure_keeps_its_labels_whole_in_a_wider_font(browser, tmp_path):
+    data = pd.DataFrame({"name": ["gpt2 slowest-embeddings 12"], "layer": 0, "lost": 1.0})
+    chart = charts.heatmap(data, charts.LAYER, ("name", None), ("lost", "Lost"))
+    figure = Figure("map", "A map", "", data, chart)
+    publish([PublishedFigure("map", figure, None, "", False)], tmp_path, tmp_path)
+    svg = (tmp_path / "map.svg").read_text().replace(charts.CONFIG["font"], "DejaVu Sans, Verdana")
+    with browser.new_page() as page:
+        page.set_content(f'<body style="margin: 0">{svg}')
+        assert page.get_by_text("slowest").bounding_box()["x"] >= 0
 
 
 def test_every_token_of_a_long_prompt_has_room_for_its_label():

@@ -64,7 +64,7 @@ def _end_with(parent: int) -> None:
 
 def _devices(device: str, workers: int | None) -> list[str]:
     if device == "cpu":
-        return ["cpu"] if workers or loky.cpu_count() else []
+        return ["cpu"] * (workers or loky.cpu_count())
     import torch
 
     from mechground.core.devices import choose_device

@@ -1,7 +1,10 @@
 import subprocess
 import sys
+import time
 
 import pytest
+
+from mechground.study import executors
 
 WORKER = """
 import sys, time
@@ -25,3 +28,23 @@ def test_a_worker_ends_with_the_study_even_if_its_parent_id_stays_the_same():
                 assert worker.wait(60) == 1
             finally:
                 worker.kill()
+
+
+@pytest.mark.parametrize(("workers", "expected"), [(3, 3), (None, 5)])
+def test_there_is_a_worker_for_each_core_unless_told(monkeypatch, workers, expected):
+    monkeypatch.setattr("loky.cpu_count", lambda: 5)
+    assert executors.capacity("local", "cpu", workers) == expected
+
+
+def test_two_workers_work_at_once(tmp_path):
+    def meet(own, other, device):
+        (tmp_path / own).touch()
+        for _ in range(1200):
+            if (tmp_path / other).exists():
+                return True
+            time.sleep(0.05)
+        return False
+
+    with executors.executor("local", "cpu", 2) as submit:
+        futures = [submit(tmp_path / f"{own}.log", meet, own, other) for own, other in ("ab", "ba")]
+        assert [future.result() for future in futures] == [True, True]

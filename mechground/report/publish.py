@@ -1,5 +1,6 @@
 """Each figure as SVG and PDF, with its data as CSV."""
 
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -12,12 +13,15 @@ from mechground.core.hashing import digest
 from mechground.core.progress import progress
 from mechground.core.spreadsheets import write_csv
 from mechground.core.text import read_json
+from mechground.report.charts import CONFIG
 from mechground.report.figure import Figure
 
 _INDEX = ".figures.json"  # what was drawn last time, so that it need not be drawn again
 _WIDTH, _TITLE_HEIGHT = 460, 44
+_TITLE_LETTERS, _LINE_HEIGHT = 54, 15
 # Labels are measured in Arial's widths. A viewer that lacks it draws them up to a fifth wider.
 _MARGINS = {"left": 28, "top": 5, "right": 5, "bottom": 5}
+_CONFIG = CONFIG | {"legend": CONFIG["legend"] | {"columnPadding": 28}}
 
 
 class PublishedFigure(NamedTuple):
@@ -50,12 +54,14 @@ def publish(figures: Sequence[PublishedFigure], folder: Path, earlier: Path) -> 
             # No checkpoint is singled out on paper, except in a figure that shows only one.
             spec = figure.spec(step if figure.per_step else None, only_that_step=True)
             facts = filter(None, [subtitle, "synthetic data" if synthetic else ""])
-            spec["title"] = {"text": figure.title, "subtitle": " · ".join(facts)}
+            title = textwrap.wrap(figure.title, _TITLE_LETTERS)
+            spec["title"] = {"text": title, "subtitle": " · ".join(facts)}
             spec |= {
                 "width": max(_WIDTH, figure.least_width + _MARGINS["left"]),
                 "padding": _MARGINS,
-                "height": spec["height"] + _TITLE_HEIGHT,
+                "height": spec["height"] + _TITLE_HEIGHT + _LINE_HEIGHT * (len(title) - 1),
                 "background": "white",
+                "config": _CONFIG,
             }
             data = figure.data.assign(data="synthetic") if synthetic else figure.data
             write_csv(folder / f"{name}.csv", data)

@@ -48,15 +48,29 @@ def test_a_lone_line_has_its_whole_name_and_a_lone_interval_its_bar():
     assert len(re.findall(r'<line[^>]*stroke-width="5"', svg)) == 1
 
 
-def test_a_saved_figure_keeps_its_labels_whole_in_a_wider_font(browser, tmp_path):
+def test_a_saved_figure_keeps_its_text_whole_in_a_wider_font(browser, tmp_path):
     data = pd.DataFrame({"name": ["gpt2 slowest-embeddings 12"], "layer": 0, "lost": 1.0})
     chart = charts.heatmap(data, charts.LAYER, ("name", None), ("lost", "Lost"))
-    figure = Figure("map", "A map", "", data, chart)
-    publish([PublishedFigure("map", figure, None, "", False)], tmp_path, tmp_path)
-    svg = (tmp_path / "map.svg").read_text().replace(charts.CONFIG["font"], "DejaVu Sans, Verdana")
+    title = "Cutting one layer's edge, through training: attention-only, with dropout"
+    curves = pd.DataFrame({"step": 0, "series": ["attention-only new-seeds", "llama"], "mean": 1.0})
+    figures = [
+        Figure("map", title, "", data, chart),
+        Figure("lines", "Lines", "", curves, charts.lines(curves, "y", marker=False)),
+    ]
+    publish([PublishedFigure(f.name, f, None, "", False) for f in figures], tmp_path, tmp_path)
+    svgs = "".join((tmp_path / f"{figure.name}.svg").read_text() for figure in figures)
+    svgs = svgs.replace(charts.CONFIG["font"], "DejaVu Sans, Verdana")
     with browser.new_page() as page:
-        page.set_content(f'<body style="margin: 0">{svg}')
+        page.set_content(f'<body style="margin: 0">{svgs}')
+
+        def right_edge(text):
+            box = page.get_by_text(text).bounding_box()
+            return box["x"] + box["width"]
+
         assert page.get_by_text("slowest").bounding_box()["x"] >= 0
+        assert right_edge("Cutting") <= 460
+        second_key = page.locator(".role-legend-symbol").nth(1).bounding_box()
+        assert right_edge("new-seeds") < second_key["x"]
 
 
 def test_every_token_of_a_long_prompt_has_room_for_its_label():

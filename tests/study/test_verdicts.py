@@ -237,6 +237,12 @@ def test_only_transformers_lenses_stand_beside_the_papers():
     assert "lstm" not in set(data.index)
 
 
+def test_more_seeds_in_one_group_do_not_hide_the_others_lenses():
+    groups = runs() | runs(4, name="more") | runs(1, name="pilot")
+    shown = set(figures_of(groups)["lens_beside_paper"]["series"])
+    assert shown == {"gpt2", "gpt2 more", "Wu et al."}
+
+
 @pytest.mark.parametrize("claim", ["aggregate_causal", "gather_causal", "head_sets_causal"])
 @pytest.mark.parametrize(
     ("changes", "expected"),

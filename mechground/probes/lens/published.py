@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from mechground.report import charts
+from mechground.report.claims import FEWEST_SEEDS
 from mechground.report.figure import Figure
 from mechground.report.group import Group
 
@@ -14,10 +15,11 @@ _AUTHORS = "Wu et al."
 # from the figures in wonderwind271/probingLM (Apache-2.0).
 _NATS = (6.566, 5.706, 5.554, 5.553, 5.471, 5.389, 5.274, 5.002, 4.920, 4.868, 4.836, 4.766)
 _CAPTION = (
-    "The groups with most seeds, at the last checkpoint; 0 is the embedding and 1 the output. The "
-    "authors' line is their 12-layer GPT-2 on CHILDES, a mean of five seeds, model-transcribed "
-    "from their figures. It starts after their first layer. Their lens, vocabulary and prompts "
-    "differ from ours, so compare where the lines fall, and not their heights."
+    f"The groups with {FEWEST_SEEDS} seeds or more, or failing that with most, at the last "
+    "checkpoint; 0 is the embedding and 1 the output. The authors' line is their 12-layer GPT-2 on "
+    "CHILDES, a mean of five seeds, model-transcribed from their figures. It starts after their "
+    "first layer. Their lens, vocabulary and prompts differ from ours, so compare where the lines "
+    "fall, and not their heights."
 )
 
 
@@ -26,11 +28,11 @@ def beside_the_authors(
 ) -> Figure:
     """`curves` hold match surprisal in bits, by `layer` of the residual stream."""
     theirs = {"depth": np.arange(1, 13) / 12, "mean": np.array(_NATS) / np.log(2)}
-    most = max(len(group.members) for group in curves)
+    enough = min(FEWEST_SEEDS, max(len(group.members) for group in curves))
     ours = [
         pd.DataFrame({"depth": c["layer"] / c["layer"].max(), "mean": c["mean"], "series": g.label})
         for g, c in curves.items()
-        if len(g.members) == most
+        if len(g.members) >= enough
     ]
     data = pd.concat([pd.DataFrame(theirs | {"series": _AUTHORS}), *ours], ignore_index=True)
     data = data.astype({"series": pd.CategoricalDtype([*palette.categories, _AUTHORS])})

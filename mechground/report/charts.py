@@ -26,6 +26,9 @@ _FULL_COLOUR_BITS = 0.5
 _TOKEN_PIXELS = 13  # so that no two tokens' labels touch
 STEP = "Training step"
 LAYER, HEAD = ("layer", "Layer"), ("head", "Head")
+_BAR: Spec = {"type": "rule", "strokeWidth": 2}
+_DOT: Spec = {"type": "point", "filled": True, "size": 70, "opacity": 1}
+_GRADIENT = {"gradientThickness": 8, "gradientLength": 160}
 
 CONFIG: Spec = {
     "font": "Helvetica, Arial, Liberation Sans, sans-serif",
@@ -66,6 +69,23 @@ def _quantity(field: str, title: str, domain: list[float] | None = None) -> Spec
     return {"field": field, "type": "quantitative", "title": title, "scale": scale}
 
 
+def hidden_axis(field: str, domain: Sequence[float], **scale: Any) -> Spec:
+    """A position channel for a drawing, which has a scale but shows no axis."""
+    scale = {"domain": list(domain), "nice": False} | scale
+    return {"field": field, "type": "quantitative", "scale": scale, "axis": None}
+
+
+def layer(mark: Spec, encoding: Spec, *transforms: Spec, rows: list[Spec] | None = None) -> Spec:
+    """One layer of a chart. It draws the figure's data, unless it is given `rows` of its own."""
+    own_data = {} if rows is None else {"data": {"values": rows}}
+    return own_data | {"transform": list(transforms), "mark": mark, "encoding": encoding}
+
+
+def calculated(**formulas: str) -> list[Spec]:
+    """The transforms that add these fields, each from a Vega expression."""
+    return [{"calculate": formula, "as": name} for name, formula in formulas.items()]
+
+
 def _lines_of(label: Any) -> list[str]:
     return textwrap.wrap(str(label), _LINE_LETTERS) or [""]
 
@@ -75,7 +95,7 @@ def _most_lines(labels: Sequence[Any]) -> int:
 
 
 def _wrapping(labels: Sequence[Any]) -> Spec:
-    """For an axis or a legend. Two long names that were cut short might look the same."""
+    """Wrap an axis's or a legend's long labels, which might look alike if they were cut short."""
     long = [str(label) for label in labels if len(_lines_of(label)) > 1]
     place = f"indexof({json.dumps(long)}, datum.label)"
     wrapped = f"{place} < 0 ? datum.label : {json.dumps([*map(_lines_of, long)])}[{place}]"
@@ -95,17 +115,17 @@ def _category(field: str, title: str | None, order: Sequence[Any], gap: int = 0)
 
 
 def at_least(pixels: float) -> Spec:
-    """For a chart that cannot be read if it is narrower. On a phone it then scrolls."""
+    """Give a chart a minimum width. On a narrower screen it scrolls."""
     return {"usermeta": {"least_width": round(pixels)}}
 
 
 def _height(rows: int, each: int) -> Spec:
-    """For a chart with so many rows that the usual height would crowd them."""
+    """Make a chart taller if the usual height would crowd its rows, at `each` pixels a row."""
     return {"height": 90 + rows * each} if rows * each > 180 else {}
 
 
 def _room_for_legend(data: pd.DataFrame) -> Spec:
-    """It has two names to a row."""
+    """Make a chart taller if its legend, at two names to a row, needs the space."""
     names = _order(data, "series")
     lines = len(names) * _most_lines(names)
     return {"height": 250 + 8 * lines} if lines > 4 else {}
@@ -149,12 +169,10 @@ def tooltip(data: pd.DataFrame) -> list[Spec]:
 
 
 def _step_marker() -> Spec:
-    return {
-        "data": {"values": [{}]},
-        "transform": [{"filter": "isValid(checkpoint)"}, {"calculate": "checkpoint", "as": "step"}],
-        "mark": {"type": "rule", "color": "#9aa5b1", "strokeWidth": 1.5, "aria": False},
-        "encoding": {"x": {"field": "step", "type": "quantitative"}},
-    }
+    """A vertical line at the checkpoint that the page's slider has chosen."""
+    rule = {"type": "rule", "color": "#9aa5b1", "strokeWidth": 1.5, "aria": False}
+    chosen = {"filter": "isValid(checkpoint)"}, *calculated(step="checkpoint")
+    return layer(rule, {"x": {"field": "step", "type": "quantitative"}}, *chosen, rows=[{}])
 
 
 def _bands(span: Spec) -> list[Spec]:
@@ -165,10 +183,7 @@ def _bands(span: Spec) -> list[Spec]:
         {"filter": "isValid(datum.low) && !isValid(datum.lag) && !isValid(datum.lead)"},
     ]
     bar = {"type": "rule", "strokeWidth": 5, "opacity": 0.3, "aria": False}
-    return [
-        {"mark": {"type": "area", "opacity": 0.14, "aria": False}, "encoding": span},
-        {"transform": alone, "mark": bar, "encoding": span},
-    ]
+    return [layer({"type": "area", "opacity": 0.14, "aria": False}, span), layer(bar, span, *alone)]
 
 
 def lines(
@@ -198,11 +213,8 @@ def lines(
         "strokeDash": _by_series(data, _DASHES, strokes=True),
     }
     layers: list[Spec] = [
-        {"mark": {"type": "line", "strokeWidth": 2}, "encoding": centre | keyed},
-        {
-            "mark": {"type": "circle", "size": 26, "opacity": 1},
-            "encoding": centre | {"tooltip": tooltip(data)},
-        },
+        layer({"type": "line", "strokeWidth": 2}, centre | keyed),
+        layer({"type": "circle", "size": 26, "opacity": 1}, centre | {"tooltip": tooltip(data)}),
     ]
     if "low" in data:
         span = {"y": _quantity("low", y_title, domain), "y2": {"field": "high"}}
@@ -222,18 +234,9 @@ def twin_lines(data: pd.DataFrame, titles: Sequence[str]) -> Spec:
         y = _quantity("mean", title, _extent(data[data["series"] == name], ["mean"], True))
         y["axis"] = {"titleColor": colour, "labelColor": colour, "grid": index == 0}
         point = {"color": colour, "size": 26}
-        halves.append(
-            {
-                "transform": [{"filter": {"field": "series", "equal": name}}],
-                "mark": {
-                    "type": "line",
-                    "color": colour,
-                    "strokeDash": _DASHES[index],
-                    "point": point,
-                },
-                "encoding": {"x": _quantity("step", STEP), "y": y, "tooltip": tooltip(data)},
-            }
-        )
+        line = {"type": "line", "color": colour, "strokeDash": _DASHES[index], "point": point}
+        encoding = {"x": _quantity("step", STEP), "y": y, "tooltip": tooltip(data)}
+        halves.append(layer(line, encoding, {"filter": {"field": "series", "equal": name}}))
     return {"layer": [*halves, _step_marker()], "resolve": {"scale": {"y": "independent"}}}
 
 
@@ -247,7 +250,7 @@ def line_per_step(data: pd.DataFrame, x: str, x_title: str, y_title: str) -> Spe
             "type": "quantitative",
             "title": STEP,
             "scale": {"scheme": {"name": "viridis", "extent": [0.9, 0]}},
-            "legend": {"gradientThickness": 8, "gradientLength": 160},
+            "legend": _GRADIENT,
         },
         "detail": {"field": "step"},
         "strokeWidth": {
@@ -272,24 +275,14 @@ def heatmap(
     Full colour stands for the largest value, or for `least` if that is more.
     """
     reach = max(least, *map(abs, _extent(data, [value[0]], True)))
-    scale = {"range": ["#f7f7f7", COLOURS[0]], "domain": [0, reach], "interpolate": "lab"}
+    scale = {"range": ["#f7f7f7", COLOURS[0]], "domain": [0, reach]}
     if signed:
-        scale = {
-            "range": [COLOURS[1], "#f7f7f7", COLOURS[0]],
-            "domain": [-reach, 0, reach],
-            "interpolate": "lab",
-        }
-    legend = {"gradientThickness": 8, "gradientLength": 160, "titleLimit": 300, "format": ".2~r"}
+        scale = {"range": [COLOURS[1], "#f7f7f7", COLOURS[0]], "domain": [-reach, 0, reach]}
+    colour = _quantity(*value) | {"scale": scale | {"interpolate": "lab"}}
     encoding = {
         "x": _category(*x, _order(data, x[0]), gap=5),
         "y": _category(*y, _order(data, y[0])),
-        "color": {
-            "field": value[0],
-            "type": "quantitative",
-            "title": value[1],
-            "scale": scale,
-            "legend": legend,
-        },
+        "color": colour | {"legend": _GRADIENT | {"titleLimit": 300, "format": ".2~r"}},
         "tooltip": tooltip(data),
     }
     mark = {"type": "rect", "stroke": "white", "strokeWidth": 0.5}
@@ -300,7 +293,7 @@ def heatmap(
 def effect_map(
     data: pd.DataFrame, x: tuple[str, str], y: tuple[str, str], value: tuple[str, str]
 ) -> Spec:
-    """A heat map of what an intervention does to a score. One of nothing but noise stays pale."""
+    """A heat map of an intervention's effect in bits. A map that holds only noise stays pale."""
     return heatmap(data, x, y, value, signed=True, least=_FULL_COLOUR_BITS)
 
 
@@ -311,18 +304,18 @@ def head_matrix(
     value: tuple[str, str],
     labels: Mapping[int, str],
 ) -> Spec:
-    """One head's weights between tokens, with every token's name. `labels` say, by step, which."""
+    """One head's weights between tokens, every token named. `labels` name each step's head."""
     cells = heatmap(data, x, y, value, signed=bool((data[value[0]] < 0).any()))
     cells.pop("height", None)
     cells["encoding"]["x"]["axis"] = {"labelAngle": -90, "labelOverlap": False, "labelLimit": 90}
     cells["encoding"]["y"]["axis"] = {"labelOverlap": False, "labelLimit": 90}
     where = {"align": "right", "baseline": "bottom", "x": "width", "y": -4}
-    name = {
-        "data": {"values": [{"step": int(step), "label": text} for step, text in labels.items()]},
-        "transform": [{"filter": "datum.step == checkpoint"}],
-        "mark": {"type": "text", "fontSize": 12, "fontWeight": "bold", "color": INK} | where,
-        "encoding": {"text": {"field": "label"}},
-    }
+    name = layer(
+        {"type": "text", "fontSize": 12, "fontWeight": "bold", "color": INK} | where,
+        {"text": {"field": "label"}},
+        {"filter": "datum.step == checkpoint"},
+        rows=[{"step": int(step), "label": text} for step, text in labels.items()],
+    )
     side = _TOKEN_PIXELS * data[y[0]].nunique()
     return {"layer": [cells, name], "height": 170 + max(side, 150)} | at_least(125 + side)
 
@@ -340,11 +333,7 @@ def number_grid(
         "text": {"field": "mean", "type": "quantitative", "format": ".2f"},
         "color": {"condition": dark, "value": INK},
     }
-    written = {
-        "transform": [{"filter": "isValid(datum.mean)"}],
-        "mark": "text",
-        "encoding": numbers,
-    }
+    written = layer({"type": "text"}, numbers, {"filter": "isValid(datum.mean)"})
     cells.pop("height", None)
     return {"layer": [cells, written]}
 
@@ -366,7 +355,7 @@ def intervals(
     """
     among = (data if among is None else among).assign(line=baseline)
     domain = _extent(among, ["mean", "low", "high", "line"], False)
-    apart = y != "series"  # or the rows name the series already
+    apart = y != "series"  # otherwise the row labels name the series, and no legend is needed
     shared = {
         "y": _category(y, y_title, _order(data, y)),
         "color": _by_series(data, COLOURS, apart),
@@ -383,20 +372,11 @@ def intervals(
         "shape": _by_series(data, _SHAPES, apart),
         "tooltip": tooltip(data),
     }
+    rule = {"type": "rule", "color": SOFT, "aria": False}
     layers = [
-        {
-            "mark": {"type": "rule", "strokeWidth": 2},
-            "encoding": shared | {"x": _quantity("low", x_title, domain), "x2": {"field": "high"}},
-        },
-        {
-            "mark": {"type": "point", "filled": True, "size": 70, "opacity": 1},
-            "encoding": shared | dots,
-        },
-        {
-            "data": {"values": [{}]},
-            "mark": {"type": "rule", "color": SOFT, "aria": False},
-            "encoding": {"x": {"datum": baseline, "type": "quantitative"}},
-        },
+        layer(_BAR, shared | {"x": _quantity("low", x_title, domain), "x2": {"field": "high"}}),
+        layer(_DOT, shared | dots),
+        layer(rule, {"x": {"datum": baseline, "type": "quantitative"}}, rows=[{}]),
     ]
     dots_a_row = data["series"].nunique() if apart and side_by_side else 1
     each = max(16 * _most_lines(_order(data, y)), 13 * dots_a_row)
@@ -419,15 +399,9 @@ def by_size(data: pd.DataFrame, y_title: str) -> Spec:
     ]
     shared = {"x": x, "color": _by_series(data, COLOURS)}
     bar = {"y": _quantity("low", y_title, domain), "y2": {"field": "high"}}
-    dot = {"y": _quantity("mean", y_title, domain), "shape": _by_series(data, _SHAPES)}
-    layers = [
-        {"transform": apart, "mark": {"type": "rule", "strokeWidth": 2}, "encoding": shared | bar},
-        {
-            "transform": apart,
-            "mark": {"type": "point", "filled": True, "size": 70, "opacity": 1},
-            "encoding": shared | dot | {"tooltip": tooltip(data)},
-        },
-    ]
+    dot: Spec = {"y": _quantity("mean", y_title, domain), "shape": _by_series(data, _SHAPES)}
+    dot["tooltip"] = tooltip(data)
+    layers = [layer(_BAR, shared | bar, *apart), layer(_DOT, shared | dot, *apart)]
     return {"layer": layers, "height": 300 + 8 * data["series"].nunique()}
 
 
@@ -439,15 +413,10 @@ def scatter(
         "x": _quantity(*x, _extent(data, [x[0]], False)),
         "y": _quantity(*y, _extent(data, [y[0]], True)),
     }
-    fit: Spec = {
-        "transform": [{"regression": y[0], "on": x[0]}],
-        "mark": {"type": "line", "color": COLOURS[1], "clip": True},
-        "encoding": axes,
-    }
-    dots: Spec = {
-        "mark": {"type": "circle", "color": COLOURS[0], "size": 40},
-        "encoding": axes | {"tooltip": tooltip(data)},
-    }
+    line = {"type": "line", "color": COLOURS[1], "clip": True}
+    fit = layer(line, axes, {"regression": y[0], "on": x[0]})
+    circle = {"type": "circle", "color": COLOURS[0], "size": 40}
+    dots = layer(circle, axes | {"tooltip": tooltip(data)})
     if "series" in data:
         fit["transform"][0]["groupby"] = ["series"]
         fit["encoding"] = axes | {"color": _by_series(data, COLOURS)}

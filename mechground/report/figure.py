@@ -23,7 +23,7 @@ def _retitled(spec: Any, axis: str) -> Any:
 
 @dataclass(frozen=True)
 class Figure:
-    name: str  # of its files
+    name: str  # the stem of its files' names
     title: str
     caption: str  # how to read it, and on how many prompts it rests
     data: pd.DataFrame
@@ -39,7 +39,7 @@ class Figure:
         return self.chart.get("usermeta", {}).get("least_width", 0)
 
     def along(self, axis: str) -> "Figure":
-        """With another title on the axis of training, for a series that does not count steps."""
+        """Retitle the training axis, for a series that is not counted in steps."""
         return replace(self, chart=_retitled(self.chart, axis))
 
     def spec(self, step: int | None, only_that_step: bool = False) -> Spec:
@@ -58,7 +58,7 @@ class Figure:
         }
 
     def for_page(self, step: int | None) -> Spec:
-        """With each column named once, which halves a page. The page's script makes rows again."""
+        """The specification with each column named only once, which halves the size of a page."""
         table = self.data.to_json(orient="split", index=False, double_precision=5)
         return replace(self, data=self.data[:0]).spec(step) | {"data": json.loads(table)}
 
@@ -80,7 +80,7 @@ class Section:
 
 
 def in_layer_order(table: pd.DataFrame) -> pd.DataFrame:
-    """With layers as labels, in an order that holds when models of several depths share a chart."""
+    """Sort by layer and make layers labels, so that models of any depth can share a chart."""
     return table.sort_values("layer", kind="stable").astype({"layer": str})
 
 

@@ -8,13 +8,14 @@ import pandas as pd
 
 from mechground.probes.shared.names import node_name
 from mechground.report import charts
+from mechground.report.charts import calculated, hidden_axis, layer
 
 _INPUTS = {"q": "query", "k": "key", "v": "value", "": "other"}
 _PLATE = (46, 16)  # a node's width and height in pixels, when the chart is at its narrowest
-_ROOM = 76  # for each node of the fullest row
-_ROW = 46  # between two rows
+_ROOM = 76  # pixels for each node of the fullest row
+_ROW = 46  # pixels between two rows
 _LANES, _LANE = 5, 3.0  # edges that pass one node do so side by side
-_UPRIGHT = 0.27  # of a row's distance, above and below its centre, in which an edge runs upright
+_UPRIGHT = 0.27  # an edge runs vertically for this share of a row above and below its centre
 
 
 def edge_names(edges: pd.DataFrame) -> pd.Series:
@@ -29,7 +30,7 @@ def _depth(node: str) -> float:
 
 
 def places(edges: pd.DataFrame) -> pd.DataFrame:
-    """By node: its row `y`, and `x` as a share of the width."""
+    """Where each node is drawn: `y` is its row, and `x` is a share of the chart's width."""
     names = sorted({*edges["source"], *edges["target"]}, key=lambda n: (_depth(n), len(n), n))
     nodes = pd.DataFrame({"name": [*map(node_name, names)], "depth": [*map(_depth, names)]}, names)
     nodes["y"] = nodes["depth"].rank(method="dense") - 1
@@ -43,7 +44,7 @@ def places(edges: pd.DataFrame) -> pd.DataFrame:
 
 
 def _ports(edges: pd.DataFrame, nodes: pd.DataFrame, side: str, width: float) -> pd.Series:
-    """Where each edge meets the node on one `side`. Those of a node stand apart along its plate."""
+    """Where each edge meets its source or target. A node's edges are spread along its box."""
     other = edges["source" if side == "target" else "target"].map(nodes["x"])
     order = other.groupby(edges[side]).rank(method="first")
     share = (order - 0.5) / order.groupby(edges[side]).transform("size") - 0.5
@@ -53,8 +54,8 @@ def _ports(edges: pd.DataFrame, nodes: pd.DataFrame, side: str, width: float) ->
 def routes(
     edges: pd.DataFrame, nodes: pd.DataFrame, width: float
 ) -> list[list[tuple[float, float]]]:
-    """Each edge's corners. It crosses each row between its ends upright, and clear of the nodes:
-    an edge that ran behind a node would look like a path through it.
+    """The corners of each edge. An edge crosses the rows between its ends vertically and beside
+    their nodes, because an edge that ran behind a node would look like a path through it.
     """
     starts, ends = (_ports(edges, nodes, side, width) for side in ("source", "target"))
     found = []
@@ -75,7 +76,7 @@ def routes(
 
 
 def graph_chart(edges: pd.DataFrame) -> tuple[pd.DataFrame, charts.Spec]:
-    """From `step`, `source`, `target`, `input` and `score`: the chart's data, and the chart."""
+    """The data and the chart for edges with a `step`, `source`, `target`, `input` and `score`."""
     edges = edges.assign(edge=edge_names(edges), into=edges["input"].map(_INPUTS))
     distinct = edges.drop_duplicates("edge").reset_index(drop=True)
     nodes = places(distinct)
@@ -84,11 +85,7 @@ def graph_chart(edges: pd.DataFrame) -> tuple[pd.DataFrame, charts.Spec]:
         {"edge": name, "x": [x for x, _ in corners], "y": [y for _, y in corners]}
         for name, corners in zip(distinct["edge"], routes(distinct, nodes, width), strict=True)
     ]
-    place = {
-        axis: {"field": axis, "type": "quantitative", "axis": None}
-        | {"scale": {"domain": [0, reach], "padding": padding, "nice": False}}
-        for axis, reach, padding in (("x", 1, 0), ("y", top, 14))
-    }
+    place = {"x": hidden_axis("x", [0, 1], padding=0), "y": hidden_axis("y", [0, top], padding=14)}
     kinds = [kind for kind in _INPUTS.values() if kind in set(edges["into"])]
     colours = dict(
         zip(_INPUTS.values(), [*charts.COLOURS[1::-1], charts.COLOURS[2], "#7b8794"], strict=True)
@@ -96,62 +93,41 @@ def graph_chart(edges: pd.DataFrame) -> tuple[pd.DataFrame, charts.Spec]:
     largest, key = float(edges["score"].abs().max()) or 1, {"orient": "bottom", "columns": 4}
     key |= {"symbolType": "stroke", "symbolSize": 400, "clipHeight": 13, "titleOrient": "left"}
     colour = {"field": "into", "scale": {"domain": kinds, "range": [colours[k] for k in kinds]}}
-    routed = [
-        {
-            "lookup": "edge",
-            "from": {"data": {"values": paths}, "key": "edge", "fields": ["x", "y"]},
-        },
-        {"calculate": "abs(datum.score)", "as": "size"},
-        {"calculate": "datum.score < 0 ? 'works against the answer' : 'helps'", "as": "sign"},
-    ]
-    lines = {
-        "transform": [*routed, {"flatten": ["x", "y"]}],
-        "mark": {"type": "line", "strokeJoin": "round", "opacity": 0.75},
-        "encoding": place
-        | {
-            "detail": {"field": "edge"},
-            "order": {"field": "y", "type": "quantitative"},
-            "color": colour | {"legend": key | {"title": "Into"} if len(kinds) > 1 else None},
-            "strokeWidth": {
-                "field": "size",
-                "type": "quantitative",
-                "scale": {"type": "sqrt", "domain": [0, largest], "range": [0, 6]},
-                "legend": key
-                | {"title": "Score", "values": [largest / 10, largest], "format": ".2~r"},
-            },
-            "strokeDash": {
-                "field": "sign",
-                "scale": {
-                    "domain": ["helps", "works against the answer"],
-                    "range": [[1, 0], [5, 3]],
-                },
-                "legend": key | {"title": None},
-            },
-            "tooltip": [
-                {"field": "edge"},
-                {"field": "score", "type": "quantitative", "format": ".3~r"},
-            ],
-        },
+    colour_key = key | {"title": "Into"} if len(kinds) > 1 else None
+    thickness = {
+        "field": "size",
+        "type": "quantitative",
+        "scale": {"type": "sqrt", "domain": [0, largest], "range": [0, 6]},
+        "legend": key | {"title": "Score", "values": [largest / 10, largest], "format": ".2~r"},
     }
-    tips = [{"calculate": f"peek(datum.{axis})", "as": axis} for axis in "xy"]
+    dashes = {"domain": ["helps", "works against the answer"], "range": [[1, 0], [5, 3]]}
+    strokes = {
+        "detail": {"field": "edge"},
+        "order": {"field": "y", "type": "quantitative"},
+        "color": colour | {"legend": colour_key},
+        "strokeWidth": thickness,
+        "strokeDash": {"field": "sign", "scale": dashes, "legend": key | {"title": None}},
+        "tooltip": [
+            {"field": "edge"},
+            {"field": "score", "type": "quantitative", "format": ".3~r"},
+        ],
+    }
+    lookup = {"data": {"values": paths}, "key": "edge", "fields": ["x", "y"]}
+    sign = "datum.score < 0 ? 'works against the answer' : 'helps'"
+    routed = [{"lookup": "edge", "from": lookup}, *calculated(size="abs(datum.score)", sign=sign)]
+    line = {"type": "line", "strokeJoin": "round", "opacity": 0.75}
     arrow = {"type": "point", "shape": "triangle-up", "filled": True, "opacity": 1, "aria": False}
     arrow["size"] = {"expr": f"150 * sqrt(datum.size / {largest})"}
-    arrows = {
-        "transform": [*routed, *tips],
-        "mark": arrow,
-        "encoding": place | {"color": colour | {"legend": None}},
-    }
-    labelled = {"data": {"values": nodes.to_dict("records")}}
-    plates = {"type": "rect", "height": _PLATE[1], "cornerRadius": 4}
-    plates["width"] = {"expr": f"width * {_PLATE[0] / width}"}
-    plates |= {"fill": "white", "stroke": charts.INK, "aria": False}
+    at_tip = calculated(x="peek(datum.x)", y="peek(datum.y)")
+    plate = {"type": "rect", "height": _PLATE[1], "cornerRadius": 4}
+    plate["width"] = {"expr": f"width * {_PLATE[0] / width}"}
+    plate |= {"fill": "white", "stroke": charts.INK, "aria": False}
+    label, named = {"type": "text", "fontSize": 10, "color": charts.INK}, nodes.to_dict("records")
     layers = [
-        lines,
-        arrows,
-        labelled | {"mark": plates, "encoding": place},
-        labelled
-        | {"mark": {"type": "text", "fontSize": 10, "color": charts.INK}}
-        | {"encoding": place | {"text": {"field": "name"}}},
+        layer(line, place | strokes, *routed, {"flatten": ["x", "y"]}),
+        layer(arrow, place | {"color": colour | {"legend": None}}, *routed, *at_tip),
+        layer(plate, place, rows=named),
+        layer(label, place | {"text": {"field": "name"}}, rows=named),
     ]
     chart = {"layer": layers, "height": max(320, 130 + _ROW * top)} | charts.at_least(width)
     chart["resolve"] = {"scale": {"color": "independent"}}

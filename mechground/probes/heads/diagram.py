@@ -1,6 +1,7 @@
 """The mechanism at a glance: the prompt, the layers, and the few heads that matter most."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from mechground.probes.heads.patterns import first_match, token_labels
 from mechground.probes.shared.evidence import grounded
 from mechground.probes.shared.leaders import by_effect, is_clear
 from mechground.report import charts
-from mechground.report.charts import COLOURS, INK, SOFT, Spec
+from mechground.report.charts import COLOURS, INK, SOFT, Spec, calculated, hidden_axis, layer
 from mechground.report.estimates import select
 from mechground.report.figure import Figure
 from mechground.report.findings import number
@@ -24,7 +25,9 @@ _COLUMNS = ["step", "head", "effect", "low", "high", "source", "destination", "b
 
 
 def _strongest_edge(pattern: pd.Series) -> tuple[int, int]:
-    """Its source and its destination. No position before the referent can know of that."""
+    """The source and destination of a head's most salient edge that starts at the referent or
+    after it. An earlier position cannot carry anything about the referent.
+    """
     destinations, sources = np.tril_indices(len(pattern["tokens"]))
     can_carry = (sources >= pattern["ground"]) & (sources < destinations)
     strongest = np.where(can_carry, pattern["saliency"], -1).argmax()
@@ -43,9 +46,9 @@ def _rows_at(group: Group, step: int, patterns: pd.DataFrame) -> pd.DataFrame:
     """From the first layer up: a row for each drawn head, and one for each run of other layers."""
     rows, passed = list[dict[str, Any]](), 0
 
-    def add_layers_up_to(layer: int) -> None:
-        if layer > passed:
-            name = f"layer {passed}" if layer == passed + 1 else f"layers {passed}–{layer - 1}"
+    def add_layers_up_to(end: int) -> None:
+        if end > passed:
+            name = f"layer {passed}" if end == passed + 1 else f"layers {passed}–{end - 1}"
             rows.append({"label": name})
 
     for _, head in _drawn_heads(group, step).sort_values(["layer", "head"]).iterrows():
@@ -73,23 +76,11 @@ def _chart(data: pd.DataFrame, prompt: pd.Series, target: str) -> Spec:
         for place in range(first, last + 1)
     ]
 
-    def x(field: str) -> Spec:
-        scale: Spec = {"domain": [first - 0.5, last + 0.5], "range": [_MARGIN, {"expr": "width"}]}
-        scale |= {"nice": False, "zero": False}
-        return {"field": field, "type": "quantitative", "scale": scale, "axis": None}
-
-    def y(field: str) -> Spec:
-        return {"field": field, "type": "quantitative", "scale": {"domain": [0, 1]}, "axis": None}
-
-    def layer(mark: Spec, encoding: Spec, *steps: Spec, own: list[Spec] | None = None) -> Spec:
-        rows = {} if own is None else {"data": {"values": own}}
-        return rows | {"transform": list(steps), "mark": mark, "encoding": encoding}
-
-    def computed(**fields: str) -> list[Spec]:
-        return [{"calculate": formula, "as": name} for name, formula in fields.items()]
-
+    pixels = [_MARGIN, {"expr": "width"}]
+    x = partial(hidden_axis, domain=[first - 0.5, last + 0.5], range=pixels, zero=False)
+    y = partial(hidden_axis, domain=[0, 1])
     reach = float(np.nan_to_num(data["effect"].abs().max())) or 1.0
-    middle = computed(middle="(datum.bottom + datum.top) / 2")
+    middle = calculated(middle="(datum.bottom + datum.top) / 2")
     is_head = "isValid(datum.head)"
     heads = [{"filter": is_head}, *middle]
     colour = {"expr": f"datum.effect > 0 ? '{COLOURS[0]}' : '{COLOURS[1]}'"}
@@ -97,13 +88,9 @@ def _chart(data: pd.DataFrame, prompt: pd.Series, target: str) -> Spec:
     clickable = {"cursor": "pointer", "color": colour}
     tooltip = {"tooltip": charts.tooltip(data[["head", "effect", "low", "high"]])}
     across = {"x": {"value": 0}, "x2": {"value": "width"}, "y": y("bottom"), "y2": {"field": "top"}}
-    sides = computed(left="datum.place - 0.5", right="datum.place + 0.5")
-    column = {
-        "x": x("left"),
-        "x2": {"field": "right"},
-        "y": {"value": 0},
-        "y2": {"value": "height"},
-    }
+    sides = calculated(left="datum.place - 0.5", right="datum.place + 0.5")
+    column = {"x": x("left"), "x2": {"field": "right"}, "y": {"value": 0}}
+    column["y2"] = {"value": "height"}
     layers = [
         layer(
             {"type": "rect", "stroke": charts.FAINT, "strokeWidth": 1}
@@ -116,19 +103,19 @@ def _chart(data: pd.DataFrame, prompt: pd.Series, target: str) -> Spec:
             column,
             {"filter": f"datum.is_referent || datum.place == {last}"},
             *sides,
-            own=tokens,
+            rows=tokens,
         ),
         layer(
             {"type": "text", "align": "right", "angle": -55, "dx": -7, "dy": 4, "limit": 80}
             | {"color": INK, "fontWeight": {"expr": "datum.is_referent ? 'bold' : 'normal'"}},
             {"x": x("place"), "y": {"value": "height"}, "text": {"field": "token"}},
-            own=tokens,
+            rows=tokens,
         ),
         layer(
             {"type": "text", "align": "right", "x": "width", "y": -10, "fontSize": 13}
             | {"color": INK, "fontWeight": "bold"},
             {"text": {"field": "word"}},
-            own=[{"word": f"{target} ↑"}],
+            rows=[{"word": f"{target} ↑"}],
         ),
         layer(
             {"type": "text", "align": "left", "x": 6}

@@ -1,11 +1,15 @@
 """The `patch` command: which sites restore a clean answer, in any causal model."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 
 from mechground.core.errors import MechgroundError, note, unknown
 from mechground.core.files import StrPath
+from mechground.core.outputs import record_file, require_safe_output
 from mechground.core.progress import progress
+from mechground.core.spreadsheets import write_csv
 from mechground.models.engine.edges import path_values
 from mechground.models.engine.examples import Prompt
 from mechground.models.engine.graph import Graph
@@ -16,7 +20,7 @@ from mechground.models.subject import Subject
 from mechground.probes.shared.scoring import SITES, in_chunks, positions_from
 from mechground.probes.shared.trials import trials_of
 from mechground.series.opening import open_model
-from mechground.stimuli import Pairs, as_pairs
+from mechground.stimuli import Pairs, load_pairs
 from mechground.stimuli.contrasts import Contrast
 from mechground.stimuli.forms.pairs import note_lines
 
@@ -114,9 +118,13 @@ def patch(
     model: StrPath | Subject,
     pairs: StrPath | Pairs,
     *,
+    out: StrPath | None = None,
     site: str = "head",
+    bos: bool = False,
     device: str = "auto",
     to: str | None = None,
+    corrupt: str | None = None,
+    condition: str | None = None,
     allow_pickle: bool = False,
 ) -> pd.DataFrame:
     """One row a site: the share of the clean-minus-corrupt logit difference that is restored when
@@ -124,13 +132,22 @@ def patch(
 
     `model` is a subject, a checkpoint, a run folder (its last checkpoint) or a hub name. A pair
     whose prompts differ in length is left out, with a warning. With `to`, such as "L9H9.q" or
-    "logits", a head's clean output reaches that one input alone.
+    "logits", a head's clean output reaches that one input alone. `bos` and `corrupt` are as in
+    `load_pairs`, and `condition` keeps the pairs of one condition. `out` gets the table as CSV.
     """
-    if site not in _SITES:
+    known = next((name for name in _SITES if name == str(site).lower()), None)
+    if known is None:
         raise unknown("site", site, _SITES)
-    if to is not None and site != "head":
+    if to is not None and known != "head":
         raise MechgroundError("A path starts at a head. With --to, leave out --site.")
-    pairs = as_pairs(pairs)
+    if out is not None:
+        require_safe_output(out, "patch", [] if isinstance(pairs, Pairs) else [pairs])
+    if not isinstance(pairs, Pairs):
+        pairs = load_pairs(pairs, bos=bos, corrupt=corrupt)
+    elif bos or corrupt is not None:
+        raise MechgroundError("These pairs are read already. Give bos and corrupt to load_pairs.")
+    if condition is not None:
+        pairs = pairs.in_condition(condition)
     subject = open_model(model, (), allow_pickle).subject(device=device)
     contrasts = pairs.groundless_contrasts(subject)
     unequal = [contrast for contrast in contrasts if not contrast.aligned]
@@ -144,4 +161,8 @@ def patch(
     counted = f"{len(unequal)} of {len(contrasts)} pairs are left out"
     note_lines(pairs, unequal, f"clean and corrupt differ in length, so {counted}.")
     kept = [contrast for contrast in contrasts if contrast.aligned]
-    return _effects(subject, kept, site) if to is None else _path_effects(subject, kept, to)
+    table = _effects(subject, kept, known) if to is None else _path_effects(subject, kept, to)
+    if out is not None:
+        write_csv(Path(out), table)
+        record_file(Path(out), "patch")
+    return table

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import ROOT
+from prose_models import save_prose_model, write_stimuli
+from tiny_vlms import save_vlm, write_scenes
 
 import mechground
 from mechground.probes.catalogue import BUILT_IN
@@ -49,9 +51,57 @@ def test_every_table_is_as_released(name, tmp_path, no_drawing):
         old, new = pd.read_parquet(file), pd.read_parquet(run / "results" / file.name)
         if file.stem in RANKED:
             old, new = RANKED[file.stem](old, new, run)
-        for column in old:
-            expected, found = (np.hstack(table[column].tolist()) for table in (old, new))
-            if expected.dtype.kind == "f":
-                np.testing.assert_allclose(found, expected, atol=1e-4, err_msg=f"{file} {column}")
-            else:
-                assert list(map(str, found)) == list(map(str, expected)), (file, column)
+        assert_same(old, new, file)
+
+
+def assert_same(old, new, file):
+    for column in old:
+        expected, found = (np.hstack(table[column].tolist()) for table in (old, new))
+        if expected.dtype.kind == "f":
+            np.testing.assert_allclose(found, expected, atol=1e-4, err_msg=f"{file} {column}")
+        else:
+            assert list(map(str, found)) == list(map(str, expected)), (file, column)
+
+
+def prose_model(folder):
+    """Its words have several tokens, and some foils are longer than their match."""
+    return {
+        "model": save_prose_model(folder / "model"),
+        "stimuli": write_stimuli(folder / "s.csv"),
+    }
+
+
+def vision_language_model(folder):
+    """Two pairs of pictures line up, one lies on another grid, and one differs in length."""
+    save_vlm(folder / "model", "qwen2_vl")
+    write_scenes(folder)
+    rows = [
+        ("giraffe", "square.png", "other.png"),
+        ("cup", "other.png", "square.png"),
+        ("dog", "wide.png", "tall.png"),
+        ("cat", "tall.png", "square.png"),
+    ]
+    lines = [f"{','.join(row)},What do you see?,I can see the {row[0]}." for row in rows]
+    (folder / "s.csv").write_text("\n".join(["word,image,mismatch,question,utterance", *lines]))
+    return {"model": folder / "model", "stimuli": folder / "s.csv", "images": folder / "images"}
+
+
+def tables_about_heads(build, folder):
+    names = ["heads", "head_sets", "ablation", "patching", "swap", "content", "copying", "transfer"]
+    settings = {"prompts": 6, "foils": 1, "control_draws": 2, "threshold": 0.02}
+    return mechground.make_report(
+        **build(folder),
+        out=folder / "report",
+        probes=names,
+        overrides={"probes": settings},
+        device="cpu",
+    ).tables
+
+
+@pytest.mark.parametrize("build", [prose_model, vision_language_model])
+def test_the_tables_about_heads_are_as_recorded(build, tmp_path, no_drawing):
+    tables = tables_about_heads(build, tmp_path)
+    files = sorted((FIXTURES / "golden" / build.__name__).glob("*.parquet"))
+    assert len(files) >= 8
+    for file in files:
+        assert_same(pd.read_parquet(file), tables[file.stem], file)

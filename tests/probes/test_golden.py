@@ -56,7 +56,7 @@ def test_every_table_is_as_released(name, tmp_path, no_drawing):
 
 def assert_same(old, new, file):
     for column in old:
-        expected, found = (np.hstack(table[column].tolist()) for table in (old, new))
+        expected, found = (table[column].explode().infer_objects() for table in (old, new))
         if expected.dtype.kind == "f":
             np.testing.assert_allclose(found, expected, atol=1e-4, err_msg=f"{file} {column}")
         else:

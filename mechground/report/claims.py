@@ -14,6 +14,7 @@ from mechground.core.progress import counted
 from mechground.report.findings import Finding, quantity
 from mechground.report.group import Group, ordinary
 from mechground.stats.estimation import Estimate, column_means
+from mechground.stats.judgement import Judgement, Outcome, Reason
 
 SUPPORTED, NOT_SUPPORTED, INCONCLUSIVE = "supported", "not supported", "inconclusive"
 _TOO_CLOSE = "too close to call"  # inconclusive, though not for want of a run or a probe
@@ -32,6 +33,20 @@ GENERAL_RULE = (
 class Evidence(NamedTuple):
     verdict: str
     detail: str
+    outcome: Outcome | None = None
+    reason: Reason | None = None
+
+    @classmethod
+    def of(cls, judgement: Judgement, detail: str) -> "Evidence":
+        """The evidence for a claim that there is this effect."""
+        outcome = judgement.outcome
+        unproven = NOT_SUPPORTED if outcome.rules_out else INCONCLUSIVE
+        verdict = SUPPORTED if judgement.is_effect else unproven
+        return cls(verdict, detail, outcome, judgement.reason)
+
+    @classmethod
+    def untested(cls, reason: Reason, detail: str) -> "Evidence":
+        return cls(INCONCLUSIVE, detail, Outcome.NOT_TESTED, reason)
 
 
 NO_MIDDLE = Evidence(INCONCLUSIVE, "A model with fewer than three layers has no middle.")
@@ -64,7 +79,10 @@ class Verdict(NamedTuple):
 
     def record(self) -> dict[str, Any]:
         """For summary.json."""
-        groups = {label: found._asdict() for label, found in self.groups.items()}
+        groups = {
+            label: {"verdict": found.verdict, "detail": found.detail}
+            for label, found in self.groups.items()
+        }
         claim = self.claim
         return {"claim": claim.text, "verdict": self.verdict, "rule": claim.rule, "groups": groups}
 

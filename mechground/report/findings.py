@@ -1,6 +1,7 @@
 """The page's opening sentences: how they are worded, and the rules that all of them keep."""
 
 import math
+from collections.abc import Sequence
 from itertools import count
 from typing import NamedTuple, Self
 
@@ -8,11 +9,11 @@ import pandas as pd
 
 from mechground.core.progress import counted
 from mechground.report.estimates import estimates, one, select
+from mechground.stats.judgement import ALPHA as ALPHA
+from mechground.stats.judgement import EVIDENCE_BITS as EVIDENCE_BITS
+from mechground.stats.judgement import LEAST_WORDS as LEAST_WORDS
+from mechground.stats.means import Mean, Unit
 
-# An untrained model's effects are a few hundredths of a bit, and can differ from zero by chance.
-EVIDENCE_BITS = 0.1
-ALPHA = 0.05
-LEAST_WORDS = 3
 TOO_LITTLE = "There is too little data to tell."
 _MOST_DECIMALS = 5  # past them lies float32's rounding
 
@@ -130,3 +131,32 @@ def percentage(row: pd.Series) -> str:
     if low == high and row["high"] - row["low"] >= 0.001:
         mean, low, high = (f"{number(100 * share, 1)}%" for share in shares)
     return f"{mean} (95% interval {low} to {high})"
+
+
+def amount(mean: Mean) -> str:
+    """A mean in its own unit, with its 95% interval."""
+    row = pd.Series({"mean": mean.mean, "low": mean.low, "high": mean.high})
+    if mean.unit in (Unit.SHARE, Unit.RATIO):
+        return percentage(row)
+    if mean.unit is Unit.POINTS:
+        return (
+            percentage(row)
+            .replace("% (", " percentage points (")
+            .replace("% to", " to")
+            .replace("%)", ")")
+        )
+    return quantity(row, " bits" if mean.unit is Unit.BITS else "")
+
+
+def brief(mean: Mean) -> str:
+    """A mean in its own unit, without its interval."""
+    if mean.unit in (Unit.SHARE, Unit.RATIO):
+        return percent(mean.mean)
+    if mean.unit is Unit.POINTS:
+        return percent(mean.mean).replace("%", " percentage points")
+    return number(mean.mean) + (" bits" if mean.unit is Unit.BITS else "")
+
+
+def joined(names: Sequence[str], conjunction: str = "and") -> str:
+    """The names as a sentence lists them: "a, b and c"."""
+    return f" {conjunction} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

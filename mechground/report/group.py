@@ -17,6 +17,7 @@ from mechground.report.results import Results
 from mechground.report.thumbnails import Thumbnails
 from mechground.series.base import Series
 from mechground.series.settings import ProbeSettings
+from mechground.stats.judgement import Judgement, judge_each
 from mechground.stimuli.base import Stimuli
 from mechground.stimuli.norms import Norms
 
@@ -27,8 +28,8 @@ if TYPE_CHECKING:
 Kept = TypeVar("Kept")
 
 
-def remembered(function: Callable[..., Kept]) -> Callable[..., Kept]:
-    """For a function of a Group that the summary, the findings and the figures all call."""
+def cached(function: Callable[..., Kept]) -> Callable[..., Kept]:
+    """Cache a function of a group on that group, for the summary, findings and figures to share."""
 
     @wraps(function)
     def once(group: "Group", *arguments: Any, **named: Any) -> Kept:
@@ -38,6 +39,9 @@ def remembered(function: Callable[..., Kept]) -> Callable[..., Kept]:
         return copy(group.memory[key])
 
     return once
+
+
+remembered = cached
 
 
 class Design(NamedTuple):
@@ -133,8 +137,11 @@ class Group:
     def has(self, *tables: str) -> bool:
         return all(name in self.tables for name in tables)
 
+    def at(self, table: str, step: int) -> pd.DataFrame:
+        return select(self.tables[table], step=step)
+
     def at_last(self, table: str) -> pd.DataFrame:
-        return select(self.tables[table], step=self.last)
+        return self.at(table, self.last)
 
     def filled_views(self) -> "list[View]":
         """Those whose table is here, or that need none."""
@@ -187,10 +194,34 @@ class Group:
         counts = rows.select_dtypes("integer").get("items", ())
         return rows["item"].nunique() if "item" in rows else int(max(counts, default=0))
 
-    @remembered
+    @cached
     def estimate(self, table: str, measures: Sequence[str], by: Sequence[str] = ()) -> pd.DataFrame:
         """A row of `step`, `by`, `measure`, `mean`, `low`, `high` and `p` for each of these."""
         return estimates(self.tables[table], measures, by)
+
+    @cached_property
+    def rounding_bits(self) -> float:
+        """The error of narrow arithmetic, which every judgement in bits must survive.
+
+        It is the mean size of a prompt's error, at the checkpoint where that is largest. Errors of
+        both signs would partly cancel in a mean, so this is on the safe side.
+        """
+        if not self.has("rounding"):
+            return 0.0
+        table = self.tables["rounding"]
+        return float(table["error"].abs().groupby(table["step"]).mean().max())
+
+    def judge_each(
+        self, rows: pd.DataFrame, measure: str, control: str | None = None, **options: Any
+    ) -> dict[Any, Judgement]:
+        """Call `stats.judgement.judge_each` on one step's rows, allowing for rounding."""
+        return judge_each(rows, measure, control, rounding_bits=self.rounding_bits, **options)
+
+    def judge(
+        self, rows: pd.DataFrame, measure: str, control: str | None = None, **options: Any
+    ) -> Judgement:
+        """Judge all of `rows` as one cell, with the options of `judge_each`."""
+        return self.judge_each(rows, measure, control, by=(), **options)[()]
 
     def curve(
         self, name: str, title: str, caption: str, data: pd.DataFrame, axis: str, zero: bool = True

@@ -12,6 +12,7 @@ from mechground.report.claims import Claim
 from mechground.report.figure import Figure
 from mechground.report.findings import Finding
 from mechground.report.group import Group
+from mechground.stats.judgement import Judgement
 
 
 class Topic(NamedTuple):
@@ -139,3 +140,15 @@ class View:
     rounding: Callable[[Group], float] = lambda group: 0.0
     placement: Placement = field(default_factory=Placement)
     across: Across = field(default_factory=Across)
+    # The judgements at a step by name, from which the view's findings and claims are made.
+    judgements: Callable[[Group, int], Mapping[Any, Judgement]] = lambda group, step: {}
+
+
+def judgements_of(group: Group) -> dict[str, dict[Any, Judgement]]:
+    """Every view's judgements at the last checkpoint, by table and then by name."""
+    found: dict[str, dict[Any, Judgement]] = {}
+    for view in group.filled_views():
+        is_measured = not view.table or len(group.at_last(view.table))
+        if is_measured and (judgements := view.judgements(group, group.last)):
+            found.setdefault(view.table, {}).update(judgements)
+    return found

@@ -127,7 +127,7 @@ def difference(first: pd.Series, second: pd.Series) -> Means:
     paired = column_means(ours.mean(axis=1) - theirs.mean(axis=1))
     runs = [column_means(side).mean for side in (ours, theirs) if side.shape[1] > 1]
     parts = np.vstack([paired.variance, *(means.var(ddof=1) / len(means) for means in runs)])
-    freedoms = np.vstack([paired.freedom, *(len(means) - 1 for means in runs)])
+    freedoms = np.vstack([paired.degrees_of_freedom, *(len(means) - 1 for means in runs)])
     return Means(paired.mean, parts.sum(0), satterthwaite(parts, freedoms))
 
 

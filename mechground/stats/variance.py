@@ -42,10 +42,13 @@ class Means:
 
     mean: Floats
     variance: Floats
-    freedom: Floats
+    degrees_of_freedom: Floats
 
     def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
-        half = special.stdtrit(self.freedom, (1 + level) / 2) * np.sqrt(self.variance) + _BIAS.get()
+        half = (
+            special.stdtrit(self.degrees_of_freedom, (1 + level) / 2) * np.sqrt(self.variance)
+            + _BIAS.get()
+        )
         return self.mean - half, self.mean + half
 
     @property
@@ -54,7 +57,7 @@ class Means:
         with np.errstate(invalid="ignore", divide="ignore"):
             size = (np.abs(self.mean) - _BIAS.get()).clip(min=0)
             t = np.where(size == 0, 0, size / np.sqrt(self.variance))
-        return 2 * special.stdtr(self.freedom, -t)
+        return 2 * special.stdtr(self.degrees_of_freedom, -t)
 
 
 def satterthwaite(parts: ArrayLike, freedoms: ArrayLike) -> Floats:
@@ -160,5 +163,5 @@ def crossed_means(
         rows = present[:, columns[0]]
         kept = [encode(codes[rows]) for codes in factors]
         found = _complete(table[np.ix_(rows, columns)], kept[0], kept[1], kept[2:])
-        result[:, columns] = found.mean, found.variance, found.freedom
+        result[:, columns] = found.mean, found.variance, found.degrees_of_freedom
     return Means(*result)

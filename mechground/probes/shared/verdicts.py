@@ -1,5 +1,7 @@
 """What several probes' claims and onsets in a study rest on."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 
@@ -37,7 +39,12 @@ def without_mechanism(group: Group, *tables: str) -> Evidence | None:
     return None
 
 
-def causal(rows: pd.DataFrame, tests: int = 1) -> Evidence:
+class _Causal(NamedTuple):
+    verdict: str
+    detail: str
+
+
+def causal(rows: pd.DataFrame, tests: int = 1) -> _Causal:
     """From each prompt's `gain_lost` and `cost`, and the `control` and `control_cost` beside them.
 
     Random heads may even raise the gain, so the loss must be real as well as larger than theirs.
@@ -51,7 +58,7 @@ def causal(rows: pd.DataFrame, tests: int = 1) -> Evidence:
         f"loses {spelled(lost, tests=tests)} of gain, which is {spelled(excess, tests=tests)} more "
         f"than the control. Match surprisal rises by {spelled(surprisal)} more."
     )
-    return Evidence(every(above(found, EVIDENCE_BITS) for found in (lost, excess)), detail)
+    return _Causal(every(above(found, EVIDENCE_BITS) for found in (lost, excess)), detail)
 
 
 def onset(table: pd.DataFrame, measure: str) -> pd.Series:

@@ -1,7 +1,6 @@
 """The signed effect and the copying scores, each against something independent."""
 
 import numpy as np
-import pandas as pd
 import planted_results as planted
 import pytest
 import torch
@@ -16,7 +15,7 @@ import mechground
 from mechground import ProbeSettings, probes
 from mechground.probes.copying.measure import random_contrasts
 from mechground.probes.copying.view import COPIERS_ON_WORDS, LEADERS_ON_RANDOM, VIEW
-from mechground.probes.shared.ranking import set_sizes
+from mechground.probes.shared.controls import set_sizes
 from mechground.report.summary import summarise
 
 FEW = ProbeSettings(prompts=6, foils=1, control_draws=2)
@@ -74,8 +73,7 @@ def test_every_word_is_tested_with_heads_that_it_did_not_choose(subject, stimuli
 
 @pytest.mark.parametrize(("layers", "heads", "largest"), [(4, 4, 8), (8, 8, 16), (12, 12, 32)])
 def test_larger_models_get_larger_sets(layers, heads, largest):
-    size = pd.Series({"n_layers": layers, "n_heads": heads})
-    assert set_sizes(size)[-1] == largest
+    assert set_sizes(layers, heads)[-1] == largest
 
 
 def test_induction_is_transformer_lenss_score(subject, stimuli):

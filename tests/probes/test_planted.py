@@ -11,8 +11,7 @@ from transformers import GPT2Config, GPT2LMHeadModel
 from mechground import MechgroundError, ProbeSettings, load_stimuli, make_report, probes
 from mechground.models.architectures.build import build_tokenizer
 from mechground.models.loading.hooked import make_subject
-from mechground.probes.shared.controls import scores_from_other_words, with_controls
-from mechground.probes.shared.ranking import top_set
+from mechground.probes.shared.controls import scores_from_other_words, top_set, with_controls
 from mechground.probes.shared.scoring import contrasts_of
 
 STIMULI = few(load_stimuli("playroom"), words=8, contexts=3)
@@ -168,16 +167,10 @@ def test_an_empty_set_gives_no_result(subject):
 
 def test_controls_are_other_heads_of_the_same_layers_or_none(subject):
     item = contrasts_of(subject, STIMULI, ProbeSettings())[0]
-    choice = with_controls(
-        np.array([[0.5, 0.4, 0, 0], [0, 0, 0, 0], [0, 0.3, 0, 0]]) > 0,
-        item,
-        ProbeSettings(control_draws=30),
-    )
+    choice = with_controls(item, [(2, 1), (0, 0), (0, 1)], per_layer=4, seed=0, draws=30)
     assert choice.heads == ((0, 0), (0, 1), (2, 1))
     assert set(choice.controls) == {((0, 2), (0, 3), (2, head)) for head in (0, 2, 3)}
-    assert with_controls(np.array([[0.5, 0.4, 0.9, 0]]) > 0, item, ProbeSettings()).describe()[
-        "unfair"
-    ]
+    assert not with_controls(item, [(0, 0), (0, 1), (0, 2)], 4, 0, 30).controls
 
 
 def test_the_strict_choice_never_sees_the_word_that_it_is_tested_on(subject):

@@ -4,8 +4,8 @@ A head is replaced at every position by `zero`; by its `mean` over all positions
 prompts; or by a `resample`, its output on the same context with an independently drawn ground.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Container, Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,12 +13,19 @@ import torch
 from torch import Tensor
 
 from mechground.core.errors import NotApplicable, note
-from mechground.models.engine.scoring import Bits, Units
+from mechground.models.engine.scoring import Units
 from mechground.models.subject import Subject
 from mechground.probes.ablation import Settings, SingleHeadSettings
-from mechground.probes.shared.controls import scores_from_other_words, with_controls
+from mechground.probes.shared.controls import scores_from_other_words
+from mechground.probes.shared.experiment import (
+    experiment,
+    match_and_gain,
+    over_threshold,
+    role_table,
+)
 from mechground.probes.shared.flows import flow_contrasts, score_heads
 from mechground.probes.shared.ranking import tried_heads
+from mechground.probes.shared.roles import SINK_SHARE
 from mechground.probes.shared.scoring import (
     DEFAULTS,
     Case,
@@ -33,7 +40,6 @@ from mechground.stimuli import Stimuli
 from mechground.stimuli.contrasts import Contrast, sample
 
 MODES = ("zero", "mean", "resample")
-_SINK = 0.5  # a head that puts more of its attention on the first position
 
 
 def _mean_outputs(subject: Subject, contrasts: Sequence[Contrast]) -> list[Tensor]:
@@ -52,36 +58,22 @@ def _mean_outputs(subject: Subject, contrasts: Sequence[Contrast]) -> list[Tenso
     return subject.remembered(("mean outputs", prompts), mean)
 
 
-def _sides(contrast: Contrast, mode: str, with_gain: bool) -> list[Side]:
-    """The match, and the mismatches. A resample needs prompts as long as its donor."""
+def _sides(mode: str, with_gain: Container[int], contrast: Contrast) -> list[Side]:
+    """Give the match, and the mismatches if the contrast's index is in `with_gain`."""
     match, mismatches = as_they_are(contrast)
-    if mode == "resample":
+    if mode == "resample":  # which needs prompts that are as long as the donor
         donor = contrast.donor
         match = [(contrast.match, donor)] if donor else []
         mismatches = [(mismatch, donor) for mismatch in contrast.aligned]
-    return [match, mismatches if with_gain else []]
+    return [match, mismatches if contrast.index in with_gain else []]
 
 
-def _ablated(
-    subject: Subject, jobs: Sequence[tuple[Contrast, Sequence[Units], bool]], means: list[Tensor]
-) -> list[Bits]:
-    """For each contrast, its sets, and whether gain is wanted: (mode, set, match or gain)."""
-    if lacking := sum(contrast.donor is None for contrast, *_ in jobs):
+def _note_missing_donors(contrasts: Sequence[Contrast]) -> None:
+    if lacking := sum(contrast.donor is None for contrast in contrasts):
         note(
-            f"Resample ablation leaves out {lacking} of {len(jobs)} prompts, which have no "
+            f"Resample ablation leaves out {lacking} of {len(contrasts)} prompts, which have no "
             "mismatch of their own length."
         )
-    by_mode = [
-        mean_bits(
-            subject,
-            "head",
-            (Case(sets, _sides(c, mode, with_gain)) for c, sets, with_gain in jobs),
-            means if mode == "mean" else None,
-        )
-        for mode in MODES
-    ]
-    stacked = map(np.stack, zip(*by_mode, strict=True))
-    return [np.stack([b[..., 0], b[..., 1] - b[..., 0]], axis=-1) for b in stacked]
 
 
 def ablate_heads(
@@ -99,7 +91,12 @@ def ablate_heads(
     means = _mean_outputs(subject, sample(everything, settings.role_prompts, settings.seed))
     tried = tried_heads(subject, stimuli, settings)
     sets: list[Units] = [(), *((head,) for head in tried)]
-    bits = np.stack(_ablated(subject, [(contrast, sets, True) for contrast in contrasts], means))
+    _note_missing_donors(contrasts)
+    indices, by_mode = {contrast.index for contrast in contrasts}, []
+    for mode in MODES:
+        cases = (Case(sets, _sides(mode, indices, c)) for c in contrasts)
+        by_mode.append(mean_bits(subject, "head", cases, means if mode == "mean" else None))
+    bits = match_and_gain(np.stack(by_mode, axis=1))  # contrast, mode, set, measure
     change = np.full((*bits.shape[:2], subject.n_layers, subject.n_heads, 2), np.nan)
     change[:, :, *np.transpose(tried)] = bits[:, :, 1:] - bits[:, :, :1]
     axes = {"mode": MODES} | head_axes(subject)
@@ -118,23 +115,23 @@ def ablate_roles(subject: Subject, stimuli: Stimuli, settings: Settings = DEFAUL
     contrasts = sample(contrasts, settings.role_prompts, settings.seed)
     sampled = {contrast.index for contrast in sample(contrasts, settings.prompts, settings.seed)}
     scores, means = score_heads(subject, contrasts), _mean_outputs(subject, contrasts)
-    rows: list[dict[str, Any]] = []
-    for role, per_prompt in (("gather", scores.gather), ("aggregate", scores.aggregate)):
-        strict = scores_from_other_words(per_prompt, contrasts, settings.seed)
-        for selection, by_contrast in (("per-prompt", per_prompt), ("strict", strict)):
-            tested = [
-                (c, with_controls(found >= settings.threshold, c, settings), sink)
-                for c, found, sink in zip(contrasts, by_contrast, scores.sink, strict=True)
-                if selection == "per-prompt" or c.index in sampled
-            ]
-            jobs = [(c, choice.sets, c.index in sampled) for c, choice, _ in tested]
-            ablated = _ablated(subject, jobs, means)
-            for place, mode in enumerate(MODES):
-                for (contrast, choice, sink), bits in zip(tested, ablated, strict=True):
-                    row = contrast.table_labels() | {"mode": mode} | choice.describe()
-                    names = ("intact", "ablated", "control")
-                    for name, (match, gain) in zip(names, choice.means(bits[place]), strict=True):
-                        row |= {name: match, f"{name}_gain": gain}
-                    sinks = sum(int(sink[head] > _SINK) for head in choice.heads)
-                    rows.append(row | {"role": role, "selection": selection, "sink_heads": sinks})
-    return pd.DataFrame(rows)
+    sinks = {c.index: shares > SINK_SHARE for c, shares in zip(contrasts, scores.sink, strict=True)}
+    _note_missing_donors(contrasts)
+    tables = []
+    for role, role_scores in (("gather", scores.gather), ("aggregate", scores.aggregate)):
+        per_prompt = over_threshold(subject, role_scores, contrasts, settings.threshold, settings)
+        others = scores_from_other_words(role_scores, contrasts, settings.seed)
+        strict = over_threshold(subject, others, contrasts, settings.threshold, settings)
+        strict = [test for test in strict if test.contrast.index in sampled]
+        for selection, tests in (("per-prompt", per_prompt), ("strict", strict)):
+            sink_heads = [sum(int(sinks[t.contrast.index][h]) for h in t.heads) for t in tests]
+            for mode in MODES:
+                table = role_table(tests).assign(
+                    role=role, selection=selection, mode=mode, sink_heads=sink_heads
+                )
+                sides, fill = partial(_sides, mode, sampled), means if mode == "mean" else None
+                outcome = experiment(subject, tests, sides, match_and_gain, fill)
+                for name, values in zip(("intact", "ablated", "control"), outcome, strict=True):
+                    table[[name, f"{name}_gain"]] = values
+                tables.append(table)
+    return pd.concat(tables, ignore_index=True)

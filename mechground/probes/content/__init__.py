@@ -2,7 +2,7 @@
 
 from mechground.probes.content.view import VIEW
 from mechground.probes.probe import Averaging, Probe, Sample, Table
-from mechground.probes.shared.leaders import LEADING
+from mechground.probes.shared.controls import LEADING
 
 REFERENTS, FOILS = 12, 10  # for the lists of tokens
 

@@ -13,14 +13,8 @@ from mechground.models.engine.scoring import Bits, Edit, surprisal
 from mechground.models.subject import Subject
 from mechground.probes.content import FOILS, REFERENTS
 from mechground.probes.probe import Sample
-from mechground.probes.shared.leaders import LEADING
-from mechground.probes.shared.ranking import (
-    head_sample,
-    in_order,
-    leading_heads,
-    mean_effects,
-    top_set,
-)
+from mechground.probes.shared.controls import LEADING, in_order, top_set
+from mechground.probes.shared.ranking import head_sample, leading_heads, mean_effects
 from mechground.probes.shared.scoring import DEFAULTS, contrasts_of
 from mechground.stimuli import Stimuli
 from mechground.stimuli.contrasts import Contrast, shuffled, with_aligned

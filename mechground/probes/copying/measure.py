@@ -16,16 +16,10 @@ from mechground.models.subject import Subject
 from mechground.models.tokenising import tokenise
 from mechground.probes.copying.view import COPIERS_ON_WORDS, LEADERS_ON_RANDOM
 from mechground.probes.probe import Controls, Sample
-from mechground.probes.shared.ranking import (
-    against_controls,
-    effects_of,
-    head_sample,
-    leading_size,
-    over_words,
-    top_set,
-)
+from mechground.probes.shared.controls import leading
+from mechground.probes.shared.experiment import against_controls, zeroed, zeroed_and_patched
+from mechground.probes.shared.ranking import effects_of, head_sample, over_words, require_room
 from mechground.probes.shared.scoring import DEFAULTS, head_axes, tidy
-from mechground.probes.shared.set_tests import zeroed, zeroed_and_patched
 from mechground.stimuli import Stimuli
 from mechground.stimuli.contrasts import Contrast, Frame
 
@@ -70,9 +64,10 @@ def copying_against_gain(
     """Two tests with the columns of `top_head_sets`, each on prompts that did not choose its heads:
     the leading heads on random tokens, and the best copying heads on the stimuli.
     """
-    words, k = head_sample(subject, stimuli, settings), leading_size(subject)
+    words = head_sample(subject, stimuli, settings)
+    require_room(subject)
     random = random_contrasts(subject, stimuli, settings)
-    leaders, copiers = (top_set(over_words(effects_of(subject, c), c), k) for c in (words, random))
+    leaders, copiers = (leading(over_words(effects_of(subject, c), c)) for c in (words, random))
     on_random = zeroed(subject, against_controls(subject, leaders, random, settings))
     on_words = zeroed_and_patched(subject, against_controls(subject, copiers, words, settings))
     parts = [on_words.assign(test=COPIERS_ON_WORDS), on_random.assign(test=LEADERS_ON_RANDOM)]

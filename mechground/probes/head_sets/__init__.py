@@ -4,7 +4,7 @@ from typing import Any
 
 from mechground.probes.head_sets import named_view, opposing_view, view
 from mechground.probes.probe import Averaging, Controls, Probe, Table
-from mechground.probes.shared.leaders import LEADING, SIZES
+from mechground.probes.shared.controls import LEADING, SIZES
 
 
 class NamedSet(Controls):

@@ -1,4 +1,4 @@
-"""Sets of heads against random ones. `set_tests` explains the columns."""
+"""Sets of heads against random ones. shared/experiment.py explains the columns."""
 
 from functools import partial
 
@@ -10,16 +10,10 @@ from mechground.models.subject import Subject
 from mechground.probes.head_sets import NamedSet
 from mechground.probes.head_sets.opposing_view import MOST_OPPOSING
 from mechground.probes.probe import Controls
-from mechground.probes.shared.ranking import (
-    against_controls,
-    chosen_on_other_words,
-    head_sample,
-    mean_effects,
-    set_sizes,
-    top_set,
-)
+from mechground.probes.shared.controls import set_sizes, top_set
+from mechground.probes.shared.experiment import against_controls, zeroed_and_patched
+from mechground.probes.shared.ranking import chosen_on_other_words, head_sample, mean_effects
 from mechground.probes.shared.scoring import DEFAULTS
-from mechground.probes.shared.set_tests import zeroed_and_patched
 from mechground.report.findings import EVIDENCE_BITS
 from mechground.stimuli import Stimuli
 
@@ -32,7 +26,10 @@ def top_head_sets(
     Each prompt gets the heads that were `chosen` on the half of the words that it is not in.
     `leading` is the set that all the words together would choose, in the order of the ranking.
     """
-    contrasts, sizes = head_sample(subject, stimuli, settings), set_sizes(subject)
+    contrasts, sizes = (
+        head_sample(subject, stimuli, settings),
+        set_sizes(subject.n_layers, subject.n_heads),
+    )
     tests = [
         test
         for k in sizes

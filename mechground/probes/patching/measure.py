@@ -24,7 +24,7 @@ from mechground.models.engine.tree import UnitSite
 from mechground.models.subject import Subject
 from mechground.probes.patching import PatchingSettings, SufficiencySettings
 from mechground.probes.probe import Sample
-from mechground.probes.shared.controls import with_controls
+from mechground.probes.shared.experiment import experiment, over_threshold, role_table
 from mechground.probes.shared.flows import flow_contrasts, flow_sample, score_heads
 from mechground.probes.shared.ranking import tried_heads
 from mechground.probes.shared.scoring import (
@@ -158,23 +158,13 @@ def patch_aggregate_heads(
     subject.require("head")
     contrasts = with_aligned(flow_contrasts(subject, stimuli, settings))
     contrasts = sample(contrasts, settings.prompts, settings.seed)
-    passing = score_heads(subject, contrasts).aggregate >= settings.threshold
-    tests = [
-        (c, with_controls(mask, c, settings)) for c, mask in zip(contrasts, passing, strict=True)
-    ]
-    patched = mean_bits(subject, "head", (Case(ch.sets, [restoring(c)]) for c, ch in tests))
+    scores = score_heads(subject, contrasts).aggregate
+    tests = over_threshold(subject, scores, contrasts, settings.threshold, settings)
+    intact, chosen, control = experiment(subject, tests, lambda contrast: [restoring(contrast)])
     matches = mean_bits(subject, "head", (Case([()], as_they_are(c)[:1]) for c in contrasts))
-    rows = []
-    for (contrast, choice), bits, match in zip(tests, patched, matches, strict=True):
-        mismatch, chosen, control = choice.means(bits[:, 0])
-        effects = {"restored": mismatch - chosen, "control": mismatch - control}
-        rows.append(
-            contrast.table_labels()
-            | choice.describe()
-            | {"gain": mismatch - match.item()}
-            | effects
-        )
-    return pd.DataFrame(rows)
+    return role_table(tests).assign(
+        gain=intact - np.ravel(matches), restored=intact - chosen, control=intact - control
+    )
 
 
 def knock_out_edge(subject: Subject, stimuli: Stimuli, settings: Sample = DEFAULTS) -> pd.DataFrame:

@@ -1,61 +1,85 @@
-"""Choose sets of heads, and draw the control sets that they are compared with."""
+"""Choose sets of heads, and draw the control sets that they are compared with.
 
-from collections.abc import Sequence
+Nothing here imports torch, so views and declarations may use it.
+"""
+
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mechground.models.engine.scoring import Bits, Units
-from mechground.probes.probe import Controls
+from mechground.core.head_names import Head
+from mechground.stats.variance import Floats
 from mechground.stimuli.contrasts import Contrast
 
+Heads = tuple[Head, ...]
 
-class Choice(NamedTuple):
-    heads: Units
-    controls: list[Units]  # empty if no heads were chosen, or no fair control exists
-
-    @property
-    def sets(self) -> list[Units]:
-        """No heads, the chosen ones, and each control."""
-        return [(), self.heads, *self.controls]
-
-    def means(self, bits: Bits) -> tuple[Bits, Bits, Bits]:
-        """From a row for each of `sets`: intact, chosen and control. What is empty gives NaN."""
-        nothing = np.full_like(bits[0], np.nan)
-        return (
-            bits[0],
-            bits[1] if self.heads else nothing,
-            bits[2:].mean(0) if self.controls else nothing,
-        )
-
-    def describe(self) -> dict[str, object]:
-        return {
-            "heads": len(self.heads),
-            "chosen": " ".join(f"{layer}.{head}" for layer, head in self.heads),
-            "unfair": bool(self.heads) and not self.controls,
-        }
+SIZES = (1, 2, 4, 8, 16, 32)  # of the sets that are tested
+LEADING = 8  # the most heads that count as leading
 
 
-def with_controls(chosen: NDArray[np.bool_], contrast: Contrast, settings: Controls) -> Choice:
-    """The `chosen` heads, as (layer, head), and draws of as many others from each of their layers.
+def in_order(scores: Floats) -> list[Head]:
+    """List every head of `scores`, which are by layer and head, with the highest first."""
+    order = (-scores).argsort(axis=None, kind="stable")
+    return [divmod(int(index), scores.shape[1]) for index in order]
 
-    A layer with more than half of its heads chosen allows no draw.
+
+def top_set(scores: Floats, k: int) -> list[Head]:
+    """Give the k highest heads. At most half of a layer is taken, to leave room for a control."""
+    rank_in_layer = (-scores).argsort(axis=1, kind="stable").argsort(axis=1)
+    half = max(1, scores.shape[1] // 2)
+    return [head for head in in_order(scores) if rank_in_layer[head] < half][:k]
+
+
+def set_sizes(layers: int, heads: int) -> list[int]:
+    """Give the sizes to test in a model with so many `layers`, each of so many `heads`.
+
+    A set that is larger than the leading one may hold at most a quarter of the model's heads.
     """
-    heads = tuple((int(layer), int(head)) for layer, head in np.argwhere(chosen))
-    needed = chosen.sum(axis=1)
-    if not heads or (2 * needed > chosen.shape[1]).any():
-        return Choice(heads, [])
-    rng = np.random.default_rng([settings.seed, contrast.index, 1])
+    room = layers * max(1, heads // 2)
+    return [k for k in SIZES if k <= room and (k <= LEADING or k <= layers * heads // 4)]
+
+
+def leading(scores: Floats) -> list[Head]:
+    """Give the leading heads, with the highest first: the top set of eight, or of fewer if the
+    model is too small for that.
+    """
+    return top_set(scores, max(k for k in set_sizes(*scores.shape) if k <= LEADING))
+
+
+class SetTest(NamedTuple):
+    """The heads that are tested on one contrast, and their controls."""
+
+    contrast: Contrast
+    heads: Heads
+    controls: list[Heads]  # There are none if no heads were chosen, or if they leave no room.
+
+
+def with_controls(
+    contrast: Contrast, chosen: Iterable[Head], per_layer: int, seed: int, draws: int
+) -> SetTest:
+    """Draw controls, each with as many heads in every layer as the `chosen` set, from outside it.
+
+    The heads are sorted, so a control's nth head is in the layer of the nth chosen one.
+    """
+    heads = tuple(sorted(chosen))
+    layers, counts = np.unique([layer for layer, _ in heads], return_counts=True)
+    if not heads or 2 * counts.max() > per_layer:
+        return SetTest(contrast, heads, [])
+    rng = np.random.default_rng([seed, contrast.index, 1])
+
+    def draw(layer: int, count: int) -> list[Head]:
+        others = [head for head in range(per_layer) if (layer, head) not in heads]
+        return [(layer, head) for head in sorted(rng.permutation(others)[:count].tolist())]
+
     controls = [
         tuple(
-            (int(layer), int(head))
-            for layer in np.flatnonzero(needed)
-            for head in np.sort(rng.permutation(np.flatnonzero(~chosen[layer]))[: needed[layer]])
+            head for heads_of_layer in map(draw, layers.tolist(), counts) for head in heads_of_layer
         )
-        for _ in range(settings.control_draws)
+        for _ in range(draws)
     ]
-    return Choice(heads, controls)
+    return SetTest(contrast, heads, controls)
 
 
 def in_first_half(contrasts: Sequence[Contrast], seed: int) -> NDArray[np.bool_]:
@@ -65,7 +89,7 @@ def in_first_half(contrasts: Sequence[Contrast], seed: int) -> NDArray[np.bool_]
     return np.isin(words, distinct[: len(distinct) // 2])
 
 
-def scores_from_other_words(scores: Bits, contrasts: Sequence[Contrast], seed: int) -> Bits:
+def scores_from_other_words(scores: Floats, contrasts: Sequence[Contrast], seed: int) -> Floats:
     """Each contrast gets the mean scores of the half of the words that it is not in."""
     first = in_first_half(contrasts, seed)
     if not first.any():

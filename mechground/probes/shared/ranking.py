@@ -12,18 +12,30 @@ from mechground.models.engine.scoring import Bits
 from mechground.models.engine.signed import signed_effects
 from mechground.models.subject import Subject
 from mechground.probes.probe import Controls, EachHead, Sample
-from mechground.probes.shared.controls import Choice, in_first_half, with_controls
-from mechground.probes.shared.leaders import LEADING, SIZES
+from mechground.probes.shared.controls import LEADING, SetTest, in_first_half, in_order, leading
+from mechground.probes.shared.experiment import against_controls
+from mechground.probes.shared.passes import expect
 from mechground.probes.shared.scoring import contrasts_of
 from mechground.stimuli import Stimuli
 from mechground.stimuli.contrasts import Contrast, sample
 
-Test = tuple[Contrast, Choice]
+_EXPECTED_WORDS = 256  # so that cached passes stay small
 
 
 def head_sample(subject: Subject, stimuli: Stimuli, settings: Sample) -> list[Contrast]:
+    """Sample the contrasts on which heads are ranked and tested."""
     subject.require("head")
-    return sample(contrasts_of(subject, stimuli, settings), settings.prompts, settings.seed)
+    every = contrasts_of(subject, stimuli, settings)
+    contrasts = sample(every, settings.prompts, settings.seed)
+    words = list(dict.fromkeys(contrast.match.target[0] for contrast in every))[:_EXPECTED_WORDS]
+    for contrast in contrasts:
+        for example in (contrast.match, *contrast.mismatches):
+            expect(subject, example.prompt, example.target[:1])
+        for mismatch in contrast.aligned[
+            :1
+        ]:  # `swap` reads the rival here, and `content` each word
+            expect(subject, mismatch.prompt, [*contrast.rival[:1], *words])
+    return contrasts
 
 
 def effects_of(subject: Subject, contrasts: Sequence[Contrast]) -> Bits:
@@ -40,12 +52,6 @@ def over_words(values: Bits, contrasts: Sequence[Contrast]) -> Bits:
     flat = pd.DataFrame(values.reshape(len(values), -1))
     by_word = flat.groupby(np.array([contrast.word for contrast in contrasts])).mean()
     return by_word.mean().to_numpy().reshape(values.shape[1:])
-
-
-def in_order(scores: Bits) -> list[Head]:
-    """Every head of (layer, head) `scores`, the highest first."""
-    order = (-scores).argsort(axis=None, kind="stable")
-    return [divmod(int(place), scores.shape[1]) for place in order]
 
 
 def mean_effects(subject: Subject, stimuli: Stimuli, settings: Sample) -> Bits:
@@ -70,31 +76,9 @@ def tried_heads(subject: Subject, stimuli: Stimuli, settings: EachHead) -> list[
     )
 
 
-def top_set(scores: Bits, k: int) -> list[Head]:
-    """The k highest. It takes at most half of any layer, which leaves room for a control."""
-    rank_in_layer = (-scores).argsort(axis=1, kind="stable").argsort(axis=1)
-    return [head for head in in_order(scores) if rank_in_layer[head] < scores.shape[1] // 2][:k]
-
-
-def set_sizes(subject: Subject) -> list[int]:
-    """A set of more than the leading heads may hold a quarter of the model's at most."""
-    room, every = subject.n_layers * (subject.n_heads // 2), subject.n_layers * subject.n_heads
-    if not (sizes := [k for k in SIZES if k <= (room if k <= LEADING else min(room, every // 4))]):
+def require_room(subject: Subject) -> None:
+    if subject.n_heads < 2:
         raise NotApplicable("head sets need two heads in a layer")
-    return sizes
-
-
-def leading_size(subject: Subject) -> int:
-    return max(k for k in set_sizes(subject) if k <= LEADING)
-
-
-def against_controls(
-    subject: Subject, heads: Sequence[Head], contrasts: Sequence[Contrast], settings: Controls
-) -> list[Test]:
-    mask = np.zeros((subject.n_layers, subject.n_heads), bool)
-    for head in heads:
-        mask[head] = True
-    return [(contrast, with_controls(mask, contrast, settings)) for contrast in contrasts]
 
 
 def chosen_on_other_words(
@@ -102,8 +86,9 @@ def chosen_on_other_words(
     contrasts: Sequence[Contrast],
     settings: Controls,
     choose: Callable[[Bits], Sequence[Head]],
-) -> list[Test]:
+) -> list[SetTest]:
     """Each contrast gets the heads that `choose` takes from the other half's mean effects."""
+    require_room(subject)
     first = in_first_half(contrasts, settings.seed)
     if not first.any():
         raise NotApplicable("heads are chosen on other words, and there is only one")
@@ -117,7 +102,8 @@ def chosen_on_other_words(
     return sorted(tests, key=lambda test: test[0].index)
 
 
-def leading_set(subject: Subject, stimuli: Stimuli, settings: Controls) -> list[Test]:
+def leading_set(subject: Subject, stimuli: Stimuli, settings: Controls) -> list[SetTest]:
     """The set whose content is asked about, on each sampled contrast."""
-    contrasts, k = head_sample(subject, stimuli, settings), leading_size(subject)
-    return chosen_on_other_words(subject, contrasts, settings, lambda effects: top_set(effects, k))
+    return chosen_on_other_words(
+        subject, head_sample(subject, stimuli, settings), settings, leading
+    )

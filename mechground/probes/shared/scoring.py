@@ -1,6 +1,7 @@
 """What the probes' calculations share: their contrasts, their runs, and the shape of a table."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, product
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -9,11 +10,12 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from mechground.core.errors import NotApplicable
-from mechground.models.engine.examples import Example
+from mechground.models.engine.examples import Example, Prompt
 from mechground.models.engine.scoring import Bits, Edit, EditSite, Units, surprisal
 from mechground.models.engine.tree import UnitSite
 from mechground.models.subject import Subject
 from mechground.probes.probe import Foils
+from mechground.probes.shared.passes import HeadPass, target_bits
 from mechground.series.settings import ProbeSettings
 from mechground.stimuli import Stimuli
 from mechground.stimuli.contrasts import Contrast
@@ -22,8 +24,19 @@ DEFAULTS = ProbeSettings()
 SITES: tuple[UnitSite, ...] = ("resid", "head", "mlp")
 _EDITS_AT_A_TIME = 20_000
 
-T = TypeVar("T")
-Side = Sequence[tuple[Example, Example | None]]  # examples to average, each with its source
+T, Job = TypeVar("T"), TypeVar("Job")
+# A side holds the examples whose surprisal is averaged, each with the source to patch from, if any.
+Side = Sequence[tuple[Example, "Source | None"]]
+
+
+class Ending(NamedTuple):
+    """A source from which only the last few `positions` are patched. It may be of any length."""
+
+    prompt: Prompt
+    positions: int
+
+
+Source = Example | Ending
 
 
 def contrasts_of(subject: Subject, stimuli: Stimuli, settings: Foils) -> list[Contrast]:
@@ -31,20 +44,30 @@ def contrasts_of(subject: Subject, stimuli: Stimuli, settings: Foils) -> list[Co
 
 
 def as_they_are(contrast: Contrast) -> tuple[Side, Side]:
-    """The match, and the mismatches."""
+    """Give two sides with nothing to patch from: the match, and the mismatches."""
     return [(contrast.match, None)], [(mismatch, None) for mismatch in contrast.mismatches]
 
 
 def restoring(contrast: Contrast) -> Side:
-    """The mismatches, with units taken from the match."""
+    """Give the mismatches that line up with the match, each to be patched from the match."""
     return [(mismatch, contrast.match) for mismatch in contrast.aligned]
 
 
 class Case(NamedTuple):
-    """Each set of units is to be changed in each side."""
+    """Each of the `sets` of units is to be replaced in each of the `sides`."""
 
     sets: Sequence[Units]
     sides: Sequence[Side]
+
+    def head_passes(self, fill: Sequence[Tensor] | None) -> list[tuple[HeadPass, Prompt]]:
+        jobs = []
+        for heads, (example, source) in product(self.sets, chain(*self.sides)):
+            ending = source.positions if isinstance(source, Ending) else None
+            first = HeadPass(
+                example.prompt, heads, source and source.prompt, ending, fill and tuple(fill)
+            )
+            jobs.append((first, example.target))
+        return jobs
 
     def edits(self) -> list[Edit]:
         return [
@@ -57,9 +80,9 @@ class Case(NamedTuple):
         ]
 
 
-def in_chunks(jobs: Iterable[tuple[T, list[Edit]]]) -> Iterator[tuple[list[T], list[Edit]]]:
+def in_chunks(jobs: Iterable[tuple[T, list[Job]]]) -> Iterator[tuple[list[T], list[Job]]]:
     """Few enough jobs at a time that their list of edits stays small."""
-    owners, edits = list[T](), list[Edit]()
+    owners, edits = list[T](), list[Job]()
     for owner, more in jobs:
         owners.append(owner)
         edits += more
@@ -75,8 +98,12 @@ def mean_bits(
 ) -> list[Bits]:
     """For each case, mean surprisal as (set, side). An empty side gives NaN."""
     means = []
-    for chunk, edits in in_chunks((case, case.edits()) for case in cases):
-        bits, start = surprisal(subject, edits, site, fill)[:, 0], 0
+    jobs = ((case, case.head_passes(fill) if site == "head" else case.edits()) for case in cases)
+    for chunk, edits in in_chunks(jobs):
+        bits = (
+            target_bits(subject, edits) if site == "head" else surprisal(subject, edits, site)[:, 0]
+        )
+        start = 0
         for sets, sides in chunk:
             ends = np.cumsum([len(side) for side in sides])
             found = bits[start : start + len(sets) * ends[-1]].reshape(len(sets), ends[-1])

@@ -7,11 +7,12 @@ import pandas as pd
 
 from mechground.core.errors import NotApplicable
 from mechground.models.engine.examples import Example
-from mechground.models.engine.scoring import Edit, surprisal
+from mechground.models.engine.scoring import Bits
 from mechground.models.subject import Subject
 from mechground.probes.probe import Controls
+from mechground.probes.shared.experiment import experiment, set_table
 from mechground.probes.shared.ranking import leading_set
-from mechground.probes.shared.scoring import DEFAULTS, contrasts_of
+from mechground.probes.shared.scoring import DEFAULTS, Side, contrasts_of
 from mechground.stimuli import Stimuli
 from mechground.stimuli.contrasts import Contrast, shuffled
 from mechground.vision.boxes import grid_of
@@ -38,6 +39,10 @@ def _other_scene(contrast: Contrast, every: Sequence[Contrast], seed: int) -> Ex
     return None
 
 
+def _first_wins(bits: Bits) -> Bits:
+    return (np.sign(bits[:, 1] - bits[:, 0]) + 1) / 2
+
+
 def swap_heads(subject: Subject, stimuli: Stimuli, settings: Controls = DEFAULTS) -> pd.DataFrame:
     """Whether `word` beats another scene's own word, after that other scene. A tie counts half.
 
@@ -45,29 +50,19 @@ def swap_heads(subject: Subject, stimuli: Stimuli, settings: Controls = DEFAULTS
     words. `control_swapped`: with other heads of the same layers. `unpatched`: with none.
     """
     every = contrasts_of(subject, stimuli, settings)
-    tests = [
-        (contrast, choice, scene)
-        for contrast, choice in leading_set(subject, stimuli, settings)
-        if (scene := _other_scene(contrast, every, settings.seed))
-    ]
-    if not tests:
+    tests = leading_set(subject, stimuli, settings)
+    scenes = {
+        test.contrast.index: _other_scene(test.contrast, every, settings.seed) for test in tests
+    }
+    if not (tests := [test for test in tests if scenes[test.contrast.index]]):
         raise NotApplicable("no prompt has another scene of its length whose word is known")
-    edits = [
-        Edit(scene.prompt, (c.match.target, scene.target), units, c.match.prompt if units else None)
-        for c, choice, scene in tests
-        for units in choice.sets
-    ]
-    theirs, own = surprisal(subject, edits, "head").T
-    wins = ((np.sign(own - theirs) + 1) / 2).reshape(len(tests), -1)
-    return pd.DataFrame(
-        contrast.table_labels()
-        | {"k": len(choice.heads), "chosen": choice.describe()["chosen"]}
-        | dict(
-            zip(
-                ("unpatched", "swapped", "control_swapped"),
-                map(float, choice.means(won)),
-                strict=True,
-            )
-        )
-        for (contrast, choice, _), won in zip(tests, wins, strict=True)
+
+    def both_words(contrast: Contrast) -> list[Side]:
+        scene, match = scenes[contrast.index], contrast.match
+        assert scene is not None
+        return [[(scene._replace(target=match.target), match)], [(scene, match)]]
+
+    wins = experiment(subject, tests, both_words, _first_wins)
+    return set_table(tests).assign(
+        unpatched=wins.intact, swapped=wins.chosen, control_swapped=wins.control
     )

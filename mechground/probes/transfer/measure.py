@@ -9,20 +9,16 @@ import numpy as np
 import pandas as pd
 
 from mechground.core.errors import NotApplicable
-from mechground.models.engine.changes import Change, Changed, Unit, changed_surprisal
-from mechground.models.engine.examples import Prompt
-from mechground.models.engine.scoring import Units, score_examples
+from mechground.models.engine.examples import Example
+from mechground.models.engine.scoring import Bits
 from mechground.models.subject import Subject
 from mechground.probes.probe import Controls
+from mechground.probes.shared.experiment import experiment, set_table
 from mechground.probes.shared.ranking import leading_set
-from mechground.probes.shared.scoring import DEFAULTS
+from mechground.probes.shared.scoring import DEFAULTS, Case, Ending, Side, mean_bits
 from mechground.probes.transfer.view import DIRECTIONS
 from mechground.stimuli import Stimuli
-
-
-def _patched(prompt: Prompt, heads: Units, source: Prompt) -> Changed:
-    units = tuple(Unit("head", *head) for head in heads)
-    return Changed(prompt, (Change(units, (-1,), source=source),))
+from mechground.stimuli.contrasts import Contrast
 
 
 def transfer_heads(
@@ -32,20 +28,27 @@ def transfer_heads(
     that the giving medium has on its own. The heads were `chosen` on other words' pictures.
     """
     tests = leading_set(subject, stimuli, settings)
-    described = stimuli.described(subject, [contrast for contrast, _ in tests], settings.seed)
-    if not (tests := [(c, choice) for c, choice in tests if c.index in described]):
+    described = stimuli.described(subject, [test.contrast for test in tests], settings.seed)
+    if not (tests := [test for test in tests if test.contrast.index in described]):
         raise NotApplicable("fewer than two of the words have a description")
-    rows, changed, targets, plain = [], [], [], []
-    for contrast, choice in tests:
-        pictures = contrast.match.prompt, contrast.mismatches[0].prompt
-        media, target = (pictures, described[contrast.index]), contrast.match.target
-        for direction, (giving, receiving) in zip(DIRECTIONS, (media, media[::-1]), strict=True):
-            facts = {"direction": direction, "chosen": choice.describe()["chosen"]}
-            rows.append(contrast.table_labels() | facts)
-            plain += [(prompt, target) for prompt in giving]
-            for heads in choice.sets[1:]:
-                changed += [_patched(receiving[1], heads, source) for source in giving]
-                targets += [(target,)] * 2
-    moved = np.diff(changed_surprisal(subject, changed, targets).reshape(len(rows), -1, 2))[..., 0]
-    gain = np.diff(score_examples(subject, plain).reshape(-1, 2))[:, 0]
-    return pd.DataFrame(rows).assign(gain=gain, moved=moved[:, 0], control=moved[:, 1:].mean(1))
+
+    def givers(contrast: Contrast) -> list[Example]:
+        """Give the matching and the mismatching picture, and then the two descriptions."""
+        prompts = contrast.match.prompt, contrast.mismatches[0].prompt, *described[contrast.index]
+        return [Example(prompt, contrast.match.target) for prompt in prompts]
+
+    def across_media(contrast: Contrast) -> list[Side]:
+        _, picture, _, text = sources = givers(contrast)
+        receivers = zip((text, text, picture, picture), sources, strict=True)
+        return [[(receiver, Ending(source.prompt, 1))] for receiver, source in receivers]
+
+    def by_direction(bits: Bits) -> Bits:
+        return bits[:, 1::2] - bits[:, ::2]
+
+    moved = experiment(subject, tests, across_media, by_direction)
+    alone = (Case([()], [[(giver, None)] for giver in givers(test.contrast)]) for test in tests)
+    gain = by_direction(np.concatenate(mean_bits(subject, "head", alone)))
+    table = set_table(tests).drop(columns="k")
+    return table.merge(pd.DataFrame({"direction": DIRECTIONS}), how="cross").assign(
+        gain=gain.ravel(), moved=moved.chosen.ravel(), control=moved.control.ravel()
+    )

@@ -1,0 +1,116 @@
+"""The head-set experiment: a set of heads and its controls, an intervention, and a measure."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from mechground.core.head_names import Head, dotted
+from mechground.models.engine.scoring import Bits
+from mechground.models.subject import Subject
+from mechground.probes.probe import Controls
+from mechground.probes.shared.controls import SetTest, in_order, with_controls
+from mechground.probes.shared.scoring import Case, Side, as_they_are, mean_bits, restoring
+from mechground.stimuli.contrasts import Contrast
+
+
+class Outcome(NamedTuple):
+    """Each field has a row for each test. A set that is empty or missing gives NaN."""
+
+    intact: Bits
+    chosen: Bits
+    control: Bits  # the mean over the draws
+
+
+def against_controls(
+    subject: Subject, heads: Sequence[Head], contrasts: Iterable[Contrast], settings: Controls
+) -> list[SetTest]:
+    """Pair the same `heads` with each contrast, which gets controls of its own."""
+    seed, draws = settings.seed, settings.control_draws
+    return [with_controls(c, heads, subject.n_heads, seed, draws) for c in contrasts]
+
+
+def over_threshold(
+    subject: Subject,
+    scores: Iterable[Bits],
+    contrasts: Iterable[Contrast],
+    threshold: float,
+    settings: Controls,
+) -> list[SetTest]:
+    """Give each contrast the heads whose score on it reaches the threshold."""
+    tests = []
+    for head_scores, contrast in zip(scores, contrasts, strict=True):
+        passing = [head for head in in_order(head_scores) if head_scores[head] >= threshold]
+        tests += against_controls(subject, passing, [contrast], settings)
+    return tests
+
+
+def experiment(
+    subject: Subject,
+    tests: Sequence[SetTest],
+    intervention: Callable[[Contrast], Sequence[Side]],
+    measure: Callable[[Bits], Bits] = lambda bits: bits[:, 0],
+    fill: Sequence[Tensor] | None = None,
+) -> Outcome:
+    """Measure each test with no heads replaced, with its own, and with each control's.
+
+    `intervention` gives the prompts to run, each with the source that its heads are patched from.
+    Without a source they are set to `fill`, or to zero. `measure` turns surprisals by set and side
+    into a result for each set.
+    """
+    cases = (
+        Case([(), heads, *controls], intervention(contrast)) for contrast, heads, controls in tests
+    )
+    rows = []
+    for test, bits in zip(tests, mean_bits(subject, "head", cases, fill), strict=True):
+        intact, chosen, *controls = measure(bits)
+        missing = np.full_like(intact, np.nan)
+        control = np.mean(controls, axis=0) if controls else missing
+        rows.append((intact, chosen if test.heads else missing, control))
+    return Outcome(*map(np.stack, zip(*rows, strict=True)))
+
+
+def match_and_gain(bits: Bits) -> Bits:
+    """Turn the last axis from (match, mismatch) surprisal into (match surprisal, gain)."""
+    return np.stack([bits[..., 0], bits[..., 1] - bits[..., 0]], axis=-1)
+
+
+def set_table(tests: Sequence[SetTest]) -> pd.DataFrame:
+    """Begin a table with a row for each test, which names its `k` heads as `chosen`."""
+    return pd.DataFrame(
+        test.contrast.table_labels() | {"k": len(test.heads), "chosen": dotted(test.heads)}
+        for test in tests
+    )
+
+
+def role_table(tests: Sequence[SetTest]) -> pd.DataFrame:
+    """Begin a table with a row for each test of `over_threshold`."""
+    table = set_table(tests).rename(columns={"k": "heads"})
+    return table.assign(unfair=[bool(test.heads) and not test.controls for test in tests])
+
+
+def zeroed(subject: Subject, tests: Sequence[SetTest]) -> pd.DataFrame:
+    """Zero each set. `gain_lost` is the fall in gain and `cost` the rise in match surprisal, in
+    bits. `control` and `control_cost` are the same for other heads of the same layers.
+    """
+    outcome = experiment(subject, tests, as_they_are, match_and_gain)
+    match, gain = (Outcome(*part) for part in np.moveaxis(outcome, -1, 0))
+    return set_table(tests).assign(
+        gain=gain.intact,
+        gain_lost=gain.intact - gain.chosen,
+        control=gain.intact - gain.control,
+        cost=match.chosen - match.intact,
+        control_cost=match.control - match.intact,
+    )
+
+
+def zeroed_and_patched(subject: Subject, tests: Sequence[SetTest]) -> pd.DataFrame:
+    """Zero each set, and also patch it from the match into the mismatch. `restored` and
+    `control_restored` are the fall in the mismatch's surprisal.
+    """
+    intact, chosen, control = experiment(subject, tests, lambda contrast: [restoring(contrast)])
+    return zeroed(subject, tests).assign(
+        restored=intact - chosen, control_restored=intact - control
+    )

@@ -165,6 +165,23 @@ def test_an_empty_set_gives_no_result(subject):
     assert table[["ablated", "control"]].isna().all(axis=None)
 
 
+def test_the_papers_test_has_a_control_however_many_heads_pass(subject):
+    """Every head reaches so low a threshold, and the planted one has the highest score."""
+    settings = ProbeSettings(threshold=1e-12, prompts=8, role_prompts=8, control_draws=2)
+    table = probes.ablate_roles(subject, STIMULI, settings)
+    table = table.query("role == 'aggregate' and mode == 'zero'")
+    enough = probes.patch_aggregate_heads(subject, STIMULI, settings)
+    for rows in (table, enough):
+        counts = rows[["passing", "heads", "control_passing", "unfair"]].drop_duplicates()
+        assert counts.to_numpy().tolist() == [[12, 6, 6, False]]
+        assert rows["chosen"].str.contains("1.2", regex=False).all()
+    assert table["ablated_gain"].abs().max() < 0.1 < 3 < table["control_gain"].min()
+    assert enough["control"].abs().max() < 0.1 < 3 < enough["restored"].min()
+    # Only heads can move the referent, so all of them together carry exactly the whole gain.
+    assert table["whole_gain"].abs().max() < 1e-4
+    np.testing.assert_allclose(enough["whole"], enough["gain"], atol=1e-4)
+
+
 def test_controls_are_other_heads_of_the_same_layers_or_none(subject):
     item = contrasts_of(subject, STIMULI, ProbeSettings())[0]
     choice = with_controls(item, [(2, 1), (0, 0), (0, 1)], per_layer=4, seed=0, draws=30)

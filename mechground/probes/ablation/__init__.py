@@ -23,17 +23,17 @@ PROBE = Probe(
             "ablation",
             f"{__name__}.measure:ablate_roles",
             Settings,
-            2,
+            3,
             ["head"],
             passes=lambda w: (
                 min(w.role_prompts, w.contrasts)
                 * 6
                 * w.edit
-                * (1 + w.control_draws)
+                * (2 + w.control_draws)
                 * (1 + w.foils)
             ),
             averaging=Averaging(
-                ("layer", "head", "role", "selection", "mode"), ("heads", "sink_heads")
+                ("layer", "head", "role", "selection", "mode"), ("heads", "passing", "sink_heads")
             ),
         ),
         Table(

@@ -40,6 +40,7 @@ from mechground.stimuli import Stimuli
 from mechground.stimuli.contrasts import Contrast, sample
 
 MODES = ("zero", "mean", "resample")
+_SETS = ("intact", "ablated", "control", "whole")  # the columns for the fields of an `Outcome`
 
 
 def _mean_outputs(subject: Subject, contrasts: Sequence[Contrast]) -> list[Tensor]:
@@ -108,7 +109,8 @@ def ablate_roles(subject: Subject, stimuli: Stimuli, settings: Settings = DEFAUL
 
     `per-prompt` chooses heads on the very prompt that it tests, as the paper does, and uses every
     prompt. `strict` chooses them on the other half of the words, and uses the sample, as does gain.
-    An empty set gives NaN, not a zero effect; so does the control where `unfair` is true.
+    The `ablated` set takes at most half of a layer, and `whole` has all the heads of the role. An
+    empty set gives NaN, not a zero effect.
     """
     subject.require("head")
     contrasts = flow_contrasts(subject, stimuli, settings)
@@ -131,7 +133,7 @@ def ablate_roles(subject: Subject, stimuli: Stimuli, settings: Settings = DEFAUL
                 )
                 sides, fill = partial(_sides, mode, sampled), means if mode == "mean" else None
                 outcome = experiment(subject, tests, sides, match_and_gain, fill)
-                for name, values in zip(("intact", "ablated", "control"), outcome, strict=True):
+                for name, values in zip(_SETS, outcome, strict=True):
                     table[[name, f"{name}_gain"]] = values
                 tables.append(table)
     return pd.concat(tables, ignore_index=True)

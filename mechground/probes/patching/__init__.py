@@ -39,10 +39,10 @@ PROBE = Probe(
             "sufficiency",
             f"{__name__}.measure:patch_aggregate_heads",
             SufficiencySettings,
-            2,
+            3,
             ["head"],
-            passes=lambda w: w.edit * w.prompts * w.foils * w.control_draws / 2,
-            averaging=Averaging(counts=["heads"]),
+            passes=lambda w: w.edit * w.prompts * w.foils * (2 + w.control_draws),
+            averaging=Averaging(counts=["heads", "passing"]),
         ),
         Table(
             "knockout",

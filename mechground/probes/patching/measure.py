@@ -154,16 +154,23 @@ def patch_aggregate_heads(
 ) -> pd.DataFrame:
     """Sufficiency: the bits of `gain` that are `restored` when only the prompt's aggregate heads
     are patched from match into mismatch, and the bits that `control` heads restore.
+
+    The set takes at most half of a layer. `whole` is what all the aggregate heads restore.
     """
     subject.require("head")
     contrasts = with_aligned(flow_contrasts(subject, stimuli, settings))
     contrasts = sample(contrasts, settings.prompts, settings.seed)
     scores = score_heads(subject, contrasts).aggregate
     tests = over_threshold(subject, scores, contrasts, settings.threshold, settings)
-    intact, chosen, control = experiment(subject, tests, lambda contrast: [restoring(contrast)])
+    intact, chosen, control, whole = experiment(
+        subject, tests, lambda contrast: [restoring(contrast)]
+    )
     matches = mean_bits(subject, "head", (Case([()], as_they_are(c)[:1]) for c in contrasts))
     return role_table(tests).assign(
-        gain=intact - np.ravel(matches), restored=intact - chosen, control=intact - control
+        gain=intact - np.ravel(matches),
+        restored=intact - chosen,
+        control=intact - control,
+        whole=intact - whole,
     )
 
 

@@ -54,6 +54,7 @@ class SetTest(NamedTuple):
     contrast: Contrast
     heads: Heads
     controls: list[Heads]  # There are none if no heads were chosen, or if they leave no room.
+    passing: Heads = ()  # If a threshold chose the heads, these are all that reached it.
 
 
 def with_controls(

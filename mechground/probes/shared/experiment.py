@@ -11,7 +11,7 @@ from mechground.core.head_names import Head, dotted
 from mechground.models.engine.scoring import Bits
 from mechground.models.subject import Subject
 from mechground.probes.probe import Controls
-from mechground.probes.shared.controls import SetTest, in_order, with_controls
+from mechground.probes.shared.controls import SetTest, top_set, with_controls
 from mechground.probes.shared.scoring import Case, Side, as_they_are, mean_bits, restoring
 from mechground.stimuli.contrasts import Contrast
 
@@ -22,6 +22,7 @@ class Outcome(NamedTuple):
     intact: Bits
     chosen: Bits
     control: Bits  # the mean over the draws
+    whole: Bits  # with all the heads that reached a threshold
 
 
 def against_controls(
@@ -39,11 +40,18 @@ def over_threshold(
     threshold: float,
     settings: Controls,
 ) -> list[SetTest]:
-    """Give each contrast the heads whose score on it reaches the threshold."""
+    """Give each contrast the heads whose score for it reaches the threshold.
+
+    At most half of a layer is taken, the highest scores first, so that a control exists.
+    """
     tests = []
     for head_scores, contrast in zip(scores, contrasts, strict=True):
-        passing = [head for head in in_order(head_scores) if head_scores[head] >= threshold]
-        tests += against_controls(subject, passing, [contrast], settings)
+        passing = tuple(
+            (layer, head) for layer, head in np.argwhere(head_scores >= threshold).tolist()
+        )
+        chosen = [head for head in top_set(head_scores, head_scores.size) if head in passing]
+        [test] = against_controls(subject, chosen, [contrast], settings)
+        tests.append(test._replace(passing=passing))
     return tests
 
 
@@ -60,15 +68,14 @@ def experiment(
     Without a source they are set to `fill`, or to zero. `measure` turns surprisals by set and side
     into a result for each set.
     """
-    cases = (
-        Case([(), heads, *controls], intervention(contrast)) for contrast, heads, controls in tests
-    )
+    cases = (Case([(), t.heads, t.passing, *t.controls], intervention(t.contrast)) for t in tests)
     rows = []
     for test, bits in zip(tests, mean_bits(subject, "head", cases, fill), strict=True):
-        intact, chosen, *controls = measure(bits)
+        intact, chosen, whole, *controls = measure(bits)
         missing = np.full_like(intact, np.nan)
         control = np.mean(controls, axis=0) if controls else missing
-        rows.append((intact, chosen if test.heads else missing, control))
+        chosen, whole = chosen if test.heads else missing, whole if test.passing else missing
+        rows.append((intact, chosen, control, whole))
     return Outcome(*map(np.stack, zip(*rows, strict=True)))
 
 
@@ -86,9 +93,22 @@ def set_table(tests: Sequence[SetTest]) -> pd.DataFrame:
 
 
 def role_table(tests: Sequence[SetTest]) -> pd.DataFrame:
-    """Begin a table with a row for each test of `over_threshold`."""
-    table = set_table(tests).rename(columns={"k": "heads"})
-    return table.assign(unfair=[bool(test.heads) and not test.controls for test in tests])
+    """Begin a table with a row for each test of `over_threshold`.
+
+    `passing` heads reached the threshold, and `heads` of them are tested. `control_passing` is how
+    many of a control's heads reached it too, on average. Such heads can hide an effect. `unfair`
+    means that there is no control, which happens only if a layer has a single head.
+    """
+    also_passed = ([len({*control} & {*t.passing}) for control in t.controls] for t in tests)
+    return (
+        set_table(tests)
+        .rename(columns={"k": "heads"})
+        .assign(
+            unfair=[bool(test.heads) and not test.controls for test in tests],
+            passing=[len(test.passing) for test in tests],
+            control_passing=[np.mean(counts) if counts else np.nan for counts in also_passed],
+        )
+    )
 
 
 def zeroed(subject: Subject, tests: Sequence[SetTest]) -> pd.DataFrame:
@@ -110,7 +130,7 @@ def zeroed_and_patched(subject: Subject, tests: Sequence[SetTest]) -> pd.DataFra
     """Zero each set, and also patch it from the match into the mismatch. `restored` and
     `control_restored` are the fall in the mismatch's surprisal.
     """
-    intact, chosen, control = experiment(subject, tests, lambda contrast: [restoring(contrast)])
+    intact, chosen, control, _ = experiment(subject, tests, lambda contrast: [restoring(contrast)])
     return zeroed(subject, tests).assign(
         restored=intact - chosen, control_restored=intact - control
     )

@@ -219,6 +219,15 @@ def test_the_sign_tells_the_head_that_raises_the_word_from_the_one_that_lowers_i
     assert [*firsts, ranked[0]["heads"][0]] == ["1.2"] * 4
 
 
+def test_contents_control_is_never_a_leading_head(subject, monkeypatch):
+    """Three heads of the planted head's layer rank highest, and at most two of them may lead."""
+    effects = np.array([[0.1, 0, 0, 0], [8, 7, 9, 0], [0.2, 0, 0, 0]])
+    monkeypatch.setattr("mechground.probes.shared.ranking.mean_effects", lambda *_: effects)
+    table = probes.head_content(subject, STIMULI)
+    assert table[["layer", "head"]][:4].to_numpy().tolist() == [[1, 2], [1, 0], [2, 0], [0, 0]]
+    assert table["control_raised"].abs().max() < 0.1 < 2 < table.query("rank == 1")["raised"].min()
+
+
 def test_a_named_set_is_tested_on_every_word(subject, tmp_path, no_drawing):
     said, summary = answers(subject, tmp_path, probes=["gain"], heads=[(1, 2)])
     assert said["Do the heads that you named carry the gain?"].startswith("They lose ")

@@ -6,21 +6,20 @@ import numpy as np
 import pandas as pd
 import torch
 
-from mechground.core.head_names import Head
 from mechground.models.engine.changes import Change, Changed, Unit, changed_log_probs
 from mechground.models.engine.network import as_bits
-from mechground.models.engine.scoring import Bits, Edit, surprisal
+from mechground.models.engine.scoring import Bits
 from mechground.models.subject import Subject
 from mechground.probes.content import FOILS, REFERENTS
 from mechground.probes.probe import Sample
-from mechground.probes.shared.controls import LEADING, in_order, top_set
-from mechground.probes.shared.ranking import head_sample, leading_heads, mean_effects
-from mechground.probes.shared.scoring import DEFAULTS, contrasts_of
+from mechground.probes.shared.controls import with_controls
+from mechground.probes.shared.ranking import head_sample, leading_heads
+from mechground.probes.shared.scoring import DEFAULTS, Case, contrasts_of, mean_bits
 from mechground.stimuli import Stimuli
 from mechground.stimuli.contrasts import Contrast, shuffled, with_aligned
 
 _TOKENS, _LIKELY = 8, 1000  # listed; and the likeliest after the match, among which they are sought
-_MEASURES = ("raised", "own_word", "category")
+_MEASURES = [p + name for p in ("", "control_") for name in ("raised", "own_word", "category")]
 
 
 def _mean(values: Bits) -> float:
@@ -28,7 +27,7 @@ def _mean(values: Bits) -> float:
 
 
 def _split(rise: Bits, contrast: Contrast, categories: Mapping[int, str]) -> tuple[float, ...]:
-    """`rise` has an entry for each first token in `categories`. Gives the `_MEASURES`.
+    """Give `raised`, `own_word` and `category`, from the `rise` of each token in `categories`.
 
     The patch also takes the foil out, which lowers its word and its category. So those are left
     out of each comparison.
@@ -43,11 +42,6 @@ def _split(rise: Bits, contrast: Contrast, categories: Mapping[int, str]) -> tup
     return word - _mean(rise[others]), word - mates, category
 
 
-def _control(head: Head, pool: list[Head], rng: np.random.Generator) -> Head | None:
-    others = [other for other in pool if other[0] == head[0] and other != head]
-    return others[rng.integers(len(others))] if others else None
-
-
 def head_content(subject: Subject, stimuli: Stimuli, settings: Sample = DEFAULTS) -> pd.DataFrame:
     """Each leading head is patched from the match into the mismatch. In bits, on first tokens:
 
@@ -55,34 +49,31 @@ def head_content(subject: Subject, stimuli: Stimuli, settings: Sample = DEFAULTS
     `own_word`: how much more it rises than the other words of its category.
     `category`: how much more those rise than the words of other categories.
 
-    Each has a `control_`, for a random other head of the same layer, from outside the top set.
+    Each has a `control_`, for a random head of the same layer that is not a leading one.
     """
-    effects = mean_effects(subject, stimuli, settings)
-    leading, top = leading_heads(subject, stimuli, settings), top_set(effects, LEADING)
-    pool = [head for head in sorted(in_order(effects)) if head not in top]
+    leading = leading_heads(subject, stimuli, settings)
     contrasts = with_aligned(head_sample(subject, stimuli, settings))
     every = contrasts_of(subject, stimuli, settings)
     categories = {c.match.target[0]: c.columns.get("category", "") for c in every}
-    targets, edits, controls = tuple((token,) for token in categories), [], []
-    for contrast in contrasts:
-        rng = np.random.default_rng([settings.seed, contrast.index, 2])
-        controls.append([_control(head, pool, rng) for head in leading])
-        mismatch, match = contrast.aligned[0].prompt, contrast.match.prompt
-        edits += [
-            Edit(mismatch, targets, (head,), match) if head else Edit(mismatch, targets)
-            for head in (None, *leading, *controls[-1])
+
+    def each_alone(contrast: Contrast) -> Case:
+        test = with_controls(contrast, leading, subject.n_heads, settings.seed, draws=1)
+        partners = [
+            control[test.heads.index(head)] for control in test.controls for head in leading
         ]
-    bits = surprisal(subject, edits, "head").reshape(len(contrasts), -1, len(targets))
-    rows = []
-    for contrast, drawn, found in zip(contrasts, controls, bits, strict=True):
-        chosen, others = np.split(found[0] - found[1:], 2)
+        words = (contrast.aligned[0]._replace(target=(token,)) for token in categories)
+        sets = [(), *((head,) for head in (*leading, *partners))]
+        return Case(sets, [[(word, contrast.match)] for word in words])
+
+    rows, surprisals = [], mean_bits(subject, "head", map(each_alone, contrasts))
+    for contrast, bits in zip(contrasts, surprisals, strict=True):
+        rises = [_split(rise, contrast, categories) for rise in bits[0] - bits[1:]]
+        controls = rises[len(leading) :] or [(np.nan,) * 3] * len(leading)
         for n, (layer, head) in enumerate(leading):
-            control = others[n] if drawn[n] else np.full(len(targets), np.nan)
-            row = contrast.table_labels() | {"rank": n + 1, "layer": layer, "head": head}
-            for prefix, rise in (("", chosen[n]), ("control_", control)):
-                names = (prefix + name for name in _MEASURES)
-                row |= dict(zip(names, _split(rise, contrast, categories), strict=True))
-            rows.append(row)
+            measures = dict(zip(_MEASURES, (*rises[n], *controls[n]), strict=True))
+            rows.append(
+                contrast.table_labels() | {"rank": n + 1, "layer": layer, "head": head} | measures
+            )
     return pd.DataFrame(rows)
 
 

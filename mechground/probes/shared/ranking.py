@@ -12,7 +12,7 @@ from mechground.models.engine.scoring import Bits
 from mechground.models.engine.signed import signed_effects
 from mechground.models.subject import Subject
 from mechground.probes.probe import Controls, EachHead, Sample
-from mechground.probes.shared.controls import LEADING, SetTest, in_first_half, in_order, leading
+from mechground.probes.shared.controls import SetTest, in_first_half, in_order, leading
 from mechground.probes.shared.experiment import against_controls
 from mechground.probes.shared.passes import expect
 from mechground.probes.shared.scoring import contrasts_of
@@ -61,8 +61,8 @@ def mean_effects(subject: Subject, stimuli: Stimuli, settings: Sample) -> Bits:
 
 
 def leading_heads(subject: Subject, stimuli: Stimuli, settings: Sample) -> list[Head]:
-    """The first few of the ranking."""
-    return in_order(mean_effects(subject, stimuli, settings))[:LEADING]
+    """Give the heads that lead over all the sampled prompts, with the highest first."""
+    return leading(mean_effects(subject, stimuli, settings))
 
 
 def tried_heads(subject: Subject, stimuli: Stimuli, settings: EachHead) -> list[Head]:

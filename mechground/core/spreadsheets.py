@@ -28,10 +28,30 @@ _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 Records = Iterator[tuple[int, list[str]]]  # the cells of each row, with its line
 
 
+def _parses(body: str, delimiter: str) -> bool:
+    """Tell whether the quotes follow the rules of CSV, and swallow no tab-separated cells."""
+    try:
+        header, *rows = csv.reader(io.StringIO(body), delimiter=delimiter, strict=True)
+    except csv.Error:
+        return False
+    return not any(
+        "\t" in cell and ("\n" in cell or len(row) < len(header)) for row in rows for cell in row
+    )
+
+
 def _records(path: Path, text: str, skipped: int, delimiter: str) -> Records:
-    """Each record after the first `skipped` lines, with the line on which it starts."""
-    body = text.split("\n", skipped)[skipped]
-    reader = csv.reader(io.StringIO(body), delimiter=delimiter, strict=True)
+    """Yield each record after the first `skipped` lines, with the line on which it starts.
+
+    A spreadsheet doubles a quote within quotes. R quotes the header too, and may write such a
+    quote as \\". Many other programs write tab-separated text with no quoting at all.
+    """
+    body, quoted = text.split("\n", skipped)[skipped], True
+    if body.startswith('"'):
+        body = body if _parses(body, delimiter) else body.replace('\\"', '""')
+    elif delimiter == "\t":
+        quoted = _parses(body, delimiter)
+    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    reader = csv.reader(io.StringIO(body), delimiter=delimiter, quoting=quoting, strict=True)
     line = skipped + 1
     try:
         for cells in reader:
@@ -46,6 +66,14 @@ def _records(path: Path, text: str, skipped: int, delimiter: str) -> Records:
         raise MechgroundError(f"{path}, line {line}: {fault}.") from None
 
 
+def _without_row_names(records: Records) -> Records:
+    """R's `write.table` starts each row with its number, and gives that column no header."""
+    header, *rows = (record for record in records if record[1])
+    numbered = all(len(cells) == len(header[1]) + 1 and cells[0].isdecimal() for _, cells in rows)
+    skip = numbered and any(cells[-1] for _, cells in rows)
+    yield from [header, *((line, cells[skip:]) for line, cells in rows)]
+
+
 def _names(cells: Iterable[str], aliases: Mapping[str, str] | None) -> list[str]:
     names = [_as_written(cell).strip().strip('"').strip().lower() for cell in cells]
     renamed = {alias: name for alias, name in (aliases or {}).items() if name not in names}
@@ -57,7 +85,8 @@ def _csv_table(path: Path, is_header: Callable[[list[str]], bool]) -> Records | 
     for index, line in enumerate(text.split("\n", _HEADER_WITHIN_ROWS)[:_HEADER_WITHIN_ROWS]):
         for delimiter in ",;\t|":
             if is_header(line.split(delimiter)):
-                return _records(path, text, index, delimiter)
+                records = _records(path, text, index, delimiter)
+                return _without_row_names(records) if delimiter == "\t" else records
     return None
 
 

@@ -16,14 +16,14 @@ def _slim(fields: dict[str, Any]) -> dict[str, Any]:
     return fields
 
 
-def _said(reference: Any, texts: Any) -> list[str]:
+def _said(reference: Any, texts: Any) -> str:
     """A round names its question and its answer by their place in a list, if there is one."""
     if reference is None or (texts is None and isinstance(reference, str)):
-        return words_of(reference or "")
+        return reference or ""
     place = str(reference).removesuffix(".0")
     if not place.isdecimal() or int(place) >= len(texts):
         raise IndexError(f"{reference!r} is not a place in the list of texts")
-    return words_of(texts[int(place)])
+    return texts[int(place)]
 
 
 def _dialogs(name: str, content: dict[str, Any]) -> Iterator[Episode | Skipped]:
@@ -39,17 +39,22 @@ def _dialogs(name: str, content: dict[str, Any]) -> Iterator[Episode | Skipped]:
                 name, None, f"dialog {number} needs an image_id, a caption and a list of rounds"
             )
             continue
+        spellings: list[str] = []
         for place, turn in enumerate(rounds, 1):
             try:
                 question = _said(turn.get("question"), data.get("questions"))
                 answer = _said(turn.get("answer"), data.get("answers"))
+                spellings += [*question.split()[1:], *answer.split()[1:]]
             except (LookupError, TypeError, AttributeError, ValueError) as error:
                 yield Skipped(name, None, f"dialog {number}, round {place}: {error}")
                 continue
-            segments += [Segment(QUESTION, "LAN", question), Segment(ANSWER, "LAN", answer)]
+            segments += [
+                Segment(QUESTION, "LAN", words_of(question)),
+                Segment(ANSWER, "LAN", words_of(answer)),
+            ]
         segments = [segment for segment in segments if segment.words]
         if any(segment.stream == "LAN" for segment in segments):
-            yield Episode(segments, _synthetic(content), "captions", image)
+            yield Episode(segments, _synthetic(content), "captions", image, spellings=spellings)
         else:
             yield Skipped(name, None, f"dialog {number} has no words in its rounds")
 
@@ -59,7 +64,7 @@ def _captions(name: str, content: dict[str, Any]) -> Iterator[Episode | Skipped]
     for image in content.get("images") or []:
         if isinstance(image, dict) and isinstance(image.get("file_name"), str):
             files[str(image.get("id"))] = image["file_name"]
-    by_image: dict[str, list[Segment]] = {}
+    by_image: dict[str, list[str]] = {}
     for number, annotation in enumerate(content["annotations"], 1):
         try:
             words = words_of(annotation["caption"])
@@ -69,13 +74,15 @@ def _captions(name: str, content: dict[str, Any]) -> Iterator[Episode | Skipped]
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError):
             words = []
         if words:
-            by_image.setdefault(image, []).append(Segment(CAPTION, "LAN", words))
+            by_image.setdefault(image, []).append(annotation["caption"])
         else:
             yield Skipped(
                 name, None, f"annotation {number} needs an image_id and a caption with words"
             )
-    for image, segments in by_image.items():
-        yield Episode(segments, _synthetic(content), "image-captions", image)
+    for image, texts in by_image.items():
+        segments = [Segment(CAPTION, "LAN", words_of(text)) for text in texts]
+        spellings = [word for text in texts for word in text.split()[1:]]
+        yield Episode(segments, _synthetic(content), "image-captions", image, spellings=spellings)
 
 
 def _synthetic(content: dict[str, Any]) -> bool:

@@ -18,6 +18,7 @@ from mechground.corpus import chat_markup
 from mechground.corpus.ages import Ages, ages_from_dates, read_ages
 from mechground.corpus.env_sources import DEFAULT_ENV_SOURCES
 from mechground.corpus.episodes import Episode, Segment, Skipped
+from mechground.corpus.tokens import words_of
 
 SYNTHETIC_HEADER = "@Comment:\tSynthetic data"
 MAX_LINES = 4_000_000
@@ -76,14 +77,16 @@ def _cast(turns: list[_Turn], participants: list[str], languages: list[str]) -> 
 
 
 def _segments(
-    turns: list[_Turn], cast: chat_markup.Cast, env_sources: Collection[str]
+    turns: list[_Turn], cast: chat_markup.Cast, env_sources: Collection[str], spellings: list[str]
 ) -> Iterator[Segment]:
+    """Yield the turns' segments, and add their words as written to `spellings`."""
     # The closing `.` keeps a turn with no words from vanishing out of rustling's list.
     text = "".join([f"*SPK:\t{turn.speech} .\n" for turn in turns])
     parsed = CHAT.from_strs([text], parallel=False, strict=False, mor_tier=None, gra_tier=None)
     spoken_words = chat_markup.spoken_words
     for turn, tokens in zip(turns, parsed.words(by_utterance=True), strict=True):
         later = []
+        spellings += map(sys.intern, tokens[1:])
         for source, description in turn.descriptions:
             if source in env_sources:
                 before, after = chat_markup.environment_words(description, cast)
@@ -125,11 +128,20 @@ def _episode(
     """Uses up `turns`, so that a large transcript is not held twice."""
     participants = re.findall(r"(?:^|,)\s*([^\s,]+)", headers.get("participants", ""))
     cast = _cast(turns, participants, re.findall(r"\w+", headers.get("languages", "").lower()))
-    segments: list[Segment] = []
+    segments, spellings = list[Segment](), list[str]()
     while turns:
-        segments += _segments(turns[:_TURNS_AT_ONCE], cast, env_sources)
+        segments += _segments(turns[:_TURNS_AT_ONCE], cast, env_sources, spellings)
         del turns[:_TURNS_AT_ONCE]
-    return Episode(segments, synthetic, codes=frozenset(code.lower() for code in cast.codes))
+    codes = frozenset(code.lower() for code in cast.codes)
+    return Episode(segments, synthetic, codes=codes, spellings=spellings)
+
+
+def _names(participants: str, ids: list[str]) -> frozenset[str]:
+    """A participant's name stands between a code and a role. A corpus is often named for one."""
+    entries = (entry.split()[1:] for entry in participants.split(","))
+    names = [name for entry in entries for name in entry[:-1] or entry]
+    corpora = [name for line in ids for name in line.split("|")[1:2]]
+    return frozenset(words_of(" ".join([*names, *corpora]).replace("-", " ")))
 
 
 def _bracketed_scene(line: str) -> list[tuple[str, str]]:
@@ -204,7 +216,8 @@ def _read_transcript(
     yield from faults
     roles, ages = _people(headers, ids, dates)
     episode = _episode(turns, headers, synthetic, env_sources)
-    yield episode._replace(roles=frozenset(roles), ages=ages, origin=(name, None))
+    people = _names(headers.get("participants", ""), ids)
+    yield episode._replace(roles=frozenset(roles), ages=ages, origin=(name, None), people=people)
 
 
 def read_chat(

@@ -8,7 +8,9 @@ import regex
 
 from mechground.corpus.tokens import words_of
 
+# A time mark stands between two control characters, which editors and copies often lose.
 _BULLET = re.compile("\x15[^\x15]*\x15|•[^•]*•")
+_BARE_BULLET = re.compile(r'(?:%\w+:"[^"]*"_|\^U|(?<!\w))\d+_\d{3,}\b-?(?:\^U)?')
 _LOCAL_EVENT = re.compile(
     r"\[=!(?P<paralinguistic>[^\]]*)\]"
     r"|\[%(?P<tier>\w+):(?P<inline>[^\]]*)\]"
@@ -71,6 +73,13 @@ def has_unpaired_bracket(line: str) -> bool:
     return "[" in rest or "]" in rest
 
 
+def _without_marks(line: str) -> str:
+    """Remove the time marks and those of conversation analysis. Most lines have neither."""
+    if not line.isascii() or "\x15" in line:
+        line = _CA_MARKS.sub("", _BULLET.sub(" ", line))
+    return _BARE_BULLET.sub(" ", line) if "_" in line else line
+
+
 def split_events(line: str) -> tuple[str, list[tuple[str, str]]]:
     """A main tier without its local events, and each event as (source, text)."""
     events = []
@@ -84,8 +93,7 @@ def split_events(line: str) -> tuple[str, list[tuple[str, str]]]:
         # An event can be what a following `[/]` repeats, so a silent filler holds its place.
         return " &-x " if source in ("event", "long") else " "
 
-    if not line.isascii() or "\x15" in line:
-        line = _CA_MARKS.sub("", _BULLET.sub(" ", line))
+    line = _without_marks(line)
     if "[" in line or "&" in line:
         line = _LOCAL_EVENT.sub(take, line)
     return line, events
@@ -108,7 +116,7 @@ def _described_words(text: str, cast: Cast) -> list[str]:
 
 def environment_words(text: str, cast: Cast) -> tuple[list[str], list[str]]:
     """The words of a description that belong before its utterance, and those that belong after."""
-    first, *marked = _TIMING.split(_CA_MARKS.sub("", _BULLET.sub(" ", text)))
+    first, *marked = _TIMING.split(_without_marks(text))
     before: list[str] = _described_words(first, cast)
     after: list[str] = []
     for timing, inside, following in zip(marked[::3], marked[1::3], marked[2::3], strict=True):

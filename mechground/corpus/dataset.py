@@ -18,6 +18,7 @@ from mechground.corpus.tokens import SPECIAL_TOKENS, stream_of
 
 FORMAT = 1
 MANIFEST = "dataset.json"
+ORDINARY_WORDS = "ordinary_words.json"
 EPISODE = np.dtype([("start", "<i8"), ("stop", "<i8"), ("held_out", "?"), ("image", "<i8")])
 
 
@@ -39,6 +40,11 @@ class Dataset:
 
     def images(self, held_out: bool) -> NDArray[np.int64]:
         return self.episodes["image"][self.episodes["held_out"] == held_out]
+
+    def ordinary_words(self) -> list[str]:
+        """Return the words that are known not to be names. An older dataset records none."""
+        file = self.path / ORDINARY_WORDS
+        return checked(list[str], read_json(file).get("words"), file) if file.is_file() else []
 
 
 def content_hash(folder: Path, features: str | None) -> str:

@@ -1,5 +1,6 @@
 """What every reader yields: episodes, and a record of what it could not use."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from mechground.corpus.ages import Ages
@@ -30,6 +31,8 @@ class Episode(NamedTuple):
     roles: frozenset[tuple[str, str]] = frozenset()  # such as ("MOT", "Mother")
     ages: Ages | None = None  # of the child
     origin: tuple[str, int | None] = ("", None)  # its file, and its line if it is only one
+    people: frozenset[str] = frozenset()  # the words of the names in its headers
+    spellings: Sequence[str] = ()  # its spoken words as written, less the first of each utterance
 
 
 class Skipped(NamedTuple):

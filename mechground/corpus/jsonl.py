@@ -53,7 +53,8 @@ def _episode(line: str) -> Episode:
         raise MechgroundError("the episode has no words")
     synthetic = str(record.get("synthetic")).lower() in ("true", "1", "yes")
     age = re.sub(r"^(\d+)\.\d+$", r"\1", str(record.get("age")))  # 18.5 is in the month 18
-    return Episode(segments, synthetic, ages=read_ages(age))
+    spellings = [word for turn in record["turns"] for word in (turn.get("lan") or "").split()[1:]]
+    return Episode(segments, synthetic, ages=read_ages(age), spellings=spellings)
 
 
 def read_jsonl(name: str, lines: Iterable[str]) -> Iterator[Episode | Skipped]:

@@ -12,10 +12,11 @@ from mechground.core.files import StrPath, write_array, write_json
 from mechground.core.outputs import claim, replacing, require_safe_output
 from mechground.core.progress import log
 from mechground.core.spreadsheets import as_inert_text
-from mechground.corpus.dataset import FORMAT, MANIFEST, content_hash
+from mechground.corpus.dataset import FORMAT, MANIFEST, ORDINARY_WORDS, content_hash
 from mechground.corpus.env_sources import EnvTally, chosen_sources
 from mechground.corpus.episodes import Episode, Skipped
 from mechground.corpus.images import FEATURES, EncodedPictures, described
+from mechground.corpus.names import NameTally
 from mechground.corpus.selection import Selection
 from mechground.corpus.sources import Sources, nothing_usable, read_sources, source_paths
 from mechground.corpus.writer import EpisodeWriter
@@ -84,6 +85,7 @@ class _Reading:
     synthetic: bool = False
     kind: str = ""
     tally: EnvTally = field(default_factory=EnvTally)
+    names: NameTally = field(default_factory=NameTally)
 
     def episodes(self, items: Iterable[tuple[int, Episode | Skipped]]) -> Iterator[Episode]:
         for number, item in items:
@@ -105,6 +107,7 @@ class _Reading:
                 )
             self.kind = episode.kind
             self.files.add(number)
+            self.names.add(number, episode)
             self.synthetic |= episode.synthetic
             if not self.with_images:
                 self.tally.add(episode)
@@ -161,6 +164,7 @@ def _write(
     table = writer.episodes(validation)
     write_array(folder / "episodes.npy", table)
     write_json(folder / "vocabulary.json", {"tokens": writer.vocabulary()})
+    write_json(folder / ORDINARY_WORDS, {"words": reading.names.ordinary_words()})
     _write_skipped(folder / "skipped.csv", reading.skipped)
     counts = {
         "files": len(reading.files),

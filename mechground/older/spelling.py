@@ -3,14 +3,13 @@
 import unicodedata
 from collections.abc import Container
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import regex
 
 from mechground.corpus.tokens import word_token
 
-if TYPE_CHECKING:
-    from mechground.stimuli.contexts import Context
+Row = TypeVar("Row", bound=Any)  # a Context, whose module imports this one
 
 _FORMER_LETTERS = r"[\p{L}\p{Nd}][\p{L}\p{M}\p{Nd}]*"
 _FORMER_WORD = regex.compile(rf"{_FORMER_LETTERS}(?:['-]{_FORMER_LETTERS})*")
@@ -30,7 +29,7 @@ class Spelling(NamedTuple):
 
 
 def former_spelling(word: str, scene: str, utterance: str, before: str) -> Spelling | None:
-    """None where those datasets could not spell the row, since `l'eau` gave them no `eau`."""
+    """Return the row as those datasets split it, or None if they lack its word, such as `eau`."""
     word, environment = " ".join(former_words_of(word)), former_words_of(scene)
     if word not in former_words_of(utterance) or (scene and word not in environment):
         return None
@@ -39,7 +38,7 @@ def former_spelling(word: str, scene: str, utterance: str, before: str) -> Spell
     return Spelling(word, tuple(environment), tuple(former_words_of(before)))
 
 
-def as_formerly(context: "Context") -> "Context":
+def as_formerly(context: Row) -> Row:
     if context.former is None:
         return context
     word, scene, utterance = context.former
@@ -47,9 +46,7 @@ def as_formerly(context: "Context") -> "Context":
     return replace(context, word=word, environment=scene, utterance=utterance, former=None)
 
 
-def spelled_for(
-    contexts: "tuple[Context, ...]", vocabulary: Container[str]
-) -> "tuple[Context, ...]":
+def spelled_for(contexts: tuple[Row, ...], vocabulary: Container[str]) -> tuple[Row, ...]:
     """The contexts in the former spelling, if the vocabulary comes from such a dataset.
 
     A vocabulary does not say which release made it, so two signs must agree. It has a token that

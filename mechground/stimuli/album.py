@@ -5,18 +5,18 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
 from mechground.core.errors import MechgroundError
 from mechground.core.hashing import digest
-from mechground.core.progress import listing
-from mechground.core.spreadsheets import read_rows
+from mechground.core.progress import listing, log
 from mechground.corpus.tokens import words_of
-from mechground.stimuli.columns import MAX_CONTEXTS, tidy_labels
+from mechground.stimuli.columns import read_table
 from mechground.stimuli.contexts import Context, Pictures, Prose
 from mechground.stimuli.loading import frames_of
-from mechground.stimuli.rows import AmbiguousTarget, chat_context
+from mechground.stimuli.rows import chat_context, contexts_of
 from mechground.vision.boxes import Annotated, box_mask, read_annotated
 from mechground.vision.pictures import Box, PictureFolder, open_upright
 
@@ -81,11 +81,13 @@ class Album:
         return tuple(kept)
 
     def notes(self) -> tuple[str, ...]:
-        return tuple(
-            f"Left out {len(names):,} {what.replace('{s}', 's' if len(names) > 1 else '')}: "
-            f"{listing(list(names), 100)}."
-            for what, names in self._left_out.items()
-        )
+        """A page shows these, so the names of the user's files go only to the log."""
+        notes = []
+        for what, names in self._left_out.items():
+            count = f"Left out {len(names):,} {what.replace('{s}', 's' if len(names) > 1 else '')}"
+            log.warning("%s", named := f"{count}: {listing(list(names), 100)}.")
+            notes.append(named if what.startswith("word") else f"{count}.")
+        return tuple(notes)
 
     def pictures(self) -> Pictures:
         return Pictures(
@@ -180,7 +182,7 @@ def _box(cell: str) -> list[float]:
     raise ValueError(f"the box {cell!r} is not x, y, width, height in pixels")
 
 
-def _row(album: Album, line: int, row: dict[str, str]) -> Context | None:
+def _row(album: Album, row: dict[str, str], line: int) -> Context | None:
     """None if one of its pictures cannot be used."""
     box = row.pop("box", "").strip()
     context, numbers = chat_context(row, line), _box(box) if box else None
@@ -207,31 +209,19 @@ def from_csv(path: Path, album: Album, seed: int) -> list[Context]:
             f"{path}: no such file. With --images, give a CSV with the columns "
             "word,image,mismatch,question,utterance."
         )
-    rows = read_rows(path, _COLUMNS, aliases={"match": "image"}, most_rows=MAX_CONTEXTS)
-    tidy_labels(path, rows)
-    usable = {}
-    for line, row in rows:
-        try:
-            if context := _row(album, line, row):
-                usable[line] = context
-        except AmbiguousTarget:
-            raise MechgroundError(
-                f"{path}, line {line}: the utterance holds its word more than once. Put square "
-                f"brackets around the one to predict, as in [{row['word'].strip()}]."
-            ) from None
-        except ValueError as error:
-            raise MechgroundError(f"{path}, line {line}: {error}.") from None
+    rows = read_table(path, _COLUMNS, aliases={"match": "image"})
+    usable = contexts_of(path, rows, partial(_row, album))
     shown: dict[int, set[str]] = defaultdict(set)
-    for context in usable.values():
+    for context in usable:
         shown[context.image or 0].add(context.word)
     others = {}
-    for word, condition in {(c.word, c.condition) for c in usable.values() if not c.foil_images}:
-        offered = {c.image or 0 for c in usable.values() if c.condition == condition}
+    for word, condition in {(c.word, c.condition) for c in usable if not c.foil_images}:
+        offered = {c.image or 0 for c in usable if c.condition == condition}
         lacking = [image for image in offered if word not in shown[image]]
         in_order = sorted(lacking, key=lambda image: digest(seed, word, album.names[image]))
         others[word, condition] = tuple(in_order[:FOIL_PICTURES])
     contexts = []
-    for context in usable.values():
+    for context in usable:
         if foils := context.foil_images or others[context.word, context.condition]:
             contexts.append(replace(context, foil_images=foils))
         else:

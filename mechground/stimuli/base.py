@@ -35,6 +35,8 @@ if TYPE_CHECKING:
 # describable a description in words can take the picture's place
 Trait = Literal["tagged", "pictures", "referents", "words", "conditions", "describable"]
 
+_UNHASHED = ("line", "inflections", "in_prose")
+
 
 class Item(Protocol):
     @property
@@ -82,6 +84,16 @@ class Stimuli(ABC):
     wording: ClassVar[Wording]
     reference_tests: ClassVar[tuple[str, ...]] = ()  # with their controls
     named_items: ClassVar[int] = 200  # of a test that is named as the stimuli
+
+    _forms: ClassVar[dict[str, type[Stimuli]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        if "form" in vars(cls):
+            cls._forms[cls.form] = cls
+
+    def as_form(self, form: str) -> Stimuli:
+        """Return the same rows in the form of that name, so that no form imports another."""
+        return self._forms[form](**vars(self))
 
     @property
     def items(self) -> Sequence[Item]:
@@ -143,10 +155,15 @@ class Stimuli(ABC):
         """With words split as the dataset behind `vocabulary` splits them."""
         return replace(self, contexts=spelled_for(self.contexts, vocabulary))
 
-    def fingerprint(self) -> str:
-        """A hash of all that the rows say."""
+    def row_hash(self) -> str:
+        """Hash all that the rows say."""
         rows: Sequence[Any] = self.items
-        return digest([[getattr(r, f.name) for f in fields(r) if f.name != "line"] for r in rows])
+        names = [column.name for column in fields(rows[0]) if column.name not in _UNHASHED]
+        return digest([[getattr(row, name) for name in names] for row in rows])
+
+    def fingerprint(self) -> str:
+        """Hash all that decides the prompts. Stored results are found by this hash."""
+        return self.row_hash()
 
     # The reference tests.
 

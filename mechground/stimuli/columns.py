@@ -1,10 +1,18 @@
-"""The optional columns of a file of stimuli: one spelling for each label, and no near misses."""
+"""What all tables of stimuli share: missing values, one spelling for a label, no near misses."""
 
 import difflib
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mechground.core.errors import MechgroundError
+from mechground.core.spreadsheets import TABLE_NAME, read_rows
 from mechground.corpus.tokens import words_of
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 MAX_CONTEXTS = 100_000
 MAX_CONDITIONS = 50
@@ -24,13 +32,68 @@ _HOLDS = {
     "ground": "The words that stand for the thing go in a column named ground.",
 }
 
+# R, Excel, pandas and databases write these for an empty cell. `na` and `nan` are words.
+_MISSING = frozenset(["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "NULL"])
+_QUOTING_COLUMNS = ("referent", "ground", "answer", "foil")  # these may quote the row's prompt
+STIMULI_COLUMNS = (
+    "environment", "utterance", "mismatch", "referent", "category", "condition", "forms", "speaker",
+    "match",
+)  # fmt: skip
+
 Rows = list[tuple[int, dict[str, str]]]  # each with its line
+
+
+@contextmanager
+def located(path: object, line: object) -> Iterator[None]:
+    """Turn a ValueError about one row into an error that names its file and line."""
+    try:
+        yield
+    except ValueError as error:
+        raise MechgroundError(f"{path}, line {line}: {error}.") from None
+
+
+def _is_missing(row: Mapping[str, str], name: str) -> bool:
+    """`NA` is itself meant in the column `word`, and where it quotes the row's prompt."""
+    cell = row[name] if name in ("answer", "foil") else row[name].strip()
+    if cell not in _MISSING or name == "word":
+        return False
+    prompts = " ".join(row.get(column, "") for column in ("environment", "clean", "corrupt"))
+    return not (name in _QUOTING_COLUMNS and re.search(rf"(?<!\w){cell}(?!\w)", prompts))
+
+
+def read_table(
+    source: "Path | pd.DataFrame",
+    columns: Sequence[str],
+    filled: Sequence[str] | None = None,
+    *,
+    aliases: Mapping[str, str] | None = None,
+    most_rows: int = MAX_CONTEXTS,
+    interpreted: Collection[str] | None = None,
+) -> Rows:
+    """Read as `read_rows` does, but take `NA` and its like for an empty cell.
+
+    If `interpreted` is given, the other columns are labels and stay as they are written.
+    """
+    path, rows = source if isinstance(source, Path) else TABLE_NAME, []
+    for line, row in read_rows(source, columns, filled, aliases=aliases, most_rows=most_rows):
+        if len(row) > 1 and {cell.strip() for cell in row.values()} <= _MISSING:
+            continue
+        missing = [name for name in interpreted or row if name in row and _is_missing(row, name)]
+        if needed := [name for name in missing if name in (columns if filled is None else filled)]:
+            raise MechgroundError(
+                f"{path}, line {line}: {needed[0]!r} is {row[needed[0]].strip()}, which stands "
+                "for an empty cell. Fill it in or remove the row."
+            )
+        rows.append((line, row | dict.fromkeys(missing, "")))
+    if not rows:
+        raise MechgroundError(f"{path}: no rows under the header. Add at least one.")
+    return rows
 
 
 def refuse_lookalikes(
     path: object, header: Collection[str], lookalikes: Mapping[str, Collection[str]]
 ) -> None:
-    """A column that is taken for a control, and is only carried along, gives a wrong answer."""
+    """Refuse a column that looks like one of ours, since it would silently be only a label."""
     for name, others in lookalikes.items():
         misspelt = difflib.get_close_matches(name, header, cutoff=0.85)
         if name not in header and (found := [*(c for c in header if c in others), *misspelt]):
@@ -48,7 +111,7 @@ def unify_conditions(path: object, rows: Rows) -> None:
     for line, row in rows:
         if not (name := " ".join(row["condition"].split())):
             raise MechgroundError(
-                f"{path}, line {line}: 'condition' is empty, and other rows have one. Fill it in."
+                f"{path}, line {line}: 'condition' is empty or NA, and others are not. Fill it in."
             )
         row["condition"] = spellings.setdefault(name.casefold(), name)
     if len(spellings) > MAX_CONDITIONS:

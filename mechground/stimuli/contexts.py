@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from mechground.core.errors import MechgroundError
 from mechground.core.hashing import digest
 from mechground.core.writing import as_usually_typed, joined, space_between
-from mechground.corpus.inflection import noun_forms
+from mechground.corpus.inflection import ARTICLE, ARTICLES, WORD, english_form, noun_forms
 from mechground.corpus.kinds import SPEAKERS
 from mechground.corpus.tokens import speaker_token, word_token, words_of
 from mechground.older.spelling import Spelling
@@ -27,10 +27,11 @@ IMAGE_TOKEN = "<IMG>"  # stands for a picture's patches wherever a prompt is sho
 BLANKED = (-1, -2)  # in a chat, as foils: its own picture with the object blanked, or another area
 
 _SPEAKER = re.compile(r"(<[A-Z][A-Z0-9]*>)")
+_LAST_ARTICLE = re.compile(r"(?<![\w'’-])(an?)\s+$", re.IGNORECASE)
 
 
 def scene_words(text: str) -> tuple[str, ...]:
-    """Of a row that has its own mismatch. A code such as <MOT> gives what follows to that speaker.
+    """Split the scene of a row that has its own mismatch, keeping speaker codes such as <MOT>.
 
     A leading "the child" is dropped, since the scene's speaker says who acts.
     """
@@ -49,7 +50,7 @@ class Prose(NamedTuple):
     places: tuple[tuple[int, int], ...]  # start and end of each mention in `environment`
 
     def answer_after(self, opening: str) -> str:
-        """The target. Where it starts the utterance, its space depends on the text before that."""
+        """Return the target. If it starts the utterance, its space depends on `opening`."""
         word = self.target if self.utterance else self.target.lstrip()
         return as_usually_typed(word if self.utterance else space_between(opening, word) + word)
 
@@ -68,11 +69,19 @@ class Context:
     boxes: tuple[Box, ...] = ()  # where the picture shows the word
     prose: Prose | None = field(default=None, compare=False)  # a run stores only the words
     speakers: tuple[str, str] | None = None  # the scene's and the utterance's; None: the kind's
-    former: Spelling | None = field(default=None, compare=False)  # in earlier datasets, if other
+    former: Spelling | None = field(default=None, compare=False)  # as older datasets split it
     line: int = field(default=0, compare=False)  # in the user's file; 0 if it is from none
-    # Only the built-in reference tests know these two.
+    # Only the rows of the reference tests have a frame and a rival.
     frame: str = ""  # what it shares with other words' rows, if it has a mismatch of its own
     rival: str = ""  # the word that its mismatch calls for
+    # What the word puts into each slot of another word's scene. See `agreement.py`.
+    inflections: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+    # The row that a model with no ENV tokens reads instead, if a built-in test has its own for it.
+    in_prose: "Context | None" = field(default=None, compare=False, repr=False)
+
+    @property
+    def referent(self) -> str:
+        return self.prose.referent if self.prose else self.word
 
     @property
     def condition(self) -> str:
@@ -85,7 +94,7 @@ class Context:
 
     @property
     def place(self) -> str:
-        """For a message."""
+        """The row as a message names it."""
         return f"{self.word} (line {self.line})" if self.line else self.word
 
     @property
@@ -103,11 +112,47 @@ class Context:
         given = words_of(self.extra.get("forms", ""))
         return frozenset([self.word, *given]) if given else noun_forms(self.word)
 
-    def prompt(self, ground: str | None = None) -> list[str]:
-        """The tokens of the match prompt, or with `ground` in the word's place, of a mismatch.
+    def _slot(self, mention: str) -> str:
+        if ARTICLE in self.inflections:
+            return english_form(self.word.split()[-1], mention)
+        return next((slot for slot, form in self.inflections.items() if form == mention), WORD)
 
-        `ground` also takes the place of the word's other `forms`.
-        """
+    def slots(self) -> list[str | None]:
+        """For each word of the scene, name what a foil puts in its place. None means it stays."""
+        forms = self.forms()
+        slots = [self._slot(word) if word in forms else None for word in self.environment]
+        for n, word in enumerate(self.environment[:-1]):
+            if word in ARTICLES and slots[n + 1] and ARTICLE in self.inflections:
+                slots[n] = ARTICLE
+        return slots
+
+    def prose_slots(self, prose: Prose) -> list[tuple[int, int, str]]:
+        """Return the start, the end and the slot of each part of a scene that a foil replaces."""
+        scene, found = joined(prose.environment, prose.utterance), []
+        for start, end in prose.places:
+            if ARTICLE in self.inflections and (article := _LAST_ARTICLE.search(scene, 0, start)):
+                found.append((*article.span(1), ARTICLE if article[1].islower() else "Article"))
+            mention = words_of(scene[start:end]) if self.inflections else []
+            found.append((start, end, self._slot(mention[-1]) if mention else WORD))
+        return found
+
+    def foil_text(self, slot: str) -> str:
+        """Return what this row puts into a slot of another row's prose."""
+        if slot.lower() == ARTICLE:
+            article = self.inflections.get(ARTICLE, "a")
+            return article if slot == ARTICLE else article.capitalize()
+        return as_usually_typed(self.inflections.get(slot, self.referent))
+
+    def foil_word(self, slot: str, subject: "Subject") -> str:
+        """Return the same for ENV tokens. A form that the model never saw cannot be used."""
+        for word in words_of(self.inflections.get(slot, ""))[-1:]:
+            token = word_token(word, "ENV")
+            if token in subject.vocabulary and token not in subject.exposure.unseen:
+                return word
+        return "a" if slot == ARTICLE else self.word
+
+    def prompt(self, ground: str | None = None) -> list[str]:
+        """Return the match prompt's tokens, or those with `ground` for each form of the word."""
         if not self.environment:
             return [IMAGE_TOKEN, *self.speech()]
         forms = () if ground in (None, self.word) else self.forms()
@@ -115,31 +160,34 @@ class Context:
         return self._after(shown)
 
     def prompt_for(self, subject: "Subject", other: "Context | None" = None) -> str:
-        """The match as the text that suits `subject`, or with `other`'s referent, a mismatch."""
+        """Return the match as text for `subject`, or the mismatch that has `other`'s referent."""
         if self.image is not None:
             raise MechgroundError("This scene is a picture, which has no text. See encode_picture.")
         if subject.tagged:
-            return " ".join(self.prompt(other.word if other else None))
+            words = zip(self.environment, self.slots(), strict=True)
+            shown = [other.foil_word(slot, subject) if other and slot else w for w, slot in words]
+            return " ".join(self._after(shown) if shown else self.prompt())
         prose = self._prose()
         scene = prose.environment
         if other and not prose.places:
             raise MechgroundError(f"{self.place} has no referent that another could replace.")
-        for start, end in reversed(prose.places):
-            scene = scene[:start] + other._prose().referent + scene[end:] if other else scene
+        for start, end, slot in reversed(self.prose_slots(prose)):
+            if other:
+                scene = scene[:start] + (other.in_prose or other).foil_text(slot) + scene[end:]
         return as_usually_typed(joined(scene, prose.utterance))
 
     def target_for(self, subject: "Subject") -> str:
-        """The word as `subject` must predict it after that prompt."""
+        """Return the word as `subject` must predict it after that prompt."""
         if subject.tagged:
             return word_token(self.word, "LAN")
         return self._prose().answer_after(self._prose().environment)
 
     def _prose(self) -> Prose:
-        if self.prose is None:
+        if (prose := (self.in_prose or self).prose) is None:
             raise MechgroundError(
                 "This model has no ENV tokens, and these stimuli have no prose. Load `described`."
             )
-        return self.prose
+        return prose
 
     def mismatch_prompt(self) -> list[str]:
         return self._after(scene_words(self.mismatch)) if self.mismatch and self.environment else []
@@ -163,15 +211,13 @@ class Pictures:
     features: NDArray[np.float16] | None  # picture, patch, width; None if the model encodes them
     side: int  # of the square on which boxes are measured, in pixels
     source: str = ""  # their folder's name; empty if they are a run's held-out pictures
-    # The rest is for a model that encodes them.
+    # Only a model that encodes the pictures itself needs the remaining fields.
     sizes: Sequence[tuple[int, int]] = ()  # upright width and height
     split: bool = False  # into tiles, by its processor
     cache: Path | None = None  # a folder for their embeddings
 
     @cached_property
     def fingerprint(self) -> str:
-        return (
-            digest(list(map(source_hash, self.files)))
-            if self.features is None
-            else digest(self.features)
-        )
+        if self.features is None:
+            return digest(list(map(source_hash, self.files)))
+        return digest(self.features)

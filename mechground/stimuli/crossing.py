@@ -12,16 +12,16 @@ from mechground.core.errors import MechgroundError
 from mechground.core.files import StrPath
 from mechground.core.outputs import record_file, require_safe_output
 from mechground.core.progress import listing, log
-from mechground.core.spreadsheets import read_rows, write_csv
+from mechground.core.spreadsheets import write_csv
 from mechground.corpus.dataset import Dataset, open_dataset
 from mechground.corpus.kinds import has_images
 from mechground.corpus.tokens import stream_of, words_of
-from mechground.stimuli.columns import MAX_CONTEXTS
+from mechground.stimuli.columns import MAX_CONTEXTS, Rows, located, read_table
 from mechground.stimuli.definitions import read_definitions, seeded_sample
-from mechground.stimuli.loading import frames_of, paper_nouns
+from mechground.stimuli.loading import frames_of, paper_nouns, visual_nouns
+from mechground.stimuli.reference_frames import GAP, filled, read_frames
 from mechground.stimuli.rows import COLUMNS, AmbiguousTarget, context_of
 
-_GAP = re.compile(r"\{\s*([^{}]*?)\s*\}")
 _PROPOSED = 50
 _DEFINED = 100  # words of a dictionary, unless more are asked for
 _COUNTS = ["env_count", "lan_count"]
@@ -57,18 +57,16 @@ def _stream_counts(dataset: Dataset) -> pd.DataFrame:
     return table.loc[table.min(axis=1).sort_values(ascending=False, kind="stable").index]
 
 
-def _read_frames(path: Path, kind: str) -> list[tuple[int, Row]]:
+def _read_frames(path: Path, kind: str) -> Rows:
     texts = _TEXTS[has_images(kind) :]
     firsts: dict[tuple[str, ...], tuple[int, Row]] = {}
-    for line, row in read_rows(path, texts, most_rows=MAX_CONTEXTS):
-        frame = {name: cell.strip() for name, cell in row.items()}
+    for line, frame in read_frames(path, texts, MAX_CONTEXTS):
         for name in texts:
-            frame[name] = _GAP.sub(lambda gap: f"{{{gap[1].lower()}}}", frame[name])
             if "{word}" not in frame[name] and not (
                 name == _TEXTS[0] and "{referent}" in frame[name]
             ):
                 raise MechgroundError(f"{path}, line {line}: the {name} needs a {{word}}.")
-            if re.search("[{}]", _GAP.sub("", frame[name])):
+            if re.search("[{}]", GAP.sub("", frame[name])):
                 raise MechgroundError(f"{path}, line {line}: a brace has no partner.")
         if (first := firsts.setdefault(tuple(frame.values()), (line, frame))[0]) != line:
             log.warning(
@@ -80,7 +78,7 @@ def _read_frames(path: Path, kind: str) -> list[tuple[int, Row]]:
 def _read_words(path: Path) -> dict[str, Row]:
     """By the word as a dataset spells it."""
     firsts: dict[str, tuple[int, Row]] = {}
-    for line, cells in read_rows(path, ["word"], most_rows=MAX_CONTEXTS):
+    for line, cells in read_table(path, ["word"]):
         row = {name: cell.strip() for name, cell in cells.items()}
         word = " ".join(w for w in words_of(row["word"]) if not w.endswith("'"))
         if (first := firsts.setdefault(word, (line, row))[0]) != line:
@@ -90,12 +88,20 @@ def _read_words(path: Path) -> dict[str, Row]:
     return {word: row for word, (_, row) in firsts.items()}
 
 
-def _proposed(counts: pd.DataFrame, frames: list[tuple[int, Row]]) -> dict[str, Row]:
-    """A word of the frames themselves would be given away by them."""
-    texts = (_GAP.sub(" ", frame.get(name, "")) for _, frame in frames for name in _TEXTS)
-    taken = set(words_of(" ".join(texts)))
+def _proposed(dataset: Dataset, counts: pd.DataFrame, frames: Rows) -> dict[str, Row]:
+    """Propose the words of both streams that are known to be no names, and are in no frame."""
+    texts = (GAP.sub(" ", frame.get(name, "")) for _, frame in frames for name in _TEXTS)
+    allowed = {*dataset.ordinary_words(), *paper_nouns(), *visual_nouns()}
+    allowed -= set(words_of(" ".join(texts)))
     both = counts.index[counts.min(axis=1) > 0]
-    return {w: {"word": w} for w in both if w not in taken and not w.endswith("'")}
+    proposed = {word: {"word": word} for word in both if word in allowed and word[-1] != "'"}
+    if len(proposed) < 2:
+        raise MechgroundError(
+            f"{dataset.path}: fewer than two words occur in both streams and are known not to be "
+            "names. Names are told by their capitals when a dataset is prepared, so prepare an "
+            "older dataset again. Otherwise list the words with --words."
+        )
+    return proposed
 
 
 def _crossed(word: Mapping[str, str], frame: Row, kind: str) -> Row:
@@ -103,12 +109,11 @@ def _crossed(word: Mapping[str, str], frame: Row, kind: str) -> Row:
     values = {**word, "referent": word.get("referent") or word["word"]}
 
     def fill(text: str, **changed: str) -> str:
-        if lacking := [name for name in _GAP.findall(text) if name not in values]:
+        if lacking := [name for name in GAP.findall(text) if name not in values]:
             raise ValueError(
                 f"nothing fills {{{lacking[0]}}}. Give --words a file with that column"
             )
-        filled = _GAP.sub(lambda gap: (values | changed)[gap[1]], text)
-        return re.sub(" +", " ", filled).strip()
+        return re.sub(" +", " ", filled(text, **values | changed)).strip()
 
     scene = frame.get("environment", "")
     shown = values["word" if "{referent}" in scene else "referent"]
@@ -129,7 +134,7 @@ def _crossed(word: Mapping[str, str], frame: Row, kind: str) -> Row:
     return row
 
 
-def _rows(words: list[Row], frames: list[tuple[int, Row]], kind: str, path: object) -> list[Row]:
+def _rows(words: list[Row], frames: Rows, kind: str, path: object) -> list[Row]:
     if len(words) * len(frames) > MAX_CONTEXTS:
         raise MechgroundError(
             f"{len(words):,} words in {len(frames):,} frames are more than the limit of "
@@ -138,12 +143,8 @@ def _rows(words: list[Row], frames: list[tuple[int, Row]], kind: str, path: obje
     rows = []
     for word in words:
         for line, frame in frames:
-            try:
+            with located(path, f"{line}, with {word['word']!r}"):
                 rows.append(_crossed(word, frame, kind))
-            except ValueError as error:
-                raise MechgroundError(
-                    f"{path}, line {line}, with {word['word']!r}: {error}."
-                ) from None
     return rows
 
 
@@ -178,7 +179,8 @@ def make_stimuli(
 ) -> Crossed:
     """Write a stimuli file with each of `words` in each of `frames`. Both are CSV files.
 
-    Without `words`, take the `top` words that are frequent in both streams of the dataset `data`.
+    Without `words`, take the `top` words that are frequent in both streams of the dataset `data`,
+    leaving out any that may be a name.
     Without `frames`, write only the words and their counts, as a list to edit.
 
     With `definitions`, each word's definition stands for it in the scene, by default in the frames
@@ -200,13 +202,16 @@ def make_stimuli(
     kind = dataset.manifest["kind"] if dataset else "prose"
     sentences = [] if frames is None else _read_frames(Path(frames), kind)
     counts = _stream_counts(dataset) if dataset else pd.DataFrame()
-    listed = _proposed(counts, sentences) if words is None else _read_words(Path(words))
+    listed = (
+        _proposed(dataset, counts, sentences)
+        if dataset and not words
+        else _read_words(Path(words or ""))
+    )
     counts = counts.reindex(list(listed), fill_value=0)
     if top or words is None:
         counts = counts.loc[counts.min(axis=1).nlargest(top or _PROPOSED).index]
     if len(counts) < 2:
-        remedy = "Give two words or more" if words else "Fewer than two words occur in both streams"
-        raise MechgroundError(f"{words or data}: one word has no foil. {remedy}.")
+        raise MechgroundError(f"{words}: one word has no foil. Give two words or more.")
     if absent := counts.index[(counts == 0).any(axis=1)].tolist():
         log.warning("%s lacks these words in one stream or both: %s", data, listing(absent, 200))
     chosen = [listed[word] for word in counts.index]

@@ -8,14 +8,14 @@ import pandas as pd
 
 from mechground.core.errors import MechgroundError, unknown
 from mechground.core.files import StrPath
-from mechground.core.progress import listing
 from mechground.core.spreadsheets import TABLE_NAME, read_rows
 from mechground.corpus import owners, playroom, shapes
 from mechground.corpus.kinds import SPEAKERS, has_images
-from mechground.stimuli.columns import MAX_CONTEXTS, tidy_labels
+from mechground.stimuli.agreement import with_inflections
+from mechground.stimuli.columns import STIMULI_COLUMNS, read_table
 from mechground.stimuli.contexts import Context
 from mechground.stimuli.reference_frames import CONTROLS, TESTS, built_in_frames, filled
-from mechground.stimuli.rows import COLUMNS, AmbiguousTarget, context_of
+from mechground.stimuli.rows import COLUMNS, context_of, contexts_of
 
 PAIR_COLUMNS = ("match", "mismatch")  # a user's own pictures
 
@@ -109,27 +109,17 @@ def _picture(folder: Path, column: str, cell: str) -> str:
 def _from_table(source: Path | pd.DataFrame, kind: str) -> tuple[Context, ...]:
     columns = ("word", "utterance") if has_images(kind) else COLUMNS
     path = source if isinstance(source, Path) else Path(TABLE_NAME)
-    rows = read_rows(source, columns, most_rows=MAX_CONTEXTS)
-    tidy_labels(path, rows)
+    rows = read_table(source, columns, interpreted=STIMULI_COLUMNS)
     pictures = PAIR_COLUMNS if has_images(kind) and set(PAIR_COLUMNS) & set(rows[0][1]) else ()
-    contexts, ambiguous = [], {}
-    for line, row in rows:
-        try:
-            row |= {name: _picture(path.parent, name, row.get(name, "")) for name in pictures}
-            contexts.append(context_of(row, kind, line))
-        except AmbiguousTarget:
-            ambiguous[str(line)] = row["word"].strip()
-        except ValueError as error:
-            raise MechgroundError(f"{path}, line {line}: {error}.") from None
-    if ambiguous:
-        raise MechgroundError(
-            f"{path}, line{'s' if len(ambiguous) > 1 else ''} {listing(list(ambiguous))}: the "
-            "utterance holds its word more than once. Put square brackets around the one to "
-            f"predict, as in [{next(iter(ambiguous.values()))}]."
-        )
+
+    def read(row: dict[str, str], line: int) -> Context:
+        files = {name: _picture(path.parent, name, row.get(name, "")) for name in pictures}
+        return context_of(row | files, kind, line)
+
+    contexts = contexts_of(path, rows, read)
     if not has_images(kind):
         _require_foils(path, contexts)
-    return tuple(contexts)
+    return with_inflections(contexts)
 
 
 def _require_foils(path: Path, contexts: list[Context]) -> None:

@@ -13,12 +13,12 @@ from scipy import special
 from mechground.core.errors import MechgroundError, unknown
 from mechground.core.files import StrPath
 from mechground.core.progress import listing
-from mechground.core.spreadsheets import has_columns, read_rows
+from mechground.core.spreadsheets import has_columns
 from mechground.corpus.ages import read_ages
 from mechground.corpus.tokens import words_of
+from mechground.stimuli.columns import read_table
 
 WORDBANK = "wordbank"
-MAX_ROWS = 100_000
 MAX_MONTHS = 360  # rated ages reach 25 years. Above this, and from 0 down, a number is a code.
 
 _ALIASES = {"definition": "word", "item_definition": "word", "aoa": "age"}
@@ -33,7 +33,11 @@ _NO_NOUNS = (
     "predicates",
 )
 _OUTSIDE = re.compile(r"(before|after|<|>) ?(\d{1,3})", re.ASCII)
-_ENDING = re.compile(r"[a-z]{1,2}|ère")  # of `bota/s` and `blanc/he`
+# After a slash, these are endings of the first word: bota/s, mucho/a, blanc/he, bon/ne.
+_ENDING = re.compile(
+    r"(?:/[se]|\w\w[^e]/es|(?:[ao]s?|or|est?e)/[ao]s?|c/c?he|g/ue|f/ve|x/[cs]e|([lnst])/\1e|/ère)$"
+)
+_GLOSS = re.compile(r"[(（\[].*?[)）\]]")
 
 
 class Observed(NamedTuple):
@@ -136,11 +140,14 @@ def _fitted_age(path: Path, line: int, row: Mapping[str, str]) -> _Age:
 
 
 def _spellings(text: str) -> list[str]:
-    """`carro/coche` is two words, `bota/s` a noun and its plural, and `(food)` a gloss."""
-    first, *others = (" ".join(words_of(p)) for p in re.sub(r"[(（].*?[)）]", " ", text).split("/"))
-    endings = [part for part in others if _ENDING.fullmatch(part)]
-    plurals = [first + ending for ending in endings if ending in ("s", "es")]
-    return [first, *(part for part in others if part not in endings), *plurals]
+    """`sofa, couch` and `inside/in` are two words, `bota/s` has a plural, `(food)` is a gloss."""
+    spellings = []
+    for alternative in re.split("[,;，；、]", _GLOSS.sub(" ", text)):
+        first, *others = (" ".join(words_of(part)) for part in re.split("[/／]", alternative))
+        endings = [part for part in others if _ENDING.search(f"{first}/{part}")]
+        plurals = [first + ending for ending in endings if ending in ("s", "es")]
+        spellings += [first, *(part for part in others if part not in endings), *plurals]
+    return list(filter(None, spellings))
 
 
 def _by_word(path: Path, entries: list[_Entry], senses: bool) -> dict[str, float]:
@@ -178,7 +185,7 @@ def _can_be_ranked(age: _Age, observed: Observed) -> bool:
 
 def _read_entries(path: Path) -> dict[str, list[_Entry]]:
     """By language."""
-    rows = read_rows(path, ["word"], aliases=_ALIASES, most_rows=MAX_ROWS)
+    rows = read_table(path, ["word"], aliases=_ALIASES)
     if any(row.get("measure", "").strip().lower() == "produces" for _, row in rows):
         rows = [(n, row) for n, row in rows if row["measure"].strip().lower() == "produces"]
     entries = defaultdict(list)

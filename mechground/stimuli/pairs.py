@@ -2,23 +2,33 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from mechground.core.errors import MechgroundError
 from mechground.core.files import StrPath
 from mechground.core.progress import listing, log
-from mechground.core.spreadsheets import has_columns, read_rows
+from mechground.core.spreadsheets import has_columns
 from mechground.core.writing import as_usually_typed, is_unspaced
-from mechground.stimuli.columns import CONDITION_LOOKALIKES, refuse_lookalikes, unify_conditions
-
-MAX_PAIRS = 100_000
+from mechground.corpus.tokens import words_of
+from mechground.stimuli.columns import (
+    CONDITION_LOOKALIKES,
+    located,
+    read_table,
+    refuse_lookalikes,
+    unify_conditions,
+)
 
 _PROMPTS = ("clean", "corrupt")
 # The names in the files of EAP-IG and MIB.
 _ALIASES = {"corrupted": "corrupt", "correct_idx": "answer_id", "incorrect_idx": "foil_id"}
 _LOOKALIKES = {"ground": ("referent",), "condition": CONDITION_LOOKALIKES}
 _YEARS = tuple(f"{year:02}" for year in range(100))
+# The end of a prompt, a line break, and the start of an answer that should have a space before it.
+_GLUED = re.compile(r"(?:[^\W_]|\w\ws['’]|[\w.,!?][\"”)]|\S[,;:!?]|\.(?=\n[^\Wa-z]))\n[^\W_]")
+# These go on with the same word or number: 13|52, 3.|14, walk|ed, 5|th.
+_CONTINUED = re.compile(r"\d[.,:]?\n\d|\w\n(?:s|ed|ing|n't)$|\d\n(?:st|nd|rd|th)$")
 
 Answer = str | int | tuple[str, ...]  # text, a token id, or several texts of which any will do
 
@@ -63,7 +73,7 @@ def _take_target(row: dict[str, str], column: str) -> Answer:
         return tuple(dict.fromkeys(texts))
     cell = row.pop(f"{column}_id", "").strip()
     if not cell:
-        raise ValueError(f"{column!r} is empty. Give its text there, or a token id in {column}_id")
+        raise ValueError(f"{column!r} is empty or NA. Give its text, or a token id in {column}_id")
     if not re.fullmatch(r"\d{1,9}(\.0)?", cell):
         raise ValueError(f"{cell!r} is no token id. Give a whole number, or text under {column!r}")
     return int(float(cell))
@@ -95,6 +105,47 @@ def _pair(line: int, row: dict[str, str], corrupt_column: str, years: bool) -> P
     return Pair(clean, corrupt, answer, foil, line, ground, extra)
 
 
+def members(answer: Answer) -> tuple[str | int, ...]:
+    return answer if isinstance(answer, tuple) else (answer,)
+
+
+def _lacks_space(pair: Pair, prompt: str, text: str | int) -> bool:
+    """Tell whether an answer is a word of its own that would be glued to the prompt's last word."""
+    if not isinstance(text, str) or is_unspaced(prompt[-1] + text[0]) or prompt[-1].isspace():
+        return False
+    ending = prompt.split()[-1]
+    if not _GLUED.search(f"{ending}\n{text[0]}") or _CONTINUED.search(f"{ending}\n{text}"):
+        return False
+    # A prompt may break off within a name that it has given before, as in `Dursley … Durs|ley`.
+    known = set(words_of(f"{pair.clean} {pair.corrupt}"))
+    texts = map(str, (*members(pair.answer), *members(pair.foil)))
+    completed = (words_of(ending + text)[-1] for text in texts if text.isalpha())
+    return not ending[-1].isalpha() or known.isdisjoint(completed)
+
+
+def _with_spaces(path: Path, pairs: list[Pair]) -> list[Pair]:
+    """Published pairs usually give their answers with no leading space, so one is supplied.
+
+    A file in which other answers have a space may mean a word's ending, so it is refused.
+    """
+    answers = (m for pair in pairs for m in (*members(pair.answer), *members(pair.foil)))
+    has_spaces = any(str(member).startswith(" ") for member in answers)
+
+    def spaced(pair: Pair, answer: Any) -> Any:
+        if isinstance(answer, tuple):
+            return tuple(spaced(pair, member) for member in answer)
+        lacking = {_lacks_space(pair, prompt, answer) for prompt in (pair.clean, pair.corrupt)}
+        if any(lacking) and (has_spaces or not all(lacking)):
+            raise MechgroundError(
+                f"{path}, line {pair.line}: {answer!r} has no leading space, so it would join the "
+                "prompt's last word. Put a space before it. If it is that word's ending, move the "
+                "whole word into it."
+            )
+        return f" {answer}" if any(lacking) else answer
+
+    return [replace(p, answer=spaced(p, p.answer), foil=spaced(p, p.foil)) for p in pairs]
+
+
 def _looks_like_ids(pair: Pair) -> bool:
     """Bare numerals, unless they go on with a number that ends the prompt."""
     numerals = all(isinstance(t, str) and t.strip().isdecimal() for t in (pair.answer, pair.foil))
@@ -124,7 +175,7 @@ def read_pairs(path: Path, corrupt: str | None) -> tuple[tuple[Pair, ...], tuple
     """The pairs, and notes on what may have been misread."""
     column = (corrupt or "corrupt").strip().lower()
     aliases = {alias: name for alias, name in _ALIASES.items() if alias != column}
-    rows = read_rows(path, ("clean", column), aliases=aliases, most_rows=MAX_PAIRS)
+    rows = read_table(path, ("clean", column), aliases=aliases)
     header = set(rows[0][1])
     refuse_lookalikes(path, header, _LOOKALIKES)
     unify_conditions(path, rows)
@@ -137,13 +188,14 @@ def read_pairs(path: Path, corrupt: str | None) -> tuple[tuple[Pair, ...], tuple
         )
     pairs = []
     for line, row in rows:
-        try:
+        with located(path, line):
             pairs.append(_pair(line, row, column, years))
-        except ValueError as error:
-            raise MechgroundError(f"{path}, line {line}: {error}.") from None
     doubts = _numerals_read_as_text(path, pairs)
     if years:
         doubts.append("every year above `label` is taken as right, and every other as wrong.")
+    elif (spaced := _with_spaces(path, pairs)) != pairs:
+        pairs = spaced
+        doubts.append("the answers have no leading space, so each was given one.")
     if corrupt is None and (others := sorted(n for n in header - {column} if "corrupt" in n)):
         doubts.append(f"{listing(others)} is not used. To use it instead, name it with --corrupt.")
     notes = tuple(f"In {path.name}, {doubt}" for doubt in doubts)

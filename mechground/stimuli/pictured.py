@@ -14,7 +14,7 @@ from PIL import Image
 from mechground.core.errors import MechgroundError
 from mechground.core.files import write_array
 from mechground.core.hashing import digest
-from mechground.core.progress import listing, progress
+from mechground.core.progress import listing, log, progress
 from mechground.corpus.inflection import plurals
 from mechground.stimuli.base import Stimuli
 from mechground.stimuli.contexts import Context, Pictures
@@ -177,10 +177,11 @@ def _boxed_contexts(
             replace(of_word[i % len(of_word)], image=index, boxes=boxes)
             for i, (index, boxes) in enumerate(found[:BOXED_PER_WORD])
         ]
-    names = listing([scenes.scenes[i].name for i in misshapen])
-    return contexts, [
-        f"Boxes were not used for pictures whose shape differs from their annotation's: {names}."
-    ] if misshapen else []
+    if not misshapen:
+        return contexts, []
+    note = f"Boxes were not used for {len(misshapen)} pictures of another shape than annotated"
+    log.warning("%s: %s", note, listing([scenes.scenes[i].name for i in misshapen]))
+    return contexts, [f"{note}."]
 
 
 def boxed_stimuli(stimuli: Stimuli, annotations: Path, reencoder: Reencoder) -> Stimuli:

@@ -4,10 +4,12 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
+from operator import attrgetter
 
 import numpy as np
 
 from mechground.core.errors import NotApplicable
+from mechground.corpus.inflection import mostly_english
 from mechground.corpus.tokens import words_of
 from mechground.stimuli.contexts import Context, Pictures
 from mechground.stimuli.reference_frames import FEWEST_FRAMES, ReferenceFrame, filled
@@ -16,22 +18,21 @@ from mechground.vision.collages import Collage, Cutout, box_area
 
 Knows = Callable[[Iterable[str]], bool]  # whether a model has learnt all of these tokens
 
-# No other common language has many of these.
-_ENGLISH = frozenset(
-    {"the", "this", "that", "with", "you", "she", "what", "there", "where", "have", "are", "and"}
-    | {"look", "see", "of", "it", "its"}
-)
 _ARTICLE = re.compile(r"^(a|an|the)\s+(?=\S)", re.IGNORECASE)
 
 
 def is_english(rows: Iterable[Context]) -> bool:
-    texts = [(*c.environment, *c.utterance) for c in rows]
-    return 2 * sum(not _ENGLISH.isdisjoint(words) for words in texts) >= len(texts)
+    return mostly_english((*context.environment, *context.utterance) for context in rows)
 
 
 def without_article(referent: str) -> str:
-    """The built-in frames have their own."""
+    """Drop a leading article, since the frames have their own."""
     return _ARTICLE.sub("", referent)
+
+
+def referent_key(context: Context) -> str:
+    """Spell the referent so that letter case, punctuation and an article make no difference."""
+    return " ".join(words_of(without_article(context.referent))) or context.referent
 
 
 def first_rows(rows: Iterable[Context]) -> list[Context]:
@@ -85,7 +86,8 @@ def _both_orders(frame: ReferenceFrame, row: Context, other: Context, kind: str)
 
 
 def _distinct_referents(rows: Sequence[Context], kind: str) -> list[Context]:
-    distinct = list({_written(row, kind)[1]: row for row in first_rows(rows)}.values())
+    key = referent_key if kind == "prose" else attrgetter("word")
+    distinct = list({key(row): row for row in first_rows(rows)}.values())
     if len(distinct) < 2:
         raise NotApplicable("it needs two words with different referents")
     return distinct
@@ -133,7 +135,8 @@ def _scrambled(words: Sequence[str], seed: int) -> list[str]:
 
 
 def scrambled_scene(context: Context, seed: int) -> Context:
-    return replace(context, environment=tuple(_scrambled(context.environment, seed)), former=None)
+    scene = tuple(_scrambled(context.environment, seed))
+    return replace(context, environment=scene, former=None, inflections={})
 
 
 def scrambled_referent(context: Context, seed: int) -> Context:

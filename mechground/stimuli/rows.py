@@ -1,13 +1,16 @@
 """One row of stimuli as a context: where its word stands, and where its referent does."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from itertools import dropwhile
 
+from mechground.core.errors import MechgroundError
+from mechground.core.progress import listing
 from mechground.core.writing import Span, is_unspaced, occurrences
 from mechground.corpus.inflection import noun_forms, word_forms
 from mechground.corpus.kinds import has_images
 from mechground.corpus.tokens import word_spans, words_of
 from mechground.older.spelling import Spelling, former_spelling
+from mechground.stimuli.columns import Rows, located, tidy_labels
 from mechground.stimuli.contexts import Context, Prose, scene_words
 
 COLUMNS = ("word", "environment", "utterance")
@@ -119,6 +122,27 @@ def chat_context(row: Mapping[str, str], line: int) -> Context:
     return Context(
         " ".join(words), (), tuple(words_of(utterance)), extra, "prose", prose=prose, line=line
     )
+
+
+def contexts_of(
+    path: object, rows: Rows, read: Callable[[dict[str, str], int], Context | None]
+) -> list[Context]:
+    """Apply `read` to each row and its line. A faulty row is refused, with its line named."""
+    tidy_labels(path, rows)
+    contexts, ambiguous = [], {}
+    for line, row in rows:
+        with located(path, line):
+            try:
+                contexts.append(read(row, line))
+            except AmbiguousTarget:
+                ambiguous[str(line)] = row["word"].strip()
+    if ambiguous:
+        raise MechgroundError(
+            f"{path}, line{'s' if len(ambiguous) > 1 else ''} {listing(list(ambiguous))}: the "
+            "utterance holds its word more than once. Put square brackets around the one to "
+            f"predict, as in [{next(iter(ambiguous.values()))}]."
+        )
+    return list(filter(None, contexts))
 
 
 def _likely_forms(context: Context) -> Collection[str]:

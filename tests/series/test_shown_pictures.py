@@ -61,7 +61,7 @@ def test_every_probe_runs_and_each_picture_is_encoded_once(
         assert areas["area"][word] == pytest.approx(w * h / width / height, abs=0.005)
 
 
-def test_a_faulty_picture_box_or_noun_costs_only_itself_and_is_named(tmp_path):
+def test_a_faulty_picture_box_or_noun_costs_only_itself_and_is_named(tmp_path, caplog):
     more = [(f"{word}.png", (32, 32), word, (2, 2, 9, 9)) for word in ("gone", "cut", "far")]
     file = write_scenes(tmp_path, [*SCENES, *more])
     (tmp_path / "images/gone.png").unlink()
@@ -73,7 +73,8 @@ def test_a_faulty_picture_box_or_noun_costs_only_itself_and_is_named(tmp_path):
     assert stimuli.words == [word for _, _, word, _ in SCENES]
     notes = " ".join(stimuli.notes)
     for part in ("gone.png", "1 picture that cannot be read: cut.png", "far in far.png", "3 words"):
-        assert part in notes
+        assert part in caplog.text
+    assert "1 picture that cannot be read" in notes and ".png" not in notes
     names = stimuli.pictures.names
     for context in stimuli.contexts:
         assert context.image not in context.foil_images

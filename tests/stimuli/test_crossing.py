@@ -28,7 +28,7 @@ def test_a_lists_columns_fill_the_frames(files, tmp_path):
 
 
 def test_words_frequent_in_both_streams_are_proposed_with_their_counts(tmp_path):
-    turns = [{"speaker": "MOT", "env": "pan pan sol mar", "lan": "pan pan pan sol hola"}]
+    turns = [{"speaker": "MOT", "env": "pan pan sol mar", "lan": "pan pan pan sol hola Ana"}]
     (tmp_path / "c.jsonl").write_text(f"{json.dumps({'turns': turns})}\n" * 4)
     mechground.prepare(tmp_path / "c.jsonl", tmp_path / "d")
     mechground.make_stimuli(tmp_path / "w.csv", data=tmp_path / "d")

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mechground.core.errors import MechgroundError, NotApplicable, note
-from mechground.core.files import StrPath
 from mechground.core.hashing import digest
 from mechground.core.progress import listing
 from mechground.models.engine.examples import Example, Prompt
@@ -19,7 +18,7 @@ from mechground.stimuli.base import ShownPrompt, Stimuli, Wording
 from mechground.stimuli.contrasts import Contrast, Frame, with_aligned
 from mechground.stimuli.differences import Difference, counterpart, differences, ground_in
 from mechground.stimuli.flaws import LeftOut, without_repeats
-from mechground.stimuli.pairs import Answer, Pair, read_pairs
+from mechground.stimuli.pairs import Pair, members
 
 if TYPE_CHECKING:
     from mechground.models.subject import Subject
@@ -34,17 +33,13 @@ def _named_ground(pair: Pair, clean: Tokenised, found: list[Difference]) -> Diff
     return Difference(range(span[0], span[-1] + 1), counterpart(span, found))
 
 
-def _members(answer: Answer) -> tuple[str | int, ...]:
-    return answer if isinstance(answer, tuple) else (answer,)
-
-
 def _tokenised(subject: Subject, pair: Pair, prompt: str, bos: bool) -> Tokenised:
     """Its targets are those of each of the answers, and then of each of the foils."""
-    members = (*_members(pair.answer), *_members(pair.foil))
-    texts = [member for member in members if isinstance(member, str)]
+    answers = (*members(pair.answer), *members(pair.foil))
+    texts = [member for member in answers if isinstance(member, str)]
     tokens = tokenise(subject.tokenizer, prompt, texts, bos=bos)
     spelled = dict(zip(texts, tokens.targets, strict=True))
-    for member in members:
+    for member in answers:
         if isinstance(member, int):
             if member >= len(subject.tokenizer):
                 raise MechgroundError(
@@ -58,7 +53,7 @@ def _tokenised(subject: Subject, pair: Pair, prompt: str, bos: bool) -> Tokenise
                 "into it."
             )
     return tokens._replace(
-        targets=tuple(spelled[m] if isinstance(m, str) else (m,) for m in members)
+        targets=tuple(spelled[m] if isinstance(m, str) else (m,) for m in answers)
     )
 
 
@@ -68,8 +63,8 @@ def _answers(
     """The answer, the foil, and their sets if either is one."""
     if not isinstance(pair.answer, tuple) and not isinstance(pair.foil, tuple):
         return targets[0], targets[1], None
-    answers = _members(pair.answer)
-    for member, tokens in zip((*answers, *_members(pair.foil)), targets, strict=True):
+    answers = members(pair.answer)
+    for member, tokens in zip((*answers, *members(pair.foil)), targets, strict=True):
         if len(tokens) > 1:
             raise MechgroundError(
                 f"{member!r} is {len(tokens)} tokens, and each member of a set must be one."
@@ -169,6 +164,7 @@ class Pairs(Stimuli):
     """Pairs read verbatim. Unless a pair names its ground, that is where its prompts differ."""
 
     pairs: tuple[Pair, ...] = field(default=(), repr=False)
+    path: Path | None = field(default=None, compare=False)
     corrupt_column: str | None = field(default=None, compare=False)  # if the user named one
 
     form = "pairs"
@@ -184,11 +180,6 @@ class Pairs(Stimuli):
         sides="the clean prompt than after the corrupt one",
         all_foils="gain",
     )
-
-    @classmethod
-    def load(cls, path: StrPath, bos: bool = False, corrupt: str | None = None) -> Self:
-        pairs, notes = read_pairs(Path(path), corrupt)
-        return cls(str(path), pairs=pairs, corrupt_column=corrupt, bos=bos, notes=notes)
 
     @property
     def items(self) -> Sequence[Pair]:

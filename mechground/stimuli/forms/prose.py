@@ -7,8 +7,7 @@ The ground is the referent, in brackets here. A mismatch has another word's refe
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import pairwise, zip_longest
@@ -25,9 +24,14 @@ from mechground.stimuli.base import ShownPrompt, Stimuli, Wording
 from mechground.stimuli.contexts import Context, Prose
 from mechground.stimuli.contrasts import Contrast, Frame
 from mechground.stimuli.flaws import FORM_LEFT_IN_SCENE, LeftOut
-from mechground.stimuli.forms.tagged import TaggedStimuli
-from mechground.stimuli.forms.text import OWN_MISMATCH_TASK, TextStimuli, TwoScenes, word_contrasts
-from mechground.stimuli.reference_frames import PLAIN
+from mechground.stimuli.forms.text import (
+    OWN_MISMATCH_TASK,
+    TextStimuli,
+    TwoScenes,
+    frame_number,
+    word_contrasts,
+)
+from mechground.stimuli.reference_frames import PLAIN, TAGGED_TESTS
 from mechground.stimuli.reference_rows import (
     aside_rows,
     exchange_rows,
@@ -45,22 +49,24 @@ _BREAK = " 0 "  # between referents that are searched together, so that no phras
 class _Text(NamedTuple):
     """A row as the model reads it."""
 
-    pieces: tuple[str, ...]  # of the prompt, around each mention of the referent
-    mentions: tuple[str, ...]
+    pieces: tuple[str, ...]  # the prompt around its slots
+    mentions: tuple[str, ...]  # what the match has in each slot
+    slots: tuple[str, ...]
     answer: str
 
     @classmethod
-    def of(cls, prose: Prose) -> "_Text":
-        text = joined(prose.environment, prose.utterance)
-        bounds = [0, *(bound for place in prose.places for bound in place), len(text)]
+    def of(cls, context: Context, prose: Prose) -> "_Text":
+        text, places = joined(prose.environment, prose.utterance), context.prose_slots(prose)
+        bounds = [0, *(bound for start, end, _ in places for bound in (start, end)), len(text)]
         parts = tuple(as_usually_typed(text[a:b]) for a, b in pairwise(bounds))
-        return cls(parts[::2], parts[1::2], prose.answer_after(prose.environment))
+        slots = tuple(slot for *_, slot in places)
+        return cls(parts[::2], parts[1::2], slots, prose.answer_after(prose.environment))
 
     def tokenised(
-        self, subject: Subject, bos: bool, referent: str | None = None
+        self, subject: Subject, bos: bool | None, foil: Context | None = None
     ) -> tuple[Tokenised, Positions]:
-        """With its own mentions or with `referent`. The ground is the last of them."""
-        mentions = self.mentions if referent is None else [referent] * len(self.mentions)
+        """Tokenise the match, or the mismatch with `foil`. The ground is the last mention."""
+        mentions = self.mentions if foil is None else list(map(foil.foil_text, self.slots))
         text = "".join(map("".join, zip_longest(self.pieces, mentions, fillvalue="")))
         tokens = tokenise(subject.tokenizer, text, [self.answer], bos=bos)
         if not mentions:
@@ -70,22 +76,22 @@ class _Text(NamedTuple):
 
 
 def _filled(
-    subject: Subject, bos: bool, text: _Text, referents: Mapping[str, str], word: str
+    subject: Subject, bos: bool | None, text: _Text, foils: Mapping[str, Context], word: str
 ) -> tuple[Prompt, Positions]:
-    tokens, ground = text.tokenised(subject, bos, referents[word])
+    tokens, ground = text.tokenised(subject, bos, foils[word])
     return tokens.prompt, ground
 
 
 def _matches(
     subject: Subject, rows: Mapping[int, Context], form: ProseStimuli, left_out: LeftOut
 ) -> dict[int, tuple[_Text, Example]]:
-    """By row, those that have no flaw."""
+    """Tokenise the match of each row that has no flaw."""
     found = {}
     for index, context in rows.items():
         if context.prose is None:
             raise NotApplicable("this model has no ENV tokens, and these stimuli have no prose")
-        text = _Text.of(form.as_read(subject, context.prose))
-        (prompt, _, (target,)), ground = text.tokenised(subject, form.bos)
+        text = _Text.of(context, form.as_read(subject, context.prose))
+        (prompt, _, (target,)), ground = text.tokenised(subject, form.added_bos)
         if not target or subject.unknown_id in (*target, *(prompt[n] for n in ground)):
             left_out.add("prompt", "whose word or referent cannot be spelled", context.place)
         elif spelling := not context.mismatch and form_left_in_prose(context):
@@ -97,7 +103,7 @@ def _matches(
 
 def _unfit_foils(firsts: Mapping[str, Context], left_out: LeftOut) -> set[tuple[str, str]]:
     """A foil whose referent names the word would put that word into its mismatch."""
-    referents = [context.prose.referent for context in firsts.values() if context.prose]
+    referents = [context.referent for context in firsts.values()]
     starts, foils = np.cumsum([len(r) + len(_BREAK) for r in referents]), list(firsts)
     unfit = set()
     for word, context in firsts.items():
@@ -123,68 +129,64 @@ class ProseStimuli(TextStimuli):
         "stands for?"
     )
 
+    @property
+    def added_bos(self) -> bool | None:
+        """What `tokenise` is given as `bos`. A chat gives None, since its template decides."""
+        return self.bos
+
     def for_model(self, tagged: bool) -> Stimuli:
-        return TaggedStimuli(**vars(self)) if tagged else self
+        if tagged and self.name in set(self.reference_tests) - set(TAGGED_TESTS):
+            raise NotApplicable(f"{self.name} does not exist for a model with ENV tokens")
+        return self.as_form("tagged") if tagged else self
 
     def in_a_chat(self) -> Stimuli:
-        from mechground.stimuli.forms.text_chat import TextChatStimuli  # which builds on this form
-
-        return TextChatStimuli(**vars(self))
+        return self.as_form("text chat")
 
     def as_read(self, subject: Subject, prose: Prose) -> Prose:
-        """With whatever this form puts around the scene."""
+        """Return the row with whatever text this form puts around its scene."""
         return prose
 
     def _without_scene(self, subject: Subject, context: Context, text: _Text) -> Prompt:
         assert context.prose is not None
         prose = self.as_read(subject, context.prose._replace(environment="", places=()))
         opening = as_usually_typed(joined(prose.environment, prose.utterance))
-        return tokenise(subject.tokenizer, opening, [text.answer], bos=self.bos).prompt
+        return tokenise(subject.tokenizer, opening, [text.answer], bos=self.added_bos).prompt
 
     def _crossed(
         self, subject: Subject, rows: dict[int, Context], foils: int, seed: int, left_out: LeftOut
     ) -> Iterator[Contrast]:
-        sound, contexts = _matches(subject, rows, self, left_out), self.contexts
-        firsts: dict[str, int] = {}
-        for index in sound:
-            firsts.setdefault(contexts[index].word, index)
-        if len(firsts) < 2:
+        usable = _matches(subject, rows, self, left_out)
+        stand_ins: dict[str, tuple[Context, Prompt]] = {}
+        for index, (_, match) in usable.items():
+            stand_ins.setdefault(rows[index].word, (rows[index], match.target))
+        if len(stand_ins) < 2:
             raise left_out.refusal("fewer than two words remain")
-        unfit = _unfit_foils({word: contexts[index] for word, index in firsts.items()}, left_out)
-        unfit_counts = Counter(word for word, _ in unfit)
-        referents = {
-            word: as_usually_typed(prose.referent)
-            for word, index in firsts.items()
-            if (prose := contexts[index].prose)
-        }
-        frames: dict[tuple[str, ...], Frame] = {}
-        matches = {}
-        for index, (text, match) in sound.items():
-            context = contexts[index]
-            if unfit_counts[context.word] == len(firsts) - 1:
-                left_out.add("prompt", "with no foil", context.place)
-                continue
-            if text.pieces not in frames:
-                fill = cache(partial(_filled, subject, self.bos, text, referents))
-                no_scene = self._without_scene(subject, context, text)
-                frames[text.pieces] = Frame(len(frames), fill, no_scene)
-            matches[index] = match, frames[text.pieces]
+        firsts = {word: context for word, (context, _) in stand_ins.items()}
+        frames, numbers, matches = dict[Hashable, Frame](), dict[Hashable, int](), {}
+        for index, (text, match) in usable.items():
+            if (template := (text.slots, *text.pieces)) not in frames:
+                fill = cache(partial(_filled, subject, self.added_bos, text, firsts))
+                shape = (*template[:-1], *text.pieces[-1].rsplit(" ", 1))
+                number = frame_number(numbers, rows[index], shape)
+                no_scene = self._without_scene(subject, rows[index], text)
+                frames[template] = Frame(number, fill, no_scene)
+            matches[index] = match, frames[template]
         if unread := sum(subject.unknown_id in match.prompt for match, _ in matches.values()):
             note(f"{unread} prompts have a word that is read as {subject.tokenizer.unk_token}.")
-        targets = {word: sound[index][1].target for word, index in firsts.items()}
-        return word_contrasts(self, matches, targets, foils, seed, unfit)
+        unfit = _unfit_foils(firsts, left_out)
+        return word_contrasts(self, matches, stand_ins, foils, seed, left_out, unfit)
 
     def _two_scenes(
         self, subject: Subject, rows: dict[int, Context], left_out: LeftOut
     ) -> dict[int, TwoScenes]:
-        sound, found = _matches(subject, rows, self, left_out), {}
-        targets = {rows[index].word: match.target for index, (_, match) in sound.items()}
-        for index, (text, match) in sound.items():
+        usable, found = _matches(subject, rows, self, left_out), {}
+        targets = {rows[index].word: match.target for index, (_, match) in usable.items()}
+        for index, (text, match) in usable.items():
             context = rows[index]
             assert context.prose is not None
             scene = context.prose._replace(environment=context.mismatch, places=())
-            other = _Text.of(self.as_read(subject, scene))
-            mismatch, _ = other.tokenised(subject, self.bos)
+            other = _Text.of(context, self.as_read(subject, scene))
+            mismatch, _ = other.tokenised(subject, self.added_bos)
             if mismatch.targets != (match.target,):
                 left_out.add("prompt", "whose word has other tokens in the mismatch", context.place)
             else:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from mechground.core.errors import MechgroundError, NotApplicable, note
@@ -16,16 +16,20 @@ from mechground.stimuli.base import ShownPrompt, Stimuli, Wording
 from mechground.stimuli.contexts import Context
 from mechground.stimuli.contrasts import Contrast, Frame
 from mechground.stimuli.flaws import FORM_LEFT_IN_SCENE, LeftOut
-from mechground.stimuli.forms.text import OWN_MISMATCH_TASK, TextStimuli, TwoScenes, word_contrasts
-from mechground.stimuli.reference_frames import PLAIN
+from mechground.stimuli.forms.text import (
+    OWN_MISMATCH_TASK,
+    TextStimuli,
+    TwoScenes,
+    frame_number,
+    word_contrasts,
+)
+from mechground.stimuli.reference_frames import PLAIN, TAGGED_TESTS
 from mechground.stimuli.reference_rows import exchange_rows, is_english, scrambled_scene
 from mechground.stimuli.rows import form_left_in_tokens
 
 if TYPE_CHECKING:
     from mechground.models.subject import Subject
 
-_SLOT = -1
-_NO_WORD = "?"
 Form = TypeVar("Form", bound=Stimuli)
 
 
@@ -86,10 +90,11 @@ def _is_sound(subject: Subject, context: Context, left_out: LeftOut) -> bool:
     return not form
 
 
-def _filled(template: Prompt, ids: Mapping[str, Prompt], word: str) -> tuple[Prompt, Positions]:
-    """The ground is the last mention."""
-    last, env = len(template) - 1 - template[::-1].index(_SLOT), ids[word][1]
-    return tuple([env if token == _SLOT else token for token in template]), (last,)
+def _filled(
+    template: Sequence[int | str], foil_id: Callable[[str, str], int], ground: Positions, word: str
+) -> tuple[Prompt, Positions]:
+    """The template has token ids, and the names of the slots that the foil `word` fills."""
+    return tuple([foil_id(word, t) if isinstance(t, str) else t for t in template]), ground
 
 
 def _knows(subject: Subject | None, tokens: Iterable[str]) -> bool:
@@ -113,7 +118,7 @@ def _referent_in(context: Context) -> Positions:
 @dataclass(frozen=True)
 class TaggedStimuli(TextStimuli):
     form = "tagged"
-    reference_tests = ("binding", "scrambled")
+    reference_tests = TAGGED_TESTS
     form_traits = frozenset(["tagged", "referents", "words"])
     wording = Wording(
         "Does the model connect a spoken word, `ball:<LAN>`, to its referent in the scene, "
@@ -121,9 +126,11 @@ class TaggedStimuli(TextStimuli):
     )
 
     def for_model(self, tagged: bool) -> Stimuli:
-        from mechground.stimuli.forms.prose import ProseStimuli  # which imports this module
-
-        return self if tagged else ProseStimuli(**vars(self))
+        if tagged:
+            return self
+        return replace(self, contexts=tuple(c.in_prose or c for c in self.contexts)).as_form(
+            "prose"
+        )
 
     def with_bos(self) -> Self:
         raise MechgroundError("A model with ENV tokens takes no BOS. Leave out --bos.")
@@ -140,27 +147,31 @@ class TaggedStimuli(TextStimuli):
     ) -> Iterator[Contrast]:
         words = list(dict.fromkeys(context.word for context in rows.values()))
         ids = word_ids(subject, words, ("LAN", "ENV"), left_out)
+        firsts = {context.word: context for context in reversed(rows.values())}
         rows = {n: c for n, c in rows.items() if c.word in ids and _is_sound(subject, c, left_out)}
-        frames: dict[Prompt, Frame] = {}
-        matches = {}
+
+        @cache
+        def foil_id(word: str, slot: str) -> int:
+            return token_ids(subject, [word_token(firsts[word].foil_word(slot, subject), "ENV")])[0]
+
+        frames, numbers, matches = dict[Hashable, Frame](), dict[Hashable, int](), {}
         for index, context in rows.items():
             if context.word not in context.environment:
                 raise MechgroundError(
                     f"In {self.name}, a scene does not name its word {context.word!r}. A model "
                     "with ENV tokens needs the word itself as the referent."
                 )
-            tokens, (lan, env) = context.prompt(), ids[context.word]
-            prompt = token_ids(subject, tokens)
-            kept = zip(prompt, tokens, context.prompt(_NO_WORD), strict=True)
-            template = tuple([token if before == after else _SLOT for token, before, after in kept])
-            if template not in frames:
+            prompt, (lan, env) = token_ids(subject, context.prompt()), ids[context.word]
+            slots = {n: slot for n, slot in enumerate(context.slots(), 1) if slot}
+            if (template := tuple(slots.get(n, t) for n, t in enumerate(prompt))) not in frames:
+                fill = partial(_filled, template, foil_id, (max(slots),))
                 no_scene = token_ids(subject, context.speech())
-                frames[template] = Frame(len(frames), partial(_filled, template, ids), no_scene)
+                frames[template] = Frame(frame_number(numbers, context, template), fill, no_scene)
             last = len(prompt) - 1 - prompt[::-1].index(env)
             matches[index] = Example(prompt, (lan,), (last,)), frames[template]
         note_unknown(subject, (context.prompt() for context in rows.values()))
-        targets = {word: (lan,) for word, (lan, _) in ids.items()}
-        return word_contrasts(self, matches, targets, foils, seed)
+        stand_ins = {word: (firsts[word], (lan,)) for word, (lan, _) in ids.items()}
+        return word_contrasts(self, matches, stand_ins, foils, seed, left_out)
 
     def _two_scenes(
         self, subject: Subject, rows: dict[int, Context], left_out: LeftOut

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -18,15 +18,17 @@ from mechground.core.files import StrPath
 from mechground.core.hashing import digest
 from mechground.core.progress import counted
 from mechground.core.text import checked, read_json
+from mechground.corpus.inflection import ARTICLE, ARTICLES
 from mechground.corpus.tokens import words_of
 from mechground.models.engine.examples import Example, Prompt
+from mechground.stimuli.agreement import with_inflections
 from mechground.stimuli.base import Stimuli
 from mechground.stimuli.contexts import Context
 from mechground.stimuli.contrasts import Contrast, Frame, shuffled
 from mechground.stimuli.differences import counterpart, differences, exchange, ground_in
 from mechground.stimuli.flaws import LeftOut
 from mechground.stimuli.loading import read_contexts
-from mechground.stimuli.reference_rows import is_english
+from mechground.stimuli.reference_rows import is_english, referent_key
 
 if TYPE_CHECKING:
     from mechground.models.subject import Subject
@@ -46,19 +48,55 @@ class TwoScenes(NamedTuple):
     rival: Prompt
 
 
+def _own_referents(rows: Iterable[Context]) -> dict[str, set[str]]:
+    """For each word, collect all that stands for it: its rows' referents and its own forms."""
+    referents = defaultdict(set)
+    for context in rows:
+        referents[context.word] |= {referent_key(context), *context.forms()}
+    return referents
+
+
+def _shared_referents(rows: Sequence[Context], foils: Iterable[Context]) -> set[tuple[str, str]]:
+    """Find each (word, foil) whose mismatch would show one of the word's own referents."""
+    by_referent = defaultdict(set)
+    for foil in foils:
+        by_referent[referent_key(foil)].add(foil.word)
+    return {
+        (word, foil)
+        for word, referents in _own_referents(rows).items()
+        for referent in referents & by_referent.keys()
+        for foil in by_referent[referent] - {word}
+    }
+
+
+def frame_number(numbers: dict[Hashable, int], context: Context, template: Sequence[Any]) -> int:
+    """Number a frame. Two whose utterances differ only in a final `a` or `an` count as one."""
+    key = tuple(template)
+    if ARTICLE in context.inflections and context.utterance and context.utterance[-1] in ARTICLES:
+        key = (*template[:-1], context.utterance[:-1])
+    return numbers.setdefault(key, len(numbers))
+
+
 def word_contrasts(
     stimuli: Stimuli,
     matches: Mapping[int, tuple[Example, Frame]],
-    targets: Mapping[str, Prompt],
+    stand_ins: Mapping[str, tuple[Context, Prompt]],
     foils: int,
     seed: int,
+    left_out: LeftOut,
     unfit: Collection[tuple[str, str]] = (),
 ) -> Iterator[Contrast]:
-    """`matches` are by row and `targets` by word. Foils as long as the match come first.
+    """Set each match against the other words. Foils as long as the match are sampled first.
 
-    `unfit` are the (word, foil) that may not meet.
+    `matches` are by row. `stand_ins` gives each word's row as a foil, and its target. `unfit` has
+    any further (word, foil) that may not meet.
     """
-    words = list(targets)
+    rows = [context for context in stimuli.rows().values() if not context.mismatch]
+    shared = _shared_referents(rows, (row for row, _ in stand_ins.values())).difference(unfit)
+    for word, foil in sorted(shared):
+        left_out.add("foil", "whose referent is also the word's own", f"{foil} for {word}")
+    unfit = shared.union(unfit)
+    words = list(stand_ins)
     category = {c.word: c.extra["category"] for c in stimuli.contexts if c.extra.get("category")}
     others = {w: [o for o in words if o != w and (w, o) not in unfit] for w in words}
     near = {
@@ -72,6 +110,9 @@ def word_contrasts(
     for index, (match, frame) in matches.items():
         word = stimuli.contexts[index].word
         order = [o for o in shuffled(words, seed, index) if o != word and (word, o) not in unfit]
+        if not order:
+            left_out.add("prompt", "with no foil", stimuli.contexts[index].place)
+            continue
         chosen = list(islice(aligned(order, match, frame), foils))
         chosen = list(dict.fromkeys(chosen + order))[:foils]
         donor = next(aligned(order[::-1], match, frame), None)
@@ -86,7 +127,7 @@ def word_contrasts(
             frame=frame,
             foils=others[word],
             near_foils=near[word],
-            rival=targets[chosen[0]],
+            rival=stand_ins[chosen[0]][1],
             columns=stimuli.contexts[index].extra,
         )
 
@@ -149,7 +190,21 @@ class TextStimuli(Stimuli):
         contexts = checked(
             Annotated[list[Context], Field(min_length=1)], stored.get("contexts"), path
         )
-        return cls(str(stored.get("name")), tuple(replace(c, kind=kind) for c in contexts))
+        rows = with_inflections([replace(context, kind=kind) for context in contexts])
+        return cls(str(stored.get("name")), rows)
+
+    def fingerprint(self) -> str:
+        """Where a foil is inflected or withheld, the rows alone do not decide the prompts."""
+        crossed = [context for context in self.contexts if not context.mismatch]
+        inflections = [context.inflections for context in crossed if context.inflections]
+        shared = [
+            sorted(_shared_referents(rows, rows))
+            for name in self.conditions or [""]
+            if (rows := [context for context in crossed if context.condition == name])
+        ]
+        if inflections or any(shared):
+            return digest(self.row_hash(), inflections, shared)
+        return self.row_hash()
 
     @abstractmethod
     def _crossed(
@@ -247,7 +302,7 @@ class TextStimuli(Stimuli):
 
 
 def _referent(context: Context) -> str:
-    return " ".join(words_of(context.prose.referent)) if context.prose else context.word
+    return " ".join(words_of(context.referent)) if context.prose else context.word
 
 
 def _template(context: Context) -> tuple[str, tuple[str, ...]]:

@@ -2,25 +2,23 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mechground.core.errors import MechgroundError
 from mechground.core.progress import log, spelled_bytes
 from mechground.models.loading.files import CONFIG
 from mechground.pipeline.request import Request
-from mechground.probes.catalogue import select_probes
-from mechground.probes.costs import CORE_OPERATIONS, Work, count_passes, in_words
+from mechground.probes.costs import in_words, probing_seconds
 from mechground.series.base import Series
-from mechground.series.settings import settings_for_size
 
 if TYPE_CHECKING:
     from mechground.models.loading.needs import Needs
 
-_PROMPTS, _TOKENS, _TESTS = 1000, 20, 3  # as in the default stimuli
-
 
 def needs_of_series(series: Series) -> "Needs | None":
-    """None for a subject in memory, and for an adapter, which has no config of its own."""
+    """Return None for a subject in memory, and for an adapter, which has no config of its own."""
     from mechground.models.loading.load import causal_config
     from mechground.models.loading.needs import needs_of
 
@@ -36,7 +34,7 @@ def parameters_of(series: Series) -> int:
 
 
 def largest_of(opened: Iterable[Series]) -> int | None:
-    """In parameters, among those that have no recipe."""
+    """Return the number of parameters of the largest model that has no recipe."""
     sizes = []
     for series in opened:
         with suppress(MechgroundError):  # its own sweep will name the fault
@@ -44,19 +42,17 @@ def largest_of(opened: Iterable[Series]) -> int | None:
     return max(sizes, default=None)
 
 
-def core_seconds(needs: "Needs", request: Request) -> float:
-    """For one checkpoint and stimuli of the usual size. Expect a factor of two."""
-    settings, _ = request.settings_from(
-        settings_for_size(request.budget_parameters or needs.parameters)
-    )
-    tables = select_probes(request.probes, request.custom, ("referents", "words")).tables
-    work = Work(needs.layers, needs.heads, _PROMPTS, _PROMPTS, _TOKENS, tests=_TESTS, text=False)
-    passes = count_passes(tables, settings.model_dump(), work)
-    return 2 * needs.parameters * _TOKENS * passes / CORE_OPERATIONS
+def request_seconds(series: Series, request: Request) -> float:
+    """Estimate the time that one core needs for the whole request, without reading any weights."""
+    sized = replace(request, budget_parameters=request.budget_parameters or parameters_of(series))
+    sweep = sized.sweep(series, Path(), "cpu")  # it is never run, so it writes nothing
+    settings = sweep.settings.model_dump() | dict(sweep.more_settings)
+    seconds = probing_seconds(sweep.series, sweep.stimuli, sweep.probes.tables, settings)
+    return seconds * len(series.checkpoints)
 
 
 def announce_needs(series: Series, request: Request, device: str) -> None:
-    """Refuses a model that cannot fit. One that is on disk is sized when it has to be loaded."""
+    """Before a download, say what the job will need, and refuse a model that cannot fit."""
     if not series.checkpoints or series.checkpoint().is_downloaded:
         return
     from mechground.core.devices import choose_device
@@ -69,5 +65,10 @@ def announce_needs(series: Series, request: Request, device: str) -> None:
             series.label,
             f"{needs.parameters:,}",
             spelled_bytes(needs.memory_bytes),
-            in_words(core_seconds(needs, request) * len(series.checkpoints)),
+            in_words(request_seconds(series, request)),
         )
+
+
+def core_seconds(needs: "Needs", request: Request) -> float:
+    """This goes once a study's dry run calls `request_seconds`."""
+    return needs.parameters * 5e-6

@@ -1,90 +1,147 @@
-"""The one cost model: how many prompts some tables run, and so how long they take."""
+"""The one cost estimate: the arithmetic that probing a checkpoint takes, and so its time.
 
-import time
+It needs only a model's config or recipe, so a download, a sweep and a study's dry run all announce
+the same figure. Expect it to be wrong by up to a factor of two.
+"""
+
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from statistics import median
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from mechground.core.errors import NotApplicable
+from mechground.models.architectures.registry import REGISTRY
 from mechground.probes.probe import Table
+from mechground.series.base import Series
 from mechground.stimuli import Stimuli
 from mechground.stimuli.reference_frames import TESTS
 
-if TYPE_CHECKING:
-    from mechground.models.subject import Subject
+CORE_FLOPS = 6e10  # operations a second on one core, which fits the jobs in docs/performance.md
+_TILES = 10  # into which a processor typically splits a picture
 
-CORE_OPERATIONS = 5e10  # a second, in the large products of a pretrained model
-_TIMED_TOKENS = 500
-_EDIT_IN_A_TREE = 0.5  # it shares the layers and positions before its edit with the plain pass
+
+class Dimensions(NamedTuple):
+    """The sizes of a model that decide how much arithmetic it does."""
+
+    architecture: str
+    layers: int
+    heads: int  # in each layer
+    width: int
+    vocabulary: int
+    picture_tokens: int = 0
+    encoder_flops: float = 0  # for one picture
+
+    @property
+    def block_weights(self) -> int:
+        return 12 * self.layers * self.width**2
+
+    @property
+    def slowdown(self) -> float:
+        return REGISTRY[self.architecture].slowdown if self.architecture in REGISTRY else 1
 
 
 class Work(NamedTuple):
-    """What the cost of probing one checkpoint depends on, beside the settings."""
+    """What a table's `passes` may read, beside its settings."""
 
     layers: int
-    heads: int  # in all
+    heads: int  # in the whole model
     contrasts: int
     distinct: int  # prompts, when each contrast meets every foil
-    length: int  # of a prompt, in tokens
-    conditions: int = 1
-    tests: int = 1  # reference tests that the stimuli have
-    edit: float = _EDIT_IN_A_TREE  # the cost of an edited pass, where a plain one has 1
-    boxed: int = 0  # objects
-    text: bool = True  # whether there is any to fit a lens on
+    length: float  # of a prompt, in tokens
+    conditions: int
+    tests: int  # reference tests that the stimuli have
+    boxed: int  # objects whose boxes are known
+    text: bool  # whether there is held-out text
+    edit: float  # the cost of an edited pass, where a plain pass costs 1
+    decoding: float  # the cost of unembedding one position, in the same unit
 
 
-def count_passes(tables: Iterable[Table], settings: Mapping[str, Any], work: Work) -> float:
-    """In prompts that are run from end to end."""
-    total = 0.0
-    for table in tables:
+def dimensions_of(series: Series) -> Dimensions:
+    """Read the dimensions from the config, which is downloaded before the weights."""
+    from mechground.models.architectures.architecture import architecture_of
+    from mechground.models.loading.files import CONFIG
+    from mechground.models.loading.load import causal_config
+
+    if series.is_loaded:
+        subject = series.subject()
+        return Dimensions(subject.architecture, *subject.size[:4])
+    checkpoint = series.checkpoint()  # an adapter's config is that of its base model
+    folder = checkpoint.path if (checkpoint.path / CONFIG).is_file() else checkpoint.files.folder
+    config = causal_config(folder, checkpoint.label)
+    text = config.get_text_config()
+    heads = getattr(text, "num_attention_heads", 0) or getattr(text, "num_heads", 0)
+    sizes = text.num_hidden_layers, heads, text.hidden_size, text.vocab_size
+    model = Dimensions(architecture_of(text)[0], *sizes)
+    if not (vision := getattr(config, "vision_config", None)):
+        return model
+    # The families name these sizes differently. One with no fixed size gets a typical picture.
+    known = vars(config) | vars(vision)
+    patches = (known.get("image_size", 560) // vision.patch_size) ** 2
+    merged = patches // known.get("scale_factor", known.get("spatial_merge_size", 1)) ** 2
+    depth = known.get("depth") or vision.num_hidden_layers
+    return model._replace(
+        picture_tokens=known.get("mm_tokens_per_image", merged),
+        encoder_flops=24 * depth * known.get("embed_dim", vision.hidden_size) ** 2 * patches,
+    )
+
+
+def probing_flops(
+    model: Dimensions,
+    stimuli: Stimuli,
+    tables: Iterable[Table],
+    settings: Mapping[str, Any],
+    has_text: bool,
+) -> float:
+    """Count the floating-point operations that `tables` take on one checkpoint."""
+    rows, pictures = stimuli.indices(), stimuli.pictures
+    tiles = 0 if pictures is None else _TILES if pictures.split else 1
+    # There may be no tokenizer yet, so a word counts as a token. A pair shows both its prompts.
+    words = median(len(" ".join(stimuli.shown(row).tokens).split()) for row in rows[:100])
+    length = words / (1 if stimuli.contexts else 2) + tiles * model.picture_tokens
+    unembedding = model.width * model.vocabulary
+    weights_used = model.block_weights * length + unembedding  # by one prompt
+    work = Work(
+        layers=model.layers,
+        heads=model.layers * model.heads,
+        contrasts=len(rows),
+        distinct=stimuli.distinct_prompts(),
+        length=length,
+        conditions=len(stimuli.conditions) or 1,
+        tests=len(set(stimuli.reference_tests) & set(TESTS)),
+        boxed=len(stimuli.boxed.contexts) if stimuli.boxed else 0,
+        text=has_text,
+        # On the fast path, an edited pass shares all that comes before its edit.
+        edit=0.5 if model.architecture in REGISTRY else 1,
+        decoding=unembedding / weights_used,
+    )
+    passes = 0.0
+    for table in (table for table in tables if work.heads or not table.sites):
         budgets = {
-            key: min(value, work.contrasts) if key.endswith("prompts") else value
+            key: min(value, len(rows)) if key.endswith("prompts") else value
             for key, value in table.chosen(settings).items()
         }
-        if work.heads or not table.sites:
-            total += table.passes(SimpleNamespace(**budgets | work._asdict()))
-    return total
+        passes += table.passes(SimpleNamespace(**budgets | work._asdict()))
+    encoded = len(pictures.names) + 2 * work.boxed if pictures else 0  # each box is blanked twice
+    return 2 * weights_used * passes * model.slowdown + encoded * tiles * model.encoder_flops
 
 
-def estimate_seconds(
-    subject: "Subject", stimuli: Stimuli, tables: Iterable[Table], settings: Mapping[str, Any]
+def probing_seconds(
+    series: Series, stimuli: Stimuli, tables: Iterable[Table], settings: Mapping[str, Any]
 ) -> float:
-    """For one checkpoint, with the encoding of the pictures that rendering asks for."""
-    foils, seed = settings["foils"], settings["seed"]
-    contrasts = stimuli.render(subject, foils, seed)
-    tables = list(tables)
-    boxed = stimuli.boxed
-    if boxed and any("boxes" in table.reads for table in tables):
-        with suppress(NotApplicable):
-            boxed.render(subject, foils, seed)
-    encoding = subject.pictures.seconds_to_encode() if subject.pictures else 0
-    prompt = sorted((contrast.match.prompt for contrast in contrasts), key=len)[len(contrasts) // 2]
-    batch = [prompt] * max(1, _TIMED_TOKENS // len(prompt))
-    subject.activations([prompt], "resid")  # the first pass pays for reading the weights
-    start = time.perf_counter()
-    subject.activations(batch, "resid")[-1].cpu()
-    seconds = (time.perf_counter() - start) / len(batch)
-    work = Work(
-        layers=subject.n_layers,
-        heads=subject.n_layers * subject.n_heads,
-        contrasts=len(contrasts),
-        distinct=stimuli.distinct_prompts(),
-        length=len(prompt),
-        conditions=len(stimuli.conditions),
-        tests=len(set(stimuli.reference_tests) & set(TESTS)),
-        edit=_EDIT_IN_A_TREE if subject.stages() else 1,
-        boxed=len(boxed.contexts) if boxed else 0,
-        text=subject.held_out is not None,
-    )
-    return encoding + seconds * count_passes(tables, settings, work)
+    """Estimate the time that one core needs for `tables` on one checkpoint of `series`."""
+    has_text = series.text is not None or bool(series.manifest)
+    return probing_flops(dimensions_of(series), stimuli, tables, settings, has_text) / CORE_FLOPS
 
 
 def in_words(seconds: float) -> str:
     if seconds < 90:
         return "a minute or so"
-    return (
-        f"about {seconds / 60:.0f} minutes"
-        if seconds < 7200
-        else f"about {seconds / 3600:.0f} hours"
-    )
+    if seconds < 7200:
+        return f"about {seconds / 60:.0f} minutes"
+    return f"about {seconds / 3600:,.0f} hours"
+
+
+def estimate_seconds(subject: Any, stimuli: Stimuli, tables: Any, settings: Any) -> float:
+    """This goes once the sweep calls `probing_seconds`."""
+    model = Dimensions(subject.architecture, *subject.size[:4])
+    has_text = subject.held_out is not None
+    return probing_flops(model, stimuli, tables, settings, has_text) / CORE_FLOPS

@@ -1,73 +1,61 @@
-"""Rough time and disk for --dry-run, from counts of arithmetic. Expect a factor of two."""
+"""The time and disk that a study of trained runs needs, for --dry-run and for its queue."""
 
 from functools import cache
 
 import pandas as pd
 
 from mechground.game.settings import GameSettings
-from mechground.models.architectures.registry import REGISTRY
 from mechground.probes.catalogue import select_probes
-from mechground.probes.costs import Work, count_passes
+from mechground.probes.costs import CORE_FLOPS, Dimensions, probing_flops
 from mechground.stimuli import load_stimuli
-from mechground.stimuli.base import Stimuli
 from mechground.study.plan import Cell, Plan
 from mechground.training.recipe import Recipe
 
-# Sustained, in operations a second. The CPU's is from benchmarks/README.md; the GPU's is a guess.
-_CORE = 3e10
-_GPU_TRAINING, _GPU_PROBING = 2e14, 2e13
-_PROMPT_TOKENS = 12
+_GPU_TRAINING_FLOPS, _GPU_PROBING_FLOPS = 2e14, 2e13  # in a second; both are guesses
 _GAME_IMAGES, _REPORT_BYTES = 1000, 3e7
+_stimuli = cache(load_stimuli)
 
 
 def _weights(recipe: Recipe) -> int:
-    tables = 1 if recipe.tie_embeddings else 2
-    return recipe.width * (12 * recipe.layers * recipe.width + tables * recipe.vocab_size)
+    embeddings = (1 if recipe.tie_embeddings else 2) * recipe.vocab_size * recipe.width
+    return _dimensions(recipe).block_weights + embeddings
 
 
-@cache
-def _stimuli(name: str, kind: str) -> Stimuli:
-    return load_stimuli(name, kind=kind)
-
-
-def _probed_tokens(cell: Cell) -> float:
-    """How many tokens' worth of forward passes one checkpoint's probes take."""
-    r, stimuli = cell.resolved, _stimuli(cell.resolved.stimuli, cell.kind)
-    heads, rows = r.layers * r.count_heads(), len(stimuli.indices())
-    work = Work(
-        r.layers, heads, rows, stimuli.distinct_prompts(), _PROMPT_TOKENS, len(stimuli.conditions)
-    )
-    tables = select_probes(cell.probes, [], stimuli.traits).tables
-    return _PROMPT_TOKENS * count_passes(tables, r.probes.model_dump(), work)
+def _dimensions(recipe: Recipe) -> Dimensions:
+    sizes = recipe.layers, recipe.count_heads(), recipe.width, recipe.vocab_size
+    return Dimensions(recipe.arch, *sizes)
 
 
 def disk_bytes(cells: list[Cell], whole: int) -> float:
-    """When the `whole` largest runs hold every checkpoint, and the others only their last."""
+    """Count the bytes if the `whole` largest runs keep every checkpoint, and the rest only one."""
     earlier = sorted(4 * _weights(c.resolved) * (len(c.resolved.schedule) - 1) for c in cells)
     last = sum(4 * _weights(cell.resolved) + _REPORT_BYTES for cell in cells)
     return last + sum(earlier[::-1][:whole])
 
 
-def _run_row(cell: Cell) -> tuple[str, float, float, float]:
-    r = cell.resolved
-    steps = r.steps + (r.lr_scale == "search") * r.search_steps * len(r.search_scales)
-    work = _weights(r) * REGISTRY[r.arch].slowdown
-    training = 6 * work * steps * r.batch * r.window
-    probing = 2 * work * _probed_tokens(cell) * len(r.schedule)
-    return (
-        cell.name,
-        (training + probing) / _CORE,
-        training / _GPU_TRAINING + probing / _GPU_PROBING,
-        disk_bytes([cell], 1),
-    )
+def _flops(cell: Cell) -> tuple[float, float]:
+    """Count the operations of training one run, and those of probing all its checkpoints."""
+    recipe, model = cell.resolved, _dimensions(cell.resolved)
+    search = recipe.search_steps * len(recipe.search_scales) if recipe.lr_scale == "search" else 0
+    tokens = (recipe.steps + search) * recipe.batch * recipe.window
+    stimuli = _stimuli(recipe.stimuli, kind=cell.kind)
+    tables = select_probes(cell.probes, [], stimuli.traits).tables
+    probing = probing_flops(model, stimuli, tables, recipe.probes.model_dump(), has_text=True)
+    return 6 * _weights(recipe) * tokens * model.slowdown, probing * len(recipe.schedule)
 
 
 def core_seconds(cell: Cell) -> float:
-    return _run_row(cell)[1]
+    return sum(_flops(cell)) / CORE_FLOPS
 
 
-def _game_seconds(s: GameSettings) -> float:
-    return 6 * _GAME_IMAGES * s.epochs * 6 * s.hidden**2 * min(s.length, s.vocab_size) / _CORE
+def _gpu_seconds(cell: Cell) -> float:
+    training, probing = _flops(cell)
+    return training / _GPU_TRAINING_FLOPS + probing / _GPU_PROBING_FLOPS
+
+
+def _game_seconds(game: GameSettings) -> float:
+    symbols = _GAME_IMAGES * game.epochs * min(game.length, game.vocab_size)
+    return 36 * game.hidden**2 * symbols / CORE_FLOPS
 
 
 def _duration(seconds: float) -> str:
@@ -77,7 +65,7 @@ def _duration(seconds: float) -> str:
 
 
 def cost_table(plan: Plan, cells: list[Cell], shards: int) -> str:
-    rows = [_run_row(cell) for cell in cells]
+    rows = [(c.name, core_seconds(c), _gpu_seconds(c), disk_bytes([c], 1)) for c in cells]
     if plan.game:
         grid = plan.game.grid()
         runs = len(grid) / shards

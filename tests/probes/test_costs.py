@@ -1,19 +1,23 @@
-"""The cost model against the arithmetic that the probes really do."""
+"""The cost estimate against the arithmetic that the probes really do."""
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from tiny_models import save_tiny
+from tiny_vlms import drawn, save_vlm
 from torch.utils.flop_counter import FlopCounterMode
 
 import mechground
+from mechground.probes import costs
 from mechground.probes.catalogue import select_probes
-from mechground.probes.costs import Work, count_passes
+from mechground.series.loaded import loaded_series
+from mechground.series.opening import open_model
 
 
-def operations(work):
+def measured_flops(table, *arguments):
     with FlopCounterMode(display=False) as counter:
-        work()
+        table.run(*arguments)
     return counter.get_total_flops()
 
 
@@ -23,19 +27,32 @@ def test_it_is_within_a_factor_of_two_in_all_and_of_four_for_each_large_table(tm
     tokens = {t for c in stimuli.contexts for t in (*c.prompt(), f"{c.word}:<LAN>", "<MOT>")}
     words = ["<pad>", "<unk>", "<eos>", *sorted(tokens)]
     subject = mechground.load_subject(save_tiny(tmp_path, "gpt2", words=words, num_hidden_layers=4))
+    model = costs.dimensions_of(open_model(tmp_path))
+    assert model == costs.dimensions_of(loaded_series(subject))
     budgets = {"prompts": 20, "patching_prompts": 5, "role_prompts": 20, "threshold": 0.03}
-    settings = mechground.ProbeSettings(**budgets, lens_prompts=50).model_dump()
-    prompts = sorted((contrast.match.prompt for contrast in stimuli.render(subject)), key=len)
-    typical, sharing = prompts[len(prompts) // 2], replace(subject, memory={})
-    one_pass = operations(lambda: subject.read([typical], "resid"))
-    work = Work(4, 16, len(prompts), stimuli.distinct_prompts(), len(typical), text=False)
+    settings = mechground.ProbeSettings(**budgets, lens_prompts=50, lens_steps=2, lens_tokens=512)
+    held_out = np.random.default_rng(0).integers(3, len(words), (16, 32), np.int32)
+    sharing, values = replace(subject, memory={}, held_out=held_out), settings.model_dump()
     measured, modelled = {}, {}
     for table in select_probes(None).tables:
-        measured[table.name] = (
-            operations(lambda t=table: t.run(sharing, stimuli, settings)) / one_pass
-        )
-        modelled[table.name] = count_passes([table], settings, work)
+        measured[table.name] = measured_flops(table, sharing, stimuli, values)
+        modelled[table.name] = costs.probing_flops(model, stimuli, [table], values, has_text=True)
     total = sum(measured.values())
     assert 1 / 2 < sum(modelled.values()) / total < 2, (measured, modelled)
-    for name in (name for name, passes in measured.items() if passes > total / 20):
+    for name in (name for name, flops in measured.items() if flops > total / 20):
         assert 1 / 4 < modelled[name] / measured[name] < 4, (measured, modelled)
+
+
+@pytest.mark.parametrize("family", ["idefics3", "llava", "gemma3"])
+def test_the_config_tells_how_many_tokens_a_picture_takes(family, tmp_path):
+    save_vlm(tmp_path, family)
+    tokens = mechground.load_subject(tmp_path).encode_picture(drawn((32, 32), (4, 4, 16, 16)))
+    model = costs.dimensions_of(open_model(tmp_path))
+    assert model.picture_tokens == sum(token < 0 for token in tokens)
+
+
+@pytest.mark.parametrize("family", ["qwen2_vl", "qwen2_5_vl"])
+def test_a_family_with_no_fixed_size_of_picture_is_costed_too(family, tmp_path):
+    save_vlm(tmp_path, family)
+    model = costs.dimensions_of(open_model(tmp_path))
+    assert model.encoder_flops > model.picture_tokens > 0

@@ -5,6 +5,10 @@ from typing import Any, Protocol
 from mechground.probes.lens.view import VIEW
 from mechground.probes.probe import Averaging, Foils, Probe, Table
 
+STEP_TOKENS = 512  # in one gradient step
+SAMPLED_TOKENS = 5120  # that a model with no held-out text writes for its lens
+CHECKED_TOKENS = 256  # of other prose, on which the KL of such a lens is measured
+
 
 class Settings(Foils, Protocol):
     lens_prompts: int
@@ -12,10 +16,13 @@ class Settings(Foils, Protocol):
     lens_tokens: int
 
 
-def _passes(w: Any) -> float:
-    """Decoding a position costs about half as much as running it through every layer."""
-    reading = min(w.lens_prompts, w.contrasts) * (1 + w.foils) * (1 + w.layers / w.length / 2)
-    return reading + bool(w.text) * (512 * w.lens_steps + w.lens_tokens / 4) * w.layers / w.length
+def _passes(work: Any) -> float:
+    """Each lens unembeds every layer, and a gradient step does so forwards and backwards."""
+    unembedding = 2 * work.layers * work.decoding
+    reading = work.lens_prompts * (1 + work.foils) * (1 + unembedding)
+    tokens = STEP_TOKENS * work.lens_steps + work.lens_tokens / 4 if work.text else CHECKED_TOKENS
+    sampling = 0 if work.text else SAMPLED_TOKENS * (1 / work.length + work.decoding)
+    return reading + sampling + tokens * (1 / work.length + unembedding)
 
 
 PROBE = Probe(
@@ -25,7 +32,7 @@ PROBE = Probe(
             "lens",
             f"{__name__}.measure:tuned_lens",
             Settings,
-            version=4,
+            version=5,
             reads=["text"],
             passes=_passes,
             averaging=Averaging(("layer", "lens")),

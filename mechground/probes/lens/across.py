@@ -1,42 +1,59 @@
-"""The lens in a study: the gain that each layer adds, and whether the middle ones add most."""
+"""The gain that each layer adds through the lens, and what a study makes of it."""
 
 from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
 from mechground.probes.lens.published import beside_the_authors
+from mechground.probes.shared.layers import NO_MIDDLE, middle_layers
 from mechground.probes.shared.verdicts import is_transformer, without_mechanism
-from mechground.report.claims import (
-    NO_MIDDLE,
-    Claim,
-    Evidence,
-    above,
-    every,
-    middle_less_outer,
-    spelled,
-)
+from mechground.report.claims import Claim, Evidence
 from mechground.report.estimates import estimates, select
-from mechground.report.group import Group, ordinary, remembered
+from mechground.report.findings import amount
+from mechground.report.group import Group, cached, ordinary
 from mechground.report.overlays import colours
 from mechground.report.view import BY_LAYER, Overlay, StudyPart
-from mechground.stats.estimation import by_prompt, column_means, estimate_table
+from mechground.stats.estimation import by_prompt, column_means
+from mechground.stats.judgement import Judgement, Reason, weakest
+from mechground.stats.means import Unit
 
 
-def _through_training(group: Group) -> pd.DataFrame:
-    """Through the tuned lens, if every seed has one."""
-    table = group.tables["lens"]
-    tuned = select(table, lens="tuned")
-    return tuned if tuned["seed"].nunique() == len(group.members) else select(table, lens="logit")
+@cached
+def lens_rows(group: Group) -> pd.DataFrame:
+    """Add each row's `gain`, and as `added` how far that exceeds the gain one layer earlier."""
+    rows = group.tables["lens"].sort_values("layer", kind="stable")
+    rows = rows.assign(gain=rows["mismatch"] - rows["match"])
+    prompts = rows.groupby(["step", "seed", "lens", "item"], dropna=False)
+    return rows.assign(added=prompts["gain"].diff())
 
 
-def _read(group: Group) -> pd.DataFrame:
-    return select(_through_training(group), step=group.last)
+@cached
+def lens_means(group: Group) -> pd.DataFrame:
+    return estimates(lens_rows(group), ["match", "mismatch", "gain", "added"], ["lens", "layer"])
 
 
-@remembered
+@cached
+def best_lens(group: Group) -> str:
+    """Choose the tuned lens if every seed has one at every checkpoint."""
+    counts = lens_rows(group)["lens"].value_counts()
+    return "tuned" if counts.get("tuned", 0) >= counts.get("logit", 1) else "logit"
+
+
+def added_by_block(group: Group, step: int) -> pd.DataFrame:
+    """Number the rows by the block that adds the gain, and not by the stream that follows it."""
+    rows = select(lens_rows(group), step=step, lens=best_lens(group))
+    return rows.assign(layer=rows["layer"] - 1)[rows["layer"] > 0]
+
+
+@cached
+def middle_lead(group: Group, step: int) -> Judgement:
+    return middle_layers(group, by_prompt(added_by_block(group, step), ["added"], ["layer"]))
+
+
+@cached
 def _later_half(group: Group) -> pd.DataFrame:
-    """By step: how far the later half of the layers lowers match surprisal, and adds gain."""
-    rows = _through_training(group).assign(gain=lambda t: t["mismatch"] - t["match"])
+    """Estimate how far the later half of the layers lowers match surprisal, and adds gain."""
+    rows = select(lens_rows(group), lens=best_lens(group))
     prompt, layers = ["step", "seed", "item", "word", "context"], rows["layer"].max()
     half, whole = (select(rows, layer=n).set_index(prompt) for n in (layers // 2, layers))
     changes = {
@@ -46,27 +63,24 @@ def _later_half(group: Group) -> pd.DataFrame:
     return estimates(pd.DataFrame(changes).reset_index(), list(changes))
 
 
+def at_last_step(group: Group, measure: str) -> pd.DataFrame:
+    return select(lens_means(group), step=group.last, lens=best_lens(group), measure=measure)
+
+
 def later_half_overlays(group: Group) -> Iterator[Overlay]:
     if len(group.steps) > 1:
-        found = _later_half(group)
         for measure, what, axis in (
             ("match_lowered", "lowers match surprisal", "Fall in match surprisal (bits)"),
             ("gain_added", "adds gain", "Gain added (bits)"),
         ):
             title = f"How far the later half of the layers {what}"
-            yield Overlay(f"later_{measure}", title, select(found, measure=measure), axis)
-
-
-def _added(group: Group) -> pd.DataFrame:
-    """The gain that each block adds."""
-    rows = _read(group)
-    added = (rows["mismatch"] - rows["match"]).groupby([rows["seed"], rows["item"]]).diff()
-    return rows.assign(added=added, layer=rows["layer"] - 1)[rows["layer"] > 0]
+            data = select(_later_half(group), measure=measure)
+            yield Overlay(f"later_{measure}", title, data, axis)
 
 
 def study_part(groups: Sequence[Group]) -> StudyPart:
     like_theirs = {
-        group: estimate_table(_read(group), ["match"], ["layer"])
+        group: at_last_step(group, "match")
         for group in ordinary(groups, "lens")
         if is_transformer(group) and group.run.kind == "transcripts"
     }
@@ -82,18 +96,17 @@ def study_part(groups: Sequence[Group]) -> StudyPart:
 def _middle_layers(group: Group, _: Sequence[Group]) -> Evidence:
     if lacking := without_mechanism(group, "lens", "saliency"):
         return lacking
-    added = by_prompt(_added(group), ["added"], ["layer"])
     flow = by_prompt(group.at_last("saliency"), ["flow"], ["layer"])
-    lens, saliency = middle_less_outer(added), middle_less_outer(flow)
-    if lens is None or saliency is None:
-        return NO_MIDDLE
-    peaks = [column_means(by_layer).mean.argmax() for by_layer in (added, flow)]
+    lens, saliency = middle_lead(group, group.last), middle_layers(group, flow, Unit.PLAIN)
+    if lens.reason is Reason.NOTHING_TO_TEST:
+        return Evidence.of(lens, NO_MIDDLE)
+    added = at_last_step(group, "added").set_index("layer")["mean"]
     detail = (
-        f"A middle layer less an outer one: {spelled(lens)} through the lens, and "
-        f"{spelled(saliency, '')} in saliency. They peak in layers {peaks[0]} and {peaks[1]} of 0 "
-        f"to {added.shape[1] - 1}."
+        f"On average a middle layer exceeds an outer one by {amount(lens.estimate)} through the "
+        f"lens, and by {amount(saliency.estimate)} in saliency. They peak in layers "
+        f"{added.idxmax() - 1} and {column_means(flow).mean.argmax()} of 0 to {flow.shape[1] - 1}."
     )
-    return Evidence(every([above(lens, 0), above(saliency, 0)]), detail)
+    return Evidence.of(weakest([lens, saliency]), detail)
 
 
 CLAIM = Claim(

@@ -1,4 +1,4 @@
-"""A study's lens by layer, beside that of Wu et al."""
+"""The figure that sets a study's lens, layer by layer, beside that of Wu et al."""
 
 from collections.abc import Mapping
 
@@ -26,7 +26,7 @@ _CAPTION = (
 def beside_the_authors(
     curves: Mapping[Group, pd.DataFrame], palette: pd.CategoricalDtype
 ) -> Figure:
-    """`curves` hold match surprisal in bits, by `layer` of the residual stream."""
+    """Each of `curves` holds match surprisal in bits, by `layer` of the residual stream."""
     theirs = {"depth": np.arange(1, 13) / 12, "mean": np.array(_NATS) / np.log(2)}
     enough = min(FEWEST_SEEDS, max(len(group.members) for group in curves))
     ours = [

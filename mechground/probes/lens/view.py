@@ -1,59 +1,57 @@
-"""What a lens reads out of each layer."""
+"""The findings, summary keys and figures that a page makes of the lens's table."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 
-from mechground.probes.lens.across import CLAIM, later_half_overlays, study_part
+from mechground.probes.lens.across import (
+    CLAIM,
+    added_by_block,
+    at_last_step,
+    best_lens,
+    later_half_overlays,
+    lens_means,
+    middle_lead,
+    study_part,
+)
 from mechground.probes.shared.evidence import GAIN, grounded
+from mechground.probes.shared.layers import LAYER_RULE, LeadingLayers, leading_layers
 from mechground.probes.shared.topics import LAYERS
 from mechground.report import charts
-from mechground.report.estimates import estimates, interval, select
+from mechground.report.estimates import interval, one, select
 from mechground.report.figure import Figure, named_series, read_after
-from mechground.report.findings import LAYER_RULE, Finding, leading_layer
-from mechground.report.group import Group, remembered
+from mechground.report.findings import Finding, number
+from mechground.report.group import Group, cached
 from mechground.report.view import Across, Overlay, Placement, View
 
 _ACROSS = ("layer", "Read after layer")
 _KEYS = {"tuned": "lens", "logit": "logit_lens"}
 
 
-@remembered
-def _rows(group: Group) -> pd.DataFrame:
-    return group.tables["lens"].assign(gain=lambda t: t["mismatch"] - t["match"])
-
-
-@remembered
-def _means(group: Group) -> pd.DataFrame:
-    return estimates(_rows(group), ["match", "mismatch", "gain"], ["lens", "layer"])
-
-
-@remembered
-def _errors(group: Group) -> pd.DataFrame:
+@cached
+def _kl(group: Group) -> pd.DataFrame:
     groups = group.tables["lens"].groupby(["step", "lens", "layer"], as_index=False)
     return groups.agg(mean=("held_out_kl", "first"))
 
 
-def _best(group: Group) -> str:
-    return "tuned" if (_means(group)["lens"] == "tuned").any() else "logit"
+@cached
+def _leading(group: Group, step: int) -> LeadingLayers:
+    return leading_layers(group, added_by_block(group, step), "added")
 
 
-def _added(group: Group, step: int) -> pd.DataFrame:
-    """For each prompt and layer, the gain that is read after it less that read before it."""
-    rows = select(_rows(group), step=step, lens=_best(group)).sort_values("layer")
-    return rows.assign(added=rows.groupby("item")["gain"].diff(), layer=rows["layer"] - 1)
+def _is_from_samples(group: Group) -> bool:
+    return group.run.is_pretrained and group.first.record.text is None
 
 
 def _summary(group: Group, step: int) -> dict[str, Any]:
-    added = estimates(_added(group, step).dropna(subset="added"), ["added"], ["layer"])
-    keys = {
-        "lens_added": added["mean"],
-        "lens_added_ci": [interval(row) for _, row in added.iterrows()],
-    }
+    means = select(lens_means(group), step=step)
+    added = select(means, lens=best_lens(group), measure="added").query("layer > 0")
+    intervals = [interval(row) for _, row in added.iterrows()]
+    keys = {"lens_added": added["mean"], "lens_added_ci": intervals}
     for lens, key in _KEYS.items():
-        if len(rows := select(_means(group), step=step, lens=lens)):
-            kl = select(_errors(group), step=step, lens=lens)["mean"]
+        if len(rows := select(means, lens=lens)):
+            kl = select(_kl(group), step=step, lens=lens)["mean"]
             keys[key] = select(rows, measure="match")["mean"]
             keys[f"{key}_mismatch"] = select(rows, measure="mismatch")["mean"]
             keys[f"{key}_kl"] = kl if kl.notna().any() else None
@@ -61,21 +59,33 @@ def _summary(group: Group, step: int) -> dict[str, Any]:
 
 
 def _findings(group: Group) -> Iterator[Finding]:
-    if grounded(group):
-        rows = _added(group, group.last)
-        wording = (
-            f"Through the {_best(group)} lens, the gain that is read after layer {{layer}} exceeds "
-            "that read before it by {amount}."
-        ) + (" That lens can read more gain than the model has." if _best(group) == "logit" else "")
-        yield leading_layer("In which layer does the gain appear?", rows, "added", wording, " bits")
+    if not grounded(group):
+        return
+    leading, kind = _leading(group, group.last), best_lens(group)
+    effect = (
+        f"Through the {kind} lens, the gain that is read after layer {{layer}} exceeds that read "
+        "before it by {estimate}."
+    )
+    if kind == "logit":
+        effect += " That lens can read more gain than the model has."
+    elif _is_from_samples(group):
+        kl = select(_kl(group), step=group.last, layer=leading.top)
+        tuned, logit = (number(one(kl, lens=lens)["mean"]) for lens in _KEYS)
+        effect += (
+            " That lens was fitted on text that the model itself sampled. On other prose, its KL "
+            f"before that layer is {tuned} bits, against {logit} for the logit lens."
+        )
+    yield leading.finding("In which layer does the gain appear?", effect)
 
 
-def _gain_by_layer(group: Group) -> pd.DataFrame:
-    return read_after(select(_means(group), step=group.last, lens=_best(group), measure="gain"))
+def _overlays(group: Group) -> Iterator[Overlay]:
+    gain = read_after(at_last_step(group, "gain"))
+    yield Overlay("lens", "Gain through the lens", gain, GAIN, *_ACROSS)
+    yield from later_half_overlays(group)
 
 
 def _figures(group: Group) -> Iterator[Figure]:
-    size, kind, means = group.sample_size("lens"), _best(group), _means(group)
+    size, kind, means = group.sample_size("lens"), best_lens(group), lens_means(group)
     if len(group.steps) > 1:
         data = read_after(select(means, lens=kind, measure="match")[["step", "layer", "mean"]])
         caption = f"The layer where a line drops is where the word becomes predictable. {size}"
@@ -97,34 +107,39 @@ def _figures(group: Group) -> Iterator[Figure]:
     yield Figure("lens_conditions", title, caption, data, chart, True)
 
     if kind == "tuned":
-        data = read_after(named_series(_errors(group), {k: k for k in _KEYS}, "layer", by="lens"))
+        data = read_after(named_series(_kl(group), {k: k for k in _KEYS}, "layer", by="lens"))
         caption = (
-            "How far each lens is from the model's own output, on held-out text. Trust a layer "
-            "less where this is high."
+            "How far each lens is from the model's own output, on text that the fit did not use. "
+            "Trust a layer less where this is high."
         )
         chart = charts.lines(data, "KL (bits a token)", *_ACROSS)
         yield Figure("lens_kl", "The lenses' own error", caption, data, chart, True)
 
 
 def _guide(group: Group) -> str:
-    return "Layers count from 0. A lens reads a prediction out of each layer." + (
-        " There was no text to fit a tuned lens on, so the logit lens stands in. It can misread "
-        f"early layers{'; give --text to fit one' if group.run.is_pretrained else ''}."
-        if _best(group) == "logit"
-        else ""
+    guide = "Layers count from 0. A lens reads a prediction out of each layer."
+    if best_lens(group) == "tuned":
+        return guide
+    return (
+        f"{guide} No tuned lens could be fitted, so the logit lens stands in. It can misread early "
+        f"layers{'; give --text to fit one' if group.run.is_pretrained else ''}."
     )
 
 
 def _methods(group: Group) -> str:
-    if _best(group) == "logit":
-        return (
-            "Layers were read with the logit lens, as no text was at hand to fit a tuned lens. "
-            f"{LAYER_RULE}"
+    if best_lens(group) == "logit":
+        return f"No tuned lens could be fitted, so the logit lens read the layers. {LAYER_RULE}"
+    fit = f"for {group.settings.lens_steps} steps on held-out text"
+    if _is_from_samples(group):
+        fit = (
+            "by ridge regression on about 5,000 tokens that the model itself sampled, "
+            "and its KL was measured on model-written English prose. Neither text had a chat "
+            "template or a picture, so the lens may be less exact on prompts that have one"
         )
-    return (
-        f"A tuned lens (Belrose et al., 2023) was fitted for {group.settings.lens_steps} steps on "
-        f"held-out text{', anew at each checkpoint' if len(group.steps) > 1 else ''}. {LAYER_RULE}"
-    )
+    elif group.run.is_pretrained:
+        fit = f"by ridge regression and then {fit}"
+    each = " Each checkpoint had its own lens." if len(group.steps) > 1 else ""
+    return f"A tuned lens (Belrose et al., 2023) was fitted {fit}.{each} {LAYER_RULE}"
 
 
 VIEW = View(
@@ -147,12 +162,9 @@ VIEW = View(
         "lens. arXiv:2303.08112."
     ],
     placement=Placement(LAYERS, "The lens", guide=_guide),
-    across=Across(
-        claims=[CLAIM],
-        part=study_part,
-        overlays=lambda group: [
-            Overlay("lens", "Gain through the lens", _gain_by_layer(group), GAIN, *_ACROSS),
-            *later_half_overlays(group),
-        ],
-    ),
+    across=Across(claims=[CLAIM], part=study_part, overlays=_overlays),
+    judgements=lambda group, step: {
+        "leading_layer": _leading(group, step).judgement,
+        "middle_layers": middle_lead(group, step),
+    },
 )

@@ -8,12 +8,15 @@ from mechground.core.files import plain
 from mechground.probes.catalogue import select_probes
 from mechground.report.figure import Figure
 from mechground.report.group import Group
+from mechground.report.judgement import record
 
 NUMERAL = r"−?\d[\d,]*(?:\.\d+)?%?"
 ESTIMATE = rf"({NUMERAL})(?: bits| nats)? \((?:95% interval )?({NUMERAL}) to ({NUMERAL})"
-# Bars that a rule fixes, and that are not measured.
+POINTS = rf"({NUMERAL}) percentage points \(95% interval ({NUMERAL}) to ({NUMERAL})\)"
+# Thresholds that a rule fixes, and that are not measured.
 FIXED = (
-    r"0\.1 bit|95% interval|chance is (50%|0\.50)|mean reaches [\d.]+|p < 0\.001|(over|under) \d+%"
+    r"To count, .*?\.(?!\d)|0\.1 bit|95% interval|chance is (50%|0\.50)|mean reaches [\d.]+|"
+    r"p < 0\.001|(over|under) \d+%"
 )
 
 
@@ -65,20 +68,22 @@ def check_agreement(source):
         keys = plain(
             [v.overall(group) for v in views]
             + [v.summary(group, step) for v in views for step in group.steps]
+            + [record(j) for v in views for j in v.judgements(group, group.last).values()]
         )
         values, ends = numbers_in(keys), np.array(intervals_in(keys)).reshape(-1, 2)
+        ends = np.vstack([ends, -ends[:, ::-1]])  # a negative excess is written as "less than"
         for finding in findings:
             assert re.fullmatch(r"(?:(?!\. ).)+\.", finding.answer), "an answer is one sentence"
-            text = re.sub(
-                FIXED, "", f"{finding.answer} {finding.detail}".replace("95% interval ", "")
-            )
+            detail = re.sub(POINTS, r"\1% (95% interval \2% to \3%)", finding.detail)
+            text = f"{finding.answer} {detail}".replace(" percentage points", "%")
+            text = re.sub(FIXED, "", text.replace("95% interval ", ""))
             for numeral in re.findall(NUMERAL, text):
                 if "." in numeral or "%" in numeral:
                     assert rounds_to(values + [-v for v in values], numeral).any(), (
                         numeral,
                         finding,
                     )
-            quoted = re.findall(ESTIMATE, finding.detail)
+            quoted = re.findall(ESTIMATE, detail)
             for _, low, high in quoted:
                 assert (rounds_to(ends[:, 0], low) & rounds_to(ends[:, 1], high)).any(), finding
             if quoted:

@@ -7,15 +7,15 @@ import pandas as pd
 
 from mechground.report.estimates import select
 from mechground.report.figure import Figure
-from mechground.report.group import Group, remembered
+from mechground.report.group import Group, cached
 from mechground.report.summary import CUSTOM
 from mechground.report.view import Placement, View
 from mechground.stats.estimation import LABELS
 
 
-@remembered
+@cached
 def _means(group: Group, name: str) -> pd.DataFrame:
-    """Rows with no `word` are no sample of anything known, so their mean has no interval."""
+    """An interval treats the words as a sample, so a table with no `word` column gets none."""
     table = group.tables[name]
     numeric = table.select_dtypes(["number", "bool"]).columns
     measures = [column for column in numeric if column not in (*LABELS, "step", "layer", "head")]

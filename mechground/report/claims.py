@@ -1,8 +1,4 @@
-"""Claims, and how intervals decide them.
-
-Every test sets one interval against one bar, so no result can meet two rules. Nothing is
-resampled, so a verdict has no Monte Carlo error.
-"""
+"""A paper's claims, and the verdicts that judgements give on them."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -17,39 +13,61 @@ from mechground.stats.estimation import Estimate, column_means
 from mechground.stats.judgement import Judgement, Outcome, Reason
 
 SUPPORTED, NOT_SUPPORTED, INCONCLUSIVE = "supported", "not supported", "inconclusive"
-_TOO_CLOSE = "too close to call"  # inconclusive, though not for want of a run or a probe
-_BY_STRENGTH = [NOT_SUPPORTED, _TOO_CLOSE, SUPPORTED]
 FEWEST_SEEDS = 3
 
 GENERAL_RULE = (
     "A claim is judged at the last checkpoint on each group of runs that it is about, by 95% "
-    "intervals over seeds, words and contexts. An interval that holds its bar is too close to "
-    f"call. That is inconclusive, and so is a group with fewer than {FEWEST_SEEDS} seeds. The "
-    "claim takes the verdict of its conclusive groups, and is inconclusive if they disagree or "
-    "there are none."
+    "intervals over seeds, words and contexts. An interval that holds its threshold is too close "
+    f"to call, and a group with fewer than {FEWEST_SEEDS} seeds is not tested. Both are "
+    "inconclusive. The claim takes the verdict of its conclusive groups, and is inconclusive if "
+    "they disagree or there are none."
 )
+_OUTCOMES = {
+    Outcome.EFFECT: "a clear effect",
+    Outcome.TOO_CLOSE: "too close to call",
+    Outcome.NOT_TESTED: "not tested",
+    Outcome.TOO_SMALL: "too small to count",
+    Outcome.NO_EFFECT: "no effect",
+    Outcome.OPPOSITE: "the opposite effect",
+    None: "the groups disagree",
+}
+
+
+def _badge(verdict: str, outcome: Outcome | None) -> str:
+    is_plain = (verdict, outcome) == (SUPPORTED, Outcome.EFFECT)
+    return verdict if is_plain else f"{verdict}: {_OUTCOMES[outcome]}"
 
 
 class Evidence(NamedTuple):
+    """What one group of runs says about a claim."""
+
     verdict: str
     detail: str
-    outcome: Outcome | None = None
+    outcome: Outcome = Outcome.NOT_TESTED
     reason: Reason | None = None
 
     @classmethod
-    def of(cls, judgement: Judgement, detail: str) -> "Evidence":
-        """The evidence for a claim that there is this effect."""
-        outcome = judgement.outcome
-        unproven = NOT_SUPPORTED if outcome.rules_out else INCONCLUSIVE
-        verdict = SUPPORTED if judgement.is_effect else unproven
-        return cls(verdict, detail, outcome, judgement.reason)
+    def of(cls, judgement: Judgement, detail: str, claims_effect: bool = True) -> "Evidence":
+        """The evidence for a claim that there is this effect, or else that there is none."""
+        verdict = INCONCLUSIVE
+        if judgement.is_effect or judgement.outcome.rules_out:
+            verdict = SUPPORTED if judgement.is_effect == claims_effect else NOT_SUPPORTED
+        return cls(verdict, detail, judgement.outcome, judgement.reason)
 
     @classmethod
     def untested(cls, reason: Reason, detail: str) -> "Evidence":
         return cls(INCONCLUSIVE, detail, Outcome.NOT_TESTED, reason)
 
+    @property
+    def badge(self) -> str:
+        return _badge(self.verdict, self.outcome)
 
-NO_MIDDLE = Evidence(INCONCLUSIVE, "A model with fewer than three layers has no middle.")
+    def with_seeds(self, seeds: int) -> "Evidence":
+        """A claim is about training in general, so too few seeds leave it untested."""
+        if seeds >= FEWEST_SEEDS:
+            return self
+        detail = f"It has only {counted(seeds, 'seed')}. {self.detail}"
+        return Evidence.untested(Reason.FEW_SEEDS, detail)
 
 
 Judged = TypeVar("Judged")  # what a claim is about, such as a group of runs
@@ -60,7 +78,7 @@ class Claim(NamedTuple, Generic[Judged]):
     text: str
     rule: str
     about: Callable[[Judged], bool]
-    judge: Callable[[Judged, Sequence[Judged]], Evidence]  # given that one, and all of them
+    judge: Callable[[Judged, Sequence[Judged]], Evidence]  # given one group, and all the groups
 
 
 class Verdict(NamedTuple):
@@ -72,19 +90,45 @@ class Verdict(NamedTuple):
         conclusive = {evidence.verdict for evidence in self.groups.values()} - {INCONCLUSIVE}
         return conclusive.pop() if len(conclusive) == 1 else INCONCLUSIVE
 
+    @property
+    def outcome(self) -> Outcome | None:
+        """The strongest outcome among the groups that set the verdict. None if groups disagree."""
+        if {SUPPORTED, NOT_SUPPORTED} <= {evidence.verdict for evidence in self.groups.values()}:
+            return None
+        outcomes = [each.outcome for each in self.groups.values() if each.verdict == self.verdict]
+        return max(outcomes, key=lambda outcome: outcome.strength, default=Outcome.NOT_TESTED)
+
+    @property
+    def badge(self) -> str:
+        return _badge(self.verdict, self.outcome)
+
     def finding(self) -> Finding:
-        each = [f"{name} ({found.verdict}): {found.detail}" for name, found in self.groups.items()]
+        each = [f"{name} ({found.badge}): {found.detail}" for name, found in self.groups.items()]
         detail = "\n    ".join(each) or "No finished run bears on it."
-        return Finding(self.claim.text, f"{self.verdict.capitalize()}.", detail)
+        return Finding(self.claim.text, f"{self.badge.capitalize()}.", detail)
 
     def record(self) -> dict[str, Any]:
-        """For summary.json."""
-        groups = {
-            label: {"verdict": found.verdict, "detail": found.detail}
-            for label, found in self.groups.items()
+        """The claim's entry in summary.json."""
+        return {
+            "claim": self.claim.text,
+            "verdict": self.verdict,
+            "outcome": self.outcome or "mixed",
+            "rule": self.claim.rule,
+            "groups": {label: found._asdict() for label, found in self.groups.items()},
         }
-        claim = self.claim
-        return {"claim": claim.text, "verdict": self.verdict, "rule": claim.rule, "groups": groups}
+
+
+def judge(claim: Claim[Group], groups: Sequence[Group]) -> Verdict:
+    about = filter(claim.about, ordinary(groups))
+    return Verdict(
+        claim, {g.label: claim.judge(g, groups).with_seeds(len(g.members)) for g in about}
+    )
+
+
+# The helpers below serve probes that do not yet make judgements.
+_TOO_CLOSE = INCONCLUSIVE
+_BY_STRENGTH = [NOT_SUPPORTED, _TOO_CLOSE, SUPPORTED]
+NO_MIDDLE = Evidence(INCONCLUSIVE, "A model with fewer than three layers has no middle.")
 
 
 def level(tests: int) -> float:
@@ -124,19 +168,3 @@ def strength(verdict: str) -> int:
 def every(verdicts: Iterable[str]) -> str:
     """Supported if all are, and not supported if one is not."""
     return min(verdicts, key=strength)
-
-
-def on_seeds(found: Evidence, seeds: int) -> Evidence:
-    """What it comes to with so many seeds."""
-    if seeds < FEWEST_SEEDS:
-        return Evidence(INCONCLUSIVE, f"Only {counted(seeds, 'seed')}. {found.detail}")
-    if found.verdict == _TOO_CLOSE:
-        return Evidence(INCONCLUSIVE, f"Too close to call. {found.detail}")
-    return found
-
-
-def judge(claim: Claim[Group], groups: Sequence[Group]) -> Verdict:
-    about = filter(claim.about, ordinary(groups))
-    return Verdict(
-        claim, {g.label: on_seeds(claim.judge(g, groups), len(g.members)) for g in about}
-    )

@@ -1,25 +1,22 @@
 """Several groups on the same axes, and how each pair of runs differs on the same stimuli."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from mechground.core.files import plain
-from mechground.core.progress import counted
 from mechground.models.architectures.registry import title_of
-from mechground.report.estimates import estimates, interval, one
+from mechground.report.estimates import estimates, one
 from mechground.report.figure import Section
-from mechground.report.findings import Finding, number, p_value, quantity, too_little
-from mechground.report.group import Group, remembered
+from mechground.report.findings import Finding, bracketed
+from mechground.report.group import Group, cached
+from mechground.report.judgement import difference_finding, interval_of
 from mechground.report.overlays import colours, overlaid
-from mechground.report.rounding import error_of, kept
 from mechground.report.sizes import size_figures
 from mechground.report.view import Measure
-from mechground.stats.variance import allowing_for
+from mechground.stats.judgement import Judgement
 
 _MOST_IN_WORDS = 3  # runs
 
@@ -32,16 +29,17 @@ def headlines(group: Group) -> dict[tuple[str, str], str]:
 
 
 def _identified(group: Group, table: str) -> pd.DataFrame:
-    """The last step's rows, each with what it showed. Its number would not do, as runs leave out
-    different words; nor would its prompt alone, as gain also depends on the foils.
+    """The last step's rows, each with an `identity` that stands for its prompt and its foils.
+
+    Item numbers cannot pair two runs, because each run may leave out different words.
     """
     rows = group.at_last(table)
     return rows.assign(identity=group.stimuli.identities(rows["item"].tolist()))
 
 
-@remembered
+@cached
 def measures(group: Group) -> dict[str, Measure]:
-    """By name. Of the headlines, only the first is drawn against size."""
+    """The measures by name. Of the headlines, only the first is drawn against the model's size."""
     named, found = headlines(group), []
     tables = {table: _identified(group, table) for table, _ in named}
     for place, ((table, column), title) in enumerate(named.items()):
@@ -51,40 +49,63 @@ def measures(group: Group) -> dict[str, Measure]:
     return {measure.name: measure for measure in found}
 
 
-def _difference(rows: pd.DataFrame, base: pd.DataFrame) -> pd.Series:
-    """Over the contrasts that both were scored on."""
-    paired = rows["value"] - rows["identity"].map(base.groupby("identity")["value"].mean())
-    return one(estimates(rows.assign(difference=paired), ["difference"]))
+class Difference(NamedTuple):
+    """One run minus an earlier one in one measure, at their last steps."""
+
+    run: str
+    against: str
+    measure: Measure
+    judgement: Judgement
+
+    def record(self) -> dict[str, Any]:
+        """Its entry in summary.json."""
+        mean = self.judgement.estimate
+        return (
+            {"run": self.run, "against": self.against}
+            | {"measure": self.measure.name, "title": self.measure.title}
+            | {"mean": mean.mean, "ci": interval_of(mean), "p": mean.p}
+            | {"prompts": mean.prompts, "words": mean.words}
+            | {"comparisons": self.judgement.comparisons, "outcome": self.judgement.outcome}
+        )
+
+    def finding(self) -> Finding:
+        title = self.measure.title.lower()
+        question = f"Does {self.run} differ from {self.against} in {title}?"
+        if self.judgement.estimate.prompts:
+            return difference_finding(question, title, self.judgement)
+        detail = (
+            "They share no prompt that has the same foils. Report on both with one --stimuli "
+            "file, of words that both know."
+        )
+        return Finding(question, "They cannot be compared.", detail)
+
+
+def judged_differences(runs: Sequence[Group]) -> list[Difference]:
+    """Judge each pair of runs on the prompts that both have, correcting for all the differences."""
+    compared = [
+        (run, base, measure)
+        for base, run in combinations(runs, 2)
+        for measure in measures(run).values()
+        if measure.name in measures(base)
+    ]
+    found = []
+    for run, base, measure in compared:
+        earlier = measures(base)[measure.name].rows.groupby("identity")["value"].mean()
+        rows = measure.rows
+        rows = rows.assign(difference=rows["value"] - rows["identity"].map(earlier))
+        judgement = run.judge(rows, "difference", direction=0, comparisons=len(compared))
+        judgement = replace(judgement, rounding_bits=run.rounding_bits + base.rounding_bits)
+        found.append(Difference(run.label, base.label, measure, judgement))
+    return found
 
 
 def differences(runs: Sequence[Group]) -> list[dict[str, Any]]:
-    """For summary.json: each run less each earlier one, at their last steps."""
-    measured = [(group.label, measures(group)) for group in runs]
-    return [
-        {"run": label, "against": against, "measure": name, "title": measure.title}
-        | {"mean": row["mean"], "ci": interval(row), "p": row["p"]}
-        | {"prompts": row["prompts"], "words": row["words"]}
-        for (against, base), (label, later) in combinations(measured, 2)
-        for name, measure in later.items()
-        if name in base
-        for row in [_difference(measure.rows, base[name].rows)]
-    ]
+    return [difference.record() for difference in judged_differences(runs)]
 
 
-def difference_findings(runs: Sequence[Group], paired: Sequence[dict[str, Any]]) -> list[Finding]:
-    """Many runs have too many pairs for sentences, and get `difference_rows` alone."""
-    if len(runs) > _MOST_IN_WORDS:
-        return []
-    found = list(map(difference_finding, paired))
-    if not (error := sum(sorted(map(error_of, runs))[-2:])):
-        return found
-    with allowing_for(error):
-        return kept(found, list(map(difference_finding, plain(differences(runs)))))
-
-
-def _as_estimate(entry: dict[str, Any]) -> pd.Series:
-    low, high = entry["ci"] or (math.nan, math.nan)
-    return pd.Series(entry | {"low": low, "high": high})
+def difference_findings(runs: Sequence[Group], _: object = None) -> list[Finding]:
+    """Many runs have too many pairs for sentences, and get `difference_rows` instead."""
+    return [d.finding() for d in judged_differences(runs)] if len(runs) <= _MOST_IN_WORDS else []
 
 
 def difference_rows(
@@ -95,32 +116,11 @@ def difference_rows(
         names = {"Run": entry["run"], "Less": entry["against"]}
         row = pairs.setdefault(tuple(names.values()), names | dict.fromkeys(titles, "not compared"))
         if entry["prompts"]:
-            row[entry["title"]] = quantity(_as_estimate(entry), unit="", name="")
+            low, high = entry["ci"] or (None, None)
+            row[entry["title"]] = bracketed(
+                pd.Series({"mean": entry["mean"], "low": low, "high": high})
+            )
     return list(pairs.values())
-
-
-def difference_finding(entry: dict[str, Any]) -> Finding:
-    title = entry["title"].lower()
-    question = f"Does {entry['run']} differ from {entry['against']} in {title}?"
-    row = _as_estimate(entry)
-    low, high = row["low"], row["high"]
-    if not entry["prompts"]:
-        return Finding(
-            question,
-            "They cannot be compared.",
-            "They share no prompt that has the same foils. Report on both with one --stimuli "
-            "file, of words that both know.",
-        )
-    if short := too_little(question, row):
-        return short
-    detail = (
-        f"At their last checkpoints, {entry['run']} less {entry['against']} is {quantity(row)} "
-        f"on the {counted(entry['prompts'], 'prompt')} that they share ({p_value(entry['p'])})."
-    )
-    if low <= 0 <= high:
-        return Finding(question, "There is no evidence of a difference.", detail)
-    answer = f"Its {title} is {number(abs(entry['mean']))} bits {'higher' if low > 0 else 'lower'}."
-    return Finding(question, answer, detail)
 
 
 def comparison(runs: Sequence[Group]) -> Section:
@@ -135,7 +135,8 @@ def comparison(runs: Sequence[Group]) -> Section:
         cautions.append("These runs were not all trained on one dataset.")
     guide = (
         "The table is for the last checkpoint. Brackets and bands are 95% intervals over words and "
-        "contexts. They do not cover another seed."
+        "contexts. They do not cover another seed, and are not corrected for the number of "
+        "comparisons."
     )
     relative = len({group.model["layers"] for group in runs}) > 1
     figures = size_figures({group: measures(group) for group in runs}, colours(runs))
@@ -156,8 +157,7 @@ def comparison_rows(runs: Sequence[Group]) -> list[dict[str, str]]:
         return "unknown" if value is None else f"{value:,}"
 
     def cell(measure: Measure | None) -> str:
-        found = measure and one(estimates(measure.rows, ["value"]))
-        return "not measured" if found is None else quantity(found, unit="", name="")
+        return bracketed(one(estimates(measure.rows, ["value"]))) if measure else "not measured"
 
     seen = {group: group.records[group.last].get("tokens_seen") for group in runs}
     measured = {group: measures(group) for group in runs}

@@ -36,10 +36,10 @@ class Quoted(str):
         return cell
 
 
-def _decimals(*values: float) -> int:
-    """Two, or as many more as it takes to tell the values from zero and from each other."""
+def _decimals(*values: float, fewest: int = 2) -> int:
+    """How many decimals it takes to tell the values from zero and from each other."""
     apart = {round(value, _MOST_DECIMALS) for value in (0, *values)}
-    enough = (n for n in count(2) if len({round(value, n) for value in apart}) == len(apart))
+    enough = (n for n in count(fewest) if len({round(value, n) for value in apart}) == len(apart))
     return min(next(enough), _MOST_DECIMALS)
 
 
@@ -48,12 +48,14 @@ def number(value: float, decimals: int | None = None) -> str:
     return f"{value:z,.{decimals}f}".replace("-", "−")
 
 
-def quantity(row: pd.Series, unit: str = " bits", name: str = "95% interval") -> Quoted:
+def quantity(
+    row: pd.Series, unit: str = " bits", name: str = "95% interval", fewest_decimals: int = 2
+) -> Quoted:
     """A mean with its interval."""
     mean, low, high = row["mean"], row["low"], row["high"]
     if pd.isna(low):
         return Quoted.of(f"{number(mean)}{unit} (no interval)", mean, math.nan, math.nan)
-    decimals = _decimals(low, high)
+    decimals = _decimals(low, high, fewest=fewest_decimals)
     interval = f"{name} {number(low, decimals)} to {number(high, decimals)}".strip()
     return Quoted.of(f"{number(mean, decimals)}{unit} ({interval})", mean, low, high)
 
@@ -139,12 +141,7 @@ def amount(mean: Mean) -> str:
     if mean.unit in (Unit.SHARE, Unit.RATIO):
         return percentage(row)
     if mean.unit is Unit.POINTS:
-        return (
-            percentage(row)
-            .replace("% (", " percentage points (")
-            .replace("% to", " to")
-            .replace("%)", ")")
-        )
+        return quantity(100 * row, " percentage points", fewest_decimals=1)
     return quantity(row, " bits" if mean.unit is Unit.BITS else "")
 
 
@@ -153,7 +150,7 @@ def brief(mean: Mean) -> str:
     if mean.unit in (Unit.SHARE, Unit.RATIO):
         return percent(mean.mean)
     if mean.unit is Unit.POINTS:
-        return percent(mean.mean).replace("%", " percentage points")
+        return f"{number(100 * mean.mean, 1)} percentage points"
     return number(mean.mean) + (" bits" if mean.unit is Unit.BITS else "")
 
 

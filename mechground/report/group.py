@@ -137,6 +137,10 @@ class Group:
     def has(self, *tables: str) -> bool:
         return all(name in self.tables for name in tables)
 
+    def steps_of(self, table: str) -> list[int]:
+        """The steps at which a table was measured, which may be fewer than the group's."""
+        return sorted(set(self.tables[table]["step"].tolist()))
+
     def at(self, table: str, step: int) -> pd.DataFrame:
         return select(self.tables[table], step=step)
 

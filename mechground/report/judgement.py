@@ -26,7 +26,8 @@ REASONS = {
 }
 
 
-def _answer_without_effect(judgement: Judgement) -> str:
+def answer_without_effect(judgement: Judgement, noun: str = "effect") -> str:
+    """A finding's answer for any outcome but a clear effect."""
     outcome, reason = judgement.outcome, judgement.reason
     if reason is Reason.ROUNDING:
         return "Rounding could overturn this, so run it again without --dtype."
@@ -36,14 +37,14 @@ def _answer_without_effect(judgement: Judgement) -> str:
         return "It is too close to call."
     if judgement.deciding is judgement.excess:
         return {
-            Outcome.NO_EFFECT: "No: the effect is no larger than the control's.",
+            Outcome.NO_EFFECT: f"No: the {noun} is no larger than the control's.",
             Outcome.TOO_SMALL: "No: the difference from the control is too small to count.",
-            Outcome.OPPOSITE: "No: compared with the control, the effect goes the other way.",
+            Outcome.OPPOSITE: f"No: compared with the control, the {noun} goes the other way.",
         }[outcome]
     return {
-        Outcome.NO_EFFECT: "No: there is no such effect.",
-        Outcome.TOO_SMALL: "No: the effect is too small to count.",
-        Outcome.OPPOSITE: "No: the effect goes the other way.",
+        Outcome.NO_EFFECT: f"No: there is no such {noun}.",
+        Outcome.TOO_SMALL: f"No: the {noun} is too small to count.",
+        Outcome.OPPOSITE: f"No: the {noun} goes the other way.",
     }[outcome]
 
 
@@ -56,22 +57,23 @@ def against_control(judgement: Judgement, control: str) -> str:
     return f"That is {amount(size)} {side} than with {control}{test}."
 
 
-def grounds(judgement: Judgement) -> str:
+def shortfall(judgement: Judgement) -> str:
     """The sentence that says why an outcome is not a clear effect, or "" if it is one."""
     if judgement.reason is Reason.FEW_WORDS:
         words = counted(judgement.tested.words, "word")
         return f"It rests on {words}, and a finding needs {LEAST_WORDS}."
     if judgement.outcome in (Outcome.EFFECT, Outcome.NOT_TESTED):
         return ""
-    mean, comparisons = judgement.deciding, judgement.comparisons
-    threshold = replace(mean, mean=judgement.direction * judgement.threshold)
-    subject = "the difference" if mean is judgement.excess else "the effect"
-    corrected = f", widened for {comparisons:,} comparisons," if comparisons > 1 else ""
-    return (
-        f"To count, the whole interval of {subject}{corrected} must lie "
-        f"{'above' if judgement.direction > 0 else 'below'} "
-        f"{brief(threshold) if judgement.threshold else 'zero'}."
+    mean, comparisons, direction = judgement.deciding, judgement.comparisons, judgement.direction
+    threshold = brief(replace(mean, mean=(direction or 1) * judgement.threshold))
+    place = {1: f"above {threshold}", -1: f"below {threshold}", 0: f"over {threshold} from zero"}
+    if not judgement.threshold:
+        place = {1: "above zero", -1: "below zero", 0: "on one side of zero"}
+    subject = (
+        "the difference's whole interval" if mean is judgement.excess else "the whole interval"
     )
+    corrected = f", widened for {comparisons:,} comparisons," if comparisons > 1 else ""
+    return f"To count, {subject}{corrected} must lie {place[direction]}."
 
 
 class _Field(NamedTuple):
@@ -83,39 +85,61 @@ class _Field(NamedTuple):
         return {"": amount, "brief": brief}[spec](self.mean)
 
 
+def fill(template: str, judgement: Judgement, **fields: Any) -> str:
+    """Fill in `estimate`, the judgement's means by their names, and the keywords."""
+    means = judgement.means | {"estimate": judgement.estimate}
+    return template.format_map({name: _Field(mean) for name, mean in means.items()} | fields)
+
+
 class Phrases(NamedTuple):
     """What a probe has to say about one judgement. The rest of a finding is shared.
 
-    `effect` and `yes` are templates. Their fields are `estimate`, the judgement's means by name,
-    and any keywords that the caller gives.
+    `effect` and `yes` are templates for `fill`, to which the methods pass their keywords.
     """
 
     question: str
     effect: str  # the sentence that states the estimate, such as "Zeroing them loses {estimate}."
     yes: str = "Yes, by {estimate:brief}."  # the answer if there is a clear effect
     control: str = "random heads of the same layers"  # as in "That is 1 bit more than with …"
-
-    def _fill(self, template: str, judgement: Judgement, fields: Mapping[str, Any]) -> str:
-        means = judgement.means | {"estimate": judgement.estimate}
-        return template.format_map(
-            {name: _Field(mean) for name, mean in means.items()} | {**fields}
-        )
+    noun: str = "effect"  # as in "The effect is too small to count."
 
     def answer(self, judgement: Judgement, **fields: Any) -> str:
         if judgement.is_effect:
-            return self._fill(self.yes, judgement, fields)
-        return _answer_without_effect(judgement)
+            return fill(self.yes, judgement, **fields)
+        return answer_without_effect(judgement, self.noun)
 
     def detail(self, judgement: Judgement, *more: str, **fields: Any) -> str:
         """The estimate, its comparison with the control, why it falls short, and then `more`."""
         is_measured = not math.isnan(judgement.estimate.mean)
-        stated = self._fill(self.effect, judgement, fields) if is_measured else ""
-        sentences = stated, against_control(judgement, self.control), grounds(judgement), *more
+        stated = fill(self.effect, judgement, **fields) if is_measured else ""
+        sentences = stated, against_control(judgement, self.control), shortfall(judgement), *more
         return " ".join(filter(None, sentences))
 
     def finding(self, judgement: Judgement, *more: str, **fields: Any) -> Finding:
         answer, detail = self.answer(judgement, **fields), self.detail(judgement, *more, **fields)
         return Finding(self.question, answer, detail)
+
+
+def difference_finding(question: str, measure: str, difference: Judgement, *more: str) -> Finding:
+    """The finding for a paired difference in `measure`, which may have either sign."""
+    mean = difference.estimate
+    size, side = brief(replace(mean, mean=abs(mean.mean))), "higher" if mean.mean > 0 else "lower"
+    effect = (
+        f"On {counted(mean.prompts, 'pair')} of prompts, the difference is {{estimate}}"
+        f"{'' if math.isnan(mean.p) else f', with an uncorrected {p_value(mean.p)}'}."
+    )
+    phrases = Phrases(question, effect, "Its {measure} is {size} {side}.", noun="difference")
+    return phrases.finding(difference, *more, measure=measure, size=size, side=side)
+
+
+def clear_since(group: Group, table: str, holds: Callable[[int], bool]) -> tuple[int, str]:
+    """The step from which something always holds, and a sentence about the step before it."""
+    first = group.last
+    for step in reversed(group.steps_of(table)):
+        if not holds(step):
+            return first, f"That was not yet so at {group.spelled(step)}."
+        first = step
+    return first, "No earlier checkpoint was probed."
 
 
 def interval_of(mean: Mean) -> list[float] | None:
@@ -141,7 +165,8 @@ def record(judgement: Judgement) -> dict[str, Any]:
         "unit": judgement.estimate.unit.value,
         **mean_keys(*(replace(mean or Mean(name), name=name) for name, mean in parts.items())),
         "p": judgement.tested.p,
-        "threshold": judgement.direction * judgement.threshold,
+        "threshold": judgement.threshold,
+        "direction": judgement.direction,
         "comparisons": judgement.comparisons,
         "prompts": judgement.tested.prompts,
         "words": judgement.tested.words,
@@ -160,8 +185,7 @@ def figure_rows(
     `series` gives each mean's label, in the legend's order. The column `by` holds the judgements'
     keys.
     """
-    steps = sorted(set(group.tables[table]["step"]))
-    judged = [(step, *entry) for step in steps for entry in judgements(group, step).items()]
+    judged = [(s, *entry) for s in group.steps_of(table) for entry in judgements(group, s).items()]
     rows = [
         (step, key, label, mean.mean, *mean.interval(), mean.prompts)
         for name, label in series.items()

@@ -8,8 +8,8 @@ from mechground.core.progress import counted
 from mechground.corpus.kinds import has_images
 from mechground.models.architectures.registry import title_of
 from mechground.report.command import training_command
-from mechground.report.findings import LEAST_WORDS
 from mechground.report.group import Group
+from mechground.stats.judgement import LEAST_WORDS
 from mechground.stimuli.reference_frames import TESTS
 
 _ORIGINS = dict.fromkeys(
@@ -44,28 +44,28 @@ def _corpus(group: Group, manifest: dict[str, Any]) -> str:
     unit = {"transcripts": "transcripts", "image-captions": "captioned pictures"}.get(
         data["kind"], "dialogs"
     )
-    kept = (
+    window_rule = (
         f"held {recipe['min_env_tokens']} to {int(recipe['max_env_share'] * recipe['window'])} "
         "environment tokens"
     )
     if encoder := data.get("encoder"):
         name = PurePath(encoder["name"]).name
-        kept = (
+        window_rule = (
             f"began with a picture's patch embeddings from the frozen encoder {name}, pooled to "
             f"{encoder['grid']} × {encoder['grid']}"
         )
     elif data["kind"] == "captions":
-        kept = "began with the dialog's caption"
-    chosen = data.get("filter", {})
-    limits = [f"speakers {', '.join(chosen['speakers'])}"] if "speakers" in chosen else []
-    limits += [f"ages {chosen['ages']}"] if "ages" in chosen else []
+        window_rule = "began with the dialog's caption"
+    filters = data.get("filter", {})
+    limits = [f"speakers {', '.join(filters['speakers'])}"] if "speakers" in filters else []
+    limits += [f"ages {filters['ages']}"] if "ages" in filters else []
     unit += f" ({'; '.join(limits)})" if limits else ""
     return (
         f"The {'synthetic ' if group.synthetic else ''}corpus had {data['episodes']:,} {unit}, "
         f"{data['held_out_episodes']:,} of them held out, with {data['lan_tokens']:,} linguistic "
         f"and {data['env_tokens']:,} environment tokens. Training drew on "
-        f"{manifest['train_windows']:,} windows of {recipe['window']} tokens that {kept}, with a "
-        f"vocabulary of {manifest['vocabulary']:,}."
+        f"{manifest['train_windows']:,} windows of {recipe['window']} tokens that {window_rule}, "
+        f"with a vocabulary of {manifest['vocabulary']:,}."
     )
 
 
@@ -101,7 +101,7 @@ def _training(group: Group, manifest: dict[str, Any]) -> str:
 def _pictures(group: Group) -> str:
     if (pictures := group.stimuli.pictures) is None:
         return ""
-    source = f"the folder “{pictures.source}”" if pictures.source else "the run's held-out data"
+    source = "a folder of the user's" if pictures.source else "the run's held-out data"
     return f" They held {counted(len(set(pictures.names)), 'picture')} from {source}."
 
 

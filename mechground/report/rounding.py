@@ -18,7 +18,7 @@ _DOUBT = "Rounding could overturn this, so run it again without --dtype."
 
 def error_of(group: Group) -> float:
     """In bits: the largest that any view has measured."""
-    return max((view.rounding(group) for view in group.filled_views()), default=0.0)
+    return group.rounding_bits
 
 
 def kept(findings: list[Finding], widened: list[Finding]) -> list[Finding]:

@@ -136,8 +136,6 @@ class View:
     sheets: Callable[[Group], Mapping[str, pd.DataFrame]] = lambda group: {}  # CSV files, by name
     # For the top of the summary: what belongs to no one checkpoint.
     overall: Callable[[Group], Mapping[str, Any]] = lambda group: {}
-    # The measured error in bits of narrow arithmetic, which every verdict must then survive.
-    rounding: Callable[[Group], float] = lambda group: 0.0
     placement: Placement = field(default_factory=Placement)
     across: Across = field(default_factory=Across)
     # The judgements at a step by name, from which the view's findings and claims are made.

@@ -1,15 +1,17 @@
-"""The share of variance that a line explains, and its intervals."""
+"""Correlations across words, with intervals from the jackknife."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mechground.stats.means import Mean, Unit, fisher_z
 from mechground.stats.variance import Floats, Means, crossed_means
 
 
 def correlations(x: ArrayLike, y: ArrayLike) -> Floats:
-    """Pearson's r of `x` with each column of `y`: over all points, then without each in turn."""
+    """Pearson's r of `x` with each column of `y`. Row 0 uses all points, and the rest omit one."""
     x, y = np.asarray(x, float)[:, None], np.asarray(y, float).reshape(np.size(x), -1)
     x, y = x - x[0], y - y[0]  # a constant becomes exactly zero
     x, y, n = x - x.mean(), y - y.mean(0), len(x)
@@ -23,9 +25,9 @@ def correlations(x: ArrayLike, y: ArrayLike) -> Floats:
 
 
 def pseudo_values(statistic: Floats) -> Floats:
-    """The jackknife, from a statistic over all words (row 0) and then without each word.
+    """The jackknife's pseudo-values, from a statistic over all words (row 0) and without each.
 
-    They have the statistic as their mean, and the variance of that mean is the statistic's.
+    Their mean is the statistic, and the variance of that mean is the statistic's variance.
     """
     without = statistic[1:]
     return statistic[0] + (len(without) - 1) * (without.mean(0) - without)
@@ -36,14 +38,20 @@ def jackknifed(runs: Sequence[Floats], words: Sequence[ArrayLike]) -> Means:
     return crossed_means(np.vstack([*map(pseudo_values, runs)]), np.concatenate(words), seeds=seeds)
 
 
+def pooled_correlations(runs: Sequence[Floats], words: Sequence[ArrayLike]) -> list[Mean]:
+    """Pool each column of the runs' `correlations` as Fisher's z, over words and seeds."""
+    z, sample = jackknifed([fisher_z(r) for r in runs], words), min(len(r) - 1 for r in runs)
+    return Mean.each_of(replace(z, mean=np.tanh(z.mean)), "r", Unit.CORRELATION, sample, sample)
+
+
 def pooled_r_squared(runs: Sequence[Floats], words: Sequence[ArrayLike]) -> Floats:
     """Rows of R², low and high, from the `correlations` of one run or of several seeds' runs.
 
-    The 95% interval is found for Fisher's z, by the jackknife over words, and squared last:
-    squaring first would hide an r that may be zero.
+    The 95% interval is found for r and squared last. Squaring first would hide an r that may be
+    zero.
     """
     mean = np.mean([r[0] ** 2 for r in runs], axis=0)
-    low, high = np.tanh(jackknifed([np.arctanh(r * (1 - 1e-12)) for r in runs], words).interval())
+    low, high = np.transpose([r.interval() for r in pooled_correlations(runs, words)])
     nearest = np.where(low * high <= 0, 0, np.minimum(low**2, high**2))
     bounds = np.minimum(nearest, mean), np.maximum(np.maximum(low**2, high**2), mean)
     return np.array([mean, *bounds])
@@ -52,5 +60,5 @@ def pooled_r_squared(runs: Sequence[Floats], words: Sequence[ArrayLike]) -> Floa
 def r_squared_changes(
     runs: Sequence[Floats], words: Sequence[ArrayLike], base: int, columns: Sequence[int]
 ) -> Means:
-    """R² in each of `columns` less R² in the column `base`, paired by word and seed."""
+    """R² in each of `columns` minus R² in the column `base`, paired by word and seed."""
     return jackknifed([r[:, columns] ** 2 - r[:, [base]] ** 2 for r in runs], words)

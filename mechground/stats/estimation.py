@@ -132,8 +132,8 @@ def difference(first: pd.Series, second: pd.Series) -> Means:
 
 
 def holm(p: ArrayLike) -> Floats:
-    """p-values adjusted so that the chance of any false positive among them stays at the level."""
+    """Adjust p-values by Holm's method. A NaN stays NaN, and does not count as a test."""
     p = np.asarray(p, float)
-    order, adjusted = np.argsort(p), np.empty_like(p)
-    adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1)).clip(max=1)
+    order, adjusted = np.argsort(p)[: np.isfinite(p).sum()], np.full_like(p, np.nan)
+    adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1)).clip(max=1)
     return adjusted

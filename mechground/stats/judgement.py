@@ -14,7 +14,7 @@ needs the estimate itself to pass.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 from typing import Any, Literal
@@ -72,7 +72,7 @@ class Judgement:
     excess: Mean | None = None  # the estimate minus the control, paired by prompt
     threshold: float = EVIDENCE_BITS  # in the estimate's unit
     comparisons: int = 1  # how many tests had a chance to give the same finding
-    direction: Literal[1, -1] = 1  # with −1, the effect that is sought is a negative one
+    direction: Literal[1, 0, -1] = 1  # the sign of the effect that is sought; 0 for either
     # The control may share the effect, so failing to beat it does not show that there is none.
     weak_control: bool = False
     rounding_bits: float = 0.0  # the measured error of arithmetic narrower than float32
@@ -102,12 +102,13 @@ class Judgement:
         return low - allowance, high + allowance
 
     def _outcome_of(self, mean: Mean) -> Outcome:
-        low, high = sorted(self.direction * end for end in self.interval(mean))
+        sign = self.direction or math.copysign(1, self.tested.mean)
+        low, high = sorted(sign * end for end in self.interval(mean))
         if low > self.threshold:
             return Outcome.EFFECT
         if high > self.threshold:
             return Outcome.TOO_CLOSE
-        if high < 0 and self.direction * mean.mean < -self.threshold:
+        if high < 0 and sign * mean.mean < -self.threshold:
             return Outcome.OPPOSITE
         return Outcome.NO_EFFECT if low <= 0 <= high else Outcome.TOO_SMALL
 
@@ -179,20 +180,22 @@ def judge_each(
     *,
     by: Sequence[str],
     excess: str = "excess",
-    beside: Sequence[str] = (),
+    beside: Sequence[str] | Mapping[str, Unit] = (),
     unit: Unit = Unit.BITS,
     **rule: Any,
 ) -> dict[Any, Judgement]:
     """Judge the column `measure` against the column `control`, in each cell of the columns `by`.
 
     The keys are the cells: values for one column, and tuples otherwise. `excess` names the
-    difference, and `rule` sets fields of `Judgement`. By default each cell is one comparison, and
-    the threshold is `EVIDENCE_BITS` for bits and zero for other units.
+    difference. `beside` lists further columns to estimate, with their units if these differ.
+    `rule` sets fields of `Judgement`. By default each cell is one comparison, and the threshold is
+    `EVIDENCE_BITS` for bits and zero for other units.
 
     Both sides are means over the prompts that have a control. In a cell where none has one, the
     estimate is over all prompts, and the effect is not tested.
     """
     units = dict.fromkeys([measure, *filter(None, [control]), *beside], unit)
+    units |= beside if isinstance(beside, Mapping) else {}
     if control:
         differences = rows[measure].astype(float) - rows[control].astype(float)
         paired = differences.notna()

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from numpy.typing import ArrayLike
 
 from mechground.stats.estimation import LABELS, by_prompt, column_means
-from mechground.stats.variance import Means, satterthwaite
+from mechground.stats.variance import Floats, Means, satterthwaite
 
 
 class Unit(StrEnum):
@@ -19,11 +19,17 @@ class Unit(StrEnum):
     SHARE = auto()  # between 0 and 1, such as an accuracy
     RATIO = auto()  # a part of some whole, which may lie outside 0 to 1
     POINTS = auto()  # a difference between two shares or ratios
-    PLAIN = auto()  # such as a correlation or a saliency
+    CORRELATION = auto()  # its variance, interval and test are those of Fisher's z
+    PLAIN = auto()  # any other, such as a saliency
 
     @property
     def of_difference(self) -> "Unit":
         return Unit.POINTS if self in (Unit.SHARE, Unit.RATIO) else self
+
+
+def fisher_z(r: ArrayLike) -> Floats:
+    """The transform under which a correlation is about normal. It stays finite at ±1."""
+    return np.arctanh(np.multiply(r, 1 - 1e-12))
 
 
 @dataclass(frozen=True)
@@ -39,19 +45,28 @@ class Mean:
     words: int = 0
 
     @classmethod
-    def of(cls, values: pd.Series, unit: Unit = Unit.BITS, means: Means | None = None) -> "Mean":
-        """The mean of a column of `by_prompt`, or `means` if they were estimated from it."""
+    def of(cls, values: pd.Series, unit: Unit = Unit.BITS) -> "Mean":
+        """The mean of a column of `by_prompt`."""
         if (values := values.dropna()).empty:
             return cls(str(values.name), unit=unit)
-        means = column_means(values) if means is None else means
-        moments = means.mean.item(), means.variance.item(), means.degrees_of_freedom.item()
         words = values.index.get_level_values("word").nunique()
-        return cls(str(values.name), *moments, unit, len(values), words)
+        return cls.each_of(column_means(values), str(values.name), unit, len(values), words)[0]
+
+    @classmethod
+    def each_of(cls, means: Means, name: str, unit: Unit, prompts: int, words: int) -> list["Mean"]:
+        """One for each of `means`, which all rest on the same sample."""
+        moments = np.column_stack([means.mean, means.variance, means.degrees_of_freedom]).tolist()
+        return [cls(name, m, variance, df, unit, prompts, words) for m, variance, df in moments]
+
+    @property
+    def _sampling(self) -> Means:
+        """The same mean on the scale where Student's t holds."""
+        centre = fisher_z(self.mean) if self.unit is Unit.CORRELATION else self.mean
+        return Means(*np.array([[centre], [self.variance], [self.degrees_of_freedom]]))
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
-        quantile = special.stdtrit(self.degrees_of_freedom, (1 + level) / 2)
-        half = quantile * np.sqrt(self.variance)
-        ends = np.array([self.mean - half, self.mean + half])
+        ends = np.concatenate(self._sampling.interval(level))
+        ends = np.tanh(ends) if self.unit is Unit.CORRELATION else ends
         low, high = (ends.clip(0, 1) if self.unit is Unit.SHARE else ends).tolist()
         return low, high
 
@@ -66,8 +81,7 @@ class Mean:
     @property
     def p(self) -> float:
         """The two-sided p-value against zero."""
-        moments = np.array([[self.mean], [self.variance], [self.degrees_of_freedom]])
-        return Means(*moments).p.item()
+        return self._sampling.p.item()
 
     def minus(self, other: "Mean") -> "Mean":
         """The difference from a mean over an independent sample."""

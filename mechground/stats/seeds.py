@@ -1,28 +1,26 @@
-"""Intervals for numbers that come one to a seed."""
+"""Means and correlations of numbers that come one to a seed. A `Mean` counts seeds as words."""
 
 import numpy as np
 import scipy
 from numpy.typing import ArrayLike
-from scipy import special
+
+from mechground.stats.means import Mean, Unit
 
 
-def t_interval(values: ArrayLike) -> tuple[float, float, float]:
-    """The mean and Student's 95% interval, leaving NaN out. One value has no interval."""
+def seed_mean(values: ArrayLike) -> Mean:
+    """The mean with Student's interval, leaving NaN out. One value has no interval."""
     kept = np.asarray(values, float)
-    kept = kept[np.isfinite(kept)]
-    if len(kept) < 2:
-        return float(kept[0]) if len(kept) else np.nan, np.nan, np.nan
-    half = special.stdtrit(len(kept) - 1, 0.975) * kept.std(ddof=1) / np.sqrt(len(kept))
-    return kept.mean(), kept.mean() - half, kept.mean() + half
+    n = len(kept := kept[np.isfinite(kept)])
+    mean, variance = kept.mean() if n else np.nan, kept.var(ddof=1) / n if n > 1 else np.nan
+    return Mean("mean", mean, variance, n - 1, Unit.PLAIN, n, n)
 
 
-def pearson(x: ArrayLike, y: ArrayLike) -> dict[str, float]:
-    """`r`, its 95% interval and `p`, over the `n` points at which both are defined."""
+def pearson(x: ArrayLike, y: ArrayLike) -> tuple[Mean, float]:
+    """Pearson's r with Fisher's interval, and its exact p, over the points that have both."""
     points = np.array([x, y], float)
     points = points[:, np.isfinite(points).all(axis=0)]
     n = points.shape[1]
     if n < 4 or not np.ptp(points, axis=1).all():
-        return dict.fromkeys(("r", "low", "high", "p"), np.nan) | {"n": n}
-    result = scipy.stats.pearsonr(*points)
-    low, high = result.confidence_interval()
-    return {"r": result.statistic, "low": low, "high": high, "p": result.pvalue, "n": n}
+        return Mean("r", unit=Unit.CORRELATION, prompts=n, words=n), np.nan
+    r, p = scipy.stats.pearsonr(*points)
+    return Mean("r", r, 1 / (n - 3), np.inf, Unit.CORRELATION, n, n), p

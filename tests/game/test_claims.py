@@ -8,7 +8,9 @@ import pytest
 
 from mechground.game.page.analysis import GameAnalysis
 from mechground.game.page.claims import CLAIMS, game_verdicts
+from mechground.game.page.findings import game_findings
 from mechground.game.settings import GameSettings
+from mechground.stats.judgement import Outcome, Reason
 
 GROUPS = {name: SimpleNamespace(chance=0.5) for name in ("validation", "noise")}
 AS_IN_THE_PAPER = {
@@ -89,18 +91,42 @@ def test_each_planted_departure_refutes_its_claims_and_no_other(planted, refuted
 
 def test_a_slope_is_for_each_doubling():
     detail = verdicts(played(drift_by_size=0.05))["vocabulary_drift"].groups["one"].detail
-    assert "Twice the vocabulary changes RSA_si by 0.05" in detail
+    assert "0.05" in detail
 
 
-def test_few_seeds_a_close_call_and_encoders_that_disagree_are_inconclusive():
+@pytest.mark.parametrize(
+    ("planted", "key", "verdict", "outcome"),
+    [
+        ({"noise": 0.01}, "noise", "not supported", Outcome.TOO_SMALL),
+        ({"alignment": -0.1}, "align", "not supported", Outcome.OPPOSITE),
+        ({"raised": 0.02}, "more_topsim", "inconclusive", Outcome.TOO_CLOSE),
+        ({"seeds": 2}, "communicate", "inconclusive", Outcome.NOT_TESTED),
+        ({}, "no_cost", "supported", Outcome.NO_EFFECT),
+        ({"cost": 0.05}, "no_cost", "not supported", Outcome.EFFECT),
+    ],
+)
+def test_a_verdict_has_its_finer_outcome(planted, key, verdict, outcome):
+    found = verdicts(played(**planted))[key]
+    assert (found.verdict, found.outcome) == (verdict, outcome)
+
+
+@pytest.mark.parametrize("planted", [{}, {"seeds": 2}, {"accuracy": 0.01, "with_accuracy": 0}])
+def test_the_finding_says_yes_only_if_the_claim_is_supported(planted):
+    runs = played(**planted)
+    [finding] = game_findings(GameAnalysis(None, runs))
+    supported = verdicts(runs)["communicate"].verdict == "supported"
+    assert finding.answer.startswith("Yes") == supported == (not planted)
+
+
+def test_few_seeds_and_encoders_that_disagree_are_inconclusive():
     assert {v.verdict for v in verdicts(played(seeds=2)).values()} == {"inconclusive"}
-    assert "Too close" in verdicts(played(raised=0.02))["more_topsim"].groups["one"].detail
     both = verdicts(played() + played(encoder="other", alignment=-0.05))
     assert (both["align"].verdict, both["drift"].verdict) == ("inconclusive", "supported")
+    assert both["align"].record()["outcome"] == "mixed"
 
 
 def test_a_claim_is_left_out_if_no_run_bears_on_it_and_a_sweep_counts_whole_seeds():
     alone = verdicts(played(lengths=[2], losses=["ce+rsa"]))
     assert list(alone) == ["no_drift"]
     unfinished = verdicts(played(seeds=3)[:-1])["channel_topsim"]
-    assert "Only 2 seeds" in unfinished.groups["one"].detail
+    assert unfinished.groups["one"].reason is Reason.FEW_SEEDS

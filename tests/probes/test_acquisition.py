@@ -12,6 +12,8 @@ from scipy import special, stats
 from mechground import MechgroundError, load_stimuli
 from mechground.probes.distance.talk import held_out_utterances
 from mechground.report.page import write_report
+from mechground.report.view import judgements_of
+from mechground.stats.judgement import Outcome
 from mechground.stats.ranks import pooled_rho, rank_correlations
 from mechground.stats.word_curves import surprisal_midpoints, word_onsets
 from mechground.stimuli.norms import load_norms, written_age
@@ -70,10 +72,9 @@ def test_rho_and_partial_rho_are_scipys():
 
 
 @pytest.mark.parametrize(
-    ("cause", "answer"),
-    [("age", "onset goes with"), ("frequency", "no evidence of it beyond what frequency")],
+    ("cause", "outcome"), [("age", Outcome.EFFECT), ("frequency", Outcome.TOO_CLOSE)]
 )
-def test_an_order_that_frequency_explains_is_no_evidence(cause, answer, tmp_path, no_drawing):
+def test_an_order_that_frequency_explains_is_no_evidence(cause, outcome, tmp_path, no_drawing):
     words, rng = load_stimuli("frames").words, np.random.default_rng(0)
     values = pd.DataFrame({"frequency": rng.normal(size=100)}, words)
     values["age"] = values["frequency"] + rng.normal(0, 0.6, 100)
@@ -82,11 +83,14 @@ def test_an_order_that_frequency_explains_is_no_evidence(cause, answer, tmp_path
     onset = 300 + 60 * (values[cause] + rng.normal(0, 0.4, 100))
     planted.gain(a, lambda t: 2 * np.minimum(t["step"] / t["word"].map(onset), 2))
     (20 + values["age"][3:]).to_csv(tmp_path / "ages.csv", index_label="word")
-    report = write_report([replace(a, norms=load_norms(tmp_path / "ages.csv"))], tmp_path / "out")
+    a = replace(a, norms=load_norms(tmp_path / "ages.csv"))
+    report = write_report([a], tmp_path / "out")
     norms = report.summary["acquisition"]["norms"]
     assert (norms["words"], sorted(norms["unmatched"])) == (97, sorted(words[:3]))
     assert norms["onset"]["rho"] > 0.6 and norms["frequency"]["rho"] < -0.6
-    assert answer in str(report) and words[0] in " ".join(report.summary["notes"])
+    assert judgements_of(a)["gain"]["norms_onset"].outcome is outcome
+    assert (norms["onset"]["partial_p_holm"] < 0.05) == (outcome is Outcome.EFFECT)
+    assert words[0] in " ".join(report.summary["notes"])
 
 
 def test_the_shipped_ages_are_those_of_wordbanks_export():

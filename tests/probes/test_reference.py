@@ -15,6 +15,10 @@ from tiny_vlms import plain_bits, save_vlm, write_scenes
 
 import mechground
 from mechground import MechgroundError, ProbeSettings, load_stimuli, probes
+from mechground.probes.catalogue import select_probes
+from mechground.report.group import Group
+from mechground.report.view import judgements_of
+from mechground.stats.judgement import Outcome
 from mechground.stimuli.album import Album
 from mechground.stimuli.forms.chat import ChatStimuli
 from mechground.stimuli.reference_frames import TESTS, built_in_frames
@@ -124,13 +128,10 @@ def test_only_a_model_that_reads_the_scene_passes(subject, monkeypatch, tmp_path
         == 3 * (name != "deaf")
     )
     assert found["verdict"] == verdict
-    [first, *_] = next(iter(written.findings.values()))
-    said = {
-        "none": "no evidence",
-        "association": "does not pick",
-        "reference": "picks out the referent, by up to 3.00",
-    }
-    assert first.question == "Does it ground its words?" and said[verdict] in first.answer
+    group = Group(written.results, select_probes(None).views)
+    judged = judgements_of(group)["reference"]
+    assert judged["gain"].is_effect == (verdict != "none")
+    assert judged["binding"].outcome is (Outcome.EFFECT if bits else Outcome.NO_EFFECT)
 
 
 @pytest.mark.parametrize(("reads", "bits"), [(False, 0), (True, 3)])

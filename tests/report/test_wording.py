@@ -44,11 +44,11 @@ def test_a_detail_gives_the_estimate_the_control_and_the_rule():
     assert PHRASES.detail(judged(1, 2, comparisons=3)[1], "More.", heads="them") == (
         "Zeroing them loses 1.00 bits (95% interval 1.00 to 1.00). That is 1.00 bits (95% interval "
         "1.00 to 1.00) less than with random heads of the same layers (p < 0.001). To count, the "
-        "whole interval of the difference, widened for 3 comparisons, must lie above 0.10 bits. "
+        "difference's whole interval, widened for 3 comparisons, must lie above 0.10 bits. "
         "More."
     )
     shares = Phrases("", "It wins {estimate}.").detail(judged(1, 0, unit=Unit.SHARE)[1])
-    assert "wins 100% (95% interval 100% to 100%). That is 100 percentage points (95%" in shares
+    assert "wins 100% (95% interval 100% to 100%). That is 100.0 percentage points (95%" in shares
 
 
 def test_keys_and_rows_hold_the_numbers_of_the_estimator():

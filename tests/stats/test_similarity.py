@@ -9,7 +9,7 @@ from scipy.spatial.distance import pdist
 
 from benchmarks.plain_game import edit_distance
 from mechground import MechgroundError, ProbeWarning, rsa, topsim
-from mechground.stats.seeds import pearson, t_interval
+from mechground.stats.seeds import pearson, seed_mean
 from mechground.stats.similarity import permuted_rsa
 
 MESSAGES = st.lists(st.lists(st.integers(0, 3), max_size=6), min_size=4, max_size=12)
@@ -88,8 +88,9 @@ def test_the_permutation_baseline_equals_scipys_exact_test():
 def test_intervals_over_seeds():
     values = [0.3, 0.5, 0.45, 0.2]
     expected = stats.ttest_1samp(values, 0).confidence_interval()
-    assert t_interval([*values, np.nan]) == pytest.approx((np.mean(values), *expected))
-    assert t_interval([0.3]) == pytest.approx((0.3, np.nan, np.nan), nan_ok=True)
-    found = pearson([1, 2, 3, 5, 9], [*values, np.nan])
-    assert (found["r"], found["n"]) == (pytest.approx(np.corrcoef([1, 2, 3, 5], values)[0, 1]), 4)
-    assert np.isnan(pearson(values, [1] * 4)["r"])
+    mean = seed_mean([*values, np.nan])
+    assert (mean.mean, *mean.interval()) == pytest.approx((np.mean(values), *expected))
+    assert (seed_mean([0.3]).mean, np.isnan(seed_mean([0.3]).low)) == (0.3, True)
+    (r, p), peer = pearson([1, 2, 3, 5, 9], [*values, np.nan]), stats.pearsonr([1, 2, 3, 5], values)
+    assert (r.mean, p, *r.interval()) == pytest.approx((*peer, *peer.confidence_interval()))
+    assert np.isnan(pearson(values, [1] * 4)[0].mean)

@@ -13,6 +13,7 @@ from mechground.probes.catalogue import select_probes
 from mechground.report.claims import judge
 from mechground.report.results import Results
 from mechground.series.timeline import STEPS as STEP_UNIT
+from mechground.stats.judgement import Outcome, Reason
 from mechground.study.groups import gather, make_groups
 from mechground.study.plan import Cell
 from mechground.training.recipe import load_recipe
@@ -23,7 +24,7 @@ LOG_COUNT, OTHER = 8 * np.linalg.qr(DRAWN - DRAWN.mean(0)).Q.T  # centred, and u
 VIEWS = select_probes(None).views
 CLAIMS = {claim.key: claim for view in VIEWS for claim in view.across.claims}
 STIMULI = load_stimuli("playroom")
-YES, NO, CLOSE = "supported", "not supported", "Too close to call."
+YES, NO, CLOSE = "supported", "not supported", Outcome.TOO_CLOSE
 USUAL = {
     "gain": 4.0,
     "level": (0, 0.25, 0.75, 1),  # of the gain, by step
@@ -142,11 +143,11 @@ def figures_of(members):
 
 
 def check(found, expected):
-    """A verdict, or the reason for having none."""
+    """`expected` is a verdict, or else the outcome or the reason that leaves it inconclusive."""
     [evidence] = found.groups.values()
     assert found.verdict == (expected if expected in (YES, NO) else "inconclusive"), evidence
-    assert expected in (YES, NO) or expected in evidence.detail
-    assert evidence.detail.startswith(CLOSE) == (expected == CLOSE)
+    assert expected in (YES, NO, evidence.outcome, evidence.reason), evidence
+    assert found.record()["outcome"] == evidence.outcome
 
 
 @pytest.mark.parametrize(
@@ -166,13 +167,23 @@ def test_grounding_needs_three_seeds_of_the_architectures_own_control(
         ({}, {}, if_above),
         ({"gain": 1.0}, {}, if_level),
         ({"gain": 1.1}, {}, CLOSE),
-        ({"seeds": 2}, {}, "Only 2 seeds"),
-        ({}, {"seeds": 2}, "only 2 seeds of shuffle-within"),
-        ({}, {"arch": "lstm" if arch == "gpt2" else "gpt2"}, "no run of shuffle-within"),
-        ({}, {"layers_set": 5}, "no run of shuffle-within"),
-        ({}, {"control": "shuffle-env"}, "no run of shuffle-within"),
+        ({"seeds": 2}, {}, Reason.FEW_SEEDS),
+        ({}, {"seeds": 2}, Reason.NO_CONTROL),
+        ({}, {"arch": "lstm" if arch == "gpt2" else "gpt2"}, Reason.NO_CONTROL),
+        ({}, {"layers_set": 5}, Reason.NO_CONTROL),
+        ({}, {"control": "shuffle-env"}, Reason.NO_CONTROL),
     ]:
         check(judged(claim, real | ours, control | theirs), expected)
+
+
+def test_a_badge_tells_the_kinds_of_inconclusive_apart():
+    control = {"control": "shuffle-within", "gain": 1.0}
+    rival = {"arch": "llama", "gain": 1.0}
+    studies = [{"gain": 1.1}, control], [{}], [{}, control, rival, control | rival]
+    found = [judged("transformers_ground", *kinds) for kinds in studies]
+    assert {verdict.verdict for verdict in found} == {"inconclusive"}
+    assert [v.record()["outcome"] for v in found] == ["too_close", "not_tested", "mixed"]
+    assert len({verdict.badge for verdict in found}) == 3
 
 
 @pytest.mark.parametrize(
@@ -184,8 +195,8 @@ def test_grounding_needs_three_seeds_of_the_architectures_own_control(
         ({"level": (0, 1, 1, 1)}, NO),
         ({"r2": (0, 1, 1, 0.97)}, NO),  # a fall that is certain, and too small
         ({"r2": (0, 0.5, 0.4, 0.4)}, CLOSE),
-        ({"words": 5}, "the counts of 10 words"),
-        ({"seeds": 1}, "Only 1 seed"),
+        ({"words": 5}, Reason.NOTHING_TO_TEST),
+        ({"seeds": 1}, Reason.FEW_SEEDS),
     ],
 )
 def test_r_squared_rising_and_falling(changes, expected):
@@ -202,10 +213,10 @@ def test_r_squared_rising_and_falling(changes, expected):
         ({"layer": 0}, NO),
         ({"flow_layer": 3}, NO),
         ({"flow_layer": None}, CLOSE),
-        ({"layers": 2}, "no middle"),
-        ({"gain": 0}, "no clear gain"),
-        ({"without": ["lens"]}, "needs the probe lens"),
-        ({"seeds": 2}, "Only 2 seeds"),
+        ({"layers": 2}, Reason.NOTHING_TO_TEST),
+        ({"gain": 0}, Reason.NO_GAIN),
+        ({"without": ["lens"]}, Reason.NOT_RUN),
+        ({"seeds": 2}, Reason.FEW_SEEDS),
     ],
 )
 def test_the_middle_layers(changes, expected):
@@ -221,9 +232,9 @@ def test_the_middle_layers(changes, expected):
         ({"layers": 6, "layer": 1}, NO),  # the middle of six is layers 2 and 3
         ({"layers": 6, "layer": 3}, YES),
         ({"lost": 0.0}, CLOSE),
-        ({"layers": 2}, "no middle"),
-        ({"gain": 0}, "no clear gain"),
-        ({"seeds": 1}, "Only 1 seed"),
+        ({"layers": 2}, Reason.NOTHING_TO_TEST),
+        ({"gain": 0}, Reason.NO_GAIN),
+        ({"seeds": 1}, Reason.FEW_SEEDS),
     ],
 )
 def test_the_layer_whose_edge_is_needed(changes, expected):
@@ -252,8 +263,8 @@ def test_more_seeds_in_one_group_do_not_hide_the_others_lenses():
         ({"control_lost": 2.0}, NO),
         ({"lost": 0.0, "control_lost": -1.0}, NO),  # random heads only raised the gain
         ({"lost": 0.1}, CLOSE),
-        ({"gain": 0.0}, "no clear gain"),
-        ({"seeds": 2}, "Only 2 seeds"),
+        ({"gain": 0.0}, Reason.NO_GAIN),
+        ({"seeds": 2}, Reason.FEW_SEEDS),
     ],
 )
 def test_a_cause_is_judged_on_the_gain_lost(claim, changes, expected):

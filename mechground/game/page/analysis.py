@@ -1,6 +1,5 @@
 """The game's runs as tables, with intervals over seeds."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import PurePath
@@ -11,13 +10,16 @@ import pandas as pd
 
 from mechground.core.files import plain
 from mechground.game.sweep import FORMAT, Cell, Game
+from mechground.report.claims import FEWEST_SEEDS
 from mechground.report.estimates import select
-from mechground.stats.seeds import pearson, t_interval
+from mechground.stats.judgement import Judgement, Reason
+from mechground.stats.seeds import pearson, seed_mean
 
 CHANNEL = ["encoder", "vocab_size", "length"]
 RUN = [*CHANNEL, "loss", "seed"]
 RSA = ["rsa_sl", "rsa_si", "rsa_li"]
 MEASURES = ["accuracy", *RSA, "topsim", "messages"]
+SMALL_CHANGE = 0.02  # a smaller change in accuracy, RSA or TOPSIM does not count
 _GROUPS = ("validation", "noise", "feature_noise", "pairs")
 
 # Pearson's r with TOPSIM in section 5.3 of the paper.
@@ -34,20 +36,17 @@ def over_seeds(table: pd.DataFrame, measures: Sequence[str], by: Sequence[str]) 
 
     A seed's several rows in one cell are averaged first.
     """
-    per_seed = table.groupby([*by, "seed"], sort=False)[list(measures)].mean()
-    values, cells = per_seed.to_numpy(float), defaultdict(list)
-    for row, (*key, _) in enumerate(per_seed.index):
-        cells[tuple(key)].append(row)
-    rows = [
-        (*key, measure, *t_interval(by_seed), np.isfinite(by_seed).sum())
-        for key, members in cells.items()
-        for measure, by_seed in zip(measures, values[members].T, strict=True)
-    ]
+    rows = []
+    per_seed = table.groupby([*by, "seed"], sort=False)[list(measures)].mean().astype(float)
+    for cell, seeds in per_seed.reset_index().groupby(list(by), sort=False):
+        for measure in measures:
+            mean = seed_mean(seeds[measure])
+            rows.append((*cell, measure, mean.mean, *mean.interval(), mean.words))
     return pd.DataFrame(rows, columns=[*by, "measure", "mean", "low", "high", "seeds"])
 
 
 class GameAnalysis:
-    """The *leading* runs are those of the first encoder and channel."""
+    """A game's runs as tables. The *leading* runs are those of the first encoder and channel."""
 
     def __init__(self, game: Game, played: Sequence[tuple[Cell, dict[str, Any]]]) -> None:
         self.game, self.played = game, played
@@ -87,32 +86,40 @@ class GameAnalysis:
 
     @cached_property
     def changes(self) -> pd.DataFrame:
-        """From before training to its end, seed by seed."""
+        """Each run's measures at the end of training, minus those before it."""
         first, last = (
             select(self.epochs, epoch=epoch).set_index(RUN)[MEASURES]
             for epoch in (0, self.settings.epochs)
         )
-        return over_seeds((last - first).reset_index(), MEASURES, [*CHANNEL, "loss"])
+        return (last - first).reset_index()
 
     @cached_property
     def penalty(self) -> pd.DataFrame:
-        """`ce+rsa` less `ce`, seed by seed."""
+        """Each seed's measures under `ce+rsa`, minus those under `ce`."""
         plain_loss, with_rsa = (
             select(self.final, loss=loss).set_index([*CHANNEL, "group", "seed"])[MEASURES]
             for loss in ("ce", "ce+rsa")
         )
-        differences = (with_rsa - plain_loss).dropna(how="all").reset_index()
-        return over_seeds(differences, MEASURES, [*CHANNEL, "group"])
+        return (with_rsa - plain_loss).dropna(how="all").reset_index()
+
+    def beats_chance(self, group: str, loss: str, encoder: str | None = None) -> Judgement:
+        """Judge the accuracy of the leading runs on one group of inputs."""
+        accuracy = select(self.leading(self.final, encoder), group=group, loss=loss)["accuracy"]
+        chance = np.full(len(accuracy), self.board.groups[group].chance)
+        estimate, control, excess = map(seed_mean, (accuracy, chance, accuracy - chance))
+        obstacle = Reason.FEW_SEEDS if estimate.words < FEWEST_SEEDS else None
+        return Judgement(estimate, control, excess, SMALL_CHANGE, obstacle=obstacle)
 
     @cached_property
     def correlations(self) -> pd.DataFrame:
-        """Across all runs of an encoder and a loss: its seeds, and in a sweep its channels."""
+        """TOPSIM's correlations across all the seeds and channels of each encoder and loss."""
         rows = [
             {"encoder": encoder, "loss": loss, "topsim_with": measure}
-            | pearson(runs["topsim"], runs[measure])
+            | {"r": r.mean, "low": r.low, "high": r.high, "p": p, "n": r.words}
             | {"published": PUBLISHED[loss, measure]}
             for (encoder, loss), runs in self.validation.groupby(["encoder", "loss"], sort=False)
             for measure in ("accuracy", "rsa_sl")
+            for r, p in [pearson(runs["topsim"], runs[measure])]
         ]
         return pd.DataFrame(rows)
 
@@ -131,7 +138,10 @@ class GameAnalysis:
 
     def summary(self) -> dict[str, Any]:
         tables = {
-            name: getattr(self, name) for name in ("means", "changes", "penalty", "correlations")
+            "means": self.means,
+            "changes": over_seeds(self.changes, MEASURES, [*CHANNEL, "loss"]),
+            "penalty": over_seeds(self.penalty, MEASURES, [*CHANNEL, "group"]),
+            "correlations": self.correlations,
         }
         return plain(
             {

@@ -39,7 +39,7 @@ _TERMS = {
 
 
 def _gallery(analysis: GameAnalysis, thumbnails: Thumbnails) -> list[dict[str, Any]]:
-    """The commonest messages of each loss's first run, whatever they look like."""
+    """The commonest messages of each loss's first run. File names may be private, so none shows."""
     galleries, labels = [], analysis.board.groups["validation"].labels
     for loss in analysis.losses:
         cell, record = next(run for run in analysis.played if run[0].loss == loss)
@@ -48,14 +48,13 @@ def _gallery(analysis: GameAnalysis, thumbnails: Thumbnails) -> list[dict[str, A
             sharing[" ".join(map(str, message)) or "(empty)"].append(row)
         messages = []
         for text, rows in sorted(sharing.items(), key=lambda entry: -len(entry[1]))[:_MESSAGES]:
-            evenly = rows[:: -(-len(rows) // _IMAGES_A_MESSAGE)]  # rows are in order of category
+            spread = rows[:: -(-len(rows) // _IMAGES_A_MESSAGE)]  # rows are in order of category
             tiles = [
                 {
-                    "name": cell.board.validation_files[row].name,
                     "category": analysis.board.categories[labels[row]],
                     "picture": thumbnails.url(cell.board.validation_files[row], _THUMBNAIL),
                 }
-                for row in evenly
+                for row in spread
             ]
             messages.append({"text": text, "count": len(rows), "tiles": tiles})
         galleries.append({"cell": cell, "messages": messages, "distinct": len(sharing)})
@@ -63,7 +62,7 @@ def _gallery(analysis: GameAnalysis, thumbnails: Thumbnails) -> list[dict[str, A
 
 
 def _result_rows(analysis: GameAnalysis) -> list[dict[str, str]]:
-    """On the validation images: each encoder's agents before training, and after each loss."""
+    """Each encoder's results on the validation images, before training and under each loss."""
     first = analysis.labels(analysis.played[0][0])
     channel = {key: first[key] for key in ("vocab_size", "length")}
     before = select(analysis.epochs, epoch=0, loss=analysis.losses[0], **channel)
@@ -102,9 +101,9 @@ def write_game_report(
     summary["verdicts"] = {verdict.claim.key: verdict.record() for verdict in verdicts}
     name = game.folder.resolve().name
     notes = list(game.notes)
-    if silent := sum(run["topsim_undefined"] is not None for run in summary["runs"]):
+    if undefined := sum(run["topsim_undefined"] is not None for run in summary["runs"]):
         reasons = sorted({run["topsim_undefined"] for run in summary["runs"]} - {None})
-        notes.append(f"TOPSIM is undefined in {silent} of the runs: {' or '.join(reasons)}.")
+        notes.append(f"TOPSIM is undefined in {undefined} of the runs: {' or '.join(reasons)}.")
     facts = (
         f"{analysis.encoders[analysis.board.encoder]} · vocabulary {analysis.settings.vocab_size} "
         f"· length {analysis.settings.length} · seeds: {analysis.final['seed'].nunique()}"

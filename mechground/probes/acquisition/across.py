@@ -1,6 +1,5 @@
 """Onsets and norms in a study: every seed's words, and each group's pooled correlations."""
 
-import re
 from collections.abc import Sequence
 
 import pandas as pd
@@ -31,8 +30,9 @@ def _compare(part: StudyPart, group: Group, runs: Sequence[pd.DataFrame], norms:
     answer = estimates.verdict(found)
     if len(runs) < FEWEST_SEEDS:
         answer = f"No verdict from {counted(len(runs), 'seed')}."
-    credit = " (Frank et al., 2017; CC BY 4.0)" if norms.from_wordbank else ""
-    source = f"{estimates.source_of(norms, runs[0])}{credit}: {counted(summary['words'], 'word')}"
+    source = (
+        f"{estimates.source_of(norms, runs[0], credited=True)}: {counted(summary['words'], 'word')}"
+    )
     cells = {"Norms": source, "Answer": answer}
     for _, row in found.iterrows():
         title = estimates.MEASURES[row["measure"]].capitalize() + (
@@ -42,8 +42,7 @@ def _compare(part: StudyPart, group: Group, runs: Sequence[pd.DataFrame], norms:
         if row["partial"] and pd.notna(row["p_holm"]):
             cells[f"{title}: corrected p"] = Quoted.of(p_value(row["p_holm"]), row["p_holm"])
     part.cells += [(_TOPIC, group.label, title, text) for title, text in cells.items()]
-    name = f"norms_{re.sub(r'[^a-z0-9-]+', '_', group.label)}"
-    title = f"Agreement with children: {group.label}"
+    name, title = f"norms_{group.stem}", f"Agreement with children: {group.label}"
     part.figures.append((_TOPIC, figures.correlation_figure(found, name, title)))
 
 

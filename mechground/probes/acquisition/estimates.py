@@ -1,20 +1,24 @@
 """Each word's onset, and its rank correlations with children's ages, for one run or several."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from mechground.core.progress import counted
-from mechground.report.findings import (
+from mechground.report.findings import p_value, quantity
+from mechground.report.judgement import answer_without_effect
+from mechground.stats.estimation import holm
+from mechground.stats.judgement import (
     ALPHA,
     EVIDENCE_BITS,
-    TOO_LITTLE,
-    p_value,
-    quantity,
+    Judgement,
+    Outcome,
+    Reason,
+    not_tested,
+    strongest,
 )
-from mechground.stats.estimation import holm
 from mechground.stats.ranks import pooled_rho, rank_correlations
 from mechground.stats.word_curves import surprisal_midpoints, word_onsets
 from mechground.stimuli.norms import Norms
@@ -27,11 +31,12 @@ MEASURES = {
 }
 LEAST_STEPS = 3
 LEAST_MATCHED = 10
-_LIKE_CHILDREN = {"onset": 1, "surprisal_onset": 1, "gain": -1}  # the sign of ρ
+# The sign that ρ has if the model learns words in the order that children do.
+_LIKE_CHILDREN: dict[str, Literal[1, -1]] = {"onset": 1, "surprisal_onset": 1, "gain": -1}
 
 
 def word_measures(gain: pd.DataFrame, counts: pd.DataFrame | None = None) -> pd.DataFrame:
-    """By word, from one run's gain table: those of MEASURES that it has, and `low` and `high`."""
+    """A row for each word with the MEASURES that one run allows, and the onset's interval."""
     curves = gain.groupby(["word", "context", "step"], sort=False)["gain"].mean()
     curves = curves.unstack("step").sort_index(axis=1).dropna()
     words = curves.iloc[:, -1].groupby("word").mean().to_frame("gain")
@@ -47,35 +52,57 @@ def word_measures(gain: pd.DataFrame, counts: pd.DataFrame | None = None) -> pd.
 
 
 def with_ages(words: pd.DataFrame, norms: Norms) -> pd.DataFrame:
-    """With a column `age`, which is NaN for a word that the norms lack. See `Norms` for ±inf."""
+    """Add a column `age`, which is NaN for a word that the norms lack. See `Norms` for ±inf."""
     ages = norms.languages[norms.language_for(words.index)]
     return words.assign(age=[ages.get(word, np.nan) for word in words.index])
 
 
-def source_of(norms: Norms, words: pd.DataFrame) -> str:
-    return ", ".join(filter(None, [norms.name, norms.language_for(words.index)]))
+def source_of(norms: Norms, words: pd.DataFrame, credited: bool = False) -> str:
+    source = ", ".join(filter(None, [norms.name, norms.language_for(words.index)]))
+    return source + " (Frank et al., 2017; CC BY 4.0)" * (credited and norms.from_wordbank)
 
 
 def correlations(runs: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """From each seed's `with_ages`: `mean`, `low`, `high` and `p` of ρ, by `measure` and `partial`.
+    """Pool the seeds' `with_ages` tables into a row of ρ for each `measure` and `partial`.
 
     `p_holm` corrects for the number of measures. There are no rows if too few words have an age.
     """
     runs, rows = [run.dropna(subset="age") for run in runs], []
-    had = [name for name in MEASURES if all(name in run for run in runs)]
-    for name in had if min(map(len, runs)) >= LEAST_MATCHED else ():
-        for partial in [False, True] if name != "frequency" and "frequency" in had else [False]:
+    measured = [name for name in MEASURES if all(name in run for run in runs)]
+    for name in measured if min(map(len, runs)) >= LEAST_MATCHED else ():
+        for partial in (
+            [False, True] if name != "frequency" and "frequency" in measured else [False]
+        ):
             each = [
                 rank_correlations(run[name], run["age"], run["frequency"] if partial else None)
                 for run in runs
             ]
-            rows.append((name, partial, *pooled_rho(each, [run.index for run in runs])))
-    table = pd.DataFrame(rows, columns=["measure", "partial", "mean", "low", "high", "p"])
-    return table.assign(p_holm=table.dropna(subset="p").groupby("partial")["p"].transform(holm))
+            rho = pooled_rho(each, [run.index for run in runs])
+            rows.append((name, partial, rho, rho.mean, rho.low, rho.high, rho.p))
+    table = pd.DataFrame(rows, columns=["measure", "partial", "rho", "mean", "low", "high", "p"])
+    return table.assign(p_holm=table.groupby("partial")["p"].transform(holm))
+
+
+def judgements(found: pd.DataFrame) -> dict[str, Judgement]:
+    """Judge each ρ that has frequency partialled out. An effect is agreement with children.
+
+    As in Holm's method, a measure that is already clear no longer counts against the others.
+    """
+    rows = found[found["partial"].astype(bool)]
+    clear = rows["p"][rows["p_holm"] < ALPHA]
+    return {
+        row.measure: Judgement(
+            row.rho,
+            threshold=0.0,
+            direction=_LIKE_CHILDREN[row.measure],
+            comparisons=max(1, int(rows["p"].count() - (clear < row.p).sum())),
+        )
+        for row in rows.itertuples()
+    }
 
 
 def summarised(runs: Sequence[pd.DataFrame], found: pd.DataFrame, norms: Norms) -> dict[str, Any]:
-    """The `norms` of a summary.json."""
+    """The entry `norms` of summary.json."""
     ages = pd.concat(runs)["age"].groupby("word").first()
     youngest, oldest = norms.observed_for(ages.index)
     summary: dict[str, Any] = {
@@ -96,7 +123,7 @@ def summarised(runs: Sequence[pd.DataFrame], found: pd.DataFrame, norms: Norms) 
     return summary
 
 
-def spelled(row: pd.Series) -> str:
+def _spelled(row: pd.Series) -> str:
     if pd.isna(row["mean"]):
         return "undefined"
     tested = f"; corrected {p_value(row['p_holm'])}" if row["partial"] else ""
@@ -104,20 +131,17 @@ def spelled(row: pd.Series) -> str:
 
 
 def verdict(found: pd.DataFrame) -> str:
-    """Only a ρ with frequency partialled out counts, and only after Holm's correction."""
-    partial = found[found["partial"].astype(bool)]
     if found.empty:
-        return TOO_LITTLE
-    if partial.empty:
-        return "Without its words' frequencies, this cannot be told."
-    clear = partial[partial["p_holm"] < ALPHA]
-    sides = [
-        f"{MEASURES[measure]} goes {'with' if rho * _LIKE_CHILDREN[measure] > 0 else 'against'}"
-        for measure, rho in zip(clear["measure"], clear["mean"], strict=True)
+        return answer_without_effect(not_tested(Reason.FEW_WORDS))
+    if not (judged := judgements(found)):
+        return "This test cannot tell without the words' frequencies."
+    sides = {Outcome.EFFECT: "with", Outcome.OPPOSITE: "against"}
+    clear = [
+        f"{MEASURES[m]} goes {sides[j.outcome]}" for m, j in judged.items() if j.outcome in sides
     ]
-    if not sides:
-        return "There is no evidence of it beyond what frequency explains."
-    return f"Beyond frequency, {' and '.join(sides)} children's order."
+    if not clear:
+        return answer_without_effect(strongest(judged.values()))
+    return f"Beyond frequency, {' and '.join(clear)} children's order."
 
 
 def detail(found: pd.DataFrame, matched: int) -> str:
@@ -125,6 +149,6 @@ def detail(found: pd.DataFrame, matched: int) -> str:
         return f"The norms have {counted(matched, 'test word')}, and this needs {LEAST_MATCHED}."
     sentences = [f"Spearman's ρ with children's ages over {matched} words, with 95% intervals."]
     for name, rows in found.groupby("measure", sort=False):
-        texts = ", and with frequency partialled out ".join(spelled(r) for _, r in rows.iterrows())
+        texts = ", and with frequency partialled out ".join(_spelled(r) for _, r in rows.iterrows())
         sentences.append(f"{MEASURES[name].capitalize()}: {texts}.")
     return " ".join(sentences)

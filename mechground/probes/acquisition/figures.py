@@ -20,7 +20,7 @@ _GREY = "#52606d"
 
 
 def _steps_axis(field: str, values: pd.Series, last: int, title: str) -> charts.Spec:
-    """Logarithmic. "Never" stands a little past the last step."""
+    """A logarithmic axis of steps, on which "never" stands a little past the last step."""
     first = max(min(values.min(), last / 2), 1)
     ticks = [
         n * 10**power for power in range(14) for n in ([1, 2, 5] if last < 500 * first else [1])
@@ -72,23 +72,23 @@ def onset_figures(words: pd.DataFrame, last: int) -> Iterator[Figure | str]:
             pd.DataFrame({"mean": words["surprisal_onset"], "series": MEASURES["surprisal_onset"]})
         )
     rows = pd.concat(parts).replace(np.inf, np.nan).round(1).reset_index()
-    across = _steps_axis("place", rows["mean"].fillna(last), last, charts.STEP)
+    x_axis = _steps_axis("place", rows["mean"].fillna(last), last, charts.STEP)
     shown = words.index[: _WORDS_A_CHART * _CHARTS]
-    groups, done = np.array_split(shown.to_numpy(), -(-len(shown) // _WORDS_A_CHART)), 0
-    for number, group in enumerate(groups, 1):
-        data = rows[rows["word"].isin(group)]
-        down: charts.Spec = {"field": "word", "type": "ordinal", "title": None}
-        down["scale"] = {"domain": list(group)}
-        down["axis"] = {"grid": True, "labelFontSize": 10}
+    batches, drawn = np.array_split(shown.to_numpy(), -(-len(shown) // _WORDS_A_CHART)), 0
+    for number, batch in enumerate(batches, 1):
+        data = rows[rows["word"].isin(batch)]
+        y_axis: charts.Spec = {"field": "word", "type": "ordinal", "title": None}
+        y_axis["scale"] = {"domain": list(batch)}
+        y_axis["axis"] = {"grid": True, "labelFontSize": 10}
         names = data["series"].unique().tolist()
         legend = {"title": None} if len(names) > 1 else None
         by_series = {
             channel: {
                 "field": "series",
-                "scale": {"domain": names, "range": looks},
+                "scale": {"domain": names, "range": values},
                 "legend": legend,
             }
-            for channel, looks in {
+            for channel, values in {
                 "color": charts.COLOURS[:2],
                 "shape": ["circle", "diamond"],
             }.items()
@@ -96,17 +96,17 @@ def onset_figures(words: pd.DataFrame, last: int) -> Iterator[Figure | str]:
         bars = {
             "transform": [{"filter": "isValid(datum.low)"}, *_placed("low", last)],
             "mark": {"type": "rule", "color": charts.COLOURS[0], "strokeWidth": 2},
-            "encoding": {"y": down, "x": across, "x2": {"field": "high"}},
+            "encoding": {"y": y_axis, "x": x_axis, "x2": {"field": "high"}},
         }
         dots = {
             "transform": _placed("mean", last),
             "mark": {"type": "point", "filled": True, "size": 45, "opacity": 1},
-            "encoding": {"y": down, "x": across, "tooltip": _tooltip(data), **by_series},
+            "encoding": {"y": y_axis, "x": x_axis, "tooltip": _tooltip(data), **by_series},
         }
-        chart = {"layer": [bars, dots], "height": 90 + 12 * len(group)}
-        which = f", words {done + 1} to {done + len(group)}" if len(groups) > 1 else ""
+        chart = {"layer": [bars, dots], "height": 90 + 12 * len(batch)}
+        which = f", words {drawn + 1} to {drawn + len(batch)}" if len(batches) > 1 else ""
         caption = "Bars are 95% intervals over contexts. A dot at the left edge may lie earlier."
-        name, done = f"onsets_{number}" if number > 1 else "onsets", done + len(group)
+        name, drawn = f"onsets_{number}" if number > 1 else "onsets", drawn + len(batch)
         yield Figure(name, f"Each word's onset{which}", caption, data, chart)
     if len(shown) < len(words):
         yield f"Onsets: the first {len(shown)} words are drawn. summary.json has them all."
@@ -133,13 +133,13 @@ def scatter(
         drawn_at=data["age"].replace(outside),
     ).replace(np.inf, np.nan)
     linear = {"type": "quantitative", "scale": {"zero": False, "nice": False, "padding": 22}}
-    up, transform = linear | {"field": measure, "title": GAIN}, []
+    y_axis, transform = linear | {"field": measure, "title": GAIN}, []
     if measure != "gain":
-        up = _steps_axis("place", data[measure].fillna(last), last, "Onset")
+        y_axis = _steps_axis("place", data[measure].fillna(last), last, "Onset")
         transform = _placed(measure, last)
     axes = {
         "x": linear | {"field": "drawn_at", "title": _AGE, "axis": _ages_axis(observed)},
-        "y": up,
+        "y": y_axis,
     }
     dots = {
         "mark": {"type": "circle", "color": charts.COLOURS[0], "size": 22, "opacity": 1},
@@ -160,7 +160,7 @@ def correlation_figure(found: pd.DataFrame, name: str, title: str) -> Figure:
         measure=found["measure"].map(MEASURES),
         series=found["partial"].map({False: "alone", True: "frequency partialled out"}),
     )
-    data = data.drop(columns="partial")
+    data = data.drop(columns=["partial", "rho"])
     caption = (
         "A model like children has a positive ρ for onset and midpoint, and a negative one for "
         "gain. Bars are 95% intervals, with no correction for the number of measures."

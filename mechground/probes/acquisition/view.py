@@ -12,9 +12,10 @@ from mechground.probes.acquisition.across import study_part
 from mechground.probes.shared.evidence import has_counts
 from mechground.report.estimates import interval
 from mechground.report.figure import Figure
-from mechground.report.findings import EVIDENCE_BITS, Finding
-from mechground.report.group import Group, remembered
+from mechground.report.findings import Finding
+from mechground.report.group import Group, cached
 from mechground.report.view import Across, Placement, Topic, View
+from mechground.stats.judgement import EVIDENCE_BITS, Judgement
 
 _TOPIC = Topic("acquisition", "When is each word learnt?", 85)
 _QUESTION = "Does it learn words in children's order?"
@@ -25,7 +26,7 @@ _WORDBANK = (
 )
 
 
-@remembered
+@cached
 def _words(group: Group) -> pd.DataFrame:
     words = estimates.word_measures(
         group.tables["gain"], group.counts if has_counts(group) else None
@@ -33,9 +34,15 @@ def _words(group: Group) -> pd.DataFrame:
     return estimates.with_ages(words, group.norms) if group.norms else words
 
 
-@remembered
+@cached
 def _correlations(group: Group) -> pd.DataFrame:
     return estimates.correlations([_words(group)])
+
+
+def _judgements(group: Group, step: int) -> dict[str, Judgement]:
+    """These are about the whole of training, so they are the same at every step."""
+    found = estimates.judgements(_correlations(group)) if group.norms else {}
+    return {f"norms_{measure}": judgement for measure, judgement in found.items()}
 
 
 def _overall(group: Group) -> dict[str, Any]:
@@ -61,10 +68,9 @@ def _findings(group: Group) -> Iterator[Finding]:
 def _figures(group: Group) -> Iterator[Figure | str]:
     words = _words(group)
     if group.norms and (found := _correlations(group))["mean"].notna().any():
-        source = estimates.source_of(group.norms, words)
-        credit = " (Frank et al., 2017; CC BY 4.0)" if group.norms.from_wordbank else ""
+        source = estimates.source_of(group.norms, words, credited=True)
         observed = group.norms.observed_for(words.index)
-        caption = f"One dot a word. The ages are from {source}{credit}."
+        caption = f"One dot a word. The ages are from {source}."
         for measure in words.columns.intersection(["gain", "onset"])[::-1]:
             yield figures.scatter(words, measure, group.last, observed, caption)
     if "onset" in words:
@@ -116,8 +122,7 @@ def _methods(group: Group) -> str:
     if group.norms:
         sentences.append(
             "Words were ranked against children's ages from "
-            f"{estimates.source_of(group.norms, words)}"
-            f"{' (Frank et al., 2017)' if group.norms.from_wordbank else ''}. Words that were "
+            f"{estimates.source_of(group.norms, words, credited=True)}. Words that were "
             "never learnt rank last. Ages outside the months observed tie for the first or the "
             "last rank. Intervals for ρ are from the jackknife over words, and Holm's correction "
             "covers the measures."
@@ -142,6 +147,7 @@ VIEW = (
             _TOPIC, "Children's norms", guide=_guide, relevant=lambda group: bool(group.norms)
         ),
         across=Across(part=study_part),
+        judgements=_judgements,
     ),
     View(overall=_overall, placement=Placement(_TOPIC)),
 )

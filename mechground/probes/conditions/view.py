@@ -9,20 +9,21 @@ import pandas as pd
 
 from mechground.probes.shared.evidence import GAIN
 from mechground.report import charts
-from mechground.report.estimates import as_shares, estimates, interval, one, select
+from mechground.report.estimates import select
 from mechground.report.figure import Figure
-from mechground.report.findings import (
-    ALPHA,
-    Finding,
-    number,
-    p_value,
-    percentage,
-    quantity,
-    too_little,
+from mechground.report.findings import Finding
+from mechground.report.group import Group, cached
+from mechground.report.judgement import (
+    difference_finding,
+    figure_rows,
+    fill,
+    interval_of,
+    mean_keys,
 )
-from mechground.report.group import Group, remembered
 from mechground.report.view import Across, Overlay, Placement, Topic, View
 from mechground.stats.estimation import holm
+from mechground.stats.judgement import Judgement
+from mechground.stats.means import Unit
 
 _TOPIC = Topic(
     "conditions",
@@ -37,125 +38,103 @@ def _names(group: Group) -> list[str]:
     return group.tables["conditions"]["condition"].unique().tolist()
 
 
-@remembered
-def _means(group: Group, measure: str) -> pd.DataFrame:
-    """In the order of the stimuli."""
-    rows = pd.concat(
-        estimates(select(group.tables["conditions"], condition=name), [measure], ["condition"])
-        for name in _names(group)
-    )
-    return as_shares(rows) if measure == "accuracy" else rows
+@cached
+def _conditions(group: Group, step: int) -> dict[str, Judgement]:
+    """Each condition's gain, with its accuracy beside it, in the order of the stimuli."""
+    rows, beside = group.at("conditions", step), {"accuracy": Unit.SHARE}
+    found = group.judge_each(rows, "gain", by=["condition"], beside=beside)
+    return {name: found[name] for name in _names(group) if name in found}
 
 
-@remembered
-def _differences(group: Group) -> pd.DataFrame:
-    """Each condition less each earlier one. A word's nth rows are a pair, and share a context."""
-    table = group.tables["conditions"].fillna({"seed": 0})
-    gains = table.pivot(index=["step", "seed", "word", "row"], columns="condition", values="gain")
-    prompts, parts = gains.index.to_frame(index=False).rename(columns={"row": "context"}), []
-    for against, name in combinations(_names(group), 2):
-        rows = prompts.assign(difference=(gains[name] - gains[against]).to_numpy())
-        parts.append(estimates(rows, ["difference"]).assign(condition=name, against=against))
-    if not parts:
-        return pd.DataFrame(columns=["step", "condition", "against", "mean"])
-    found = pd.concat(parts, ignore_index=True)
-    return found.assign(p_holm=found.dropna(subset="p").groupby("step")["p"].transform(holm))
+@cached
+def _differences(group: Group, step: int) -> dict[tuple[str, str], Judgement]:
+    """Each condition minus each earlier one. A word's nth rows are a pair, and share a context."""
+    rows = group.at("conditions", step).fillna({"seed": 0})
+    gains = rows.pivot(index=["seed", "word", "row"], columns="condition", values="gain")
+    gains, pairs = gains.rename_axis(index={"row": "context"}), [*combinations(_names(group), 2)]
+    gains = gains.reindex(columns=_names(group))
+    return {
+        (name, against): group.judge(
+            (gains[name] - gains[against]).reset_index(name="difference"),
+            "difference",
+            direction=0,
+            comparisons=len(pairs),
+        )
+        for against, name in pairs
+    }
+
+
+def _against_first(group: Group, step: int) -> dict[str, Judgement]:
+    first = _names(group)[0]
+    return {name: j for (name, other), j in _differences(group, step).items() if other == first}
+
+
+def _judgements(group: Group, step: int) -> dict[str, Judgement]:
+    differences = {" − ".join(pair): j for pair, j in _differences(group, step).items()}
+    return _conditions(group, step) | differences
 
 
 def _summary(group: Group, step: int) -> dict[str, Any]:
-    conditions = {}
-    for _, gain in select(_means(group, "gain"), step=step).iterrows():
-        accuracy = one(_means(group, "accuracy"), step=step, condition=gain["condition"])
-        conditions[gain["condition"]] = {
-            "gain": gain["mean"],
-            "gain_ci": interval(gain),
-            "accuracy": accuracy["mean"],
-            "accuracy_ci": interval(accuracy),
-            "prompts": gain["prompts"] // len(group.members),
-        }
-    differences = [
-        row[["condition", "against", "mean"]].to_dict()
-        | {"ci": interval(row), "p": row["p"], "p_holm": row["p_holm"]}
-        | {"pairs": row["prompts"] // len(group.members)}
-        for _, row in select(_differences(group), step=step).iterrows()
-    ]
-    return {"conditions": conditions, "condition_differences": differences}
-
-
-def _described(group: Group, name: str) -> str:
-    gain, accuracy = (
-        one(_means(group, measure), step=group.last, condition=name)
-        for measure in ("gain", "accuracy")
-    )
-    return f"In “{name}”, gain is {quantity(gain)} and accuracy {percentage(accuracy)}."
+    seeds, differences = len(group.members), _differences(group, step)
+    p_holms = holm([j.estimate.p for j in differences.values()])
+    return {
+        "conditions": {
+            name: mean_keys(*j.means.values()) | {"prompts": j.estimate.prompts // seeds}
+            for name, j in _conditions(group, step).items()
+        },
+        "condition_differences": [
+            {"condition": name, "against": against, "mean": j.estimate.mean}
+            | {"ci": interval_of(j.estimate), "p": j.estimate.p, "p_holm": p_holm}
+            | {"pairs": j.estimate.prompts // seeds}
+            for ((name, against), j), p_holm in zip(differences.items(), p_holms, strict=True)
+        ],
+    }
 
 
 def _findings(group: Group) -> Iterator[Finding]:
-    """Against the first condition. summary.json has every pair."""
-    every, first = select(_differences(group), step=group.last), _names(group)[0]
-    for _, row in select(every, against=first)[:_MOST_FINDINGS].iterrows():
-        question = f"Does “{row['condition']}” differ from “{first}”?"
-        sides = f"{_described(group, row['condition'])} {_described(group, first)}"
-        if not row["prompts"]:
-            yield Finding(question, "They share no word, so they cannot be paired.", sides)
-            continue
-        if short := too_little(question, row):
-            yield short._replace(detail=f"{short.detail} {sides}")
-            continue
-        corrected = f", corrected for {len(every)} differences" if len(every) > 1 else ""
-        detail = (
-            f"The paired difference is {quantity(row)}, with {p_value(row['p_holm'])}{corrected}. "
-            f"{sides}"
+    """The page compares each condition with the first. summary.json has every pair."""
+    conditions, first = _conditions(group, group.last), _names(group)[0]
+    for name, difference in [*_against_first(group, group.last).items()][:_MOST_FINDINGS]:
+        question = f"Does “{name}” differ from “{first}”?"
+        sides = " ".join(
+            fill("In “{name}”, gain is {gain} and accuracy {accuracy}.", conditions[n], name=n)
+            for n in (name, first)
+            if n in conditions
         )
-        answer = "There is no evidence of a difference."
-        if row["p_holm"] < ALPHA:
-            direction = "higher" if row["mean"] > 0 else "lower"
-            answer = f"Its gain is {number(abs(row['mean']))} bits {direction}."
-        yield Finding(question, answer, detail)
+        if difference.estimate.prompts:
+            yield difference_finding(question, "gain", difference, sides)
+        else:
+            yield Finding(question, "They share no word, so they cannot be paired.", sides)
+
+
+def _rows(group: Group, measure: str) -> pd.DataFrame:
+    rows = figure_rows(group, "conditions", _conditions, {measure: ""}, by="condition")
+    return rows.drop(columns="series").rename(columns={"condition": "series"})
 
 
 def _figures(group: Group) -> Iterator[Figure]:
-    columns = ["step", "series", "mean", "low", "high", "prompts"]
-    for measure, axis, caption in (
-        ("gain", GAIN, "Each condition has only its own mismatches."),
-        (
-            "accuracy",
-            "Accuracy",
-            "How often the word is likelier after the match. Chance is a half.",
-        ),
-    ):
-        data = _means(group, measure).rename(columns={"condition": "series"})[columns]
-        title = f"{measure.capitalize()} by condition"
-        figure = group.curve(f"condition_{measure}", title, caption, data, axis)
-        if measure == "accuracy" and len(group.steps) == 1:
-            figure = replace(
-                figure, chart=charts.intervals(data, "series", None, axis, baseline=0.5)
-            )
-        yield figure
+    caption = "Each condition has only its own mismatches."
+    yield group.curve("condition_gain", "Gain by condition", caption, _rows(group, "gain"), GAIN)
+
+    caption = "How often the word is likelier after the match. Chance is a half."
+    data = _rows(group, "accuracy")
+    figure = group.curve("condition_accuracy", "Accuracy by condition", caption, data, "Accuracy")
+    dots = charts.intervals(data, "series", None, "Accuracy", baseline=0.5)
+    yield replace(figure, chart=dots) if len(group.steps) == 1 else figure
+
     first = _names(group)[0]
-    if len(rows := select(_differences(group), against=first).dropna(subset="mean")):
-        data = rows.assign(series=rows["condition"] + f" − {first}")[columns]
+    rows = figure_rows(group, "conditions", _against_first, {"difference": ""}, by="condition")
+    if len(rows := rows.dropna(subset="mean")):
+        data = rows.drop(columns="condition").assign(series=rows["condition"] + f" − {first}")
         caption = "A word's nth row in one condition is paired with its nth row in the other."
-        yield group.curve(
-            "condition_differences",
-            "Paired differences",
-            caption,
-            data,
-            "Difference in gain (bits)",
-        )
+        axis = "Difference in gain (bits)"
+        yield group.curve("condition_differences", "Paired differences", caption, data, axis)
 
 
 def _overlays(group: Group) -> Iterator[Overlay]:
-    data = select(_means(group, "gain"), step=group.last)
-    yield Overlay(
-        "conditions",
-        "Gain by condition",
-        data,
-        GAIN,
-        "condition",
-        with_controls=True,
-        ordered=False,
-    )
+    data = select(_rows(group, "gain"), step=group.last).rename(columns={"series": "condition"})
+    title = "Gain by condition"
+    yield Overlay("conditions", title, data, GAIN, "condition", with_controls=True, ordered=False)
 
 
 VIEW = View(
@@ -164,8 +143,8 @@ VIEW = View(
     _findings,
     _figures,
     lambda group: (
-        "Conditions were scored apart. Their differences pair each word's nth rows, with Holm's "
-        "correction for the number of differences."
+        "Conditions were scored apart. Their differences pair each word's nth rows, with "
+        "Bonferroni's correction for the number of differences."
     ),
     keys=["conditions", "condition_differences"],
     placement=Placement(
@@ -175,4 +154,5 @@ VIEW = View(
         lambda group: "conditions" in group.stimuli.traits,
     ),
     across=Across(_overlays, pools=True),
+    judgements=_judgements,
 )

@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mechground.probes.shared.evidence import GAIN, means
+from mechground.probes.shared.evidence import GAIN, gain_judgement, means
 from mechground.probes.shared.verdicts import add_onset, last_gains, onset
 from mechground.report import charts
-from mechground.report.claims import estimated, spelled
 from mechground.report.estimates import select
 from mechground.report.figure import Figure
-from mechground.report.findings import EVIDENCE_BITS, number
+from mechground.report.findings import amount, number
 from mechground.report.group import Group
+from mechground.report.judgement import mean_keys
 from mechground.report.view import RUNS, StudyPart, Topic
 from mechground.series import layout
 from mechground.stats.estimation import by_prompt, column_means
+from mechground.stats.means import Mean
 
 _WITHHOLDING = Topic(
     "withholding",
@@ -34,7 +35,7 @@ _COUNTS = (
 
 
 def _gains_by(group: Group, predictor: str) -> pd.DataFrame:
-    """At the last step; a predictor other than the model counts each run's training windows."""
+    """The model's gains at the last step, or those of a predictor that counts training windows."""
     if predictor == "model":
         return group.at_last("gain")
     files = {member.seed: Path(member.run.label, layout.COUNT_GAINS) for member in group.members}
@@ -53,8 +54,9 @@ def _withheld(group: Group, groups: Sequence[Group]) -> Iterator[dict[str, Any]]
             if side and len(
                 rows := select(_gains_by(side, predictor), word=list(group.design.withheld))
             ):
-                mean, low, high, _ = estimated(by_prompt(rows, ["gain"])["gain"])
-                found = {"mean": mean, "low": low, "high": high, "seeds": rows["seed"].nunique()}
+                gain = Mean.of(by_prompt(rows, ["gain"])["gain"])
+                found = {"mean": gain.mean, "low": gain.low, "high": gain.high}
+                found["seeds"] = rows["seed"].nunique()
                 yield {"group": group.label, "predictor": name, "windows": windows} | found
 
 
@@ -64,21 +66,20 @@ def study_part(groups: Sequence[Group]) -> StudyPart:
     keys = ["gain", "gain_ci", "gain_by_seed", *_BESIDE_GAIN]
     part.keys = {group.label: dict.fromkeys(keys) for group in groups}
     for group in scored:
-        found = estimated(gains := last_gains(group))
+        gain, gains = gain_judgement(group, group.last), last_gains(group)
         by_seed = column_means(gains.unstack("seed")[[m.seed for m in group.members]]).mean
-        ends = [found.low, found.high]
-        part.keys[group.label] = {"gain": found.mean, "gain_ci": ends, "gain_by_seed": by_seed}
+        part.keys[group.label] = mean_keys(gain.estimate) | {"gain_by_seed": by_seed}
         beside = select(means(group), step=group.last, measure=_BESIDE_GAIN)
         part.keys[group.label] |= beside.set_index("measure")["mean"].to_dict()
         part.cells.append((RUNS, group.label, "Seeds", str(len(group.members))))
-        part.cells.append((RUNS, group.label, "Last gain", spelled(found)))
+        part.cells.append((RUNS, group.label, "Last gain", amount(gain.estimate)))
         # A mean hides seeds that split into learners and others.
-        each = "; ".join(number(gain, 2) for gain in by_seed)
+        each = "; ".join(number(bits, 2) for bits in by_seed)
         part.cells.append((RUNS, group.label, "Each seed's gain", each))
         if not group.is_control:
-            steps = onset(group.tables["gain"], "gain")
-            is_clear = found.low > EVIDENCE_BITS  # or a rise of a hundredth would have an onset
-            add_onset(part, group, "gain", "Gain appears", steps if is_clear else steps * np.nan)
+            # Without a clear gain, even a rise of a hundredth of a bit would have an onset.
+            steps = onset(group.tables["gain"], "gain") * (1 if gain.is_effect else np.nan)
+            add_onset(part, group, "gain", "Gain appears", steps)
         if group.design.withheld and (records := list(_withheld(group, scored))):
             part.records["withheld"] += records
             data = pd.DataFrame(records).drop(columns="group").rename(columns={"windows": "series"})

@@ -1,6 +1,7 @@
 """The claims of Wu et al. about gain: who grounds, and whether co-occurrence explains it."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -9,28 +10,20 @@ import pandas as pd
 
 from mechground.core.progress import counted
 from mechground.models.architectures.registry import REGISTRY, TRANSFORMERS, ModelFamily
+from mechground.probes.shared.evidence import gain_judgement
 from mechground.probes.shared.verdicts import last_gains
-from mechground.report.claims import (
-    FEWEST_SEEDS,
-    INCONCLUSIVE,
-    Claim,
-    Evidence,
-    above,
-    below,
-    estimated,
-    every,
-    level,
-    spelled,
-    strength,
-)
-from mechground.report.findings import EVIDENCE_BITS
+from mechground.report.claims import FEWEST_SEEDS, Claim, Evidence
+from mechground.report.findings import amount
 from mechground.report.group import Group
+from mechground.report.judgement import Phrases
 from mechground.stats.association import correlations, r_squared_changes
-from mechground.stats.estimation import Estimate, by_prompt, difference
+from mechground.stats.estimation import by_prompt, difference
+from mechground.stats.judgement import EVIDENCE_BITS, Judgement, Reason, weakest
+from mechground.stats.means import Mean, Unit
 from mechground.stats.variance import Floats
 
-_CHANGE_OF_R2 = 0.1  # less is no rise or fall
-_FEWEST_WORDS = 10  # for R²
+_CHANGE_OF_R2 = 0.1  # a smaller change does not count as a rise or a fall
+FEWEST_WORDS = 10  # for R², in whose regression each word is one point
 
 
 class Correlations(NamedTuple):
@@ -39,8 +32,8 @@ class Correlations(NamedTuple):
     words: list[pd.Index]
 
 
-def count_correlations(group: Group, fewest: int = _FEWEST_WORDS) -> Correlations | None:
-    """Of each run's gain with log(1 + co-occurrence), across words."""
+def count_correlations(group: Group, fewest: int = FEWEST_WORDS) -> Correlations | None:
+    """Correlate each run's gain with log(1 + co-occurrence), across words."""
     table = group.tables["gain"]
     gains = table.pivot_table("gain", [table["seed"].fillna(0), "word"], "step")
     found = Correlations(gains.columns.tolist(), [], [])
@@ -48,57 +41,57 @@ def count_correlations(group: Group, fewest: int = _FEWEST_WORDS) -> Correlation
         if (counts := member.run.counts()) is None:
             return None
         by_word = gains.loc[member.seed or 0].dropna()
-        met = counts.set_index("word")["cooccurrence"].reindex(by_word.index).dropna()
-        if len(met) < fewest:
+        counts = counts.set_index("word")["cooccurrence"].reindex(by_word.index).dropna()
+        if len(counts) < fewest:
             return None
-        found.runs.append(correlations(np.log1p(met), by_word.loc[met.index]))
-        found.words.append(met.index)
+        found.runs.append(correlations(np.log1p(counts), by_word.loc[counts.index]))
+        found.words.append(counts.index)
     return found
 
 
-def _grounds(
-    test: Callable[[Estimate, float], str], group: Group, groups: Sequence[Group]
-) -> Evidence:
+def _grounds(claims_effect: bool, group: Group, groups: Sequence[Group]) -> Evidence:
+    """The judgement of a run's own page, with the runs on shuffled scenes as its control."""
     name = "shuffle-within" if group.run.kind == "transcripts" else "shuffle-env"
-    gains, control = last_gains(group), group.baseline([g for g in groups if g.has("gain")], name)
+    gain = gain_judgement(group, group.last)
+    control = group.baseline([other for other in groups if other.has("gain")], name)
     if control is None or len(control.members) < FEWEST_SEEDS:
         runs = f"only {counted(len(control.members), 'seed')}" if control else "no run"
         detail = (
-            f"Gain is {spelled(estimated(gains))}, but the study has {runs} of {name} with this "
+            f"Gain is {amount(gain.estimate)}, but the study has {runs} of {name} with this "
             f"group's corpus, architecture and recipe. A comparison needs {FEWEST_SEEDS} seeds."
         )
-        return Evidence(INCONCLUSIVE, detail)
-    excess = Estimate.of(difference(gains, last_gains(control)))
-    detail = (
-        f"Gain is {estimated(gains).mean:z.2f}, which is {spelled(excess)} above {control.label} "
-        f"({len(control.members)} seeds)."
+        return Evidence.untested(Reason.NO_CONTROL, detail)
+    paired = difference(last_gains(group), last_gains(control))
+    [excess] = Mean.each_of(paired, "excess", Unit.BITS, gain.tested.prompts, gain.tested.words)
+    gain = replace(gain, control=gain_judgement(control, control.last).estimate, excess=excess)
+    phrases = Phrases(
+        "", "Gain is {estimate}.", control=f"{control.label} ({len(control.members)} seeds)"
     )
-    return Evidence(test(excess, EVIDENCE_BITS), detail)
+    return Evidence.of(gain, phrases.detail(gain), claims_effect)
 
 
 def _rises_and_falls(group: Group, _: Sequence[Group]) -> Evidence:
     if (found := count_correlations(group)) is None or len(found.steps) < 3:
-        detail = f"It needs three checkpoints and the counts of {_FEWEST_WORDS} words."
-        return Evidence(INCONCLUSIVE, detail)
+        detail = f"It needs three checkpoints and the counts of {FEWEST_WORDS} words."
+        return Evidence.untested(Reason.NOTHING_TO_TEST, detail)
     gains = by_prompt(group.tables["gain"], ["gain"], ["step"])["gain"]
-    r2, tests = np.mean([r[0] ** 2 for r in found.runs], axis=0), len(found.steps) - 2
+    r2, peaks = np.mean([r[0] ** 2 for r in found.runs], axis=0), len(found.steps) - 2
+    words = min(map(len, found.words))
 
     def peak_at(n: int) -> Evidence:
-        rise, fall = (
-            Estimate.of(r_squared_changes(found.runs, found.words, end, [n]), level(tests))
-            for end in (0, -1)
-        )
-        growth = estimated(gains.iloc[:, -1] - gains.iloc[:, n], tests)
-        changes = (rise, _CHANGE_OF_R2), (fall, _CHANGE_OF_R2), (growth, EVIDENCE_BITS)
+        changes = (r_squared_changes(found.runs, found.words, end, [n]) for end in (0, -1))
+        [rise], [fall] = (Mean.each_of(each, "r2", Unit.PLAIN, words, words) for each in changes)
+        growth = Mean.of(gains.iloc[:, -1] - gains.iloc[:, n])
+        needed = (rise, _CHANGE_OF_R2), (fall, _CHANGE_OF_R2), (growth, EVIDENCE_BITS)
+        judged = weakest(Judgement(m, threshold=least, comparisons=peaks) for m, least in needed)
         detail = (
-            f"By step {found.steps[n]:,}, R² rises by {spelled(rise, '', tests)} to {r2[n]:.2f}. "
-            f"From there it falls by {spelled(fall, '', tests)}, and gain grows by "
-            f"{spelled(growth, tests=tests)}."
+            f"By step {found.steps[n]:,}, R² rises by {amount(rise)} to {r2[n]:.2f}. From there it "
+            f"falls by {amount(fall)}, and gain grows by {amount(growth)}."
         )
-        return Evidence(every(above(*change) for change in changes), detail)
+        return Evidence.of(judged, detail)
 
     highest_first = 1 + np.argsort(-r2[1:-1])
-    return max(map(peak_at, highest_first), key=lambda peak: strength(peak.verdict))
+    return max(map(peak_at, highest_first), key=lambda peak: peak.outcome.strength)
 
 
 def _is_among(families: Collection[ModelFamily], group: Group) -> bool:
@@ -107,15 +100,15 @@ def _is_among(families: Collection[ModelFamily], group: Group) -> bool:
 
 def _grounding_claim(family: ModelFamily) -> Claim:
     rule = (
-        f"Supported if gain exceeds that of shuffle-within by more than {EVIDENCE_BITS} bit, and "
-        f"not supported if by less. The control needs the same corpus, architecture and "
-        f"recipe, and {FEWEST_SEEDS} seeds. Captions and pictures have no such shuffle, and use "
-        "shuffle-env. To ground, here, is to have gain, which shows "
-        "association and no more."
+        f"Supported if gain exceeds both zero and the gain of shuffle-within by more than "
+        f"{EVIDENCE_BITS} bit, and not supported if by less. The control needs the same corpus, "
+        f"architecture and recipe, and {FEWEST_SEEDS} seeds. Captions and pictures have no such "
+        "shuffle, and use shuffle-env. To ground, here, is to have gain, which shows association "
+        "and no more."
     )
     if family != TRANSFORMERS:
         rule = "As for Transformers" + ("." if family.grounds else ", with the verdicts exchanged.")
-    judge = partial(_grounds, above if family.grounds else below)
+    judge = partial(_grounds, family.grounds)
     return Claim(family.key, family.claim, rule, partial(_is_among, [family]), judge)
 
 

@@ -6,23 +6,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mechground.probes.gain.claims import count_correlations
+from mechground.probes.gain.claims import FEWEST_WORDS, count_correlations
 from mechground.probes.shared.evidence import GAIN, by_word, grounded, has_counts, means
 from mechground.probes.shared.topics import LIMITS
 from mechground.report import charts
 from mechground.report.estimates import interval, one
 from mechground.report.figure import Figure, named_series
-from mechground.report.findings import Finding, quantity, too_little
-from mechground.report.group import Group, remembered
+from mechground.report.findings import Finding, quantity
+from mechground.report.group import Group, cached
+from mechground.report.judgement import answer_without_effect
 from mechground.report.view import Across, Overlay, Placement, View
-from mechground.stats.association import pooled_r_squared
+from mechground.stats.association import pooled_correlations, pooled_r_squared
+from mechground.stats.judgement import Judgement, Outcome, Reason, not_tested
 
 _QUESTION = "Is it just co-occurrence?"
 _LEAST_POINTS = 3  # for a line; its interval needs one more
-_LEAST_WORDS = 10  # each is one point of the regression
 
 
-@remembered
+@cached
 def _r2(group: Group) -> pd.DataFrame:
     """Gain regressed on log(1 + co-occurrence), across words."""
     columns = ["step", "mean", "low", "high", "words"]
@@ -34,13 +35,23 @@ def _r2(group: Group) -> pd.DataFrame:
     return pd.DataFrame(dict(zip(columns, (found.steps, mean, low, high, words), strict=True)))
 
 
-def _doubt(group: Group) -> Finding | None:
-    last = one(_r2(group), step=group.last)
-    if last["words"] >= _LEAST_WORDS and pd.isna(last["mean"]):
-        return Finding(
-            _QUESTION, "These words cannot tell.", "Their counts or gains are all equal."
-        )
-    return too_little(_QUESTION, last, _LEAST_WORDS)
+@cached
+def _judgement(group: Group, step: int) -> Judgement:
+    """Whether gain and counts are correlated, in either direction."""
+    found = count_correlations(group) if has_counts(group) else None
+    if found is None:
+        return not_tested(Reason.FEW_WORDS if has_counts(group) else Reason.NOT_RUN)
+    r = pooled_correlations(found.runs, found.words)[found.steps.index(step)]
+    obstacle = Reason.NOTHING_TO_TEST if np.isnan(r.mean) else None
+    return Judgement(r, threshold=0.0, direction=0, obstacle=obstacle)
+
+
+def _why_untested(group: Group) -> str:
+    if (judgement := _judgement(group, group.last)).outcome is not Outcome.NOT_TESTED:
+        return ""
+    if judgement.reason is Reason.FEW_WORDS:
+        return f"R² needs the counts of {FEWEST_WORDS} words."
+    return "The words' counts or gains are all equal."
 
 
 def _summary(group: Group, step: int) -> dict[str, Any]:
@@ -51,16 +62,17 @@ def _summary(group: Group, step: int) -> dict[str, Any]:
 def _findings(group: Group) -> Iterator[Finding]:
     if not has_counts(group) or not grounded(group):
         return
-    if doubt := _doubt(group):
-        yield doubt
+    judgement = _judgement(group, group.last)
+    if reason := _why_untested(group):
+        yield Finding(_QUESTION, answer_without_effect(judgement), reason)
         return
     last, peak = one(_r2(group), step=group.last), one(_r2(group).nlargest(1, "mean"))
     detail = f"R² between a word's gain and its log co-occurrence is {quantity(last, '')}."
     if peak["step"] != group.last:
         detail += f" It was highest at {group.spelled(peak['step'])}: {quantity(peak, '')}."
     answer = f"Counts explain {last['mean']:.0%} of how words differ."
-    if not last["low"] > 0:
-        answer = "There is no evidence that counts explain it."
+    if not judgement.is_effect:
+        answer = f"Counts explain anything from none to {last['high']:.0%} of how words differ."
     yield Finding(_QUESTION, answer, detail)
 
 
@@ -72,8 +84,8 @@ def _figures(group: Group) -> Iterator[Figure | str]:
                 "counts."
             )
         return
-    if doubt := _doubt(group):
-        yield f"Co-occurrence: no finding. {doubt.detail}"
+    if reason := _why_untested(group):
+        yield f"Co-occurrence: no finding. {reason}"
         return
     if len(group.steps) > 1:
         data = pd.concat(
@@ -96,7 +108,7 @@ def _figures(group: Group) -> Iterator[Figure | str]:
 
 
 def _overlays(group: Group) -> Iterator[Overlay]:
-    if not _doubt(group):
+    if not _why_untested(group):
         yield Overlay("r2", "R² with co-occurrence", _r2(group), "R² (share of variance)")
 
 
@@ -127,4 +139,5 @@ VIEW = View(
     },
     placement=Placement(LIMITS, guide=_guide),
     across=Across(overlays=_overlays),
+    judgements=lambda group, step: {"cooccurrence": _judgement(group, step)},
 )

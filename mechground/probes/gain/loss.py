@@ -7,13 +7,13 @@ import pandas as pd
 from mechground.probes.shared.topics import GROUNDING
 from mechground.report.figure import Figure
 from mechground.report.findings import number
-from mechground.report.group import Group, remembered
+from mechground.report.group import Group, cached
 from mechground.report.view import RUNS, Across, Overlay, Placement, StudyPart, View
 
 _TITLE, _AXIS = "Validation loss", "Loss (bits a token)"
 
 
-@remembered
+@cached
 def _by_seed(group: Group) -> list[list[float | None]]:
     return [
         [member.run.checkpoint(step).record().get("validation_bits") for step in member.steps]
@@ -22,7 +22,7 @@ def _by_seed(group: Group) -> list[list[float | None]]:
 
 
 def _losses(group: Group) -> pd.DataFrame:
-    """The mean over the seeds."""
+    """The loss at each step, averaged over the seeds."""
     bits = pd.DataFrame(_by_seed(group), dtype=float).mean()
     return pd.DataFrame(
         {"step": pd.Series(group.steps), "series": "validation", "mean": bits}

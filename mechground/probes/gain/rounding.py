@@ -8,23 +8,15 @@ from mechground.report.group import Group
 from mechground.report.view import Placement, View
 
 
-def _error(group: Group) -> float:
-    """The mean size of a prompt's error, at the checkpoint where that is largest. Errors of both
-    signs would partly cancel in a mean, so this is on the safe side.
-    """
-    table = group.tables["rounding"]
-    return float(table["error"].abs().groupby(table["step"]).mean().max())
-
-
 def _findings(group: Group) -> Iterator[Finding]:
     table, dtype = group.tables["rounding"], group.first.record.precision
     detail = (
         f"That is the mean size of the difference from float32, on {group.prompts('rounding')} "
-        f"prompts. The largest is {number(table['error'].abs().max())} bits. A finding that "
-        "an error of the mean size could overturn is withheld."
+        f"prompts. The largest is {number(table['error'].abs().max())} bits. Every interval "
+        "in bits is widened by the mean size before it is judged."
     )
     yield Finding(
-        f"How exact is {dtype}?", f"It moves gain by {number(_error(group))} bits.", detail
+        f"How exact is {dtype}?", f"It moves gain by {number(group.rounding_bits)} bits.", detail
     )
 
 
@@ -33,13 +25,12 @@ VIEW = View(
     findings=_findings,
     methods=lambda group: (
         f"The error of rounding was measured against float32 on {group.prompts('rounding')} "
-        "prompts, and each finding had to survive it."
+        "prompts, and each judgement in bits had to survive it."
     ),
     overall=lambda group: {
         "dtype": group.first.record.precision,
-        "rounding": _error(group),
+        "rounding": group.rounding_bits,
         "largest_rounding": group.tables["rounding"]["error"].abs().max(),
     },
-    rounding=_error,
     placement=Placement(GROUNDING),
 )

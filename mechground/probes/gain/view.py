@@ -9,21 +9,24 @@ from mechground.core.progress import counted
 from mechground.probes.gain import cooccurrence, loss, words
 from mechground.probes.gain.across import study_part
 from mechground.probes.gain.claims import CLAIMS
-from mechground.probes.shared.evidence import GAIN, association, by_word, grounded, means
+from mechground.probes.shared.evidence import (
+    GAIN,
+    association,
+    by_word,
+    gain_judgement,
+    grounded,
+    means,
+)
 from mechground.probes.shared.topics import GROUNDING
 from mechground.report import charts
-from mechground.report.estimates import as_shares, estimates, interval, one, select
+from mechground.report.estimates import interval, select
 from mechground.report.figure import Figure, named_series
-from mechground.report.findings import (
-    EVIDENCE_BITS,
-    Finding,
-    percent,
-    percentage,
-    quantity,
-    too_little,
-)
-from mechground.report.group import Group, remembered
+from mechground.report.findings import Finding, amount
+from mechground.report.group import Group, cached
+from mechground.report.judgement import Phrases, clear_since, figure_rows, fill, summary_keys
 from mechground.report.view import Across, Overlay, Placement, View
+from mechground.stats.judgement import EVIDENCE_BITS, Judgement, Outcome
+from mechground.stats.means import Unit
 
 _CATEGORIES = 20
 
@@ -35,11 +38,14 @@ def _categories(group: Group) -> pd.DataFrame | None:
     return rows[rows["category"] != ""] if (rows["category"] != "").any() else None
 
 
-@remembered
-def _choices(group: Group) -> pd.DataFrame:
-    table = group.tables["gain"]
-    first = (table["rank"] == 1).where(table["rank"].notna()).astype(float)
-    return as_shares(estimates(table.assign(ranked_first=first), ["accuracy", "ranked_first"]))
+@cached
+def _judgements(group: Group, step: int) -> dict[str, Judgement]:
+    rows = group.at("gain", step)
+    rows = rows.assign(ranked_first=(rows["rank"] == 1).astype(float).where(rows["rank"].notna()))
+    accuracy = group.judge(
+        rows, "accuracy", beside=["ranked_first"], unit=Unit.SHARE, threshold=0.5
+    )
+    return {"gain": gain_judgement(group, step), "accuracy": accuracy}
 
 
 def _summary(group: Group, step: int) -> dict[str, Any]:
@@ -47,12 +53,9 @@ def _summary(group: Group, step: int) -> dict[str, Any]:
     return rows["mean"].to_dict() | {
         "gain_ci": interval(rows.loc["gain"]),
         "near_gain_ci": interval(rows.loc["near_gain"]),
-        "accuracy": (choice := one(_choices(group), step=step, measure="accuracy"))["mean"],
-        "accuracy_ci": interval(choice),
-        "ranked_first": (first := one(_choices(group), step=step, measure="ranked_first"))["mean"],
-        "ranked_first_ci": interval(first),
+        **summary_keys(_judgements(group, step)["accuracy"], p=None),
         "times_as_likely": 2 ** rows.loc["gain", "mean"],
-        "median_rank": select(group.tables["gain"], step=step)["rank"].median(),
+        "median_rank": group.at("gain", step)["rank"].median(),
         "word_gain": select(by_word(group), step=step).set_index("word")["gain"].to_dict(),
         "category_gain": None
         if categories is None
@@ -60,31 +63,31 @@ def _summary(group: Group, step: int) -> dict[str, Any]:
     }
 
 
-def _said(group: Group) -> Iterator[Finding]:
-    """Gain can be large while the word stays unlikely."""
-    accuracy, first = (
-        one(_choices(group), step=group.last, measure=m) for m in ("accuracy", "ranked_first")
-    )
-    question, table = "How often is it right?", group.at_last("gain")
-    if pd.isna(accuracy["mean"]):
+def _accuracy(group: Group) -> Iterator[Finding]:
+    """Gain can be large while the word stays unlikely, so the page also gives these shares."""
+    accuracy, rows = _judgements(group, group.last)["accuracy"], group.at_last("gain")
+    if not accuracy.estimate.prompts:
         return
-    answer = f"The match wins {percent(accuracy['mean'])} of the time."
-    detail = (
-        f"The word is likelier after the match in {percentage(accuracy)} of comparisons with a "
-        "mismatch, where chance is 50%."
+    answer = "The word is likelier after the match {accuracy:brief} of the time."
+    effect = (
+        "The word is likelier after the match in {accuracy} of comparisons with a mismatch, where "
+        "chance is 50%."
     )
-    if pd.notna(first["mean"]):
-        words = table["word"].nunique()
+    if accuracy.means["ranked_first"].prompts:
         answer = (
-            f"{answer[:-1]}, and the word leads the {words:,} test words in "
-            f"{percent(first['mean'])} of prompts."
+            f"{answer[:-1]}, and is the likeliest of the {rows['word'].nunique():,} test words in "
+            "{ranked_first:brief} of prompts."
         )
-        detail += (
-            f" After its match it is the likeliest test word in {percentage(first)}, and its "
-            f"median rank among them is {table['rank'].median():g}. A word outside the test may be "
+        effect += (
+            " After its match it is the likeliest test word in {ranked_first} of prompts, and its "
+            f"median rank among them is {rows['rank'].median():g}. A word outside the test may be "
             "likelier still."
         )
-    yield too_little(question, accuracy) or Finding(question, answer, detail)
+    phrases = Phrases("How often is it right?", effect, answer)
+    if accuracy.outcome is Outcome.NOT_TESTED:
+        yield phrases.finding(accuracy)
+    else:  # the shares answer the question whether or not they beat chance
+        yield Finding(phrases.question, fill(answer, accuracy), fill(effect, accuracy))
 
 
 def _when(group: Group) -> Finding:
@@ -93,32 +96,27 @@ def _when(group: Group) -> Finding:
         return Finding(
             question, "One checkpoint cannot tell.", f"Only {group.spelled(group.last)} was probed."
         )
-    curve = select(means(group), measure="gain")
-    without = curve["step"][~(curve["low"] > EVIDENCE_BITS)]
-    first = curve[curve["step"] > without.max()].iloc[0] if len(without) else curve.iloc[0]
-    before = (
-        f"At {group.spelled(without.max())} it was not."
-        if len(without)
-        else "No earlier one was probed."
-    )
+    first, before = clear_since(group, "gain", lambda step: gain_judgement(group, step).is_effect)
     detail = (
-        f"Gain there is {quantity(first)}, and is clearly above {EVIDENCE_BITS} bit from then on. "
-        f"{before}"
+        f"Gain there is {amount(gain_judgement(group, first).estimate)}, and is clearly above "
+        f"{EVIDENCE_BITS} bit from then on. {before}"
     )
-    return Finding(question, f"By {group.spelled(first['step'])}.", detail)
+    return Finding(question, f"By {group.spelled(first)}.", detail)
 
 
 def _findings(group: Group) -> Iterator[Finding]:
     finding, is_plain = association(group)
-    if not (group.stimuli.is_ordinary() and group.has("reference")):  # or that table's view leads
+    if not (
+        group.stimuli.is_ordinary() and group.has("reference")
+    ):  # else the reference view answers
         untested = " Whether the model picks the referent out was not tested." if is_plain else ""
         yield finding._replace(detail=finding.detail + untested)
     if not grounded(group):
         question = "Where and how?" if group.is_single_model else "When, where and how?"
         detail = "Without clear gain, the scores below describe the model but locate no mechanism."
-        yield Finding(question, "There is no evidence to locate.", detail)
+        yield Finding(question, "There is no clear gain to locate.", detail)
         return
-    yield from _said(group)
+    yield from _accuracy(group)
     if not group.is_single_model:
         yield _when(group)
 
@@ -147,7 +145,7 @@ def _figures(group: Group) -> Iterator[Figure]:
     yield group.curve("gain", "Grounding gain", f"{caption} {size}", data, GAIN)
 
     names = {"accuracy": "match beats mismatch", "ranked_first": "likeliest test word"}
-    if len(data := named_series(_choices(group), names).dropna(subset="mean")):
+    if len(data := figure_rows(group, "gain", _judgements, names).dropna(subset="mean")):
         caption = f"By chance, a match beats its mismatch half of the time. {size}"
         yield group.curve("accuracy", "Accuracy", caption, data, "Share")
     if (rows := _categories(group)) is not None:
@@ -234,6 +232,7 @@ VIEW = (
             claims=CLAIMS,
             part=study_part,
         ),
+        judgements=_judgements,
     ),
     View(findings=_unmeasured, placement=Placement(GROUNDING)),
     loss.VIEW,

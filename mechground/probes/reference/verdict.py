@@ -1,15 +1,16 @@
 """The rule that tells reference from association. It was fixed before any real model was run."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+
 import pandas as pd
 
-from mechground.report.claims import level
-from mechground.report.findings import EVIDENCE_BITS, LEAST_WORDS
-from mechground.stats.estimation import Estimate, by_prompt, column_means
+from mechground.stats.judgement import EVIDENCE_BITS, Judgement, judge_each
+from mechground.stats.means import Unit
 from mechground.stimuli.reference_frames import TESTS
 
-# Less than this makes the word under 1.4 times as likely, which is no picking out.
+# A smaller gain makes the word under 1.4 times as likely, which does not count as picking it out.
 SMALL_BITS = 0.5
-PASSED, FAILED, UNCLEAR = "passed", "failed", "unclear"
 RULE = (
     f"A test is passed if its gain is {SMALL_BITS} bit or more, and its whole interval lies above "
     f"{EVIDENCE_BITS} bit after Bonferroni's correction for the number of tests. It is failed if "
@@ -18,27 +19,35 @@ RULE = (
 )
 
 
-def outcomes(rows: pd.DataFrame) -> dict[str, str]:
-    """By test, from one checkpoint's rows of the table `reference`, for one seed or several."""
-    tests, found = rows[rows["test"].isin(TESTS)].groupby("test", sort=False), {}
-    for name, items in tests:
-        means = column_means(by_prompt(items.fillna({"seed": 0}), ["gain"])["gain"])
-        usual, corrected = Estimate.of(means), Estimate.of(means, level(len(tests)))
-        if items["word"].nunique() < LEAST_WORDS:
-            found[name] = UNCLEAR
-        elif usual.mean >= SMALL_BITS and corrected.low > EVIDENCE_BITS:
-            found[name] = PASSED
-        else:
-            found[name] = FAILED if usual.high < SMALL_BITS else UNCLEAR
-    return found
+def _against_small(judgement: Judgement) -> Judgement:
+    return replace(judgement, threshold=SMALL_BITS, comparisons=1)
 
 
-def verdict(gain: pd.Series, tests: dict[str, str]) -> str:
-    """`reference`, `association`, `none` or `unclear`. `gain` is the estimate of ordinary gain."""
-    if PASSED in tests.values():
+def _deciding(test: Judgement) -> Judgement:
+    """Passing and failing have different thresholds. This gives the one that sets the outcome."""
+    is_passed = test.is_effect and test.estimate.mean >= SMALL_BITS
+    return test if is_passed or _against_small(test).is_effect else _against_small(test)
+
+
+def outcomes(rows: pd.DataFrame, rounding_bits: float = 0.0) -> dict[str, Judgement]:
+    """Judge each test in one checkpoint's rows of the table `reference`."""
+    rows = rows[rows["test"].isin(TESTS)]
+    beside = {"accuracy": Unit.SHARE} if "accuracy" in rows else {}
+    tests = judge_each(rows, "gain", by=["test"], beside=beside, rounding_bits=rounding_bits)
+    return {name: _deciding(tests[name]) for name in rows["test"].unique()}
+
+
+def status(test: Judgement) -> str:
+    return "passed" if test.is_effect else "failed" if test.outcome.rules_out else "unclear"
+
+
+def verdict(gain: Judgement, tests: Mapping[str, Judgement]) -> str:
+    """`reference`, `association`, `none` or `unclear`, from ordinary gain and the tests."""
+    statuses = set(map(status, tests.values()))
+    if "passed" in statuses:
         return "reference"
-    if UNCLEAR in tests.values() or not gain["words"] >= LEAST_WORDS:
+    if "unclear" in statuses:
         return "unclear"
-    if gain["low"] > EVIDENCE_BITS:
+    if gain.is_effect:
         return "association" if tests else "unclear"
-    return "none" if gain["high"] < SMALL_BITS else "unclear"
+    return "none" if _against_small(gain).outcome.rules_out else "unclear"

@@ -7,15 +7,17 @@ import pandas as pd
 
 from mechground.core.hashing import digest
 from mechground.core.progress import counted, listing
-from mechground.probes.reference.verdict import FAILED, PASSED, RULE, outcomes, verdict
-from mechground.probes.shared.evidence import GAIN, association, means
+from mechground.probes.reference.verdict import RULE, outcomes, status, verdict
+from mechground.probes.shared.evidence import GAIN, association, gain_judgement
 from mechground.report import charts
-from mechground.report.claims import INCONCLUSIVE, NOT_SUPPORTED, SUPPORTED, Claim, Evidence
-from mechground.report.estimates import interval, one, select
+from mechground.report.claims import Claim, Evidence
+from mechground.report.estimates import select
 from mechground.report.figure import Figure
-from mechground.report.findings import EVIDENCE_BITS, LEAST_WORDS, Finding, number, quantity
-from mechground.report.group import Group
+from mechground.report.findings import Finding, amount, brief, joined, number
+from mechground.report.group import Group, cached
+from mechground.report.judgement import answer_without_effect, clear_since, figure_rows, mean_keys
 from mechground.report.view import OVERVIEW, Across, Measure, Overlay, Placement, Topic, View
+from mechground.stats.judgement import Judgement, Reason, not_tested, strongest
 from mechground.stimuli.reference_frames import CONTROLS, PLAIN, TESTS
 
 _TOPIC = Topic(
@@ -41,135 +43,110 @@ def _names(group: Group, among: Sequence[str]) -> list[str]:
     return [name for name in among if name in measured]
 
 
-def _means(group: Group) -> pd.DataFrame:
-    return group.estimate("reference", ["gain", "accuracy"], ["test"])
+@cached
+def _tests(group: Group, step: int) -> dict[str, Judgement]:
+    return outcomes(group.at("reference", step), group.rounding_bits)
 
 
-def _row(group: Group, step: int, test: str, measure: str = "gain") -> pd.Series:
-    return one(_means(group), step=step, test=test, measure=measure)
+@cached
+def _controls(group: Group, step: int) -> dict[str, Judgement]:
+    rows = select(group.at("reference", step), test=[*CONTROLS, PLAIN])
+    return group.judge_each(rows, "gain", by=["test"], comparisons=1)
 
 
-def _ordinary(group: Group) -> pd.DataFrame:
-    """Ordinary gain by step: that of the stimuli, unless they measure something else."""
+def _ordinary(group: Group, step: int) -> Judgement:
+    """Ordinary gain is that of the stimuli, unless they measure something else."""
     if group.stimuli.is_ordinary() and group.has("gain"):
-        return select(means(group), measure="gain")
-    return select(_means(group), test=PLAIN, measure="gain")
+        return gain_judgement(group, step)
+    return _controls(group, step).get(PLAIN, not_tested(Reason.NOT_RUN))
 
 
-def _outcomes(group: Group, step: int) -> dict[str, str]:
-    return outcomes(select(group.tables["reference"], step=step))
+def _judgements(group: Group, step: int) -> dict[str, Judgement]:
+    """Ordinary gain, the controls and the tests, in the order of the figures."""
+    found = _controls(group, step) | _tests(group, step)
+    named = {name: found[name] for name in (*CONTROLS, *TESTS) if name in found}
+    return {"gain": _ordinary(group, step)} | named
 
 
 def _verdict(group: Group, step: int) -> str:
-    return verdict(one(_ordinary(group), step=step), _outcomes(group, step))
+    return verdict(_ordinary(group, step), _tests(group, step))
 
 
 def _summary(group: Group, step: int) -> dict[str, Any]:
-    def keys(name: str) -> dict[str, Any]:
-        gain = _row(group, step, name)
-        return {
-            "gain": gain["mean"],
-            "gain_ci": interval(gain),
-            "items": gain["prompts"] // len(group.members),
-        }
+    def keys(judged: Judgement) -> dict[str, Any]:
+        return mean_keys(judged.estimate) | {"items": judged.estimate.prompts // len(group.members)}
 
     tests = {
-        name: keys(name)
-        | {"accuracy": _row(group, step, name, "accuracy")["mean"], "outcome": outcome}
-        for name, outcome in _outcomes(group, step).items()
+        name: keys(test) | {"accuracy": test.means["accuracy"].mean, "outcome": status(test)}
+        for name, test in _tests(group, step).items()
     }
-    controls = {name: keys(name) for name in _names(group, (*CONTROLS, PLAIN))}
+    controls = {name: keys(control) for name, control in _controls(group, step).items()}
     return {"reference": {"verdict": _verdict(group, step), "tests": tests, "controls": controls}}
 
 
 def _tests_said(group: Group) -> str:
-    found = _outcomes(group, group.last)
-    each = [f"{name} {quantity(_row(group, group.last, name))}" for name in found]
+    each = [f"{name} {amount(test.estimate)}" for name, test in _tests(group, group.last).items()]
     if not each:
         return "No reference test could be made."
     return f"With the same things in both scenes, it gains: {'; '.join(each)}."
 
 
-def _spoken(names: Sequence[str], joint: str) -> str:
-    return f" {joint} ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
-
-
-def _answer(group: Group) -> str | None:
-    """None where there is no clear effect to speak of."""
-    gain, found = one(_ordinary(group), step=group.last), _outcomes(group, group.last)
-    sizes = {name: _row(group, group.last, name)["mean"] for name in found}
-    if passed := [name for name in found if found[name] == PASSED]:
-        best = number(max(sizes[name] for name in passed))
-        size = f"up to {best}" if len(passed) > 1 else best
-        others = [name for name in found if name not in passed]
-        tests = f"test{'s' if len(passed) > 1 else ''} {_spoken(passed, 'and')}"
-        only = f", though it does not pass {_spoken(others, 'or')}" if others else ""
+def _answer(group: Group) -> str:
+    gain, tests = _ordinary(group, group.last), _tests(group, group.last)
+    sizes = {name: test.estimate.mean for name, test in tests.items()}
+    if passed := [name for name, test in tests.items() if test.is_effect]:
+        best, others = number(max(map(sizes.__getitem__, passed))), tests.keys() - passed
+        size, plural = (f"up to {best}", "s") if len(passed) > 1 else (best, "")
+        only = f", though it does not pass {joined(sorted(others), 'or')}" if others else ""
         return (
-            f"The model picks out the referent, by {size} bits in the {tests}, beside an "
-            f"ordinary gain of {number(gain['mean'])}{only}."
+            f"The model picks out the referent, by {size} bits in the test{plural} "
+            f"{joined(passed)}, beside an ordinary gain of {brief(gain.estimate)}{only}."
         )
-    if not (gain["words"] >= LEAST_WORDS and gain["low"] > EVIDENCE_BITS):
-        return None
-    associated = f"The word is associated with its referent, by {number(gain['mean'])} bits, but"
-    if not found:
+    if not gain.is_effect:
+        return answer_without_effect(gain)
+    associated = f"The word is associated with its referent, by {brief(gain.estimate)}, but"
+    if not tests:
         return f"{associated} whether the model picks it out could not be tested."
-    best_size = f"its best test gives {number(max(sizes.values()))} bits"
-    if set(found.values()) == {FAILED}:
+    if (closest := strongest(tests.values())).reason is Reason.ROUNDING:
+        return answer_without_effect(closest)
+    best_size = f"no test gains more than {number(max(sizes.values()))} bits"
+    if closest.outcome.rules_out:
         return f"{associated} the model does not pick the referent out: {best_size}."
     return f"{associated} whether the model picks it out is unclear: {best_size}."
 
 
 def _headline(group: Group) -> Iterator[Finding]:
-    """A training control's gain, or gain from copying, keeps the answer that says so."""
+    """The gain of a shuffled control, or gain from copying, keeps the answer that says so."""
     if not (group.stimuli.is_ordinary() and group.has("gain")):
         return
     (question, answer, detail), is_plain = association(group)
     detail = f"{detail} {_tests_said(group)}"
     if _verdict(group, group.last) == "reference":
-        if is_plain:
-            answer = f"{_answer(group)}"
-        else:
-            detail += f" {_answer(group)}"
+        detail += "" if is_plain else f" {_answer(group)}"
         detail += (
             " The layers and heads on this page are those of ordinary gain, and not of a test."
         )
-    elif is_plain:
-        answer = _answer(group) or answer
-    yield Finding(question, answer, detail)
-
-
-def _since_when(group: Group) -> Finding:
-    steps = sorted(set(group.tables["reference"]["step"]))
-    without = [step for step in steps if _verdict(group, step) != "reference"]
-    first = min(step for step in steps if step > max(without, default=-1))
-    before = (
-        f"At {group.spelled(without[-1])} it did not." if without else "No earlier one was tested."
-    )
-    detail = f"From that checkpoint on, it always passes a test. {before}"
-    return Finding(
-        "Since when does it pick out the referent?", f"By {group.spelled(first)}.", detail
-    )
+    yield Finding(question, _answer(group) if is_plain else answer, detail)
 
 
 def _findings(group: Group) -> Iterator[Finding]:
     if not group.stimuli.is_ordinary():
-        answer = _answer(group) or "There is no evidence of either."
-        yield Finding(
-            _TOPIC.question, answer, f"This rests on the probe's own stimuli. {_tests_said(group)}"
-        )
+        detail = f"This rests on the probe's own stimuli. {_tests_said(group)}"
+        yield Finding(_TOPIC.question, _answer(group), detail)
     if len(group.steps) > 1 and _verdict(group, group.last) == "reference":
-        yield _since_when(group)
+        first, before = clear_since(group, "reference", lambda s: _verdict(group, s) == "reference")
+        yield Finding(
+            "Since when does it pick out the referent?",
+            f"By {group.spelled(first)}.",
+            f"From that checkpoint on, it always passes a test. {before}",
+        )
 
 
 def _rows(group: Group) -> pd.DataFrame:
     """Ordinary gain, the controls and the tests, each with its `name` and its kind as `series`."""
-    parts = [_ordinary(group).assign(name="gain", series="ordinary gain")]
-    for kind, among in (("control", CONTROLS), ("reference test", TESTS)):
-        for name in _names(group, among):
-            parts.append(
-                select(_means(group), test=name, measure="gain").assign(name=name, series=kind)
-            )
-    return pd.concat(parts)[["step", "name", "series", "mean", "low", "high", "prompts"]]
+    kinds = {"gain": "ordinary gain"} | dict.fromkeys(CONTROLS, "control")
+    rows = figure_rows(group, "reference", _judgements, {"gain": ""}, by="name")
+    return rows.assign(series=[kinds.get(name, "reference test") for name in rows["name"]])
 
 
 def _overview(group: Group) -> Iterator[Figure]:
@@ -177,8 +154,8 @@ def _overview(group: Group) -> Iterator[Figure]:
     kinds = {"ordinary gain": "association is enough", "reference test": "needs reference"}
     data = data.assign(series=data["series"].map(kinds))
     caption = (
-        "Gain puts another thing in the referent's place. In each test below it, both scenes hold "
-        "the same things. Bars are 95% intervals."
+        "Gain compares the word's probability after its own referent and after a different one. In "
+        "each test below it, both scenes hold the same things. Bars are 95% intervals."
     )
     chart = charts.intervals(data, "name", None, GAIN, side_by_side=False) | {"height": 290}
     yield Figure("verdict", "Association beside reference", caption, data, chart, True)
@@ -205,8 +182,9 @@ def _overlays(group: Group) -> Iterator[Overlay]:
 
 
 def _measures(group: Group) -> Iterator[Measure]:
-    """A pretrained model's items follow from these inputs alone. Those of a model with ENV tokens
-    also depend on its vocabulary, and so cannot be paired with another's.
+    """The tests by which pretrained models are compared. They all get the same items.
+
+    The items of a model with ENV tokens depend on its vocabulary, and so cannot be paired.
     """
     record, settings = group.first.record, group.settings
     inputs = [record.rows, record.form, record.condition, record.pictures, record.frames]
@@ -224,10 +202,13 @@ def _guide(group: Group) -> str:
 
 
 def _methods(group: Group) -> str:
-    rows, own = group.at_last("reference"), {frame.test for frame in group.stimuli.reference_frames}
+    rows, given = (
+        group.at_last("reference"),
+        {frame.test for frame in group.stimuli.reference_frames},
+    )
     each = [
         f"{name} ({counted(len(items), 'item')} in {items['context'].nunique()} "
-        f"{'given' if name in own else 'model-written'} frames)"
+        f"{'given' if name in given else 'model-written'} frames)"
         for name, items in rows[rows["test"].isin(TESTS)].groupby("test", sort=False)
     ]
     if not each:
@@ -239,10 +220,9 @@ def _methods(group: Group) -> str:
 
 
 def _picks_out(group: Group, _: Sequence[Group]) -> Evidence:
-    found = set(_outcomes(group, group.last).values())
-    judged = SUPPORTED if PASSED in found else NOT_SUPPORTED if found == {FAILED} else INCONCLUSIVE
-    gain = quantity(one(_ordinary(group), step=group.last))
-    return Evidence(judged, f"Ordinary gain is {gain}. {_tests_said(group)}")
+    tests = _tests(group, group.last).values() or [not_tested(Reason.NOTHING_TO_TEST)]
+    gain = amount(_ordinary(group, group.last).estimate)
+    return Evidence.of(strongest(tests), f"Ordinary gain is {gain}. {_tests_said(group)}")
 
 
 _CLAIM = Claim(
@@ -271,5 +251,6 @@ VIEW = (
             _TOPIC, "The reference tests", _guide, lambda group: "words" in group.stimuli.traits
         ),
         across=Across(_overlays, measures=_measures, pools=True, claims=[_CLAIM]),
+        judgements=_judgements,
     ),
 )

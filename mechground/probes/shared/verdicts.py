@@ -1,4 +1,4 @@
-"""What several probes' claims and onsets in a study rest on."""
+"""What the claims and the onsets of several probes share in a study."""
 
 from typing import NamedTuple
 
@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 
 from mechground.models.architectures.registry import REGISTRY, TRANSFORMERS
+from mechground.probes.shared.evidence import grounded
 from mechground.report.claims import (
-    INCONCLUSIVE,
-    SUPPORTED,
     Evidence,
     above,
     estimated,
@@ -19,6 +18,8 @@ from mechground.report.findings import EVIDENCE_BITS, Quoted, number
 from mechground.report.group import Group
 from mechground.report.view import LEARNING, StudyPart
 from mechground.stats.estimation import by_prompt
+from mechground.stats.judgement import Reason
+from mechground.stats.means import Mean, Unit
 from mechground.stats.onsets import half_way
 
 
@@ -31,11 +32,13 @@ def last_gains(group: Group) -> pd.Series:
 
 
 def without_mechanism(group: Group, *tables: str) -> Evidence | None:
-    """Why a claim about layers or heads cannot be judged, if so."""
+    """The reason that a claim about layers or heads cannot be tested, or None if it can be."""
     if absent := [name for name in ("gain", *tables) if not group.has(name)]:
-        return Evidence(INCONCLUSIVE, f"It needs the probe {' and the probe '.join(absent)}.")
-    if above(estimated(last_gains(group)), EVIDENCE_BITS) != SUPPORTED:
-        return Evidence(INCONCLUSIVE, "There is no clear gain whose mechanism could be found.")
+        return Evidence.untested(
+            Reason.NOT_RUN, f"It needs the probe {' and the probe '.join(absent)}."
+        )
+    if not grounded(group):
+        return Evidence.untested(Reason.NO_GAIN, "There is no clear gain to explain.")
     return None
 
 
@@ -62,14 +65,15 @@ def causal(rows: pd.DataFrame, tests: int = 1) -> _Causal:
 
 
 def onset(table: pd.DataFrame, measure: str) -> pd.Series:
-    """Each prompt's share of its seed's onset; NaN throughout if one seed has no clear rise."""
+    """A value for each prompt, whose mean is its seed's onset. All are NaN if a seed has none."""
     curves = by_prompt(table, [measure], ["step"])[measure]
     runs = [half_way(run) for _, run in curves.groupby("seed")]
     return pd.concat(runs) * (1 if all(run.notna().any() for run in runs) else np.nan)
 
 
 def add_onset(part: StudyPart, group: Group, name: str, title: str, steps: pd.Series) -> None:
-    mean, low, high, _ = estimated(steps)
+    found = Mean.of(steps, Unit.PLAIN)
+    mean, low, high = found.mean, found.low, found.high
     record = {"group": group.label, "onset": name, "mean": mean, "low": low, "high": high}
     part.records.setdefault("onsets", []).append(record)
     text = Quoted.of(f"{number(mean, 0)} ({number(low, 0)} to {number(high, 0)})", mean, low, high)

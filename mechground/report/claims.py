@@ -26,7 +26,7 @@ _OUTCOMES = {
     Outcome.EFFECT: "a clear effect",
     Outcome.TOO_CLOSE: "too close to call",
     Outcome.NOT_TESTED: "not tested",
-    Outcome.TOO_SMALL: "too small to count",
+    Outcome.TOO_SMALL: "an effect too small to count",
     Outcome.NO_EFFECT: "no effect",
     Outcome.OPPOSITE: "the opposite effect",
     None: "the groups disagree",

@@ -19,7 +19,7 @@ def select(table: pd.DataFrame, **values: Any) -> pd.DataFrame:
 
 
 def one(table: pd.DataFrame, **values: Any) -> pd.Series:
-    """The single row with these values; all NaN if there is none."""
+    """The first row with these values, or a row of NaN if there is none."""
     rows = select(table, **values)
     return rows.iloc[0] if len(rows) else pd.Series(np.nan, table.columns)
 

@@ -1,4 +1,4 @@
-"""The page's opening sentences: how they are worded, and the rules that all of them keep."""
+"""A finding, and how the numbers in its sentences are written."""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from mechground.stats.judgement import LEAST_WORDS as LEAST_WORDS
 from mechground.stats.means import Mean, Unit
 
 TOO_LITTLE = "There is too little data to tell."
-_MOST_DECIMALS = 5  # past them lies float32's rounding
+_MOST_DECIMALS = 5  # further digits would show only float32's rounding
 
 
 class Finding(NamedTuple):
@@ -38,8 +38,10 @@ class Quoted(str):
 
 def _decimals(*values: float, fewest: int = 2) -> int:
     """How many decimals it takes to tell the values from zero and from each other."""
-    apart = {round(value, _MOST_DECIMALS) for value in (0, *values)}
-    enough = (n for n in count(fewest) if len({round(value, n) for value in apart}) == len(apart))
+    distinct = {round(value, _MOST_DECIMALS) for value in (0, *values)}
+    enough = (
+        n for n in count(fewest) if len({round(value, n) for value in distinct}) == len(distinct)
+    )
     return min(next(enough), _MOST_DECIMALS)
 
 
@@ -61,7 +63,7 @@ def quantity(
 
 
 def bracketed(row: pd.Series) -> str:
-    """For a table's cell: a measure with no unit, and its interval."""
+    """A table's cell that gives a mean and its interval, without a unit."""
     return "undefined" if pd.isna(row["mean"]) else quantity(row, unit="", name="")
 
 
@@ -118,7 +120,7 @@ LAYER_RULE = (
 
 
 def percent(share: float) -> str:
-    """Only all is 100%, and only none is 0%."""
+    """A share as a percentage, which is never rounded to exactly 0% or 100%."""
     if 0.995 <= share < 1:
         return "over 99%"
     return "under 1%" if 0 < share <= 0.005 else f"{share:z.0%}".replace("-", "−")

@@ -14,16 +14,16 @@ _SHARED = {
 
 
 class Glossary:
-    """A page asks it about each of its texts in turn, from the top."""
+    """The terms that are not yet explained. A page passes it each text in order, from the top."""
 
     def __init__(self, terms: Iterable[Mapping[str, str]], shared: bool = True) -> None:
         """A term is a regular expression for the start of a word."""
-        self._waiting = {term: text for each in terms for term, text in each.items()}
-        self._waiting |= _SHARED if shared else {}
+        self._unexplained = {term: text for each in terms for term, text in each.items()}
+        self._unexplained |= _SHARED if shared else {}
 
     def new_in(self, *texts: str) -> list[str]:
         """The explanations that `texts` call for, and those that these call for in turn."""
         text = " ".join(texts)
-        used = [term for term in self._waiting if re.search(rf"\b{term}", text, re.IGNORECASE)]
-        sentences = [self._waiting.pop(term) for term in used]
+        used = [term for term in self._unexplained if re.search(rf"\b{term}", text, re.IGNORECASE)]
+        sentences = [self._unexplained.pop(term) for term in used]
         return [*sentences, *self.new_in(*sentences)] if sentences else []

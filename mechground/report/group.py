@@ -1,11 +1,11 @@
-"""Series that differ only in their seed: all that a view is given. A run is a group of one."""
+"""A group holds the results of runs that differ only in their seed. One run is a group of one."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property, wraps
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import pandas as pd
 
@@ -21,24 +21,20 @@ from mechground.stats.judgement import Judgement, judge_each
 from mechground.stimuli.base import Stimuli
 from mechground.stimuli.norms import Norms
 
-if TYPE_CHECKING:
-    from mechground.report.view import View
+Result = TypeVar("Result")
 
 
-Kept = TypeVar("Kept")
-
-
-def cached(function: Callable[..., Kept]) -> Callable[..., Kept]:
+def cached(function: Callable[..., Result]) -> Callable[..., Result]:
     """Cache a function of a group on that group, for the summary, findings and figures to share."""
 
     @wraps(function)
-    def once(group: "Group", *arguments: Any, **named: Any) -> Kept:
-        key = function, repr((arguments, named))
-        if key not in group.memory:
-            group.memory[key] = function(group, *arguments, **named)
-        return copy(group.memory[key])
+    def wrapper(group: "Group", *arguments: Any, **keywords: Any) -> Result:
+        key = function, repr((arguments, keywords))
+        if key not in group.cache:
+            group.cache[key] = function(group, *arguments, **keywords)
+        return copy(group.cache[key])
 
-    return once
+    return wrapper
 
 
 remembered = cached
@@ -48,24 +44,25 @@ class Design(NamedTuple):
     """A group's place in a study."""
 
     labels: Mapping[str, str] = {}  # corpus, arch, recipe, control and variant
-    withheld: Sequence[str] = ()  # words
+    withheld: Sequence[str] = ()  # the words whose co-occurrences were dropped from training
     setting: str = ""  # equal for groups that differ only in their control and their withheld words
 
 
-class _EverySeed(Mapping[str, pd.DataFrame]):
-    """The tables that all members have, each with all their rows at the first member's steps.
+class _PooledTables(Mapping[str, pd.DataFrame]):
+    """The tables that all members have, each with the rows of every member.
 
-    On a small corpus a shuffle can change a run's length by a step. The last steps still pair.
+    Steps are numbered as the first member's. On a small corpus a shuffle can change a run's length
+    by a step, so the last checkpoints are paired whatever their numbers.
     """
 
     def __init__(self, members: Sequence[Results]) -> None:
         self.members = members
 
     def __getitem__(self, name: str) -> pd.DataFrame:
-        kept = [*range(min(len(member.steps) for member in self.members) - 1), -1]
+        places = [*range(min(len(member.steps) for member in self.members) - 1), -1]
         parts = []
         for member in self.members:
-            steps = {member.steps[n]: self.members[0].steps[n] for n in kept}
+            steps = {member.steps[n]: self.members[0].steps[n] for n in places}
             rows = member.tables[name]
             rows = rows[rows["step"].isin(steps)]
             parts.append(rows.assign(step=rows["step"].map(steps)))
@@ -85,21 +82,22 @@ class _EverySeed(Mapping[str, pd.DataFrame]):
 @dataclass(eq=False)
 class Group:
     members: Sequence[Results]
-    views: "Sequence[View]" = ()  # in the order of the page
+    # Each is a `View`, in the order of the page. That class is built on this one.
+    views: Sequence[Any] = ()
     label: str = ""
     design: Design = field(default_factory=Design)
     norms: Norms | None = None  # children's ages, if the user gave any
     thumbnails: Thumbnails = field(default_factory=Thumbnails)
-    memory: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+    cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def first(self) -> Results:
-        """It stands for all in what they share."""
+        """The first member, from which we read what all share, such as the stimuli and settings."""
         return self.members[0]
 
     @property
     def stem(self) -> str:
-        """Its label, for a file's name."""
+        """The label in a form that suits a file's name."""
         return re.sub(r"[^a-z0-9-]+", "_", self.label)
 
     @property
@@ -132,7 +130,7 @@ class Group:
 
     @property
     def tables(self) -> Mapping[str, pd.DataFrame]:
-        return self.first.tables if len(self.members) == 1 else _EverySeed(self.members)
+        return self.first.tables if len(self.members) == 1 else _PooledTables(self.members)
 
     def has(self, *tables: str) -> bool:
         return all(name in self.tables for name in tables)
@@ -147,13 +145,13 @@ class Group:
     def at_last(self, table: str) -> pd.DataFrame:
         return self.at(table, self.last)
 
-    def filled_views(self) -> "list[View]":
-        """Those whose table is here, or that need none."""
+    def filled_views(self) -> list[Any]:
+        """The views whose table was measured, and those that need no table."""
         return [view for view in self.views if not view.table or self.has(view.table)]
 
     @property
     def is_single_model(self) -> bool:
-        """A lone model with no record of its training: its step 0 is no time."""
+        """Whether it is one model with no record of training, so that its step means nothing."""
         return self.run.steps == [0] and not self.run.manifest
 
     @property
@@ -165,12 +163,12 @@ class Group:
         return bool(self.run.manifest.get("data", {}).get("synthetic"))
 
     def spelled(self, step: float) -> str:
-        """As in "step 300" or "10,000,000 words"."""
+        """A step as a sentence names it, such as "step 300" or "10,000,000 words"."""
         return self.run.unit.spelled(step)
 
     @cached_property
     def records(self) -> dict[int, dict[str, Any]]:
-        """What the first member's trainer wrote down, by step."""
+        """The first member's training log, by step."""
         return {step: self.run.checkpoint(step).record() for step in self.steps}
 
     @property
@@ -182,7 +180,7 @@ class Group:
         return self.run.counts()
 
     def baseline(self, groups: Sequence["Group"], control: str) -> "Group | None":
-        """The group of this architecture, corpus and recipe that has `control` and all words."""
+        """The group with this architecture, corpus and recipe, `control`, and no withheld words."""
         found = [
             other
             for other in groups
@@ -193,14 +191,14 @@ class Group:
         return max(found, key=lambda group: len(group.members), default=None)
 
     def prompts(self, table: str) -> int:
-        """For a table with no row an item, the words or pictures behind it; 0 if unknown."""
+        """How many prompts a table rests on. If it has no `item`, this is its `items`, or 0."""
         rows = self.tables[table]
         counts = rows.select_dtypes("integer").get("items", ())
         return rows["item"].nunique() if "item" in rows else int(max(counts, default=0))
 
     @cached
     def estimate(self, table: str, measures: Sequence[str], by: Sequence[str] = ()) -> pd.DataFrame:
-        """A row of `step`, `by`, `measure`, `mean`, `low`, `high` and `p` for each of these."""
+        """A row of `mean`, `low`, `high` and `p` for each `step`, cell of `by` and `measure`."""
         return estimates(self.tables[table], measures, by)
 
     @cached_property
@@ -230,14 +228,14 @@ class Group:
     def curve(
         self, name: str, title: str, caption: str, data: pd.DataFrame, axis: str, zero: bool = True
     ) -> Figure:
-        """Each `series` or `measure` of an estimate through the steps; with one step, as a dot."""
+        """Draw a line through the steps for each `series` or `measure`, or with one step a dot."""
         data = data if "series" in data else data.rename(columns={"measure": "series"})
         if len(self.steps) == 1:
             return Figure(name, title, caption, data, charts.intervals(data, "series", None, axis))
         return Figure(name, title, caption, data, charts.lines(data, axis, zero=zero))
 
     def sample_size(self, table: str, foils: Literal["none", "some", "all"] = "some") -> str:
-        """For a caption: on how many prompts a table rests, and against how many mismatches."""
+        """A caption's sentence on how many prompts and mismatches a table rests on."""
         stimuli, used = self.stimuli, self.prompts(table)
         total = counted(len(stimuli.indices()), stimuli.wording.item)
         prompts = f"All {total}" if used == len(stimuli.indices()) else f"{used:,} of {total}"
@@ -248,5 +246,5 @@ class Group:
 
 
 def ordinary(groups: Sequence[Group], *tables: str) -> list[Group]:
-    """Those that are no controls, and have these tables."""
+    """The groups that are not controls, and that have these tables."""
     return [group for group in groups if not group.is_control and group.has(*tables)]

@@ -17,19 +17,19 @@ _MOST_LINES = 5  # in one panel
 
 
 def colours(groups: Sequence[Group]) -> pd.CategoricalDtype:
-    """For a chart's `series`, so that a group looks the same in every chart."""
+    """The type for a chart's `series` that gives a group the same colour in every chart."""
     return pd.CategoricalDtype([g.label for g in sorted(groups, key=lambda g: g.is_control)])
 
 
 def _by_depth(overlay: Overlay, group: Group) -> Overlay:
-    """A label that is no number is the embedding, which comes before every layer."""
+    """Replace layers with relative depths. The embedding, whose label is not a number, is at 0."""
     passed = pd.to_numeric(overlay.data["layer"], errors="coerce").fillna(-1) + 1
     data = overlay.data.assign(depth=passed / group.model["layers"])
     return overlay._replace(data=data, x="depth", x_title=_DEPTH)
 
 
 def _panels(groups: Sequence[Group], palette: pd.CategoricalDtype) -> list[list[Group]]:
-    """Controls stand apart. Groups keep the palette's order, so a panel repeats no colour."""
+    """Split the groups into panels, with controls apart. The palette's order avoids repeats."""
     ordered = sorted(groups, key=lambda group: palette.categories.get_loc(group.label))
     if len(ordered) <= _MOST_LINES:
         return [ordered]
@@ -42,7 +42,7 @@ def _panels(groups: Sequence[Group], palette: pd.CategoricalDtype) -> list[list[
 
 
 def _one_seed(groups: Sequence[Group]) -> str:
-    """A comparison's runs all have one, and its guide says so."""
+    """A caption's warning about those groups of a study that have a single seed."""
     alone = [group.label for group in groups if group.design.labels and len(group.members) == 1]
     return f" With one seed, {listing(alone)} cannot show how seeds differ." if alone else ""
 

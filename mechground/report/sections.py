@@ -35,7 +35,7 @@ def _section(group: Group, topic: Topic) -> Section:
 
 
 def sections(group: Group) -> list[Section]:
-    """Those that have something to show or to say."""
+    """The sections that have a guide, a figure, or a reason for lacking one."""
     found = [
         _section(group, topic)
         for topic in dict.fromkeys(view.placement.topic for view in group.views)
@@ -44,7 +44,7 @@ def sections(group: Group) -> list[Section]:
     for name in names:
         if not re.fullmatch(r"[\w-]+", name) or names.count(name) > 1:
             raise MechgroundError(
-                f"A figure cannot be called {name!r}. Its name is that of its files, so give it "
-                "one of its own, made of letters, digits, _ and -."
+                f"A figure cannot be called {name!r}. Its files are named after it, so give it "
+                "a unique name made of letters, digits, _ and -."
             )
     return [section for section in found if section.guide or section.figures or section.absent]

@@ -12,6 +12,7 @@ from mechground.report.claims import Claim
 from mechground.report.figure import Figure
 from mechground.report.findings import Finding
 from mechground.report.group import Group
+from mechground.report.judgement import record
 from mechground.stats.judgement import Judgement
 
 
@@ -21,8 +22,8 @@ class Topic(NamedTuple):
     name: str
     question: str
     place: int  # lower ones come first
-    guide: str = ""  # for a study's page, which has no one group's
-    table: str = ""  # what its table of groups holds there
+    guide: str = ""  # how to read the section on a study's page
+    table: str = ""  # the caption of the section's table of groups on a study's page
 
 
 _USERS_TOPIC = Topic("custom", "What do your own probes find?", 80)
@@ -72,11 +73,13 @@ class Widget(NamedTuple):
     """An interactive part of a section: the files `stem`.html, `stem`.css and `stem`.js.
 
     The script sets `WIDGETS.<name of stem>` to a function of its element, its data, the steps
-    and their axis title. That returns a function to call with the chosen step.
+    and their axis title. That returns a function to call with the chosen step. What `data` gives
+    under the key `private` is kept in a folder beside the page, and is absent if the page was sent
+    on alone.
     """
 
     stem: Path
-    data: Callable[[Group, float], Any]  # it is told how many bytes the page has left
+    data: Callable[[Group, float], Any]  # given the group, and the bytes that the page has left
     library: Callable[[], str] | None = None  # more JavaScript that the script needs
 
 
@@ -84,7 +87,7 @@ class Placement(NamedTuple):
     """Where a view stands on a run's page."""
 
     topic: Topic = _USERS_TOPIC
-    title: str = ""  # as in "Title: not run."; with none, nothing is said
+    title: str = ""  # the page says "Title: not run." if the table is missing, unless this is empty
     guide: Callable[[Group], str] = lambda group: ""  # how to read the section
     relevant: Callable[[Group], bool] = lambda group: True  # if not, its absence is not mentioned
     widget: Widget | None = None
@@ -100,19 +103,18 @@ class StudyPart:
     # For summary.json: lists of records, each with its `group`, and keys for a group's own entry.
     records: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     keys: dict[str, dict[str, Any]] = field(default_factory=dict)
-    files: dict[str, tuple[str, pd.DataFrame]] = field(default_factory=dict)  # and what each holds
+    files: dict[str, tuple[str, pd.DataFrame]] = field(default_factory=dict)  # caption, rows
 
 
 class Across(NamedTuple):
     """What a view adds to a page with several groups."""
 
     overlays: Callable[[Group], Iterable[Overlay]] = lambda group: ()
-    # Columns in bits, with their names, by which runs are compared prompt by prompt. The page's
-    # first also stands beside the slider.
+    # Columns in bits, with their titles, by which runs are compared prompt by prompt. The first
+    # one on the page is also shown beside the slider.
     headlines: Mapping[str, str] = {}
     measures: Callable[[Group], Iterable[Measure]] = lambda group: ()  # on stimuli of its own
-    # Its summary, findings and figures hold for several seeds, so a study gives them for each
-    # group.
+    # Whether its summary, findings and figures can pool seeds. If so, a study shows them by group.
     pools: bool = False
     claims: Sequence[Claim[Group]] = ()
     part: Callable[[Sequence[Group]], StudyPart] = lambda groups: StudyPart()
@@ -122,19 +124,19 @@ class Across(NamedTuple):
 class View:
     """What a page shows of one table. The functions are called only if the table is there."""
 
-    table: str = ""  # with none, they are always called
+    table: str = ""  # without a table, they are always called
     summary: Callable[[Group, int], Mapping[str, Any]] = lambda group, step: {}
     findings: Callable[[Group], Iterable[Finding]] = lambda group: ()
     # A sentence in a figure's place says why it is missing.
     figures: Callable[[Group], Iterable[Figure | str]] = lambda group: ()
     methods: Callable[[Group], str] = lambda group: ""
-    keys: Sequence[str] = ()  # of the summary, which are null without the table
+    keys: Sequence[str] = ()  # the summary's keys, which are null if the table is missing
     # A sentence for each of its terms, which the page gives where the term first appears.
     terms: Mapping[str, str] = field(default_factory=dict)
     references: Sequence[str] | Callable[[Group], Sequence[str]] = ()
     notes: Callable[[Group], Iterable[str]] = lambda group: ()  # for the top of the page
     sheets: Callable[[Group], Mapping[str, pd.DataFrame]] = lambda group: {}  # CSV files, by name
-    # For the top of the summary: what belongs to no one checkpoint.
+    # Keys for the top level of the summary, which belong to no single checkpoint.
     overall: Callable[[Group], Mapping[str, Any]] = lambda group: {}
     placement: Placement = field(default_factory=Placement)
     across: Across = field(default_factory=Across)
@@ -150,3 +152,11 @@ def judgements_of(group: Group) -> dict[str, dict[Any, Judgement]]:
         if is_measured and (judgements := view.judgements(group, group.last)):
             found.setdefault(view.table, {}).update(judgements)
     return found
+
+
+def judgement_records(group: Group) -> dict[str, dict[Any, dict[str, Any]]]:
+    """The entry `judgements` of summary.json."""
+    return {
+        table: {name: record(judgement) for name, judgement in judgements.items()}
+        for table, judgements in judgements_of(group).items()
+    }

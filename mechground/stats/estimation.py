@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from mechground.core.errors import MechgroundError, first_line
 from mechground.stats.variance import Floats, Means, crossed_means, satterthwaite
 
-LABELS = ("seed", "item", "word", "context", "frame")  # those that a table has name a prompt
+LABELS = ("seed", "item", "word", "context", "frame")  # the columns that identify a prompt
 
 
 class Estimate(NamedTuple):
@@ -89,7 +89,7 @@ def by_prompt(table: pd.DataFrame, measures: Sequence[str], by: Sequence[str] = 
 
 
 def column_means(wide: pd.DataFrame | pd.Series) -> Means:
-    """For each column of a table that is indexed by some of LABELS, `word` among them."""
+    """The mean of each column of a table that is indexed by `word` and any others of LABELS."""
     labels = wide.index.to_frame(index=False)
     others = [labels[name] for name in ("context", "frame") if name in labels]
     return crossed_means(wide.to_numpy(float), labels["word"], *others, seeds=labels.get("seed"))
@@ -113,22 +113,22 @@ def estimate_table(
 
 
 def difference(first: pd.Series, second: pd.Series) -> Means:
-    """The mean of `first` less that of `second`, each a column of `by_prompt` with its own seeds.
+    """The mean of `first` minus that of `second`, each a column of `by_prompt` with its own seeds.
 
     The sides are paired on the prompts that every run has, so what words and contexts share
     cancels. Seeds are not paired: each side adds the variance of its own seeds' means.
     """
-    ours, theirs = (side.unstack("seed").dropna() for side in (first, second))
+    left, right = (side.unstack("seed").dropna() for side in (first, second))
     # A context's number depends on the run's vocabulary. An item's does not.
-    extra = [name for name in ("context", "frame") if name in ours.index.names]
-    theirs = theirs.droplevel(extra).reindex(ours.index.droplevel(extra)).set_axis(ours.index)
-    shared = theirs.notna().all(axis=1)
-    ours, theirs = ours[shared], theirs[shared]
-    paired = column_means(ours.mean(axis=1) - theirs.mean(axis=1))
-    runs = [column_means(side).mean for side in (ours, theirs) if side.shape[1] > 1]
-    parts = np.vstack([paired.variance, *(means.var(ddof=1) / len(means) for means in runs)])
-    freedoms = np.vstack([paired.degrees_of_freedom, *(len(means) - 1 for means in runs)])
-    return Means(paired.mean, parts.sum(0), satterthwaite(parts, freedoms))
+    extra = [name for name in ("context", "frame") if name in left.index.names]
+    right = right.droplevel(extra).reindex(left.index.droplevel(extra)).set_axis(left.index)
+    shared = right.notna().all(axis=1)
+    left, right = left[shared], right[shared]
+    paired = column_means(left.mean(axis=1) - right.mean(axis=1))
+    runs = [column_means(side).mean for side in (left, right) if side.shape[1] > 1]
+    variances = np.vstack([paired.variance, *(means.var(ddof=1) / len(means) for means in runs)])
+    degrees = np.vstack([paired.degrees_of_freedom, *(len(means) - 1 for means in runs)])
+    return Means(paired.mean, variances.sum(0), satterthwaite(variances, degrees))
 
 
 def holm(p: ArrayLike) -> Floats:

@@ -7,7 +7,7 @@ from mechground.stats.estimation import column_means
 
 
 def half_way(curves: pd.DataFrame) -> pd.Series:
-    """From one run's curves, a row a prompt and a column a step, each prompt's share of the onset.
+    """Each prompt's contribution to the onset. `curves` has a row a prompt and a column a step.
 
     The onset is the mean curve's, interpolated between checkpoints. The values returned have it as
     their mean and vary as it does (the delta method), so their interval is the onset's. They are
@@ -20,5 +20,5 @@ def half_way(curves: pd.DataFrame) -> pd.Series:
     middle = (mean[0] + mean[-1]) / 2
     n = np.flatnonzero(mean < middle)[-1]
     share, gap = (middle - mean[n]) / (mean[n + 1] - mean[n]), steps[n + 1] - steps[n]
-    there = (1 - share) * curves.iloc[:, n] + share * curves.iloc[:, n + 1]
-    return steps[n] + gap * (share + ((first + last) / 2 - there) / (mean[n + 1] - mean[n]))
+    at_onset = (1 - share) * curves.iloc[:, n] + share * curves.iloc[:, n + 1]
+    return steps[n] + gap * (share + ((first + last) / 2 - at_onset) / (mean[n + 1] - mean[n]))

@@ -66,27 +66,27 @@ def _sample(first: int, second: int, most: int, seed: int) -> NDArray[np.intp]:
 
 
 def cosine_distances(vectors: ArrayLike) -> Pairwise:
-    """Rounded, so that distances which differ by rounding error alone rank as ties."""
+    """They are rounded, so that distances which differ by rounding error alone rank as ties."""
     unit = np.asarray(vectors, np.float64)
     unit = unit / np.linalg.norm(unit, axis=1, keepdims=True)
     return scipy.spatial.distance.squareform(1 - unit @ unit.T, checks=False).round(12)
 
 
-def _cut(message: Iterable[Hashable], end: Hashable | None) -> list[Hashable]:
+def _before_end(message: Iterable[Hashable], end: Hashable | None) -> list[Hashable]:
     symbols = list(message.tolist() if hasattr(message, "tolist") else message)
     return symbols[: symbols.index(end)] if end in symbols else symbols
 
 
 def edit_distances(messages: Iterable[Iterable[Hashable]], end: Hashable | None) -> Pairwise:
     codes: dict[Hashable, int] = {}
-    coded = [[codes.setdefault(s, len(codes)) for s in _cut(m, end)] for m in messages]
+    coded = [[codes.setdefault(s, len(codes)) for s in _before_end(m, end)] for m in messages]
     return scipy.spatial.distance.squareform(
         cdist(coded, coded, scorer=Levenshtein.distance), checks=False
     ).astype(float)
 
 
 def unit_ranks(distances: Pairwise) -> Pairwise:
-    """Centred and of length 1, so that Spearman's ρ is a dot product. NaN if all are equal."""
+    """Centred ranks of length 1, so that Spearman's ρ is a dot product. NaN if all tie."""
     ranks = scipy.stats.rankdata(distances) - (len(distances) + 1) / 2
     return ranks / (np.linalg.norm(ranks) or np.nan)
 

@@ -9,9 +9,7 @@ mean. In a full table of words by contexts that is the textbook's
 The same equations cover gaps, and a factor that is nested in another.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -23,17 +21,6 @@ from scipy import sparse, special
 Floats = NDArray[np.float64]
 Codes = NDArray[np.intp]  # each row's level of a factor, counted from zero
 _FEW = 4.5  # degrees of freedom: five levels or fewer
-_BIAS = ContextVar("bias", default=0.0)
-
-
-@contextmanager
-def allowing_for(bias: float) -> Iterator[None]:
-    """Meanwhile, every interval and test allows for a mean that is off by this much."""
-    token = _BIAS.set(bias)
-    try:
-        yield
-    finally:
-        _BIAS.reset(token)
 
 
 @dataclass(frozen=True)
@@ -45,33 +32,30 @@ class Means:
     degrees_of_freedom: Floats
 
     def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
-        half = (
-            special.stdtrit(self.degrees_of_freedom, (1 + level) / 2) * np.sqrt(self.variance)
-            + _BIAS.get()
-        )
+        half = special.stdtrit(self.degrees_of_freedom, (1 + level) / 2) * np.sqrt(self.variance)
         return self.mean - half, self.mean + half
 
     @property
     def p(self) -> Floats:
-        """Two-sided, against zero."""
+        """The two-sided p-value against zero."""
         with np.errstate(invalid="ignore", divide="ignore"):
-            size = (np.abs(self.mean) - _BIAS.get()).clip(min=0)
-            t = np.where(size == 0, 0, size / np.sqrt(self.variance))
+            t = np.where(self.mean == 0, 0, np.abs(self.mean) / np.sqrt(self.variance))
         return 2 * special.stdtr(self.degrees_of_freedom, -t)
 
 
-def satterthwaite(parts: ArrayLike, freedoms: ArrayLike) -> Floats:
-    """The degrees of freedom of each column's sum of `parts`, and no fewer than any part has.
+def satterthwaite(variances: ArrayLike, degrees: ArrayLike) -> Floats:
+    """The degrees of freedom of each column's sum of `variances`, never fewer than any term has.
 
-    A part from a handful of levels is often small by luck, and the usual formula then trusts the
-    sum too far. So its share of the sum is not squared, which is close to Cochran and Cox's rule.
+    A variance from a handful of levels is often small by luck, and the usual formula then trusts
+    the sum too far. So its share of the sum is not squared, which is close to Cochran and Cox's.
     """
-    parts, freedoms = np.asarray(parts), np.reshape(freedoms, (len(np.asarray(parts)), -1))
+    variances = np.asarray(variances)
+    degrees = np.reshape(degrees, (len(variances), -1))
     with np.errstate(invalid="ignore", divide="ignore"):
-        shares = parts / parts.sum(0)
-        weights = np.where(freedoms < _FEW, np.maximum(shares, shares**2), shares**2)
-        found = 1 / (weights / freedoms).sum(0)
-    return np.fmax(found, freedoms.min(0))
+        shares = variances / variances.sum(0)
+        weights = np.where(degrees < _FEW, np.maximum(shares, shares**2), shares**2)
+        found = 1 / (weights / degrees).sum(0)
+    return np.fmax(found, degrees.min(0))
 
 
 def encode(labels: ArrayLike) -> Codes:
@@ -89,8 +73,8 @@ def _weights(words: Codes, seeds: Codes) -> Floats:
     return weights / np.bincount(seeds, weights)[seeds] / (seeds.max() + 1)
 
 
-def _freedom(shares: Floats) -> float:
-    """Of a sum of squares over levels with these weights. For equal ones it is their number − 1."""
+def _degrees_of_freedom(shares: Floats) -> float:
+    """For a sum of squares over weighted levels. With n equal weights, the result is n − 1."""
     squares = shares**2
     shift = squares.sum() / 2 - shares
     trace = squares @ (1 + 2 * shift)
@@ -108,7 +92,7 @@ def _outermost(factors: Sequence[Codes]) -> list[Codes]:
 
 
 def _complete(values: Floats, words: Codes, seeds: Codes, others: Sequence[Codes]) -> Means:
-    """For columns with no gaps."""
+    """The mean and its variance for each column of `values`, none of which has a gap."""
     weights, rows = _weights(words, seeds), np.arange(len(values))
     mean = values[0] + weights @ (values - values[0])  # exact for a constant column
     if not words.any():
@@ -122,31 +106,35 @@ def _complete(values: Floats, words: Codes, seeds: Codes, others: Sequence[Codes
     # The weight of the level that each row is in. The last effect is the row's own.
     share = {key: np.bincount(codes, weights)[codes] for key, codes in effects.items()}
     shares = np.array([*share.values(), weights])
-    reach = shares @ weights  # what a unit of each effect's variance adds to the mean's
-    overlap = np.full((len(reach), len(reach)), reach[-1])
+    loadings = shares @ weights  # what a unit of each effect's variance adds to the mean's
+    overlap = np.full((len(loadings), len(loadings)), loadings[-1])
     overlap[:-1, :-1] = [[share[a | b] @ weights for b in share] for a in share]
-    expected = overlap - 2 * (shares * weights) @ shares.T + np.outer(reach, reach)
+    expected = overlap - 2 * (shares * weights) @ shares.T + np.outer(loadings, loadings)
 
     def squares(codes: Codes) -> Floats:
         return ((sparse.csr_array((weights, (codes, rows))) @ (values - mean)) ** 2).sum(0)
 
-    found = np.array([squares(codes) for codes in (*effects.values(), rows)])
-    unbiased = np.linalg.lstsq(expected, reach, rcond=1e-10)[0] @ found
-    # As if one effect were the only one. No effect's variance is negative, so the truth lies
-    # between the largest of these and their sum, where an estimate from few levels may not.
-    alone = found * (reach / expected.diagonal())[:, None]
-    parts = alone[: len(outer)]
-    variance = np.maximum(np.minimum(unbiased, parts.sum(0)), np.maximum(parts.max(0), alone[-1]))
-    freedoms = [_freedom(np.bincount(codes, weights).astype(float)) for codes in outer]
-    residual = max(len(rows) - 1 - sum(freedoms), *freedoms)
-    freedom = satterthwaite([*parts, variance - parts.sum(0)], [*freedoms, residual])
-    return Means(mean, variance, freedom)
+    observed = np.array([squares(codes) for codes in (*effects.values(), rows)])
+    unbiased = np.linalg.lstsq(expected, loadings, rcond=1e-10)[0] @ observed
+    # Each of these is the variance if its effect were the only one. The true variance lies between
+    # the largest of them and their sum, so an estimate from few levels is clipped to that range.
+    if_sole = observed * (loadings / expected.diagonal())[:, None]
+    main_effects = if_sole[: len(outer)]
+    variance = np.maximum(
+        np.minimum(unbiased, main_effects.sum(0)), np.maximum(main_effects.max(0), if_sole[-1])
+    )
+    degrees = [_degrees_of_freedom(np.bincount(codes, weights).astype(float)) for codes in outer]
+    residual = max(len(rows) - 1 - sum(degrees), *degrees)
+    degrees_of_freedom = satterthwaite(
+        [*main_effects, variance - main_effects.sum(0)], [*degrees, residual]
+    )
+    return Means(mean, variance, degrees_of_freedom)
 
 
 def crossed_means(
     values: ArrayLike, words: ArrayLike, *others: ArrayLike, seeds: ArrayLike | None = None
 ) -> Means:
-    """For each column of `values`, leaving NaN out. `others` are further factors, such as contexts.
+    """The mean of each column of `values`, without NaN. `others` are factors such as contexts.
 
     A column with one word has no variance. Any other factor with one level is taken as given.
     """

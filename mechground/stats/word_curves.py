@@ -21,12 +21,12 @@ def _last_crossing(steps: Floats, curves: Floats) -> Floats:
     return np.where(below.any(axis=1), _zero_after(last_below, steps, curves), np.nan)
 
 
-def word_onsets(curves: pd.DataFrame, least: float) -> pd.DataFrame:
-    """`onset`, `low` and `high` by word, from a row for each word and context and a column a step.
+def word_onsets(curves: pd.DataFrame, threshold: float) -> pd.DataFrame:
+    """Each word's `onset`, `low` and `high`. `curves` has a row for each word and context.
 
     The onset is the step from which the word's mean stays above half of its last value. It is
     interpolated, and no earlier than the first step. A word has one only if the 95% interval of its
-    last value, over its contexts, lies above `least`; with one context, if the value itself does.
+    last value, over its contexts, lies above `threshold`. With one context, the value must.
 
     `low` and `high` are where the ends of the 95% band around (value − half of the last value)
     cross zero. So the interval widens by itself where a curve is flat.
@@ -39,7 +39,7 @@ def word_onsets(curves: pd.DataFrame, least: float) -> pd.DataFrame:
     excess = (values - values[..., -1:] / 2).reshape(len(values), -1)
     means = crossed_means(excess, np.arange(len(values)))  # here the contexts are the sample
     mean, low, high = (part.reshape(values.shape[1:]) for part in (means.mean, *means.interval()))
-    learnt = 2 * np.fmin(low[:, -1], mean[:, -1]) > least
+    learnt = 2 * np.fmin(low[:, -1], mean[:, -1]) > threshold
     onset, latest = (np.fmax(_last_crossing(steps, curve), steps[0]) for curve in (mean, low))
     earliest, known = np.nan_to_num(_last_crossing(steps, high)), learnt & ~np.isnan(low[:, -1])
     return pd.DataFrame(
@@ -52,10 +52,10 @@ def word_onsets(curves: pd.DataFrame, least: float) -> pd.DataFrame:
     )
 
 
-def surprisal_midpoints(surprisal: pd.DataFrame, least: float) -> pd.Series:
-    """From a row for each word and a column a step: when it is first half-way to its last value.
+def surprisal_midpoints(surprisal: pd.DataFrame, threshold: float) -> pd.Series:
+    """The step at which each word's surprisal (a row) is first half-way to its last value.
 
-    The step is interpolated. A word has none unless its surprisal ends more than `least` below
+    The step is interpolated. A word has none unless its surprisal ends more than `threshold` below
     where it began. Chang and Bergen take the middle of a fitted sigmoid instead. But surprisal
     often falls in two stages, and a sigmoid then fits one of them, or runs off the end.
     """
@@ -63,5 +63,5 @@ def surprisal_midpoints(surprisal: pd.DataFrame, least: float) -> pd.Series:
     first, last = curves[:, :1], curves[:, -1:]
     excess = curves - (first + last) / 2
     before = np.maximum((excess <= 0).argmax(axis=1) - 1, 0)
-    fell = (first - last)[:, 0] > least
+    fell = (first - last)[:, 0] > threshold
     return pd.Series(np.where(fell, _zero_after(before, steps, excess), np.inf), surprisal.index)

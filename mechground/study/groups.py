@@ -22,14 +22,14 @@ def make_groups(members: Mapping[Cell, Results], views: Sequence[View]) -> list[
     by_name = defaultdict(list)
     for cell in members:
         by_name[cell.group].append(cell)
-    unsaid = {("control", "none")}
+    omitted = {("control", "none")}
     for key in ("corpus", "recipe"):
         if len(values := {(key, cell.labels[key]) for cell in members}) == 1:
-            unsaid |= values
+            omitted |= values
     groups = []
     for cells in by_name.values():
         cell = cells[0]
-        label = " ".join(v for key, v in cell.labels.items() if v and (key, v) not in unsaid)
+        label = " ".join(v for key, v in cell.labels.items() if v and (key, v) not in omitted)
         norms = load_norms(cell.norms, cell.norms_language) if cell.norms else None
         design = Design(cell.labels, cell.resolved.withheld_words, cell.setting)
         groups.append(Group([members[each] for each in cells], views, label, design, norms))
@@ -40,8 +40,8 @@ def _pooling(group: Group) -> list[View]:
     return [view for view in group.filled_views() if view.across.pools]
 
 
-def _alone(group: Group) -> StudyPart:
-    """The keys and figures of the views that hold for several seeds, as on a run's page."""
+def _own_part(group: Group) -> StudyPart:
+    """One group's keys and figures from the views that pool seeds, as a run's page has them."""
     keys = keys_at(group, group.last, _pooling(group))
     part = StudyPart(keys={group.label: {key: v for key, v in keys.items() if v is not None}})
     for view in _pooling(group) if not group.is_control else ():
@@ -55,7 +55,7 @@ def _alone(group: Group) -> StudyPart:
 
 
 def _overlaid(groups: Sequence[Group]) -> StudyPart:
-    """Each corpus has figures of its own."""
+    """The charts with a line for each group, drawn separately for each corpus."""
     part, by_corpus = StudyPart(), defaultdict(list)
     for group in groups:
         by_corpus[group.design.labels["corpus"]].append(group)
@@ -70,9 +70,13 @@ def _overlaid(groups: Sequence[Group]) -> StudyPart:
 
 
 def gather(groups: Sequence[Group], views: Sequence[View]) -> StudyPart:
-    """Every view's part as one, with the records in the order of their groups."""
+    """Merge every view's part into one, with the records in the order of their groups."""
     whole, labels = StudyPart(), [group.label for group in groups]
-    for part in (_overlaid(groups), *(v.across.part(groups) for v in views), *map(_alone, groups)):
+    for part in (
+        _overlaid(groups),
+        *(v.across.part(groups) for v in views),
+        *map(_own_part, groups),
+    ):
         whole.figures += part.figures
         whole.cells += part.cells
         whole.files |= part.files
@@ -103,7 +107,7 @@ def study_sections(groups: Sequence[Group], whole: StudyPart) -> dict[Topic, Sec
 
 
 def notes_of(groups: Sequence[Group]) -> list[str]:
-    """Each note of a run once, with the groups that have it unless all do."""
+    """The runs' notes without repeats. Each names its groups, unless all groups have it."""
     labels: dict[str, dict[str, None]] = defaultdict(dict)
     for group in groups:
         for message in (message for member in group.members for message in member.notes):

@@ -49,7 +49,7 @@ def _write_tables(out: Path, table: pd.DataFrame, whole: StudyPart, synthetic: b
 
 
 def _sheets(whole: StudyPart) -> dict[str, str]:
-    """Each file with what it holds."""
+    """The caption of each CSV file, by the file's name."""
     held = {file: what for file, (what, _) in whole.files.items()}
     return {"table.csv": "Every number in long form"} | held
 
@@ -73,7 +73,7 @@ def _methods(groups: Sequence[Group]) -> str:
     )
 
 
-def _judged(
+def _result_keys(
     groups: Sequence[Group], whole: StudyPart, verdicts: Sequence[Verdict]
 ) -> dict[str, Any]:
     return {
@@ -97,7 +97,7 @@ def write_study_report(
 ) -> Report:
     custom = jobs[0].custom if jobs else ()
     probes, views = [*BUILT_IN.values(), *custom], select_probes(None, custom).views
-    # Shards take turns here, so the last to write has read what all the others finished.
+    # The folder is locked here, so the last shard to write sees what all the others finished.
     with replacing(out, "study") as new:
         statuses = [(job, job.status()) for job in jobs]
         members = {job.cell: job.results(status) for job, status in statuses if "entries" in status}
@@ -138,7 +138,7 @@ def write_study_report(
             "pending_game_runs": unplayed,
             "notes": notes_of(groups),
         }
-        summary = plain(progress | _judged(groups, whole, verdicts))
+        summary = plain(progress | _result_keys(groups, whole, verdicts))
         write_json(new / "summary.json", summary)
         page = write_plain_page(
             "study.html",

@@ -32,7 +32,7 @@ def _long(member: Results, averaging: Mapping[str, Averaging]) -> Iterator[pd.Da
 def everything(
     groups: Sequence[Group], probes: Sequence[Probe], synthetic: set[str]
 ) -> pd.DataFrame:
-    """One row a number: means over words, and each word's own where a probe asks for them."""
+    """A row for each mean over words, and for each word's mean if the probe asks for those."""
     averaging = {table.name: table.averaging for probe in probes for table in probe.tables}
     parts = [
         part.assign(**group.design.labels, seed=member.seed)

@@ -1,4 +1,4 @@
-"""The game's figures. A caption names the paper's figure that it answers to."""
+"""The game's figures. Each caption names the corresponding figure of the paper."""
 
 from collections.abc import Iterator
 

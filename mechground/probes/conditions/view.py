@@ -132,7 +132,8 @@ def _figures(group: Group) -> Iterator[Figure]:
 
 
 def _overlays(group: Group) -> Iterator[Overlay]:
-    data = select(_rows(group, "gain"), step=group.last).rename(columns={"series": "condition"})
+    rows = group.estimate("conditions", ["gain"], ["condition"])
+    data = pd.concat(select(rows, step=group.last, condition=name) for name in _names(group))
     title = "Gain by condition"
     yield Overlay("conditions", title, data, GAIN, "condition", with_controls=True, ordered=False)
 

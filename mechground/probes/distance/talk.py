@@ -44,7 +44,7 @@ def neutral_talk(length: int, speaker: str = "<CHI>") -> list[str]:
 def held_out_utterances(
     windows: NDArray[np.int32], vocabulary: Mapping[str, int], avoided: Collection[str]
 ) -> list[list[int]]:
-    """Each with its speaker. None holds <unk> or one of the words `avoided`."""
+    """The utterances, each with its speaker, that hold neither <unk> nor an `avoided` word."""
     speakers = {i for t, i in vocabulary.items() if not stream_of(t) and t not in SPECIAL_TOKENS}
     spoken = {i for token, i in vocabulary.items() if stream_of(token) == "LAN"}
     barred = {vocabulary.get(t) for t in (UNK, *(word_token(word, "LAN") for word in avoided))}

@@ -1,4 +1,4 @@
-"""The validation loss that the trainer wrote down, which says how much a run has learnt at all."""
+"""The validation loss from the training log, which says how much a run has learnt at all."""
 
 from collections.abc import Iterator, Sequence
 

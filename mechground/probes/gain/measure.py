@@ -38,7 +38,7 @@ def grounding_gain(subject: Subject, stimuli: Stimuli, settings: Seeded = DEFAUL
 
 
 def rounding_error(subject: Subject, stimuli: Stimuli, settings: Sample) -> pd.DataFrame:
-    """On a sample: each prompt's gain in the subject's arithmetic, less its gain in float32."""
+    """Each sampled prompt's gain in the subject's arithmetic, minus its gain in float32."""
     size = min(settings.prompts, _ROUNDING_PROMPTS)
     contrasts = sample(contrasts_of(subject, stimuli, settings), size, settings.seed)
     cases = [Case([()], as_they_are(contrast)) for contrast in contrasts]

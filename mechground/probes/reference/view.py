@@ -109,7 +109,7 @@ def _answer(group: Group) -> str:
         return f"{associated} whether the model picks it out could not be tested."
     if (closest := strongest(tests.values())).reason is Reason.ROUNDING:
         return answer_without_effect(closest)
-    best_size = f"no test gains more than {number(max(sizes.values()))} bits"
+    best_size = f"its highest gain in a test is {number(max(sizes.values()))} bits"
     if closest.outcome.rules_out:
         return f"{associated} the model does not pick the referent out: {best_size}."
     return f"{associated} whether the model picks it out is unclear: {best_size}."

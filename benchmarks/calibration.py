@@ -13,6 +13,7 @@ import pandas as pd
 from numpy.random import Generator
 
 from mechground.probes.reference.verdict import outcomes, verdict
+from mechground.probes.shared.controls import folds, top_set
 from mechground.stats.association import correlations, pooled_r_squared, r_squared_changes
 from mechground.stats.estimation import Estimate, column_means, difference
 from mechground.stats.onsets import half_way
@@ -146,12 +147,35 @@ def onsets(seeds: int, tables: int, rng: Generator) -> Trial:
         yield 250, *Estimate.of(column_means(shares))[1:3]
 
 
+def chosen_heads(
+    spread: float, seeds: int, tables: int, rng: Generator, hold_out_contexts: bool = True
+) -> Trial:
+    """The top four of 144 heads are chosen and tested on 100 prompts, as in a default report.
+
+    No head has a true effect, but each varies by word, and by context `spread` times as much.
+    """
+    for _ in range(tables):
+        runs, prompts = [], _one_frame_a_word(rng)
+        labels = prompts if hold_out_contexts else prompts[["word"]]
+        split = folds(labels, int(rng.integers(2**31)))
+        for _ in range(seeds):
+            by_context = spread * rng.normal(size=(10, 12, 12))[prompts["context"]]
+            effects, found = rng.normal(size=by_context.shape) + by_context, np.empty(len(prompts))
+            for tested, choosing in split:
+                heads = top_set(effects[choosing].mean(0), 4)
+                found[tested] = sum(effects[tested, layer, head] for layer, head in heads)
+            runs.append(pd.Series(found, pd.MultiIndex.from_frame(prompts)))
+        yield 0, *Estimate.of(column_means(pd.concat(dict(enumerate(runs)), names=["seed"])))[1:3]
+
+
 DERIVED: dict[str, Callable[[int, int, Generator], Trial]] = {
     "Gain less that of a control with 3 seeds": differences,
     "R² of 0": partial(r_squared, 0.0),
     "R² of 0.3": partial(r_squared, 0.3),
     "A fall in R² from 0.3 to 0.2": falls,
     "An onset": onsets,
+    "Chosen heads, which vary 0.3 as much by context as by word": partial(chosen_heads, 0.3),
+    "Chosen heads, which vary as much by context": partial(chosen_heads, 1.0),
 }
 
 

@@ -60,15 +60,17 @@ def test_the_signed_effect_is_the_slope_of_a_small_patch(subject, stimuli):
     assert table["effect"].abs().max() > 0.05
 
 
-def test_every_word_is_tested_with_heads_that_it_did_not_choose(subject, stimuli):
+def test_heads_are_those_that_lead_on_other_words_and_contexts(subject, stimuli):
     effects = probes.head_effects(subject, stimuli, FEW)
     table = probes.top_head_sets(subject, stimuli, FEW).query("k == 1")
-    assert set(table["word"]) == set(stimuli.words)
-    by_word = effects.groupby(["word", "layer", "head"])["effect"].mean()
-    order = np.random.default_rng(0).permutation(sorted(stimuli.words))
-    for tested, choosing in ((order[:2], order[2:]), (order[2:], order[:2])):
-        layer, head = by_word.loc[list(choosing)].groupby(["layer", "head"]).mean().idxmax()
-        assert set(table[table["word"].isin(tested)]["chosen"]) == {f"{layer}.{head}"}
+    assert table["fold"].nunique() > 1
+    first_half = np.random.default_rng(0).permutation(sorted(stimuli.words))[:2]
+    for _, tested in table.groupby("fold"):
+        opposite = effects["word"].isin(first_half) != (tested["word"].iloc[0] in first_half)
+        choosing = effects[opposite & ~effects["context"].isin(tested["context"])]
+        by_word = choosing.groupby(["word", "layer", "head"])["effect"].mean()
+        layer, head = by_word.groupby(["layer", "head"]).mean().idxmax()
+        assert set(tested["chosen"]) == {f"{layer}.{head}"}
 
 
 @pytest.mark.parametrize(("layers", "heads", "largest"), [(4, 4, 8), (8, 8, 16), (12, 12, 32)])

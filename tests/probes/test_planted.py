@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from helpers import few
@@ -11,7 +12,7 @@ from transformers import GPT2Config, GPT2LMHeadModel
 from mechground import MechgroundError, ProbeSettings, load_stimuli, make_report, probes
 from mechground.models.architectures.build import build_tokenizer
 from mechground.models.loading.hooked import make_subject
-from mechground.probes.shared.controls import scores_from_other_words, top_set, with_controls
+from mechground.probes.shared.controls import folds, top_set, with_controls
 from mechground.probes.shared.scoring import contrasts_of
 
 STIMULI = few(load_stimuli("playroom"), words=8, contexts=3)
@@ -190,12 +191,32 @@ def test_controls_are_other_heads_of_the_same_layers_or_none(subject):
     assert not with_controls(item, [(0, 0), (0, 1), (0, 2)], 4, 0, 30).controls
 
 
-def test_the_strict_choice_never_sees_the_word_that_it_is_tested_on(subject):
-    items = contrasts_of(subject, STIMULI, ProbeSettings())
-    by_word = np.eye(8)[[STIMULI.words.index(item.word) for item in items]][:, None]
-    others = scores_from_other_words(by_word, items, seed=0)
-    assert (others * by_word).sum() == 0
-    assert ((others > 0).sum((1, 2)) == 4).all()
+WORD, CONTEXT = np.indices((8, 4)).reshape(2, -1)
+
+
+@pytest.mark.parametrize(
+    ("others", "choosers"),
+    [
+        ({"context": CONTEXT}, 8),  # the opposite quarter
+        ({"context": 0}, 16),
+        ({"context": range(32)}, 16),  # each belongs to one word
+        ({"context": range(32), "frame": CONTEXT}, 8),  # pictures
+    ],
+)
+def test_heads_are_never_tested_on_a_word_or_a_context_that_chose_them(others, choosers):
+    labels = pd.DataFrame({"word": WORD, **others})
+    split = folds(labels, seed=0)
+    assert (sum(fold.tested.astype(int) for fold in split) == 1).all()
+    for tested, choosing in split:
+        assert choosing.sum() == choosers
+        for name in labels.columns[labels.nunique() > 1]:
+            assert not set(labels[name][tested]) & set(labels[name][choosing])
+
+
+def test_a_prompt_with_no_others_to_choose_its_heads_is_left_out():
+    split = folds(pd.DataFrame({"word": [0, 1, 1], "context": [0, 0, 1]}), seed=0)
+    assert sum(fold.tested.astype(int) for fold in split).tolist() == [1, 0, 1]
+    assert not folds(pd.DataFrame({"word": [0, 0], "context": [0, 1]}), seed=0)
 
 
 def test_the_sign_tells_the_head_that_raises_the_word_from_the_one_that_lowers_it(

@@ -21,6 +21,12 @@ def test_what_is_built_on_the_estimator_covers(name):
     assert calibration.coverage(name, 3, 60) > 0.9
 
 
+def test_heads_that_are_chosen_on_the_same_contexts_do_not_cover():
+    """The simulation can tell: it fails when only the words are held out."""
+    trials = calibration.chosen_heads(1.0, 1, 60, np.random.default_rng(0), hold_out_contexts=False)
+    assert np.mean([low <= truth <= high for truth, low, high in trials]) < 0.7
+
+
 def test_the_verdict_on_reference_is_seldom_wrong():
     absent, present = (calibration.verdict_rates(bits, False, 100) for bits in (0.0, 1.0))
     assert absent["reference"] < 0.05 and present["association"] == 0

@@ -23,7 +23,7 @@ PROBE = Probe(
             "ablation",
             f"{__name__}.measure:ablate_roles",
             Settings,
-            3,
+            4,
             ["head"],
             passes=lambda w: (
                 min(w.role_prompts, w.contrasts)

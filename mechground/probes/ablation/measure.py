@@ -13,18 +13,19 @@ import torch
 from torch import Tensor
 
 from mechground.core.errors import NotApplicable, note
-from mechground.models.engine.scoring import Units
+from mechground.models.engine.scoring import Bits, Units
 from mechground.models.subject import Subject
 from mechground.probes.ablation import Settings, SingleHeadSettings
-from mechground.probes.shared.controls import scores_from_other_words
+from mechground.probes.shared.controls import SetTest
 from mechground.probes.shared.experiment import (
     experiment,
+    held_out,
     match_and_gain,
     over_threshold,
     role_table,
 )
 from mechground.probes.shared.flows import flow_contrasts, score_heads
-from mechground.probes.shared.ranking import tried_heads
+from mechground.probes.shared.ranking import over_words, tried_heads
 from mechground.probes.shared.roles import SINK_SHARE
 from mechground.probes.shared.scoring import (
     DEFAULTS,
@@ -104,11 +105,29 @@ def ablate_heads(
     return tidy(contrasts, axes, cost=change[..., 0], gain_lost=-change[..., 1])
 
 
+def _selections(
+    subject: Subject, scores: Bits, contrasts: Sequence[Contrast], settings: Settings
+) -> dict[str, list[SetTest]]:
+    """Choose a role's heads on each contrast itself, and on the contrasts of the opposite fold."""
+    by_index = dict(zip((contrast.index for contrast in contrasts), scores, strict=True))
+
+    def choose(choosing: list[Contrast], tested: list[Contrast]) -> list[SetTest]:
+        means = over_words(np.stack([by_index[c.index] for c in choosing]), choosing)
+        return over_threshold(subject, means, tested, settings.threshold, settings)
+
+    strict = {test.contrast.index: test for test in held_out(contrasts, settings.seed, choose)}
+    sampled = sample(contrasts, settings.prompts, settings.seed)
+    return {
+        "per-prompt": [test for c in contrasts for test in choose([c], [c])],
+        "strict": [strict.get(c.index) or SetTest(c, (), []) for c in sampled],
+    }
+
+
 def ablate_roles(subject: Subject, stimuli: Stimuli, settings: Settings = DEFAULTS) -> pd.DataFrame:
     """Match surprisal and gain with a role's heads ablated, and with control heads in their place.
 
     `per-prompt` chooses heads on the very prompt that it tests, as the paper does, and uses every
-    prompt. `strict` chooses them on the other half of the words, and uses the sample, as does gain.
+    prompt. `strict` chooses them on other words and contexts, and uses the sample, as does gain.
     The `ablated` set takes at most half of a layer, and `whole` has all the heads of the role. An
     empty set gives NaN, not a zero effect.
     """
@@ -121,15 +140,12 @@ def ablate_roles(subject: Subject, stimuli: Stimuli, settings: Settings = DEFAUL
     _note_missing_donors(contrasts)
     tables = []
     for role, role_scores in (("gather", scores.gather), ("aggregate", scores.aggregate)):
-        per_prompt = over_threshold(subject, role_scores, contrasts, settings.threshold, settings)
-        others = scores_from_other_words(role_scores, contrasts, settings.seed)
-        strict = over_threshold(subject, others, contrasts, settings.threshold, settings)
-        strict = [test for test in strict if test.contrast.index in sampled]
-        for selection, tests in (("per-prompt", per_prompt), ("strict", strict)):
+        for selection, tests in _selections(subject, role_scores, contrasts, settings).items():
             sink_heads = [sum(int(sinks[t.contrast.index][h]) for h in t.heads) for t in tests]
+            folds = [test.fold for test in tests]
             for mode in MODES:
                 table = role_table(tests).assign(
-                    role=role, selection=selection, mode=mode, sink_heads=sink_heads
+                    role=role, selection=selection, mode=mode, fold=folds, sink_heads=sink_heads
                 )
                 sides, fill = partial(_sides, mode, sampled), means if mode == "mean" else None
                 outcome = experiment(subject, tests, sides, match_and_gain, fill)

@@ -12,7 +12,7 @@ from mechground.probes.head_sets.opposing_view import MOST_OPPOSING
 from mechground.probes.probe import Controls
 from mechground.probes.shared.controls import set_sizes, top_set
 from mechground.probes.shared.experiment import against_controls, zeroed_and_patched
-from mechground.probes.shared.ranking import chosen_on_other_words, head_sample, mean_effects
+from mechground.probes.shared.ranking import head_sample, held_out_sets, mean_effects
 from mechground.probes.shared.scoring import DEFAULTS
 from mechground.report.findings import EVIDENCE_BITS
 from mechground.stimuli import Stimuli
@@ -23,7 +23,7 @@ def top_head_sets(
 ) -> pd.DataFrame:
     """The `k` heads with the highest signed effect are zeroed, and patched into the mismatch.
 
-    Each prompt gets the heads that were `chosen` on the half of the words that it is not in.
+    Each prompt gets the heads that were `chosen` on other words and other contexts.
     `leading` is the set that all the words together would choose, in the order of the ranking.
     """
     contrasts, sizes = (
@@ -33,7 +33,7 @@ def top_head_sets(
     tests = [
         test
         for k in sizes
-        for test in chosen_on_other_words(subject, contrasts, settings, partial(top_set, k=k))
+        for test in held_out_sets(subject, contrasts, settings, partial(top_set, k=k))
     ]
     overall = mean_effects(subject, stimuli, settings)
     table = zeroed_and_patched(subject, tests)
@@ -49,7 +49,7 @@ def opposing_heads(
 ) -> pd.DataFrame:
     """As `top_head_sets`, for the heads with the most negative effect. There may be none."""
     contrasts = head_sample(subject, stimuli, settings)
-    tests = chosen_on_other_words(subject, contrasts, settings, _opposing)
+    tests = held_out_sets(subject, contrasts, settings, _opposing)
     return zeroed_and_patched(subject, tests)
 
 

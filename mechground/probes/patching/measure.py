@@ -161,7 +161,10 @@ def patch_aggregate_heads(
     contrasts = with_aligned(flow_contrasts(subject, stimuli, settings))
     contrasts = sample(contrasts, settings.prompts, settings.seed)
     scores = score_heads(subject, contrasts).aggregate
-    tests = over_threshold(subject, scores, contrasts, settings.threshold, settings)
+    tests = [
+        over_threshold(subject, own, [contrast], settings.threshold, settings)[0]
+        for own, contrast in zip(scores, contrasts, strict=True)
+    ]
     intact, chosen, control, whole = experiment(
         subject, tests, lambda contrast: [restoring(contrast)]
     )

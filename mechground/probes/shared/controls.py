@@ -3,10 +3,11 @@
 Nothing here imports torch, so views and declarations may use it.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from mechground.core.head_names import Head
@@ -55,6 +56,9 @@ class SetTest(NamedTuple):
     heads: Heads
     controls: list[Heads]  # There are none if no heads were chosen, or if they leave no room.
     passing: Heads = ()  # If a threshold chose the heads, these are all that reached it.
+    fold: int = (
+        -1
+    )  # If other prompts chose the heads, this numbers the fold that the contrast is in.
 
 
 def with_controls(
@@ -83,16 +87,36 @@ def with_controls(
     return SetTest(contrast, heads, controls)
 
 
-def in_first_half(contrasts: Sequence[Contrast], seed: int) -> NDArray[np.bool_]:
-    """A seeded split of the words in two. A lone word is in the second half."""
-    words = np.array([contrast.word for contrast in contrasts])
-    distinct = np.random.default_rng(seed).permutation(np.unique(words))
-    return np.isin(words, distinct[: len(distinct) // 2])
+class Fold(NamedTuple):
+    """Which prompts are tested together, and which others choose the heads for them."""
+
+    tested: NDArray[np.bool_]
+    choosing: NDArray[np.bool_]
 
 
-def scores_from_other_words(scores: Floats, contrasts: Sequence[Contrast], seed: int) -> Floats:
-    """Each contrast gets the mean scores of the half of the words that it is not in."""
-    first = in_first_half(contrasts, seed)
-    if not first.any():
-        return np.zeros_like(scores)
-    return np.where(first[:, None, None], scores[~first].mean(0), scores[first].mean(0))
+def folds(labels: pd.DataFrame, seed: int) -> list[Fold]:
+    """Split the prompts so that heads are tested on words and contexts that did not choose them.
+
+    Words and contexts are each split in two, and each quarter is tested with the heads that the
+    opposite one chose. For pictures, the `frame` of text is split as well. If each context belongs
+    to one word, all the other half of the words may choose. A lone context cannot be held out. A
+    fold for which no prompt may choose is left out.
+    """
+    rng = np.random.default_rng(seed)
+
+    def in_first_half(column: pd.Series) -> NDArray[np.bool_]:
+        levels = rng.permutation(np.unique(column))
+        return column.isin(levels[: len(levels) // 2]).to_numpy()
+
+    factors = [labels[name] for name in ("context", "frame") if name in labels]
+    held_out = [
+        f for f in factors if f.nunique() > 1 and labels["word"].groupby(f).nunique().max() > 1
+    ]
+    halves = np.stack([in_first_half(column) for column in (labels["word"], *held_out)], axis=1)
+    found = []
+    for cell in np.unique(halves, axis=0):
+        tested, choosing = (halves == cell).all(axis=1), halves[:, 0] != cell[0]
+        for column in held_out:
+            choosing &= ~column.isin(column[tested]).to_numpy()
+        found.append(Fold(tested, choosing))
+    return [fold for fold in found if fold.choosing.any()]

@@ -1,17 +1,19 @@
 """The head-set experiment: a set of heads and its controls, an intervention, and a measure."""
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from mechground.core.errors import note
 from mechground.core.head_names import Head, dotted
 from mechground.models.engine.scoring import Bits
 from mechground.models.subject import Subject
 from mechground.probes.probe import Controls
-from mechground.probes.shared.controls import SetTest, top_set, with_controls
+from mechground.probes.shared.controls import SetTest, folds, top_set, with_controls
 from mechground.probes.shared.scoring import Case, Side, as_they_are, mean_bits, restoring
 from mechground.stimuli.contrasts import Contrast
 
@@ -35,24 +37,38 @@ def against_controls(
 
 def over_threshold(
     subject: Subject,
-    scores: Iterable[Bits],
+    scores: Bits,
     contrasts: Iterable[Contrast],
     threshold: float,
     settings: Controls,
 ) -> list[SetTest]:
-    """Give each contrast the heads whose score for it reaches the threshold.
+    """Give the contrasts the heads whose score reaches the threshold.
 
     At most half of a layer is taken, the highest scores first, so that a control exists.
     """
+    passing = tuple((layer, head) for layer, head in np.argwhere(scores >= threshold).tolist())
+    chosen = [head for head in top_set(scores, scores.size) if head in passing]
+    tests = against_controls(subject, chosen, contrasts, settings)
+    return [test._replace(passing=passing) for test in tests]
+
+
+def held_out(
+    contrasts: Sequence[Contrast],
+    seed: int,
+    choose: Callable[[list[Contrast], list[Contrast]], list[SetTest]],
+) -> list[SetTest]:
+    """Collect every fold's tests. `choose` gets the contrasts that choose, and those to test."""
     tests = []
-    for head_scores, contrast in zip(scores, contrasts, strict=True):
-        passing = tuple(
-            (layer, head) for layer, head in np.argwhere(head_scores >= threshold).tolist()
+    labels = pd.DataFrame(map(Contrast.table_labels, contrasts))
+    for number, fold in enumerate(folds(labels, seed)):
+        tested, choosing = (list(compress(contrasts, mask)) for mask in fold)
+        tests += [test._replace(fold=number) for test in choose(choosing, tested)]
+    if 0 < len(tests) < len(contrasts):
+        note(
+            f"Heads are chosen on other words and other contexts. That leaves out "
+            f"{len(contrasts) - len(tests)} of {len(contrasts)} prompts, which have no such others."
         )
-        chosen = [head for head in top_set(head_scores, head_scores.size) if head in passing]
-        [test] = against_controls(subject, chosen, [contrast], settings)
-        tests.append(test._replace(passing=passing))
-    return tests
+    return sorted(tests, key=lambda test: test.contrast.index)
 
 
 def experiment(
@@ -86,10 +102,11 @@ def match_and_gain(bits: Bits) -> Bits:
 
 def set_table(tests: Sequence[SetTest]) -> pd.DataFrame:
     """Begin a table with a row for each test, which names its `k` heads as `chosen`."""
-    return pd.DataFrame(
-        test.contrast.table_labels() | {"k": len(test.heads), "chosen": dotted(test.heads)}
-        for test in tests
+    table = pd.DataFrame(
+        t.contrast.table_labels() | {"k": len(t.heads), "chosen": dotted(t.heads), "fold": t.fold}
+        for t in tests
     )
+    return table if table["fold"].max() >= 0 else table.drop(columns="fold")
 
 
 def role_table(tests: Sequence[SetTest]) -> pd.DataFrame:

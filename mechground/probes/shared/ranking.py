@@ -1,9 +1,9 @@
 """The one ranking of heads, by their signed effect, and the sets that are chosen from it."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
-import pandas as pd
 
 from mechground.core.errors import NotApplicable
 from mechground.core.head_names import Head
@@ -12,8 +12,8 @@ from mechground.models.engine.scoring import Bits
 from mechground.models.engine.signed import signed_effects
 from mechground.models.subject import Subject
 from mechground.probes.probe import Controls, EachHead, Sample
-from mechground.probes.shared.controls import SetTest, in_first_half, in_order, leading
-from mechground.probes.shared.experiment import against_controls
+from mechground.probes.shared.controls import SetTest, in_order, leading
+from mechground.probes.shared.experiment import against_controls, held_out
 from mechground.probes.shared.passes import expect
 from mechground.probes.shared.scoring import contrasts_of
 from mechground.stimuli import Stimuli
@@ -48,10 +48,9 @@ def effects_of(subject: Subject, contrasts: Sequence[Contrast]) -> Bits:
 
 
 def over_words(values: Bits, contrasts: Sequence[Contrast]) -> Bits:
-    """The mean in which each word counts once, as it does in every estimate."""
-    flat = pd.DataFrame(values.reshape(len(values), -1))
-    by_word = flat.groupby(np.array([contrast.word for contrast in contrasts])).mean()
-    return by_word.mean().to_numpy().reshape(values.shape[1:])
+    """Average over contrasts so that each word counts once, as it does in every estimate."""
+    counts = Counter(contrast.word for contrast in contrasts)
+    return np.average(values, axis=0, weights=[1 / counts[c.word] for c in contrasts])
 
 
 def mean_effects(subject: Subject, stimuli: Stimuli, settings: Sample) -> Bits:
@@ -81,29 +80,25 @@ def require_room(subject: Subject) -> None:
         raise NotApplicable("head sets need two heads in a layer")
 
 
-def chosen_on_other_words(
+def held_out_sets(
     subject: Subject,
     contrasts: Sequence[Contrast],
     settings: Controls,
     choose: Callable[[Bits], Sequence[Head]],
 ) -> list[SetTest]:
-    """Each contrast gets the heads that `choose` takes from the other half's mean effects."""
+    """Give each contrast the heads that `choose` picks by the effects in the opposite fold."""
     require_room(subject)
-    first = in_first_half(contrasts, settings.seed)
-    if not first.any():
-        raise NotApplicable("heads are chosen on other words, and there is only one")
-    effects, tests = effects_of(subject, contrasts), []
-    for choosing in (first, ~first):
-        others, tested = (
-            [contrasts[n] for n in np.flatnonzero(h).tolist()] for h in (choosing, ~choosing)
-        )
-        heads = choose(over_words(effects[choosing], others))
-        tests += against_controls(subject, heads, tested, settings)
-    return sorted(tests, key=lambda test: test[0].index)
+    effects = dict(zip(contrasts, effects_of(subject, contrasts), strict=True))
+
+    def for_fold(choosing: list[Contrast], tested: list[Contrast]) -> list[SetTest]:
+        heads = choose(over_words(np.stack([effects[c] for c in choosing]), choosing))
+        return against_controls(subject, heads, tested, settings)
+
+    if not (tests := held_out(contrasts, settings.seed, for_fold)):
+        raise NotApplicable("heads are chosen on other words and contexts, and there are too few")
+    return tests
 
 
 def leading_set(subject: Subject, stimuli: Stimuli, settings: Controls) -> list[SetTest]:
     """The set whose content is asked about, on each sampled contrast."""
-    return chosen_on_other_words(
-        subject, head_sample(subject, stimuli, settings), settings, leading
-    )
+    return held_out_sets(subject, head_sample(subject, stimuli, settings), settings, leading)

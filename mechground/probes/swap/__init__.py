@@ -10,6 +10,7 @@ PROBE = Probe(
             "swap",
             f"{__name__}.measure:swap_heads",
             Controls,
+            2,
             sites=["head"],
             passes=lambda w: w.prompts * (2 + w.edit * (1 + w.control_draws)),
         )

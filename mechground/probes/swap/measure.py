@@ -47,7 +47,7 @@ def swap_heads(subject: Subject, stimuli: Stimuli, settings: Controls = DEFAULTS
     """Whether `word` beats another scene's own word, after that other scene. A tie counts half.
 
     `swapped`: with the leading heads patched in from the word's match. They were `chosen` on other
-    words. `control_swapped`: with other heads of the same layers. `unpatched`: with none.
+    words and contexts. `control_swapped`: with other heads of their layers. `unpatched`: with none.
     """
     every = contrasts_of(subject, stimuli, settings)
     tests = leading_set(subject, stimuli, settings)

@@ -10,6 +10,7 @@ PROBE = Probe(
             "transfer",
             f"{__name__}.measure:transfer_heads",
             Controls,
+            2,
             sites=["head"],
             needs=["describable"],
             passes=lambda w: 2.5 * w.prompts * (2 + w.control_draws),

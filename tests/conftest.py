@@ -208,7 +208,7 @@ def browser():
 
 @pytest.fixture
 def visit(browser, tmp_path):
-    """Open a copy of the page far from its folder, with its pictures alone.
+    """Open a copy of the page far from its folder, with only its pictures and private words.
 
     Any other request, and any console error, fails.
     """
@@ -216,9 +216,11 @@ def visit(browser, tmp_path):
     @contextmanager
     def opened(file, width=1200):
         url = shutil.copy(file, tmp_path / "moved.html").as_uri()
-        faults, ours = [], (url, "blob:", (tmp_path / "pictures").as_uri())
-        if (pictures := file.with_name("pictures")).is_dir() and file.parent != tmp_path:
-            shutil.copytree(pictures, tmp_path / "pictures", dirs_exist_ok=True)
+        beside = [tmp_path / "pictures", tmp_path / "private"]
+        faults, ours = [], (url, "blob:", *(folder.as_uri() for folder in beside))
+        for folder in beside:
+            if file.with_name(folder.name).is_dir() and file.parent != tmp_path:
+                shutil.copytree(file.with_name(folder.name), folder, dirs_exist_ok=True)
         with browser.new_context(offline=True, viewport={"width": width, "height": 900}) as context:
             page = context.new_page()
             page.on("request", lambda r: not r.url.startswith(ours) and faults.append(r.url))

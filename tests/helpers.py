@@ -46,7 +46,7 @@ def code_blocks(page, language):
 def in_this_process(*_):
     """A study's executor that spares a new worker's imports."""
     with ThreadPoolExecutor(1) as pool:
-        yield lambda _, work: pool.submit(work, "cpu")
+        yield lambda _, work, memory_bytes=0: pool.submit(work, "cpu")
 
 
 def plain_model(folder, **options):

@@ -137,3 +137,22 @@ def test_results_of_discarded_weights_open_beside_new_probes(copy, visit):
     with visit(report.page) as page:
         page.keyboard.press("[")
         drawn(page)
+
+
+def test_tables_of_discarded_weights_outlive_a_correction_of_their_probe(copy, visit):
+    """Release 60228b8 probed this run, and discarded the weights of step 20."""
+    run = copy / "discarded_60228b8"
+    stored = {f.name.rpartition("-")[0]: pd.read_parquet(f) for f in run.glob("results/cache/*")}
+    before = json.loads((run / "report/summary.json").read_text(encoding="utf-8"))
+    report = mechground.make_report(run, device="cpu")
+    measured = {name: table for name, table in stored.items() if len(table)}
+    assert len(measured) > 20
+    for name, table in measured.items():
+        shown = report.tables[name].query("step == 20")
+        numbers = table.select_dtypes("float")
+        pd.testing.assert_frame_equal(shown[list(numbers)], numbers, check_dtype=False)
+    assert report.summary["checkpoints"][0]["gain"] == before["checkpoints"][0]["gain"]
+    assert (run / "results/earlier/gain.parquet").is_file()
+    with visit(report.page) as page:
+        page.keyboard.press("[")
+        drawn(page)

@@ -28,6 +28,7 @@ from mechground.cli.flags import (
     Sources,
     Speakers,
     Steps,
+    keywords,
 )
 from mechground.core.errors import MechgroundError
 from mechground.models.architectures.registry import TRAINABLE
@@ -46,11 +47,6 @@ def _present(report: Any, in_browser: bool) -> None:
     print(report)
     if in_browser:
         webbrowser.open(report.page.resolve().as_uri())
-
-
-def _pairs(file: Path, bos: bool, corrupt: str | None, condition: str | None) -> Any:
-    pairs = mechground.load_pairs(file, bos=bos, corrupt=corrupt)
-    return pairs if condition is None else pairs.in_condition(condition)
 
 
 def _print_version(asked: bool) -> None:
@@ -80,7 +76,7 @@ def demo(
     in_browser: Open = False,
 ) -> None:
     """Train and report on a synthetic corpus, with no download."""
-    _present(mechground.demo(out, images=images, device=device), in_browser)
+    _present(mechground.demo(**keywords(locals())), in_browser)
 
 
 @command()
@@ -91,10 +87,8 @@ def show(
     speakers: Speakers = None,
     ages: Ages = None,
 ) -> None:
-    """PublishedFigure the token stream, one segment a line."""
-    for line in mechground.show(
-        sources, limit=limit, env=flags.names(env), speakers=flags.names(speakers), ages=ages
-    ):
+    """Print the token stream, with one segment on each line."""
+    for line in mechground.show(**keywords(locals())):
         print(line)
 
 
@@ -127,20 +121,7 @@ def prepare(
     ages: Ages = None,
 ) -> None:
     """Turn transcripts, dialogs or captioned images into a dataset."""
-    print(
-        mechground.prepare(
-            sources,
-            out,
-            env=flags.names(env),
-            validation=validation,
-            images=images,
-            encoder=encoder,
-            grid=grid,
-            device=device,
-            speakers=flags.names(speakers),
-            ages=ages,
-        )
-    )
+    print(mechground.prepare(**keywords(locals())))
 
 
 @command()
@@ -153,7 +134,8 @@ def stimuli(
         Path | None,
         Option(
             metavar="FILE.csv",
-            help="environment,utterance with {word}. Without it, only the words are written.",
+            help="A table of environment,utterance, each with {word}. Without it, only the "
+            "words are written.",
         ),
     ] = None,
     words: Annotated[
@@ -166,15 +148,14 @@ def stimuli(
     ] = None,
     definitions: Annotated[
         Path | None,
-        Option(metavar="FILE", help="word,definition. Each stands for its word in the scene."),
+        Option(
+            metavar="FILE",
+            help="A table of word,definition. A definition stands for its word in the scene.",
+        ),
     ] = None,
 ) -> None:
     """Cross a few frames with a list of words, in any language."""
-    print(
-        mechground.make_stimuli(
-            out, data=data, frames=frames, words=words, top=top, definitions=definitions
-        )
-    )
+    print(mechground.make_stimuli(**keywords(locals())))
 
 
 @command()
@@ -185,7 +166,7 @@ def train(
         str | None,
         Option(
             metavar="NAME|FILE",
-            help="laptop (the default), tiny, demo, paper, paper-12, paper-4 or a TOML file.",
+            help=f"{', '.join(flags.recipe_names())} or a TOML file. The default is laptop.",
         ),
     ] = None,
     arch: Annotated[
@@ -204,16 +185,7 @@ def train(
     ] = None,
 ) -> None:
     """Train a model from scratch, or continue a run."""
-    run = mechground.train(
-        data,
-        out,
-        recipe=recipe,
-        arch=arch,
-        seed=seed,
-        overrides=flags.assignments(settings),
-        device=device,
-        log=log,
-    )
+    run = mechground.train(**keywords(locals()))
     print(f"{run.path}: {len(run.steps)} checkpoints, up to step {run.steps[-1]}")
 
 
@@ -244,7 +216,7 @@ def report(
         ),
     ] = None,
     text: Annotated[
-        Path | None, Option(metavar="FILE", help="Prose on which to fit the tuned lens.")
+        Path | None, Option(metavar="FILE", help="Prose for the tuned lens, in place of samples.")
     ] = None,
     bos: Bos = False,
     probes: Annotated[
@@ -270,7 +242,8 @@ def report(
         Path | None, Option(metavar="DIR", help="Pictures to show a vision-language model.")
     ] = None,
     split_images: Annotated[
-        bool, Option("--split-images", help="Let its processor cut each picture into tiles.")
+        bool,
+        Option("--split-images", help="Let the model's processor cut each picture into tiles."),
     ] = False,
     annotations: Annotated[
         Path | None, Option(metavar="FILE", help="COCO instances, for blanking and boxes.")
@@ -288,7 +261,7 @@ def report(
     ] = None,
     norms_language: Annotated[
         str | None,
-        Option(metavar="NAME", help="Of the norms file. Default: the one with most test words."),
+        Option(metavar="NAME", help="A language of the norms. Default: that with most test words."),
     ] = None,
     discard_weights: DiscardWeights = False,
     allow_pickle: AllowPickle = False,
@@ -308,48 +281,20 @@ def report(
     ] = False,
     dtype: Annotated[
         str,
-        Option(metavar="float32|bfloat16", help="The second is less exact. Its error is shown."),
+        Option(metavar="float32|bfloat16", help="bfloat16 is less exact, and its error is shown."),
     ] = "float32",
 ) -> None:
     """Probe every checkpoint and write an HTML report."""
-    written = mechground.make_report(
-        ckpt_dir or (),
-        model=model,
-        revisions=revisions,
-        allow_pickle=allow_pickle,
-        text=text,
-        bos=bos,
-        norms=norms,
-        norms_language=norms_language,
-        discard_weights=discard_weights,
-        out=out,
-        stimuli=stimuli,
-        condition=condition,
-        reference_frames=reference_frames,
-        heads=heads,
-        labels=label,
-        chat=chat,
-        dtype=dtype.strip().lower(),
-        probes=flags.names(probes),
-        steps=flags.steps(steps),
-        overrides=flags.assignments(settings),
-        full=full,
-        images=images,
-        split_images=split_images,
-        annotations=annotations,
-        encoder=encoder,
-        gallery=not no_images,
-        embed_images=embed_images,
-        device=device,
-    )
-    _present(written, in_browser)
+    _present(mechground.make_report(**keywords(locals())), in_browser)
 
 
 @command()
 def patch(
     model: Model,
     pairs: PairsFile,
-    out: Annotated[Path, Option(metavar="FILE.csv", help="Gets one row a site.")],
+    out: Annotated[
+        Path, Option(metavar="FILE.csv", help="The table to write, with a row for each site.")
+    ],
     site: Annotated[str, Option(metavar="head|resid|mlp|q|k|v", help="What to patch.")] = "head",
     bos: Bos = False,
     device: Device = "auto",
@@ -361,17 +306,8 @@ def patch(
     condition: Condition = None,
     allow_pickle: AllowPickle = False,
 ) -> None:
-    """Patch clean activations into corrupt prompts, in any causal model."""
-    from mechground.core.outputs import record_file, require_safe_output
-    from mechground.core.spreadsheets import write_csv
-
-    require_safe_output(out, "patch", [pairs])
-    read = _pairs(pairs, bos, corrupt, condition)
-    table = mechground.patch(
-        model, read, site=site.lower(), device=device, to=to, allow_pickle=allow_pickle
-    )
-    write_csv(out, table)
-    record_file(out, "patch")
+    """Patch clean activations into corrupt prompts."""
+    table = mechground.patch(**keywords(locals()))
     largest = table.sort_values("effect", key=abs, ascending=False).head(10)
     print(f"{largest.to_string(index=False, float_format='%.3f')}\n\nAll {len(table)} sites: {out}")
 
@@ -380,7 +316,9 @@ def patch(
 def circuit(
     model: Model,
     pairs: PairsFile,
-    out: Annotated[Path, Option(metavar="DIR", help="Gets edges.csv, summary.json and a page.")],
+    out: Annotated[
+        Path, Option(metavar="DIR", help="The folder for edges.csv, summary.json and a page.")
+    ],
     steps: Steps = None,
     revisions: Revisions = None,
     sizes: Annotated[
@@ -399,20 +337,8 @@ def circuit(
     in_browser: Open = False,
     allow_pickle: AllowPickle = False,
 ) -> None:
-    """Score every edge between heads and MLPs, and test which few suffice."""
-    written = mechground.find_circuit(
-        model,
-        _pairs(pairs, bos, corrupt, condition),
-        out,
-        steps=flags.steps(steps),
-        revisions=revisions,
-        sizes=flags.numbers("--sizes", sizes),
-        metric=metric.strip().lower().replace("-", "_"),
-        prompts=prompts,
-        allow_pickle=allow_pickle,
-        device=device,
-    )
-    _present(written, in_browser)
+    """Find the few edges between heads and MLPs that suffice."""
+    _present(mechground.find_circuit(**keywords(locals())), in_browser)
 
 
 @command()
@@ -426,14 +352,17 @@ def export(
     ] = "hooked-transformer",
 ) -> None:
     """Write a checkpoint for TransformerLens 3's HookedTransformer."""
-    print(mechground.export(checkpoint, out, format=format))
+    print(mechground.export(**keywords(locals())))
 
 
 @command()
 def game(
     images: Annotated[
         Path | None,
-        Option(metavar="DIR", help="COCO's, or a folder a category. Default: synthetic scenes."),
+        Option(
+            metavar="DIR",
+            help="COCO's pictures, or one folder for each category. Default: synthetic scenes.",
+        ),
     ] = None,
     annotations: Annotated[Path | None, Option(metavar="FILE", help="COCO instances.")] = None,
     out: Annotated[
@@ -443,9 +372,10 @@ def game(
     seeds: Annotated[
         str | None, Option(metavar="N,N", help="Default: the paper's 15, or 3 on synthetic scenes.")
     ] = None,
-    encoder: Annotated[
+    encoders: Annotated[
         list[str] | None,
         Option(
+            "--encoder",
             metavar="NAME",
             help="A DINOv2, CLIP or ResNet, by hub name or folder. Repeatable. Default: "
             "facebook/dinov2-small.",
@@ -478,24 +408,7 @@ def game(
     in_browser: Open = False,
 ) -> None:
     """Play the referential game and measure alignment."""
-    from mechground.game.settings import LENGTHS, VOCAB_SIZES
-
-    written = mechground.play_game(
-        images,
-        out,
-        annotations=annotations,
-        pairs=pairs,
-        losses=flags.names(loss),
-        seeds=flags.numbers("--seeds", seeds),
-        encoders=encoder,
-        vocab_sizes=VOCAB_SIZES if sweep and vocab is None else flags.numbers("--vocab", vocab),
-        lengths=LENGTHS if sweep and length is None else flags.numbers("--length", length),
-        overrides=flags.assignments(settings),
-        gallery=not no_images,
-        embed_images=embed_images,
-        device=device,
-    )
-    _present(written, in_browser)
+    _present(mechground.play_game(**keywords(locals())), in_browser)
 
 
 @command()
@@ -513,7 +426,7 @@ def study(
         Option(metavar="I/N", help="Do share I of N, counting from 0, as in a job array."),
     ] = None,
     workers: Annotated[
-        int | None, Option(metavar="N", help="Local processes. Default: one a core or GPU.")
+        int | None, Option(metavar="N", help="Local processes. Default: one for each core or GPU.")
     ] = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Only list the cells, with rough time and disk.")
@@ -522,29 +435,18 @@ def study(
     in_browser: Open = False,
     discard_weights: DiscardWeights = False,
 ) -> None:
-    """Train and probe many seeds and controls, and judge the paper's claims."""
-    sources = flags.sources(source)
+    """Train and probe a grid of runs, and judge the claims."""
     if dry_run:
         print(mechground.estimate_study(file, shard=shard))
     elif out is None:
         raise MechgroundError("A study needs a folder of its own. Give --out DIR.")
     else:
-        written = mechground.run_study(
-            file,
-            out,
-            sources=sources,
-            executor=executor.lower(),
-            shard=shard,
-            workers=workers,
-            device=device,
-            discard_weights=discard_weights,
-        )
-        _present(written, in_browser)
+        _present(mechground.run_study(**keywords(locals())), in_browser)
 
 
 @command()
 def doctor(device: Device = "auto") -> None:
-    """Check that training and probing work here, and give the CPU's numbers."""
+    """Check that training and probing work on this machine."""
     from mechground.pipeline.doctor import examine
 
     for line in examine(device):

@@ -1,6 +1,8 @@
 """The flags that commands share, and the Python values that their text stands for."""
 
 from collections import Counter
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,19 +13,16 @@ from mechground.core.errors import MechgroundError
 
 Sources = Annotated[
     list[Path],
-    Argument(
-        metavar="SOURCE...", help="CHAT, JSONL, Visual Dialog or COCO files, folders or zips."
-    ),
+    Argument(metavar="SOURCE", help="CHAT, JSONL, Visual Dialog or COCO files, folders or zips."),
 ]
 Env = Annotated[
     str | None,
     Option(
         metavar="NAMES",
         help=(
-            "Where CHAT's ENV text comes from. Default: "
-            "act,sit,gpx,event,paralinguistic,comment,complex,bracket. "
-            "Also: explanation,com,par,exp,situation,long. +com adds to the default, and -event "
-            "takes from it."
+            "Where CHAT's ENV text comes from. Default: act, sit, gpx, event, paralinguistic, "
+            "comment, complex and bracket. There are also explanation, com, par, exp, situation "
+            "and long. +com adds to the default, and -event takes from it."
         ),
     ),
 ]
@@ -94,7 +93,11 @@ def probe_names() -> list[str]:
     return sorted(file.parent.name for file in Path(__file__).parents[1].glob("probes/*/view.py"))
 
 
-def names(text: str | None) -> list[str] | None:
+def recipe_names() -> list[str]:
+    return sorted(file.stem for file in Path(__file__).parents[1].glob("training/recipes/*.toml"))
+
+
+def _names(text: str | None) -> list[str] | None:
     return (
         None
         if text is None
@@ -116,7 +119,7 @@ def assignments(settings: list[str] | None) -> dict[str, str]:
     return values
 
 
-def steps(text: str | None) -> list[int] | Literal["last"] | None:
+def _steps(text: str | None) -> list[int] | Literal["last"] | None:
     if text is None or text.strip().lower() == "last":
         return None if text is None else "last"
     try:
@@ -125,14 +128,14 @@ def steps(text: str | None) -> list[int] | Literal["last"] | None:
         raise MechgroundError(f"--steps {text}: write `last`, or numbers such as 0,500.") from None
 
 
-def numbers(flag: str, text: str | None) -> list[int] | None:
+def _numbers(flag: str, text: str | None) -> list[int] | None:
     try:
-        return None if text is None else [int(name) for name in names(text) or []]
+        return None if text is None else [int(name) for name in _names(text) or []]
     except ValueError:
         raise MechgroundError(f"{flag} {text}: write whole numbers, such as 16,22.") from None
 
 
-def sources(given: list[str] | None) -> dict[str, list[str]]:
+def _sources(given: list[str] | None) -> dict[str, list[str]]:
     located: dict[str, list[str]] = {}
     for source in given or []:
         name, _, path = source.partition("=")
@@ -142,3 +145,40 @@ def sources(given: list[str] | None) -> dict[str, list[str]]:
             )
         located.setdefault(name.strip().lower(), []).append(path)
     return located
+
+
+def _word(text: str) -> str:
+    return text.strip().lower()
+
+
+# By parameter: its keyword in Python where that differs, and how its text becomes a value.
+_KEYWORDS = {
+    "ckpt_dir": "runs",
+    "settings": "overrides",
+    "label": "labels",
+    "no_images": "gallery",
+    "loss": "losses",
+    "vocab": "vocab_sizes",
+    "length": "lengths",
+    "source": "sources",
+}
+_READERS: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(("env", "speakers", "probes", "loss"), _names),
+    **dict.fromkeys(("site", "dtype", "executor"), _word),
+    **{name: partial(_numbers, f"--{name}") for name in ("sizes", "seeds", "vocab", "length")},
+    "metric": lambda text: _word(text).replace("-", "_"),
+    "no_images": lambda is_given: not is_given,
+    "settings": assignments,
+    "source": _sources,
+    "steps": _steps,
+}
+_OF_THE_COMMAND_LINE = ("in_browser", "dry_run")
+
+
+def keywords(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """A command's parameters as the keywords of its Python function, which has one for each."""
+    return {
+        _KEYWORDS.get(name, name): _READERS[name](value) if name in _READERS else value
+        for name, value in parameters.items()
+        if value is not None and name not in _OF_THE_COMMAND_LINE
+    }

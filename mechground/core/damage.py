@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow.parquet
@@ -22,3 +23,12 @@ def is_whole(file: Path) -> bool:
     except (FileNotFoundError, ValueError, EOFError, SafetensorError):
         return False
     return True
+
+
+def stored_attrs(path: Path) -> dict[str, Any]:
+    """What was stored with a table, without reading its rows. A damaged file gives nothing."""
+    try:
+        metadata = pyarrow.parquet.read_schema(path).metadata or {}
+        return json.loads(metadata.get(b"PANDAS_ATTRS", "{}"))
+    except (OSError, ValueError):
+        return {}

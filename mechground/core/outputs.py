@@ -26,14 +26,15 @@ from mechground.core.files import (
 )
 from mechground.core.hashing import digest
 from mechground.core.text import read_json
-from mechground.core.workbooks import is_workbook
 from mechground.older.folders import is_former_circuit
 
 _LOCK = ".mechground.lock"
 _PAGE, _SUMMARY, _FIGURES = "index.html", "summary.json", "figures"
 _PAGE_MARK = b"default-src 'none'; script-src 'unsafe-inline' 'unsafe-eval'"
-_SHARING = ("report", "circuit")  # these may share their folder with other files
-_NEVER_EDITED = (".bin", ".npy", ".parquet", ".safetensors")  # large, so they are not hashed
+_PAGES = ("report", "circuit")  # their files have the same names
+_SHARING = (*_PAGES, "tables")  # these may share their folder with other files
+_NEVER_EDITED = (".bin", ".npy", ".safetensors")  # large, so they are not hashed
+_LAST_BYTES = {".json": (b"}", b"]"), ".parquet": (b"PAR1",)}  # of a file that is whole
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ _KINDS = {
     "run": _Kind("a run folder", "run.json", "format recipe data stimuli_hash"),
     "report": _Kind("a report", _SUMMARY, _REPORT_KEYS, summary_keys=_REPORT_KEYS),
     "circuit": _Kind("a circuit's page", _SUMMARY, f"{_REPORT_KEYS} circuit", (), _REPORT_KEYS),
+    "tables": _Kind("a run's tables", "", ""),
     "game": _Kind(
         "a game's folder",
         "game.json",
@@ -88,7 +90,7 @@ def _json(path: Path) -> dict[str, Any]:
 
 
 def _has_keys(path: Path, keys: str) -> bool:
-    found, wanted = set(_json(path)), set(keys.split()) - {"only"}
+    found, wanted = set(_json(path) if path.is_file() else ()), set(keys.split()) - {"only"}
     return found == wanted if keys.startswith("only") else found >= wanted
 
 
@@ -117,12 +119,13 @@ def _write_ledger(folder: Path, kind: str, names: Iterable[str]) -> None:
 
 
 def _unchanged(file: Path, recorded: str | None) -> bool:
-    """An empty file, or JSON that is cut short, is damaged and holds nobody's work."""
+    """A file that is empty or cut short is damaged, and so it holds nobody's work."""
     if not file.is_file():
         return False
     if recorded is None or not file.stat().st_size or digest(file) == recorded:
         return True
-    return file.suffix == ".json" and not file.read_bytes().rstrip().endswith((b"}", b"]"))
+    ends = _LAST_BYTES.get(file.suffix)
+    return ends is not None and not file.read_bytes().rstrip().endswith(ends)
 
 
 def _recognised(out: Path, kind: _Kind) -> set[str]:
@@ -141,11 +144,15 @@ def _recognised(out: Path, kind: _Kind) -> set[str]:
     return {name for name in names if (out / name).is_file()}
 
 
+def has_ledger(out: Path, kind: str) -> bool:
+    return _ledger(out, kind).is_file() or _ready(out, kind).is_dir()
+
+
 def _written(out: Path, kind: str) -> set[str]:
     """The files in `out` that we wrote and nobody has changed since."""
     listed = [*_listed(out, kind).items(), *_listed(_ready(out, kind), kind).items()]
     names = {name for name, recorded in listed if _unchanged(out / name, recorded)}
-    if not any(_json(_ledger(out, k)) for k in (_SHARING if kind in _SHARING else [kind])):
+    if not any(_json(_ledger(out, k)) for k in {kind, *(_PAGES if kind in _PAGES else ())}):
         names |= _recognised(out, _KINDS[kind])
     elif kind == "circuit" and is_former_circuit(_listed(out, "report"), _json(out / _SUMMARY)):
         names |= _written(out, "report")
@@ -178,8 +185,10 @@ def _require_no_folder(out: Path) -> None:
 def _require_recorded_file(out: Path, kind: str) -> None:
     """Users edit such a file, so its header proves nothing."""
     _require_no_folder(out)
-    if is_workbook(out):
-        raise MechgroundError(f"{out} would get CSV, and not a workbook. Name a .csv file.")
+    if out.suffix.lower() not in ("", ".csv", ".txt"):
+        raise MechgroundError(
+            f"{out} would get CSV, which its name does not say. Name a .csv file."
+        )
     recorded = _listed(out.parent, kind).get(out.name) or ""
     _require_room(out.parent, [out.name], {out.name} if _unchanged(out, recorded) else set())
 
@@ -196,7 +205,12 @@ def _require_folder(out: Path, kind: str) -> set[str]:
     if not out.is_dir():
         _require_no_file([out, *out.parents])
         return set()
-    marked = _ledger(out, kind).is_file() or _ready(out, kind).is_dir()
+    for other in (_KINDS["study"], _KINDS["game"]) if kind in _PAGES else ():
+        if _has_keys(out / other.manifest, other.keys):
+            raise MechgroundError(
+                f"{out} is {other.noun}, which has a page of its own. Choose another --out."
+            )
+    marked = has_ledger(out, kind)
     if kind not in _SHARING and not marked and not _has_keys(out / facts.manifest, facts.keys):
         held = sorted(entry.name for entry in out.iterdir() if not entry.name.startswith("."))
         if held:
@@ -217,8 +231,8 @@ def require_safe_output(
 ) -> None:
     """Refuse an `out` that holds what we cannot show we wrote, or whose writing harms an input.
 
-    `kind` is dataset, run, report, circuit, game, study, export, or for one CSV file patch or
-    stimuli. A report may share its folder with other files; the rest start in an empty one.
+    `kind` is dataset, run, report, circuit, tables, game, study, export, or for one CSV file patch
+    or stimuli. A report may share its folder with other files; the rest start in an empty one.
     `sheets` are further files that it is sure to get. Nothing is written.
     """
     out = Path(out)
@@ -238,6 +252,11 @@ def require_safe_output(
                 f"Writing to {out} would replace the input {path}. Copy it elsewhere, or choose "
                 "another --out."
             )
+
+
+def written_files(out: Path, kind: str) -> list[Path]:
+    """The files of this kind that we wrote in `out`, and that nobody has changed since."""
+    return [out / name for name in sorted(_written(out, kind))]
 
 
 def is_intact(out: Path, kind: str, needed: str) -> bool:
@@ -310,7 +329,7 @@ def replacing(out: StrPath, kind: str) -> Iterator[Path]:
     with _sole_writer(out, kind):
         new, written = out / f"{PARTIAL_PREFIX}new", _require_folder(out, kind)
         shutil.rmtree(new, ignore_errors=True)
-        busy = kind in ("game", "study") or (out / _KINDS["run"].manifest).exists()
+        busy = kind in ("game", "study", "tables") or (out / _KINDS["run"].manifest).exists()
         for folder in {out, *((out / name).parent for name in written)}:
             clear_partials(folder, others_write=busy)
         new.mkdir()

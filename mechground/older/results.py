@@ -1,4 +1,4 @@
-"""Results as release b7af1ce stored them.
+"""Results as earlier releases stored them.
 
 Where a checkpoint has its weights, they are computed again, since some have been corrected. Where
 its weights were discarded, the stored ones are all there is, and they are found by their old keys.
@@ -6,13 +6,14 @@ its weights were discarded, the stored ones are all there is, and they are found
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from mechground.core.damage import stored_attrs
 from mechground.core.hashing import digest
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 EARLIER = "earlier"  # a folder in results/
 _SAMPLE = "seed foils prompts"
-# Each table's version, the settings that it read, and its further input.
+# For release b7af1ce: each table's version, the settings that it read, and its further input.
 _TABLES = {
     "gain": (3, "seed", ""),
     "blanking": (2, "seed foils", "boxes"),
@@ -50,6 +51,14 @@ _BY_SALIENCY = (
     "At checkpoints whose weights an earlier release discarded, the leading heads are those with "
     "most saliency, and not those with the highest signed effect."
 )
+# By table: each new column, with its value or the column that it equals. Sets were not cut then.
+_UNCUT: dict[str, Any] = {"passing": "heads", "control_passing": 0.0}
+_ADDED_SINCE_60228B8: dict[str, dict[str, Any]] = {
+    "ablation": _UNCUT | {"whole": "ablated", "whole_gain": "ablated_gain"},
+    "sufficiency": _UNCUT | {"whole": "restored"},
+    "head_effects": {"patched": False},
+    "copy_scores": {"patched": False},
+}
 _HASHED = ("word", "environment", "utterance", "extra", "kind", "image", "foil_images", "boxes")
 
 
@@ -106,11 +115,24 @@ def upgraded(name: str, table: pd.DataFrame) -> pd.DataFrame:
             table["leading"] = table["chosen"]
         if name in ("head_sets", "head_boxes", "word_circuits") and len(table):
             table.attrs["notes"] = [*table.attrs["notes"], _BY_SALIENCY]
+    for column, value in _ADDED_SINCE_60228B8.get(name, {}).items():
+        if len(table) and column not in table:
+            table[column] = table[value] if isinstance(value, str) else value
     return table
 
 
+def tables_without_ledger(results: Path, names: Collection[str]) -> list[Path]:
+    """Our tables in a results/ folder that has no ledger, given the names that are now asked for.
+
+    pandas keeps our metadata in a user's copy of a table, so the name must be one of ours too.
+    """
+    stored = (entry.name.rpartition("-")[0] for entry in results.glob("cache/*.parquet"))
+    files = (results / f"{name}.parquet" for name in sorted({*names, *stored, *_TABLES}))
+    return [file for file in files if {"format", "settings"} <= stored_attrs(file).keys()]
+
+
 def set_aside(file: Path) -> None:
-    """A table in results/ that has no record. Nothing else may hold its numbers, so it is kept."""
+    """With no ledger, nothing shows that a table is unedited, and so it is kept."""
     (folder := file.parent / EARLIER).mkdir(exist_ok=True)
     taken = (folder / file.name).exists()
     file.replace(folder / (f"{file.stem}-{digest(file)}.parquet" if taken else file.name))

@@ -7,6 +7,7 @@ from typing import Any
 from mechground.core.files import StrPath
 from mechground.core.progress import progress
 from mechground.game.page.writing import write_game_report
+from mechground.game.settings import LENGTHS, VOCAB_SIZES
 from mechground.game.sweep import make_grid, set_up
 from mechground.report.command import command
 from mechground.report.rendering import Report
@@ -24,6 +25,7 @@ def play_game(
     encoders: Iterable[StrPath] | StrPath | None = None,
     vocab_sizes: Iterable[int] | int | None = None,
     lengths: Iterable[int] | int | None = None,
+    sweep: bool = False,
     overrides: Mapping[str, Any] | None = None,
     gallery: bool = True,
     device: str = "auto",
@@ -32,11 +34,15 @@ def play_game(
     """Play the referential game once for each loss, seed, encoder, vocabulary size and length.
 
     `images` has a folder for each category, unless `annotations` is a COCO instances file; with
-    none, the scenes are synthetic. Runs that are already in `out` are not played again.
+    none, the scenes are synthetic. Runs that are already in `out` are not played again. With
+    `sweep`, the vocabulary sizes and lengths are by default all of the paper's.
     Thumbnails lie in a folder beside the page. `embed_images` puts them into it, and
     `gallery=False` makes none.
     """
     thumbnails = Thumbnails(gallery, embed_images)
+    if sweep:
+        vocab_sizes = VOCAB_SIZES if vocab_sizes is None else vocab_sizes
+        lengths = LENGTHS if lengths is None else lengths
     grid = make_grid(images is None, losses, seeds, encoders, vocab_sizes, lengths, overrides)
     folder = Path(out or ("runs/game-synthetic" if images is None else "runs/game"))
     source, instances, fixed = (

@@ -7,19 +7,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from mechground.core.errors import MechgroundError, unknown
+from mechground.core.errors import MechgroundError
 from mechground.core.files import StrPath
-from mechground.core.head_names import dotted, read_heads
 from mechground.core.outputs import require_safe_output
 from mechground.core.progress import counted
-from mechground.core.text import read_text
 from mechground.core.validation import check_device, names_in
-from mechground.pipeline.request import DTYPES, Request
+from mechground.pipeline.request import Request
 from mechground.pipeline.sizing import announce_needs, largest_of
-from mechground.probes.catalogue import users_probes
 from mechground.probes.custom import CustomProbe
 from mechground.probes.probe import Probe
-from mechground.probes.sweep import Sweep, chosen_checkpoints
+from mechground.probes.sweep import Sweep
 from mechground.report.command import command
 from mechground.report.group import Group
 from mechground.report.page import write_report
@@ -28,7 +25,6 @@ from mechground.report.results import Results
 from mechground.report.thumbnails import Thumbnails
 from mechground.series import layout
 from mechground.series.base import Series
-from mechground.series.checkpoint import Checkpoint
 from mechground.series.discarding import discard_probed_weights, require_discardable
 from mechground.series.exported import export_tables, require_our_tables
 from mechground.series.opening import open_model, open_series
@@ -38,36 +34,40 @@ from mechground.stimuli.norms import load_norms
 if TYPE_CHECKING:
     from mechground.models.subject import Subject
 
-MAX_TEXT_MB = 100
-
 
 def _each(given: Any) -> list[Any]:
     several = isinstance(given, Iterable) and not isinstance(given, str | os.PathLike)
     return list(given) if several else [] if given is None else [given]
 
 
+class Entry(NamedTuple):
+    """A series to report on."""
+
+    series: Series
+    label: str = ""  # empty unless the user gave one
+    may_fail: bool = False  # whether the others go on if it has a fault
+
+
 class _Failures(dict[str, str]):
     """By name, why each model is left out. A run's fault, or a lone model's, stops the report."""
 
     @contextmanager
-    def sparing_others(self, name: str, spared: bool) -> Iterator[None]:
+    def recording(self, name: str, may_fail: bool) -> Iterator[None]:
         try:
             yield
         except MechgroundError as error:
-            if not spared:
+            if not may_fail:
                 raise
             self[name] = str(error)
 
-
-class _Entry(NamedTuple):
-    series: Series
-    label: str  # empty unless the user gave one
-    is_spared: bool  # whether its fault leaves the others to go on
+    def require_some(self, remaining: Sequence[Any]) -> None:
+        if not remaining:
+            raise MechgroundError(" ".join(dict.fromkeys(self.values())))
 
 
 def _open(
     runs: list[Any], models: list[Any], labels: list[Any], revisions: list[str], allow_pickle: bool
-) -> tuple[list[_Entry], _Failures]:
+) -> tuple[list[Entry], _Failures]:
     labels = [str(name).strip() for name in labels]
     if revisions and not models:
         raise MechgroundError("--revisions needs --model, with a hub name.")
@@ -78,31 +78,72 @@ def _open(
             f"Give {counted(count, 'different label')}, one for each run and model."
         )
     labels, failures = labels or [""] * count, _Failures()
-    entries = [
-        _Entry(open_series(run, allow_pickle), labels[n], False) for n, run in enumerate(runs)
-    ]
+    entries = [Entry(open_series(run, allow_pickle), labels[n]) for n, run in enumerate(runs)]
     for model, label in zip(models, labels[len(runs) :], strict=True):
-        with failures.sparing_others(label or Path(str(model)).name, count > 1):
-            entries.append(_Entry(open_model(model, revisions, allow_pickle), label, count > 1))
+        with failures.recording(label or Path(str(model)).name, count > 1):
+            entries.append(Entry(open_model(model, revisions, allow_pickle), label, count > 1))
+    failures.require_some(entries)
     return entries, failures
 
 
-def _require_some(left: Sequence[Any], failures: _Failures) -> None:
-    if not left:
-        raise MechgroundError(" ".join(dict.fromkeys(failures.values())))
-
-
-def measured(sweep: Sweep, checkpoints: Sequence[Checkpoint]) -> Results:
-    results = sweep.run(checkpoints)
-    if not results.tables and sweep.series.is_pretrained:
-        raise MechgroundError(f"No probe applies: {next(iter(results.skipped.values()))}.")
+def measured(sweep: Sweep, request: Request) -> Results:
+    """Refuses stimuli that the model cannot be given, so that no empty page replaces a report."""
+    results = sweep.run(sweep.series.at_steps(request.steps))
+    if not results.tables or "gain" in results.skipped:
+        reason = results.skipped.get("gain") or next(iter(results.skipped.values()))
+        raise MechgroundError(f"No probe applies: {reason}.")
     return results
 
 
-def _is_own_report(series: Series, folder: Path, as_usual: bool) -> bool:
-    """A side report must not replace the tables that lie beside the run's checkpoints."""
+def _own_results(series: Series, folder: Path, request: Request) -> Path | None:
+    """The run's results/, if this is its own report. A side report must leave them alone."""
     in_own_folder = folder.resolve() == series.report_folder().resolve()
-    return bool(series.results_folder()) and series.is_whole and (as_usual or in_own_folder)
+    is_usual = request.steps is None and not request.unusual_flags()
+    return series.writable_results() if series.is_whole and (is_usual or in_own_folder) else None
+
+
+def report_on(
+    entries: Sequence[Entry],
+    request: Request,
+    folder: Path,
+    device: str,
+    named: Mapping[str, Any],
+    thumbnails: Thumbnails | None = None,
+    failures: _Failures | None = None,
+) -> Report:
+    """Probe each entry and write the page. `named` has the flags that name the entries."""
+    thumbnails, failures = thumbnails or Thumbnails(), failures or _Failures()
+    norms = None if request.norms is None else load_norms(request.norms, request.norms_language)
+    plans = []  # all are checked before any is probed
+    for series, label, may_fail in entries:
+        with failures.recording(label or series.name, may_fail):
+            announce_needs(series, request, device)
+            series.at_steps(request.steps)
+            sweep = request.sweep(series, folder, device)
+            if own_results := _own_results(series, folder, request):
+                require_our_tables(own_results, [table.name for table in sweep.probes.tables])
+            plans.append((sweep, own_results, label, may_fail))
+    groups, enclosing = [], []
+    for sweep, own_results, label, may_fail in plans:
+        with failures.recording(label or sweep.series.name, may_fail):
+            results = measured(sweep, request)
+            group = Group([results], sweep.probes.views, label, norms=norms, thumbnails=thumbnails)
+            if own_results:
+                export_tables(own_results, results.exported(), results.record)
+            else:
+                enclosing.append(group)
+            groups.append(group)
+    failures.require_some(groups)
+    report = write_report(
+        groups,
+        folder,
+        enclosing,
+        reusable=not request.custom,
+        failed=failures,
+        command=command("report", **named, **request.flags()),
+        study_page=layout.study_page_from(folder),
+    )
+    return replace(report, results=[group.first for group in groups])
 
 
 def make_report(
@@ -163,101 +204,29 @@ def make_report(
     The page: thumbnails lie in a folder beside it. `embed_images` puts them into the page, and
     `gallery=False` makes none.
     """
+    request = Request.of(locals())
     check_device(device)
-    if dtype not in DTYPES:
-        raise unknown("dtype", dtype, DTYPES)
-    if split_images and images is None:
-        raise MechgroundError("--split-images needs --images.")
-    if norms is None and norms_language is not None:
-        raise MechgroundError("--norms-language picks a language of a file. Give it with --norms.")
     thumbnails = Thumbnails(gallery, embed_images)
-    ages = None if norms is None else load_norms(norms, norms_language)
-    named = {} if heads is None else {"heads": dotted(sorted(read_heads(heads))).split()}
-    request = Request(
-        stimuli=stimuli,
-        condition=condition,
-        bos=bos,
-        images=images,
-        split_images=split_images,
-        annotations=annotations,
-        encoder=encoder,
-        text=None if text is None else read_text(Path(text), MAX_TEXT_MB),
-        probes=None if probes is None else names_in(probes),
-        custom=users_probes(custom),
-        overrides={**(overrides or {}), **named},
-        full=full,
-        chat=chat,
-        dtype=dtype,
-        reference_frames=reference_frames,
-    )
     runs, model, labels = _each(runs), _each(model), _each(labels)
     revisions = names_in(revisions or ())
     entries, failures = _open(runs, model, labels, revisions, allow_pickle)
-    _require_some(entries, failures)
     is_comparison = len(entries) + len(failures) > 1
     if is_comparison:
         request = replace(request, budget_parameters=largest_of(e.series for e in entries))
     default = entries[0].series.report_folder() / ("comparison" if is_comparison else "")
     folder = default if out is None else Path(out)
-    files = [
-        p
-        for p in (stimuli, text, annotations, norms, reference_frames)
-        if isinstance(p, str | os.PathLike)
-    ]
-    require_safe_output(folder, "report", files)
-    steps = steps if steps is None or isinstance(steps, str) else list(steps)
-    as_usual = all(given is None for given in (stimuli, condition, steps)) and not (
-        overrides or full or dtype != "float32"
-    )
-
-    plans = []
-    for series, label, is_spared in entries:
-        with failures.sparing_others(label or series.name, is_spared):
-            announce_needs(series, request, device)
-            is_own = _is_own_report(series, folder, as_usual)
-            if discard_weights:
-                require_discardable(series, is_own and stimuli is None and dtype == "float32")
-            checkpoints = chosen_checkpoints(series, steps)
-            sweep = request.sweep(series, folder, device)
-            if home := series.results_folder() if is_own else None:
-                names = [table.name for table in sweep.probes.tables]
-                require_our_tables(home, names, bool(series.manifest))
-            plans.append((sweep, checkpoints, home, label, is_spared))
-
-    groups, enclosing = [], []
-    for sweep, checkpoints, home, label, is_spared in plans:
-        with failures.sparing_others(label or sweep.series.name, is_spared):
-            results = measured(sweep, checkpoints)
-            if home:
-                export_tables(home, results.exported(), results.record)
-            groups.append(
-                Group([results], sweep.probes.views, label, norms=ages, thumbnails=thumbnails)
-            )
-            enclosing += [] if home else groups[-1:]
-    _require_some(groups, failures)
-    repeated = command(
-        "report",
-        ckpt_dir=[run.label if isinstance(run, Series) else run for run in runs],
-        model=model,
-        revisions=revisions,
-        label=labels,
-        steps=steps,
-        allow_pickle=allow_pickle,
-        text=text,
-        norms=norms,
-        norms_language=norms_language,
-        **request.flags(),
-    )
-    report = write_report(
-        groups,
-        folder,
-        enclosing,
-        reusable=not request.custom,
-        failed=failures,
-        command=repeated,
-        study_page=layout.study_page_from(folder),
-    )
-    for results in (group.first for group in groups) if discard_weights else ():
-        probed = {step for by_step in results.entries.values() for step in by_step}
-        discard_probed_weights(results.run, probed, device)
-    return replace(report, results=[group.first for group in groups])
+    require_safe_output(folder, "report", request.files().values())
+    for entry in entries if discard_weights else ():
+        is_partial = request.steps is not None and not _own_results(entry.series, folder, request)
+        require_discardable(entry.series, request.unusual_flags() + ["--steps"] * is_partial)
+    named = {
+        "ckpt_dir": [run.label if isinstance(run, Series) else run for run in runs],
+        "model": model,
+        "revisions": revisions,
+        "label": labels,
+        "allow_pickle": allow_pickle,
+    }
+    report = report_on(entries, request, folder, device, named, thumbnails, failures)
+    for results in report.results if discard_weights else ():
+        discard_probed_weights(results.run, results.stored_steps(), device)
+    return report

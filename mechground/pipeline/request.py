@@ -1,64 +1,126 @@
-"""What a report or a study asks of a series, and the sweep that answers it."""
+"""What a report or a study asks of a series.
 
+The sweep, the command that repeats it, a study's key for it and whether it is a run's usual report
+all follow from the fields of `Request`, so a new option needs only a field.
+"""
+
+import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Self, get_args
 
-from mechground.core.errors import MechgroundError
+from mechground.core.errors import MechgroundError, unknown
 from mechground.core.files import StrPath
-from mechground.probes.catalogue import BUILT_IN, select_probes
+from mechground.core.hashing import digest
+from mechground.core.head_names import dotted, read_heads
+from mechground.core.text import read_text
+from mechground.core.validation import names_in
+from mechground.probes.catalogue import BUILT_IN, select_probes, users_probes
 from mechground.probes.overrides import probe_settings
 from mechground.probes.probe import Probe
 from mechground.probes.sweep import Sweep
-from mechground.series import layout
 from mechground.series.base import Series
 from mechground.series.settings import ProbeSettings, settings_for_size
-from mechground.series.store import Store
+from mechground.series.store import Store, store_of
 from mechground.stimuli import StimuliSource
 from mechground.stimuli.album import Album
-from mechground.stimuli.base import Stimuli
+from mechground.stimuli.base import Stimuli, Trait
 from mechground.stimuli.forms.chat import ChatStimuli
 from mechground.stimuli.reference_frames import read_reference_frames, reference_name
 
 DTYPES = ("float32", "bfloat16")
+MAX_TEXT_MB = 100
+# These choose what is computed or shown, and change no number in the tables of the usual report.
+_CHANGE_NO_NUMBER = (
+    *("probes", "custom", "steps", "annotations", "encoder"),
+    *("norms", "norms_language", "budget_parameters"),
+)
 
 
-def store_of(series: Series, out: Path) -> Store:
-    return Store((series.results_folder() or out / layout.RESULTS) / layout.STORE)
-
-
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Request:
-    """The options that can change a number. `make_report` explains each."""
+    """`make_report` explains each option."""
 
     stimuli: StimuliSource | None = None
     condition: str | None = None
     bos: bool = False
+    chat: bool = False
     images: StrPath | None = None
     split_images: bool = False
     annotations: StrPath | None = None
     encoder: StrPath | None = None
-    text: str | None = None
+    text: StrPath | None = None
     reference_frames: StrPath | None = None
+    steps: Sequence[int] | Literal["last"] | None = None
     probes: Sequence[str] | None = None
     custom: Sequence[Probe] = ()
+    heads: Sequence[str] | None = None
     overrides: Mapping[str, Any] = field(default_factory=dict)
     full: bool = False
-    chat: bool = False
-    dtype: str = "float32"
+    dtype: str = DTYPES[0]
+    norms: StrPath | None = None
+    norms_language: str | None = None
     # Models that are compared all get the budgets of the largest, and so the same prompts.
     budget_parameters: int | None = None
 
+    def __post_init__(self) -> None:
+        if self.dtype not in DTYPES:
+            raise unknown("dtype", self.dtype, DTYPES)
+        if self.split_images and self.images is None:
+            raise MechgroundError("--split-images needs --images.")
+        if self.norms is None and self.norms_language is not None:
+            raise MechgroundError(
+                "--norms-language picks a language of a file. Give it with --norms."
+            )
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> Self:
+        """From those of a command's arguments that are options of a request, as users give them."""
+        readers: dict[str, Any] = {
+            "steps": lambda steps: steps if isinstance(steps, str) else list(steps),
+            "probes": names_in,
+            "custom": users_probes,
+            "heads": lambda heads: dotted(sorted(read_heads(heads))).split(),
+        }
+        given = {
+            f.name: arguments[f.name] for f in fields(cls) if arguments.get(f.name) is not None
+        }
+        return cls(**given | {n: read(given[n]) for n, read in readers.items() if n in given})
+
+    def given(self) -> dict[str, Any]:
+        """The options that are not at their defaults."""
+        defaults = vars(Request())
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if not (isinstance(value, type(defaults[name])) and value == defaults[name])
+        }
+
     def flags(self) -> dict[str, Any]:
         """As the command `report` takes them. It has no flag for a probe of the user's own."""
-        settings = dict(self.overrides)
-        unnamed = ("text", "custom", "overrides", "budget_parameters")
-        return {name: value for name, value in vars(self).items() if name not in unnamed} | {
-            "dtype": None if self.dtype == DTYPES[0] else self.dtype,
-            "heads": settings.pop("heads", None),
-            "set": settings,
-        }
+        unnamed = ("custom", "budget_parameters")
+        given = self.given().items()
+        return {"set" if n == "overrides" else n: value for n, value in given if n not in unnamed}
+
+    def unusual_flags(self) -> list[str]:
+        """The flags that make the numbers differ from those of a run's usual report."""
+        return [f"--{n.replace('_', '-')}" for n in self.flags() if n not in _CHANGE_NO_NUMBER]
+
+    def files(self) -> dict[str, Path]:
+        """The user's files that it names, by option."""
+        named = {n: v for n, v in vars(self).items() if isinstance(v, str | os.PathLike)}
+        return {n: Path(value) for n, value in named.items() if os.path.isfile(value)}  # noqa: PTH113
+
+    def key(self) -> str:
+        """A hash of all that is asked. Files count by content, and tables by version."""
+        files, tables = (
+            self.files(),
+            select_probes(self.probes, self.custom, get_args(Trait)).tables,
+        )
+        options = {n: str(v) for n, v in self.given().items() if n not in (*files, "custom")}
+        versions = [(table.name, table.version) for table in tables]
+        return digest(options, versions, list(files), *files.values())
 
     def stimuli_for(
         self, series: Series, settings: ProbeSettings, store: Store, device: str
@@ -90,11 +152,13 @@ class Request:
     def settings_from(self, usual: ProbeSettings) -> tuple[ProbeSettings, dict[str, Any]]:
         """The shared settings, and those that only a probe declares."""
         declared = [table for probe in (*BUILT_IN.values(), *self.custom) for table in probe.tables]
-        return probe_settings(usual.full() if self.full else usual, declared, self.overrides)
+        overrides = {**self.overrides, **({} if self.heads is None else {"heads": self.heads})}
+        return probe_settings(usual.full() if self.full else usual, declared, overrides)
 
     def sweep(self, series: Series, out: Path, device: str) -> Sweep:
         """`out` is the report's folder, which holds the store of a series that has none."""
-        series = series if self.text is None else series.with_text(self.text)
+        if self.text is not None:
+            series = series.with_text(read_text(Path(self.text), MAX_TEXT_MB))
         series = series if self.dtype == series.dtype else replace(series, dtype=self.dtype)
         usual = series.settings if series.manifest else None
         if usual is None or self.images is not None:
@@ -102,6 +166,5 @@ class Request:
             usual = settings_for_size(parameters, pictures=self.images is not None)
         (settings, more), store = self.settings_from(usual), store_of(series, out)
         stimuli = self.stimuli_for(series, settings, store, device)
-        given = [*more, *(["dtype"] if self.dtype != "float32" else [])]
-        probes = select_probes(self.probes, self.custom, stimuli.traits, given)
+        probes = select_probes(self.probes, self.custom, stimuli.traits, [*more, *self.given()])
         return Sweep(series, stimuli, settings, probes, store, device, more)

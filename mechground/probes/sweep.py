@@ -3,16 +3,17 @@
 import gc
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
 
 from mechground.core.errors import MechgroundError, NotApplicable, ProbeWarning
 from mechground.core.hashing import digest
+from mechground.core.privacy import without_paths
 from mechground.core.progress import listing, log, progress
 from mechground.older.results import FormerKeys, former_items_note
 from mechground.probes.catalogue import ProbeChoice
@@ -75,6 +76,7 @@ class _Probed(NamedTuple):
     identity: Identity
     tables: dict[str, pd.DataFrame]
     entries: dict[str, str]
+    outdated: list[str]  # the tables that an earlier version of their probe computed
 
 
 @dataclass
@@ -103,13 +105,21 @@ class Sweep:
     def _former_keys(self) -> FormerKeys:
         return FormerKeys(self.series, self.stimuli)
 
-    def _entry(self, table: Table, files: str, discarded: bool) -> str:
-        key = self._record.key(files, table.setting_types(), table.reads)
-        entry = f"{table.name}-{digest(key, table.version)}"
-        if not discarded or self.store.has(entry):
-            return entry
+    def _entry(self, table: Table, files: str, version: int | str) -> str:
+        # A user's probe does not say what it reads, so it depends on every input that was given.
+        is_users = table.name in self.probes.users_tables
+        reads = {*table.reads, *(self._record.optional_inputs() if is_users else ())}
+        key = self._record.key(files, table.setting_types(), reads)
+        return f"{table.name}-{digest(key, version)}"
+
+    def _earlier_entry(self, table: Table, files: str) -> str | None:
+        """What an earlier version of the probe stored. Without the weights, there is no other."""
+        is_built_in = table.name not in self.probes.users_tables
+        versions = range(int(table.version) - 1, 0, -1) if is_built_in else ()
         settings, boxes = table.chosen(self._values), "boxes" in table.reads
-        return self._former_keys.entry(files, table.name, table.version, settings, boxes) or entry
+        former = self._former_keys.entry(files, table.name, table.version, settings, boxes)
+        entries = [*(self._entry(table, files, version) for version in versions), former]
+        return next((entry for entry in entries if entry and self.store.has(entry)), None)
 
     def _load(self, checkpoint: Checkpoint) -> "Subject":
         from mechground.core.devices import choose_device
@@ -143,12 +153,21 @@ class Sweep:
         except MechgroundError as error:
             raise _Unreadable(str(error)) from None
         wanted, files, discarded = self.probes.tables, identity.whole, checkpoint.discarded
-        entries = {table.name: self._entry(table, files, discarded) for table in wanted if files}
+        entries = {
+            table.name: self._entry(table, files, table.version) for table in wanted if files
+        }
+        outdated = []
+        for table in wanted if files and discarded else ():
+            if not self.store.has(entries[table.name]) and (
+                old := self._earlier_entry(table, files)
+            ):
+                entries[table.name] = old
+                outdated.append(table.name)
         read = {name: self.store.get(entry) for name, entry in entries.items()}
         found = {name: table for name, table in read.items() if table is not None}
         missing = [table for table in wanted if table.name not in found]
         if not missing or (discarded and found):
-            return _Probed(identity, found, entries)
+            return _Probed(identity, found, entries, outdated)
         subject = self._load(checkpoint)
         if self._to_estimate:
             self._announce_time(subject, missing)
@@ -165,7 +184,7 @@ class Sweep:
                 if files:
                     self.store.put(entries[table.name], found[table.name])
                 bar.update()
-        return _Probed(identity, found, entries)
+        return _Probed(identity, found, entries, outdated)
 
     def store_step(self, step: int) -> None:
         """One checkpoint's share of a later `run`. Several processes may do this side by side."""
@@ -196,22 +215,27 @@ class Sweep:
         return dict(sorted(probed.items())), faults
 
     def _doubts(self, probed: Mapping[int, _Probed]) -> Iterator[str]:
-        """What a reader must know of the checkpoints together."""
-        alike, lacking = defaultdict(list), defaultdict(list)
+        """Notes on checkpoints that are alike, or whose tables are missing or outdated."""
+        alike, lacking, outdated = defaultdict(list), defaultdict(list), defaultdict(list)
         for step, found in probed.items():
             alike[found.identity.weights].append(str(step))
-            lacking[tuple(t.name for t in self.probes.tables if t.name not in found.tables)].append(
-                str(step)
-            )
+            absent = [table.name for table in self.probes.tables if table.name not in found.tables]
+            lacking[", ".join(absent)].append(str(step))
+            outdated[", ".join(found.outdated)].append(str(step))
         for steps in (steps for steps in alike.values() if len(steps) > 1):
             yield (
                 f"Steps {listing(steps)} have identical weights. Check that each holds its own "
                 "checkpoint."
             )
-        for names, steps in ((names, steps) for names, steps in lacking.items() if names):
+        for names in filter(None, lacking):
             yield (
-                f"The weights of step {listing(steps, 40)} were discarded before these tables were "
-                f"computed, so they lack them: {', '.join(names)}."
+                f"The weights of step {listing(lacking[names], 40)} were discarded before these "
+                f"tables were computed, so they lack them: {names}."
+            )
+        for names in filter(None, outdated):
+            yield (
+                f"The weights of step {listing(outdated[names], 40)} were discarded, so these "
+                f"tables are an earlier release's there, and their method may differ: {names}."
             )
 
     def run(self, checkpoints: Sequence[Checkpoint]) -> Results:
@@ -230,7 +254,7 @@ class Sweep:
             notes += [message for part in parts.values() for message in part.attrs["notes"]]
             reason = last.tables[name].attrs["skipped"] if name in last.tables else _DISCARDED
             if reason:
-                results.skipped[name] = reason
+                results.skipped[name] = without_paths(reason)
                 log.info("%s does not apply: %s", name, reason)
                 continue
             parts = {step: part for step, part in parts.items() if not part.attrs["skipped"]}
@@ -250,10 +274,3 @@ def _model(found: _Probed) -> dict[str, Any]:
 
 def _shape(found: _Probed) -> list[Any]:
     return [_model(found)[key] for key in ("architecture", "layers", "heads")]
-
-
-def chosen_checkpoints(
-    series: Series, steps: Iterable[int] | Literal["last"] | None
-) -> list[Checkpoint]:
-    wanted = None if steps is None else [None] if steps == "last" else sorted(set(steps))
-    return [series.checkpoint(step) for step in wanted or series.steps or [None]]

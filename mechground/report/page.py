@@ -11,6 +11,7 @@ import pandas as pd
 
 from mechground.core.files import plain, write_bytes, write_json
 from mechground.core.outputs import replacing
+from mechground.core.privacy import without_paths
 from mechground.core.progress import counted, listing
 from mechground.core.spreadsheets import csv_bytes
 from mechground.models.architectures.registry import title_of
@@ -33,6 +34,7 @@ from mechground.series import layout
 from mechground.series.store import write_table
 
 _DATA_BYTES = 11e6  # for all runs together; with its libraries a page then stays under 15 MB
+_PRIVATE_SCRIPT = "private/words.js"  # a page on disk may run a file beside it, but not read one
 
 
 def _labels(groups: Sequence[Group]) -> list[str]:
@@ -180,6 +182,14 @@ def _article(group: Group, folder: str, tables: dict[str, pd.DataFrame]) -> _Art
     )
 
 
+def _take_private(widgets: dict[str, Any]) -> dict[str, Any]:
+    """Remove from each widget's data what may come from the user's corpus, and return that."""
+    holders = (
+        name for name, data in widgets.items() if isinstance(data, dict) and "private" in data
+    )
+    return {name: widgets[name].pop("private") for name in holders}
+
+
 def write_report(
     runs: Sequence[Group],
     out: Path,
@@ -202,6 +212,7 @@ def write_report(
     )
     if earlier := earlier_report(out, inputs, runs):
         return earlier
+    reasons = {name: without_paths(why) for name, why in failed.items()}
     several, synthetic, articles = len(runs) > 1, any(group.synthetic for group in runs), []
     for place, (group, label) in enumerate(zip(runs, _labels(runs), strict=True), 1):
         group.label = label
@@ -219,13 +230,15 @@ def write_report(
             PublishedFigure(figure.name, figure, None, "", synthetic) for figure in overlay.figures
         ]
     if several or failed:
-        summary = summary | {"runs": summaries, "differences": paired, "failed": dict(failed)}
+        summary = summary | {"runs": summaries, "differences": paired, "failed": reasons}
     summary = summary | dict(more_keys)
     widgets = list(dict.fromkeys(widget for article in articles for _, widget in article.widgets))
+    data = [article.data(_DATA_BYTES / len(runs)) for article in articles]
+    private = [_take_private(each["widgets"]) for each in data]
     html = render(
         "page.html",
         {
-            "runs": [article.data(_DATA_BYTES / len(runs)) for article in articles],
+            "runs": data,
             "comparison": overlay and {f.name: f.for_page(None) for f in overlay.figures},
             "config": CONFIG,
             "colours": COLOURS,
@@ -241,7 +254,8 @@ def write_report(
         comparison_rows=comparison.comparison_rows(runs) if several else [],
         differences=differences,
         difference_rows=comparison.difference_rows(runs, paired),
-        failed=failed,
+        failed=reasons,
+        private_script=_PRIVATE_SCRIPT if any(private) else None,
         commands=[*training_commands(runs), *filter(None, [command])],
         study_page=study_page,
     )
@@ -258,6 +272,8 @@ def write_report(
     with replacing(out, kind) as new:
         write_json(new / "summary.json", summary)
         write_bytes(new / "index.html", html)
+        if any(private):
+            write_bytes(new / _PRIVATE_SCRIPT, f"window.PRIVATE = {inline_json(private)};".encode())
         for article in articles:
             for name, content in article.files.items():
                 write_bytes(new / f"{article.folder}{name}", content)

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from mechground.core.privacy import without_paths
 from mechground.core.progress import log
 from mechground.series.base import Series
 from mechground.series.record import Record
@@ -32,9 +33,13 @@ class Results:
         return self.run.manifest.get("seed")
 
     def note(self, message: str) -> None:
-        if message not in self.notes:
-            self.notes.append(message)
+        """The terminal gets the whole message, and the page gets it without its paths."""
+        if (public := without_paths(message)) not in self.notes:
+            self.notes.append(public)
             log.warning("%s", message)
+
+    def stored_steps(self) -> set[int]:
+        return {step for by_step in self.entries.values() for step in by_step}
 
     def table(self, name: str, last: bool = False) -> pd.DataFrame:
         table = self.tables[name]

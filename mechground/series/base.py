@@ -1,9 +1,11 @@
 """Checkpoints in order. A run folder, the hub and a model in memory each give such a series."""
 
+import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -14,6 +16,7 @@ from mechground.core.files import StrPath
 from mechground.core.progress import listing
 from mechground.models.exposure import Exposure
 from mechground.older.runs import PROBES_BEFORE_THEIR_KEYS, held_out_speakers
+from mechground.series import layout
 from mechground.series.checkpoint import Checkpoint
 from mechground.series.exposure import recorded_exposure, unseen_tokens
 from mechground.series.settings import ProbeSettings, settings_for_size
@@ -106,7 +109,14 @@ class Series:
         return None
 
     def results_folder(self) -> Path | None:
-        """Where its results are kept, if not with each report."""
+        """Where its results are kept, if not with each report. It may be read-only."""
+        return None
+
+    def writable_results(self) -> Path | None:
+        """The results folder, unless it or its store cannot be written to."""
+        if folder := self.results_folder():
+            existing = filter(Path.exists, (folder.parent, folder, folder / layout.STORE))
+            return folder if all(os.access(path, os.W_OK) for path in existing) else None
         return None
 
     def report_folder(self) -> Path:
@@ -145,6 +155,11 @@ class Series:
             have = listing([str(s) for s in self.steps], 40)
             raise MechgroundError(f"{self.label} has no checkpoint at step {step}. It has: {have}.")
         return self.checkpoints[-1 if step is None else self.steps.index(step)]
+
+    def at_steps(self, steps: Iterable[int] | Literal["last"] | None) -> list[Checkpoint]:
+        """The checkpoints at these steps, in order. By default it is all of them."""
+        wanted: list[Any] = [None] if steps == "last" else sorted(set(steps or ()))
+        return [self.checkpoint(step) for step in wanted or self.steps or [None]]
 
     def _load(self, checkpoint: Checkpoint, device: str) -> "Subject":
         from mechground.models.loading.load import load_model

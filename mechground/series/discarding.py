@@ -9,23 +9,30 @@ from mechground.series import layout
 from mechground.series.base import Series
 
 
-def require_discardable(series: Series, is_own_report: bool) -> None:
-    if not (series.manifest and series.results_folder()):
+def require_discardable(series: Series, unusual_flags: Collection[str]) -> None:
+    """`unusual_flags` are those that make this report differ from the run's usual one."""
+    if not (series.manifest and (results := series.writable_results())):
         raise MechgroundError(
             f"{series.label} is no writable run that mechground trained, so its weights are not "
             "ours to delete. Leave out --discard-weights."
         )
-    if not is_own_report:
+    if unusual_flags or not series.is_whole:
+        cause = f"With {' and '.join(unusual_flags)}, this" if unusual_flags else "This"
         raise MechgroundError(
-            f"This is not the report of the whole run {series.label} on its own stimuli, which "
-            "could never be made without the weights. Leave out --discard-weights."
+            f"{cause} is not the report of the whole run {series.label} as usual, which could "
+            "never be made without the weights. Leave out --discard-weights, and give it with the "
+            "usual report afterwards."
         )
+    for checkpoint in series.checkpoints:
+        if not checkpoint.path.resolve().is_relative_to(results.parent.resolve()):
+            raise MechgroundError(
+                f"{checkpoint.label} is a link to {checkpoint.path.resolve()}, so its weights may "
+                "be another run's. Leave out --discard-weights."
+            )
 
 
 def discard_probed_weights(series: Series, measured_steps: Collection[int], device: str) -> None:
     """The last checkpoint keeps its weights, and must first prove that it loads."""
-    if not measured_steps:
-        raise MechgroundError(f"No probe measured anything, so {series.label} keeps its weights.")
     earlier = (series.checkpoint(step) for step in measured_steps if step != series.steps[-1])
     if not (checkpoints := [checkpoint for checkpoint in earlier if not checkpoint.discarded]):
         return

@@ -1,50 +1,42 @@
 """A run's `results/*.parquet`: its own report's tables, as a view of the store for users."""
 
-import json
-from collections.abc import Iterable, Mapping
+import shutil
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
-from pyarrow import parquet
 
-from mechground.core.errors import MechgroundError
-from mechground.core.files import clear_partials
-from mechground.older.results import set_aside
+from mechground.core.damage import stored_attrs
+from mechground.core.files import clear_partials, plain
+from mechground.core.outputs import has_ledger, replacing, require_safe_output, written_files
+from mechground.older.results import set_aside, tables_without_ledger
 from mechground.series import layout
 from mechground.series.record import Record
 from mechground.series.store import write_table
 
-
-def _attrs(path: Path) -> dict[str, Any] | None:
-    """What was stored with a table, without reading it. None if it is no Parquet file."""
-    try:
-        return json.loads((parquet.read_schema(path).metadata or {}).get(b"PANDAS_ATTRS", "{}"))
-    except (OSError, ValueError):
-        return None
+_KIND = "tables"
 
 
-def require_our_tables(results: Path, names: Iterable[str], in_a_run: bool) -> None:
-    """In a run folder, a file that cannot be read is taken for a damaged table of ours."""
-    for file in filter(Path.exists, (results / f"{name}.parquet" for name in names)):
-        attrs = _attrs(file)
-        if not (in_a_run and file.is_file() if attrs is None else "settings" in attrs):
-            raise MechgroundError(
-                f"{file} would be overwritten, and mechground did not write it. Move it away."
-            )
+def _unlisted(results: Path, names: Collection[str]) -> list[Path]:
+    return [] if has_ledger(results, _KIND) else tables_without_ledger(results, names)
+
+
+def require_our_tables(results: Path, names: Collection[str]) -> None:
+    """Refuse, before any work is done, if one of these tables would replace a user's file."""
+    files = {f"{name}.parquet" for name in names} - {f.name for f in _unlisted(results, names)}
+    require_safe_output(results, _KIND, sheets=sorted(files))
 
 
 def export_tables(results: Path, tables: Mapping[str, pd.DataFrame], record: Record) -> None:
-    """Our tables of another record go, so that the folder never mixes two. The store has them."""
-    for file in results.glob("*.parquet") if tables else ():
-        attrs = _attrs(file) or {}
-        if not {"format", "settings"} <= attrs.keys():
-            continue
-        if "record" not in attrs:
+    """Replace our tables in `results`. Those of other probes stay if they fit the same record."""
+    settings = plain(next(iter(tables.values())).attrs["settings"])
+    with replacing(results, _KIND) as new:
+        for file in _unlisted(results, tables):
             set_aside(file)
-        elif not record.agrees_with(attrs["record"]):
-            file.unlink(missing_ok=True)
-    for name, table in tables.items():
-        write_table(results / f"{name}.parquet", table)
-    for folder in (results, results / layout.STORE):
-        clear_partials(folder, others_write=True)
+        for file in written_files(results, _KIND):
+            attrs = stored_attrs(file)
+            if attrs.get("settings") == settings and record.agrees_with(attrs["record"]):
+                shutil.copy(file, new)
+        for name, table in tables.items():
+            write_table(new / f"{name}.parquet", table)
+    clear_partials(results / layout.STORE, others_write=True)

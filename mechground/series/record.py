@@ -11,7 +11,7 @@ from mechground.series.checkpoint import Checkpoint
 from mechground.stimuli.base import Stimuli
 
 # These say where the inputs came from. Two records that differ only here give the same numbers.
-_NAMES = ("model", "stimuli")
+_NAMES = ("model", "stimuli", "chat_date")
 # Only the tables that declare one of these depend on it.
 _OPTIONAL = ("boxes", "text", "frames")
 
@@ -26,6 +26,7 @@ class Record:
     rows: str  # all that the stimuli say
     condition: str | None = None
     bos: bool = False
+    chat_date: str | None = None  # that a chat template is told; `rows` covers it too
     pictures: str | None = None
     split_images: bool = False
     boxes: str | None = None
@@ -50,6 +51,7 @@ class Record:
             rows=stimuli.fingerprint(),
             condition=stimuli.condition or None,
             bos=stimuli.bos,
+            chat_date=getattr(stimuli, "chat_date", None),
             pictures=pictures.fingerprint if pictures else None,
             split_images=bool(pictures and pictures.split),
             boxes=digest(boxed.fingerprint(), blanked) if boxed else None,
@@ -68,6 +70,10 @@ class Record:
     def _inputs(self) -> dict[str, Any]:
         apart = (*_NAMES, "settings", "checkpoints")
         return {name: value for name, value in vars(self).items() if name not in apart}
+
+    def optional_inputs(self) -> list[str]:
+        """The names of the optional inputs that were given."""
+        return [name for name in _OPTIONAL if getattr(self, name) is not None]
 
     def key(self, files: str, settings: Collection[str], reads: Collection[str]) -> str:
         """For a table of one checkpoint that reads these settings and these optional inputs."""

@@ -1,6 +1,5 @@
 """Open a run folder, one checkpoint, or a folder of checkpoints from another trainer."""
 
-import os
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -67,11 +66,8 @@ class Run(Series):
         return super()._default_stimuli()
 
     def results_folder(self) -> Path | None:
-        """Beside the checkpoints, unless they are read-only or a pretrained model's."""
-        home = self.folder or self.path
-        return (
-            home / layout.RESULTS if os.access(home, os.W_OK) and not self.is_pretrained else None
-        )
+        """Beside the checkpoints, unless they are a pretrained model's."""
+        return None if self.is_pretrained else (self.folder or self.path) / layout.RESULTS
 
     def report_folder(self) -> Path:
         return self.path / layout.REPORT
@@ -96,7 +92,7 @@ class Run(Series):
         stimuli = super().stimuli(source, annotations=annotations)
         boxes, moved = Path(annotations) if annotations else None, str(encoder) if encoder else None
         with tempfile.TemporaryDirectory() as scratch:
-            results = self.results_folder() or Path(scratch)
+            results = self.writable_results() or Path(scratch)
             return fit_stimuli(self, stimuli, boxes, moved, device, results / layout.STORE)
 
     def counts(self) -> pd.DataFrame | None:
@@ -140,7 +136,7 @@ def _checkpoints_in(path: Path, allow_pickle: bool) -> tuple[list[Checkpoint], U
         if order.unit == STEPS and final.step > found[-1].step:
             found.append(final)
         else:
-            others.append(f"the model in {path} itself")
+            others.append("the model in the folder itself")
     unnumbered = f"These have no step that puts them in the series: {listing(others)}."
     notes = [*order.notes, f"{unnumbered} Give one with --model."] if others else list(order.notes)
     return found, order.unit, notes
@@ -149,6 +145,13 @@ def _checkpoints_in(path: Path, allow_pickle: bool) -> tuple[list[Checkpoint], U
 def _damage_notes(folder: Path) -> list[str]:
     files = filter(Path.exists, (folder / layout.COUNTS, folder / layout.HELD_OUT))
     return [f"{f.name} is damaged, so what needs it is skipped." for f in files if not is_whole(f)]
+
+
+def _dataset_note(note: str) -> str:
+    """A note that lists a corpus's words or speakers does so after a colon. Pages may not."""
+    if ":" in note:
+        return f"Of the dataset: {layout.MANIFEST} has a note on some of its words or speakers."
+    return f"Of the dataset: {note}"
 
 
 def _open(path: Path, alone: bool, allow_pickle: bool) -> Run:
@@ -170,7 +173,7 @@ def _open(path: Path, alone: bool, allow_pickle: bool) -> Run:
         )
     manifest = read_run_manifest(folder) if folder else {}
     if folder:
-        notes += [f"Of the dataset: {note}" for note in manifest["data"].get("notes", [])]
+        notes += map(_dataset_note, manifest["data"].get("notes", []))
         notes += [*manifest.get("notes", []), *_damage_notes(folder)]
     return Run(
         label=str(path),

@@ -13,6 +13,8 @@ from mechground.core.damage import is_whole
 from mechground.core.errors import MechgroundError
 from mechground.core.files import atomic
 from mechground.older.results import upgraded
+from mechground.series import layout
+from mechground.series.base import Series
 
 FORMAT = 1
 
@@ -37,9 +39,11 @@ def joined_steps(parts: Mapping[int, pd.DataFrame], seed: int | None) -> pd.Data
 @dataclass(frozen=True)
 class Store:
     folder: Path
+    archive: Path | None = None  # a read-only run's own store, which is read but never written
 
     def _file(self, entry: str) -> Path:
-        return self.folder / f"{entry}.parquet"
+        files = [folder / f"{entry}.parquet" for folder in (self.folder, self.archive) if folder]
+        return next(filter(is_whole, files), files[0])
 
     def has(self, entry: str) -> bool:
         return is_whole(self._file(entry))
@@ -55,7 +59,15 @@ class Store:
         return upgraded(entry.rpartition("-")[0], table)
 
     def put(self, entry: str, table: pd.DataFrame) -> None:
-        write_table(self._file(entry), table)
+        write_table(self.folder / f"{entry}.parquet", table)
+
+
+def store_of(series: Series, out: Path) -> Store:
+    """The store beside a series' checkpoints, or else in the report's folder `out`."""
+    if results := series.writable_results():
+        return Store(results / layout.STORE)
+    archive = series.results_folder()
+    return Store(out / layout.RESULTS / layout.STORE, archive and archive / layout.STORE)
 
 
 class StoredTables(Mapping[str, pd.DataFrame]):

@@ -1,6 +1,6 @@
 """Where work runs: in processes on this machine, or on a Ray cluster.
 
-Both give a future for `function(*arguments, device)`, whose output goes to a log file. Work whose
+Both give a future for `work(device)`, whose output goes to a log file. Work whose
 process dies is started again; all of it resumes from what is on disk.
 """
 
@@ -14,19 +14,29 @@ import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import loky
 import psutil
 
-from mechground.core.errors import MechgroundError, first_line, unknown
+from mechground.core.errors import Conflict, MechgroundError, first_line, unknown
 from mechground.core.memory import keep_freed_memory
 from mechground.core.progress import log
 
 EXECUTORS = ("local", "ray")
 _RETRIES = 2
 
-Submit = Callable[..., Future]  # (log file, function, *arguments)
+
+class Submit(Protocol):
+    def __call__(self, file: Path, work: Callable[[str], Any], memory_bytes: int = 0) -> Future: ...
+
+
+def failure_reason(error: BaseException) -> str:
+    """The message of a job's error. A `Conflict` stops the whole study, so it is raised again."""
+    cause = getattr(error, "cause", None) or error  # Ray wraps it
+    if isinstance(cause, Conflict):
+        raise Conflict(str(cause))
+    return str(cause) if isinstance(cause, MechgroundError) else first_line(cause)
 
 
 def _logged(file: Path, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -108,7 +118,7 @@ def _local(device: str, workers: int | None) -> Iterator[Submit]:
 
     dispatcher, finished = ThreadPoolExecutor(len(devices)), False
     try:
-        yield lambda *arguments: dispatcher.submit(call, *arguments)
+        yield lambda file, work, memory_bytes=0: dispatcher.submit(call, file, work)
         finished = True
     finally:
         stopping.set()
@@ -143,7 +153,14 @@ def _ray(device: str) -> Iterator[Submit]:
         if device == "cuda" and not gpus:
             raise MechgroundError("The Ray cluster has no GPU. Use --device cpu.")
         remote = ray.remote(num_cpus=1, num_gpus=gpus, max_retries=_RETRIES)(_logged)
-        yield lambda *arguments: remote.remote(*arguments, "cuda" if gpus else "cpu").future()
+
+        def submit(file: Path, work: Callable[[str], Any], memory_bytes: int = 0) -> Future:
+            # Work that asks for more than any node has would wait for ever, so it gets a whole one.
+            nodes = (node["Resources"].get("memory", 0) for node in ray.nodes() if node["Alive"])
+            task = remote.options(memory=int(min(memory_bytes, max(nodes, default=0))))
+            return task.remote(file, work, "cuda" if gpus else "cpu").future()
+
+        yield submit
     finally:
         if ours:
             ray.shutdown()

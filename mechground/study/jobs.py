@@ -1,26 +1,23 @@
 """The pieces of work that a worker does for a cell, and the record of how far each cell is."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from mechground.core.errors import MechgroundError
-from mechground.core.files import write_json
 from mechground.core.hashing import digest
-from mechground.core.text import read_json
-from mechground.pipeline.reporting import make_report
+from mechground.pipeline.reporting import Entry, report_on
 from mechground.pipeline.request import Request
-from mechground.probes.catalogue import select_probes
 from mechground.probes.probe import Probe
 from mechground.report.results import Results
 from mechground.series import layout
-from mechground.series.record import Record
+from mechground.series.discarding import discard_probed_weights, require_discardable
 from mechground.series.run import open_run
-from mechground.series.store import Store, StoredTables
-from mechground.stimuli.base import Trait
+from mechground.series.store import Store
 from mechground.study.plan import Cell
+from mechground.study.status import StatusFile, stored_results
 from mechground.training.start import train
 
 
@@ -37,40 +34,31 @@ class Job:
         return self.out / "runs" / self.cell.name
 
     @property
-    def _record(self) -> Path:
-        return self.out / "status" / f"{self.cell.name}.json"
-
-    @property
     def _store(self) -> Store:
         return Store(self.run / layout.RESULTS / layout.STORE)
 
     @cached_property
-    def _asked(self) -> str:
-        """A hash of all that the cell asks for. Files count by their content."""
-        cell = self.cell
-        named = [cell.resolved.stimuli, cell.norms, cell.reference_frames, self.annotations]
-        files = [Path(n) if n and Path(n).is_absolute() and Path(n).is_file() else n for n in named]
-        tables = select_probes(cell.probes, self.custom, get_args(Trait)).tables
-        return digest(
-            cell.resolved.model_dump(mode="json", exclude={"stimuli"}),
-            [cell.norms_language, cell.condition, [(t.name, t.version) for t in tables]],
-            *files,
+    def request(self) -> Request:
+        """The cell's `overrides` are for its recipe, which has the probes' settings already."""
+        asked = Request.of(vars(self.cell) | {"overrides": None})
+        return replace(asked, annotations=self.annotations, custom=self.custom)
+
+    @cached_property
+    def _status_file(self) -> StatusFile:
+        recipe = self.cell.resolved
+        words = Path(recipe.stimuli)
+        asked = digest(
+            self.request.key(),
+            recipe.model_dump(mode="json", exclude={"stimuli"}),
+            words if words.is_absolute() and words.is_file() else recipe.stimuli,
         )
+        return StatusFile(self.out / "status" / f"{self.cell.name}.json", asked)
 
     def status(self) -> dict[str, Any]:
-        """It has `entries` if the job is done and the store has them, and `error` if it failed."""
-        try:
-            status = read_json(self._record)
-        except MechgroundError:
-            return {}
-        if "error" in status:
-            return status
+        """As the status file has it, but a job whose tables have left the store is to do again."""
+        status = self._status_file.read()
         entries = (e for by_step in status.get("entries", {}).values() for e in by_step.values())
-        return (
-            status
-            if status.get("asked") == self._asked and all(map(self._store.has, entries))
-            else {}
-        )
+        return status if all(map(self._store.has, entries)) else {}
 
     def is_done(self, data_hash: str | None) -> bool:
         status = self.status()
@@ -86,27 +74,11 @@ class Job:
     def fail(self, reason: str) -> None:
         """Results that still answer the cell stay in the study."""
         if "entries" not in self.status():
-            write_json(self._record, {"error": reason})
+            self._status_file.write_error(reason)
 
-    def results(self, status: Mapping[str, Any]) -> Results:
-        """Of a job that is done, as the store has them."""
-        run = open_run(self.run)
-        entries = {
-            name: {int(step): entry for step, entry in by_step.items()}
-            for name, by_step in status["entries"].items()
-        }
-        stimuli = run.stimuli()
-        return Results(
-            run,
-            stimuli.in_condition(self.cell.condition) if self.cell.condition else stimuli,
-            run.settings,
-            Record(**status["record"]),
-            [checkpoint["step"] for checkpoint in status["record"]["checkpoints"]],
-            StoredTables(self._store, entries, self.cell.seed),
-            entries,
-            status["model"],
-            notes=status["notes"],
-        )
+    def results(self, status: dict[str, Any]) -> Results:
+        request = replace(self.request, annotations=None)  # a study's page draws no boxes
+        return stored_results(status, open_run(self.run), request, self._store)
 
     def train(self, data: Path, device: str) -> list[int]:
         cell = self.cell
@@ -123,39 +95,19 @@ class Job:
         return run.steps
 
     def probe(self, step: int, device: str) -> None:
-        request = Request(
-            annotations=self.annotations,
-            condition=self.cell.condition,
-            reference_frames=self.cell.reference_frames,
-            probes=self.cell.probes,
-            custom=self.custom,
-        )
-        request.sweep(open_run(self.run), self.run / layout.REPORT, device).store_step(step)
+        self.request.sweep(open_run(self.run), self.run / layout.REPORT, device).store_step(step)
 
     def report(self, device: str) -> None:
-        [results] = make_report(
-            self.run,
-            out=self.run / layout.REPORT,
-            probes=self.cell.probes,
-            custom=self.custom,
-            condition=self.cell.condition,
-            reference_frames=self.cell.reference_frames,
-            annotations=self.annotations,
-            device=device,
-            norms=self.cell.norms,
-            norms_language=self.cell.norms_language,
-            discard_weights=self.discard_weights,
-        ).results
-        manifest = results.run.manifest
+        run, named = open_run(self.run), {"ckpt_dir": self.run}
+        if self.discard_weights:
+            require_discardable(run, ())
+        report = report_on([Entry(run)], self.request, self.run / layout.REPORT, device, named)
+        [results] = report.results
         # Seeds are pooled checkpoint by checkpoint, so a run with a gap cannot take part.
-        if lost := set(manifest["recipe"]["checkpoints"]) - set(results.steps):
+        if lost := set(run.manifest["recipe"]["checkpoints"]) - set(results.steps):
             raise MechgroundError(
                 f"{self.run}: step {min(lost)} cannot be read. Delete the run to train it again."
             )
-        status = {
-            "asked": self._asked,
-            "data": manifest["data"]["hash"],
-            "entries": results.entries,
-        }
-        found = {"record": results.record.as_json(), "model": results.model, "notes": results.notes}
-        write_json(self._record, status | found)
+        if self.discard_weights:
+            discard_probed_weights(run, results.stored_steps(), device)
+        self._status_file.write_results(results, data=run.manifest["data"]["hash"])

@@ -10,34 +10,32 @@ from typing import Any
 
 import pandas as pd
 
-from mechground.core.errors import MechgroundError, first_line
-from mechground.core.files import write_json
+from mechground.core.errors import MechgroundError
 from mechground.core.hashing import digest
 from mechground.core.progress import log, progress, spelled_bytes
-from mechground.core.text import read_json
 from mechground.pipeline.reporting import measured
-from mechground.pipeline.request import Request, store_of
+from mechground.pipeline.request import Request
 from mechground.pipeline.sizing import (
     announce_needs,
     core_seconds,
     largest_of,
     needs_of_series,
+    parameters_of,
 )
 from mechground.probes.catalogue import select_probes
 from mechground.probes.costs import in_words
 from mechground.probes.probe import Probe
-from mechground.probes.sweep import chosen_checkpoints
 from mechground.report.group import Group
 from mechground.report.page import write_report
 from mechground.report.rendering import Report
-from mechground.report.results import Results
 from mechground.series.base import Series
 from mechground.series.opening import open_model
-from mechground.series.record import Record
-from mechground.series.settings import ProbeSettings
-from mechground.series.store import StoredTables
-from mechground.study.executors import Submit
+from mechground.series.store import store_of
+from mechground.study.executors import Submit, failure_reason
 from mechground.study.model_plan import ModelCell
+from mechground.study.status import StatusFile, stored_results
+
+_ADAPTED_BYTES = 8  # a parameter, for an adapter's model in float32 and room to run it
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,63 +48,31 @@ class ModelJob:
     def file_name(self) -> str:
         return re.sub(r"[^\w.-]+", "_", self.cell.label)
 
-    @property
-    def _record(self) -> Path:
-        return self.out / "status" / f"{self.file_name}.json"
-
     @cached_property
-    def _asked(self) -> str:
-        """A hash of all that the cell asks for. Files count by their content."""
-        request = self.request
-        named = [str(name) for name in (request.stimuli, request.reference_frames)]
-        tables = select_probes(request.probes, request.custom).tables
-        return digest(
-            [self.cell.model, request.chat, request.condition, request.budget_parameters],
-            [dict(request.overrides), [(table.name, table.version) for table in tables]],
-            *(
-                Path(name) if Path(name).is_absolute() and Path(name).is_file() else name
-                for name in named
-            ),
-        )
-
-    def status(self) -> dict[str, Any]:
-        """It has `entries` if the job is done, and `error` if it failed."""
-        status = read_json(self._record) if self._record.is_file() else {}
-        return status if status.get("asked") == self._asked else {}
-
-    def fail(self, reason: str) -> None:
-        write_json(self._record, {"asked": self._asked, "error": reason})
+    def status_file(self) -> StatusFile:
+        asked = digest(self.cell.model, self.request.key())
+        return StatusFile(self.out / "status" / f"{self.file_name}.json", asked)
 
     def probe(self, device: str) -> None:
         """It is quick if the store has everything, so it is always run, and notices new weights."""
         series = open_model(self.cell.model)
         announce_needs(series, self.request, device)
-        found = measured(
-            self.request.sweep(series, self.out, device), chosen_checkpoints(series, None)
-        )
-        kept = {
-            key: getattr(found, key) for key in ("entries", "steps", "model", "skipped", "notes")
-        }
-        facts = {"record": found.record.as_json(), "settings": found.settings.model_dump()}
-        write_json(self._record, {"asked": self._asked} | kept | facts)
+        sweep = self.request.sweep(series, self.out, device)
+        self.status_file.write_results(measured(sweep, self.request))
+
+    def memory_bytes(self) -> int:
+        """About how much the model needs. It is 0 if that is unknown, and the job will say why."""
+        with suppress(MechgroundError):
+            series = open_model(self.cell.model)
+            needs = needs_of_series(series)
+            return needs.memory_bytes if needs else _ADAPTED_BYTES * parameters_of(series)
+        return 0
 
     def group(self, status: dict[str, Any]) -> Group:
-        """Of a job that is done, as the store has it. No weights are read."""
-        series, settings = open_model(self.cell.model), ProbeSettings(**status["settings"])
-        store = store_of(series, self.out)
-        entries = {
-            name: {int(step): entry for step, entry in by_step.items()}
-            for name, by_step in status["entries"].items()
-        }
-        results = Results(
-            series,
-            self.request.stimuli_for(series, settings, store, "cpu"),
-            settings,
-            Record(**status["record"]),
-            tables=dict(StoredTables(store, entries, None)),
-            entries=entries,
-            **{key: status[key] for key in ("steps", "model", "skipped", "notes")},
-        )
+        """The group of a job that is done, as the store has it. No weights are read."""
+        series = open_model(self.cell.model)
+        results = stored_results(status, series, self.request, store_of(series, self.out))
+        results.tables = dict(results.tables)
         return Group([results], select_probes(None, self.request.custom).views, self.cell.label)
 
 
@@ -149,19 +115,21 @@ def estimate_models(jobs: list[ModelJob]) -> str:
 
 def probe_models(jobs: list[ModelJob], submit: Submit) -> None:
     """They start in the order given. One that fails stops no other."""
-    futures = {submit(job.out / "logs" / f"{job.file_name}.log", job.probe): job for job in jobs}
+    futures = {
+        submit(job.out / "logs" / f"{job.file_name}.log", job.probe, job.memory_bytes()): job
+        for job in jobs
+    }
     with progress("study", len(jobs), "model") as bar:
         for future in as_completed(futures):
             if error := future.exception():
-                cause = getattr(error, "cause", None) or error  # Ray wraps it
-                reason = str(cause) if isinstance(cause, MechgroundError) else first_line(cause)
+                reason = failure_reason(error)
                 log.warning("%s failed: %s", futures[future].cell.label, reason)
-                futures[future].fail(reason)
+                futures[future].status_file.write_error(reason)
             bar.update()
 
 
 def write_models_page(name: str, out: Path, jobs: list[ModelJob], command: str) -> Report:
-    statuses = {job: job.status() for job in jobs}
+    statuses = {job: job.status_file.read() for job in jobs}
     groups = [job.group(status) for job, status in statuses.items() if "entries" in status]
     failed = {j.cell.label: status["error"] for j, status in statuses.items() if "error" in status}
     pending = [job.cell.label for job, status in statuses.items() if not status]
@@ -178,6 +146,7 @@ def write_models_page(name: str, out: Path, jobs: list[ModelJob], command: str) 
     report = write_report(
         groups, out, groups, kind="study", failed=absent, more_keys=keys, command=command
     )
-    if any(job.status() != status for job, status in statuses.items()):  # another shard's work
+    if any(job.status_file.read() != status for job, status in statuses.items()):
+        # Another shard has finished some work meanwhile.
         return write_models_page(name, out, jobs, command)
     return replace(report, results=[group.first for group in groups])

@@ -9,14 +9,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mechground.core.errors import Conflict, MechgroundError, first_line
+from mechground.core.errors import MechgroundError
+from mechground.core.privacy import without_paths
 from mechground.core.progress import log
 from mechground.core.text import read_json
 from mechground.corpus.dataset import MANIFEST as DATASET
 from mechground.game.sweep import Game
 from mechground.report.claims import FEWEST_SEEDS
 from mechground.study.costs import core_seconds
-from mechground.study.executors import Submit
+from mechground.study.executors import Submit, failure_reason
 from mechground.study.jobs import Job
 from mechground.study.plan import Cell
 
@@ -87,12 +88,8 @@ class Scheduler:
         if (error := future.exception()) is None:
             then(future.result())
             return
-        cause = getattr(error, "cause", None) or error  # Ray wraps it
-        if isinstance(cause, Conflict):
-            raise Conflict(str(cause))
-        ours = isinstance(cause, MechgroundError)
-        self.failures[name] = str(cause) if ours else first_line(cause)
-        log.warning("%s failed: %s", name, self.failures[name])
+        log.warning("%s failed: %s", name, reason := failure_reason(error))
+        self.failures[name] = without_paths(reason)  # for the study's page
         for job in jobs:
             job.fail(self.failures[name])
         for _ in range(len(jobs) or 1):

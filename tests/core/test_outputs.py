@@ -107,7 +107,7 @@ def test_an_export_with_no_ledger_is_ours_but_a_fuller_configuration_is_not(tmp_
 def test_one_kind_does_not_replace_another():
     require_safe_output(RELEASED / "runs/room_lstm_tiny_seed0", "run")
     require_safe_output(RELEASED / "runs/room_lstm_tiny_seed0", "report")
-    with pytest.raises(MechgroundError, match=r"summary\.json"):
+    with pytest.raises(MechgroundError, match=r"summary\.json|a page of its own"):
         require_safe_output(RELEASED, "report")
 
 

@@ -1,5 +1,6 @@
 """Disk space: the check before training, and discarding weights that have been probed."""
 
+import os
 import shutil
 from unittest.mock import Mock
 
@@ -74,10 +75,38 @@ def test_no_weights_are_discarded_unless_the_run_keeps_its_results_and_a_model(d
             report(run, discard_weights=True, **options)
     with pytest.raises(MechgroundError, match="not the report of the whole run"):
         report(run / "checkpoints/step_000010", discard_weights=True)
-    with pytest.raises(MechgroundError, match="No probe measured anything"):
-        report(run, "distance", discard_weights=True, overrides={"distances": [9999]})
+    for options in ({"overrides": {"probes.seed": 7}}, {"full": True}, {"heads": "0.0"}):
+        with pytest.raises(MechgroundError, match=r"With --\w+, this is not the report"):
+            report(run, discard_weights=True, **options)
     assert weights(run) == whole
     (run / "checkpoints/step_000020/model.safetensors").write_bytes(b"cut")
     with pytest.raises(MechgroundError, match="no weights are discarded"):
         report(run, discard_weights=True)
     assert weights(run) == whole | {"step_000020": b"cut"}
+
+
+@pytest.mark.parametrize("linked", ["checkpoints", "checkpoints/step_000010"])
+def test_weights_behind_a_link_are_never_discarded(data, tmp_path, linked):
+    owner = train(data, tmp_path / "owner").path
+    whole, borrower = weights(owner), shutil.copytree(owner, tmp_path / "borrower")
+    shutil.rmtree(borrower / linked)
+    (borrower / linked).symlink_to(owner / linked)
+    with pytest.raises(MechgroundError, match="is a link to"):
+        report(borrower, discard_weights=True)
+    assert weights(owner) == whole
+    (tmp_path / "latest").symlink_to(owner)  # a link to the whole run is that run
+    report(tmp_path / "latest", discard_weights=True)
+    assert set(weights(owner)) == {"step_000020"}
+
+
+@pytest.mark.parametrize("locked", ["", "results", "results/cache"])
+def test_a_read_only_run_gives_what_its_store_has(data, tmp_path, monkeypatch, locked):
+    run = train(data, tmp_path / "run").path
+    curve = [c["gain"] for c in report(run, discard_weights=True)["checkpoints"]]
+    before = {file: file.read_bytes() for file in run.rglob("*") if file.is_file()}
+    access = os.access
+    monkeypatch.setattr(os, "access", lambda p, *a, **k: p != run / locked and access(p, *a, **k))
+    summary = report(run, "saliency", out=tmp_path / "elsewhere")
+    assert [c["gain"] for c in summary["checkpoints"]] == curve
+    assert (len(curve), bool(summary["checkpoints"][-1]["saliency"])) == (3, True)
+    assert {file: file.read_bytes() for file in run.rglob("*") if file.is_file()} == before

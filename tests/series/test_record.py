@@ -1,10 +1,12 @@
 """Every option that changes a number reaches the store's key, the summary and the methods."""
 
 import inspect
+import shutil
 from dataclasses import fields
 
 import pandas as pd
 import pytest
+from helpers import ROOT, code_blocks
 from prose_models import save_prose_model, write_stimuli
 from tiny_vlms import save_vlm, write_scenes
 
@@ -87,12 +89,10 @@ def test_a_hub_model_is_recorded_with_its_commit(hub, tmp_path):
 
 def test_no_option_is_forgotten():
     """A new option of `make_report` must join the Request and a test above, or this list."""
-    choose_models = {"runs", "model", "revisions", "steps", "allow_pickle", "discard_weights"}
-    change_no_table = {"out", "device", "gallery", "embed_images", "norms", "norms_language"}
-    change_no_table.add("labels")
+    choose_models = {"runs", "model", "revisions", "allow_pickle", "discard_weights"}
+    change_no_table = {"out", "device", "gallery", "embed_images", "labels"}
     options = set(inspect.signature(mechground.make_report).parameters)
-    # These two reach the record as settings: `heads` as one, and the other by choosing the budgets.
-    recorded = {field.name for field in fields(Request)} - {"budget_parameters"} | {"heads"}
+    recorded = {field.name for field in fields(Request)} - {"budget_parameters"}
     assert options - choose_models - change_no_table == recorded
 
 
@@ -118,4 +118,36 @@ def test_of_the_reference_tests(tmp_path):
     usual["overrides"] = {"reference_prompts": 2}
     assert_each_change_is_traced(
         tmp_path / "out", "reference", usual, [{"reference_frames": tmp_path / "f.csv"}]
+    )
+
+
+@pytest.mark.parametrize("option", ["text", "reference_frames"])
+def test_a_users_probe_is_run_again_when_any_input_changes(tmp_path, option):
+    def inputs(subject, stimuli):
+        text = 0 if subject.held_out is None else subject.held_out.sum()
+        return pd.DataFrame({"seen": [text + len(str(stimuli.reference_frames))]})
+
+    frames = code_blocks(ROOT / "docs/reference.md", "csv")[0]
+    contents = {
+        "text": ["The child looks at it. " * 80, "A dog is there. " * 80],
+        "reference_frames": [frames, frames.replace("{referent}", "big {referent}")],
+    }
+    model, stimuli = save_prose_model(tmp_path / "a"), write_stimuli(tmp_path / "s.csv")
+    seen = set()
+    for content in contents[option]:
+        (file := tmp_path / "input.csv").write_text(content)
+        options = {"probes": [], "custom": [inputs], "out": tmp_path / "out", option: file}
+        report = mechground.make_report(model=model, stimuli=stimuli, **options)
+        seen.add(report.tables["inputs"]["seen"].item())
+    assert len(seen) == 2
+
+
+def test_a_studys_key_follows_every_option_and_the_content_of_files(tmp_path):
+    (file := tmp_path / "frames.csv").write_text("one")
+    requests = [Request(), Request(bos=True), Request(full=True), Request(reference_frames=file)]
+    keys = [request.key() for request in requests]
+    file.write_text("other")
+    assert len({*keys, requests[-1].key()}) == 5
+    assert (
+        Request(reference_frames=shutil.copy(file, tmp_path / "moved")).key() == requests[-1].key()
     )

@@ -1,11 +1,14 @@
 """A report changes a run's tables only when it is the run's own."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pandas as pd
 import pytest
-from helpers import ROOT, few
+from helpers import ROOT, code_blocks, few
 
 import mechground
 from mechground import MechgroundError
+from mechground.pipeline.request import Request
 
 pytestmark = pytest.mark.usefixtures("no_drawing")
 
@@ -75,3 +78,94 @@ def test_results_never_mix_the_tables_of_two_records(run_copy, tmp_path):
     assert report(["ball", "book"], "gain") == ["gain"]
     report(["ball", "book"], "saliency")
     assert report(["ball", "book"], "gain", overrides={"seed": 1}) == ["gain"]
+
+
+def tables_of(run):
+    return {file.name: file.read_bytes() for file in run.glob("results/*.parquet")}
+
+
+@pytest.mark.parametrize("has_ledger", [True, False])
+def test_a_table_that_a_user_made_from_ours_is_kept(run_copy, has_ledger):
+    mechground.make_report(run_copy, probes=["gain"], steps="last")
+    results = run_copy / "results"
+    mine = pd.read_parquet(results / "gain.parquet").assign(mine=1)
+    mine.to_parquet(results / "mine.parquet")
+    assert "record" in pd.read_parquet(results / "mine.parquet").attrs
+    if not has_ledger:  # as release 60228b8 left it
+        (results / ".mechground-tables.json").unlink()
+    mechground.make_report(run_copy, probes=["gain"], steps="last", overrides={"seed": 1})
+    assert pd.read_parquet(results / "mine.parquet").equals(mine)
+
+    mine.to_parquet(results / "gain.parquet")
+    with pytest.raises(MechgroundError, match=r"gain\.parquet would be overwritten"):
+        mechground.make_report(run_copy, probes=["gain"], steps="last")
+    assert pd.read_parquet(results / "gain.parquet").equals(mine)
+
+
+def test_a_report_with_frames_of_its_own_is_a_side_report(run_copy, tmp_path):
+    mechground.make_report(run_copy, probes=["gain"])
+    before, frames = tables_of(run_copy), tmp_path / "frames.csv"
+    frames.write_text(code_blocks(ROOT / "docs/reference.md", "csv")[0])
+    mechground.make_report(run_copy, probes=["gain"], reference_frames=frames, out=tmp_path / "o")
+    assert tables_of(run_copy) == before
+    assert (tmp_path / "o/results/gain.parquet").is_file()
+
+
+def test_a_new_option_makes_a_side_report_unless_it_is_known_to_change_no_number():
+    assert Request(probes=["gain"], norms="wordbank", overrides={}).unusual_flags() == []
+    request = Request(stimuli=pd.DataFrame({"word": ["a"]}), chat=True, text="prose.txt")
+    assert request.unusual_flags() == ["--stimuli", "--chat", "--text"]
+
+
+def test_reports_with_different_seeds_never_mix_their_tables(run_copy):
+    def seeds():
+        files = run_copy.glob("results/*.parquet")
+        return {pd.read_parquet(file).attrs["settings"]["seed"] for file in files}
+
+    def constant(subject, stimuli):
+        return pd.DataFrame({"one": [1]})
+
+    def report(seed, probes, **options):
+        overrides = {"seed": seed}
+        mechground.make_report(
+            run_copy, probes=probes, steps="last", overrides=overrides, **options
+        )
+
+    report(1, ["gain"])
+    report(2, [], custom=[constant])  # it reads no seed
+    assert seeds() == {2}
+    jobs = [(3, ["saliency"]), (4, ["distance"])]
+    for job in jobs:  # so that the two then do little but write
+        report(*job)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda job: report(*job), jobs * 3))
+    assert len(seeds()) == 1
+
+
+@pytest.mark.parametrize("manifest", ["study.json", "game.json"])
+def test_a_report_does_not_replace_the_page_of_a_study_or_a_game(run_copy, tmp_path, manifest):
+    page = mechground.make_report(run_copy, probes=["gain"], steps="last", out=tmp_path / "o").page
+    # A study of models has a report's page and summary, under a ledger of its own.
+    (page.parent / ".mechground-report.json").rename(page.parent / ".mechground-study.json")
+    (page.parent / manifest).write_text('{"format": 1}')
+    before = page.read_bytes()
+    with pytest.raises(MechgroundError, match="has a page of its own"):
+        mechground.make_report(run_copy, probes=["gain"], out=page.parent)
+    assert page.read_bytes() == before
+
+
+def test_stimuli_that_the_model_cannot_read_do_not_empty_its_report(run_copy):
+    page = mechground.make_report(run_copy, probes=["gain"], steps="last").page
+    before, tables = page.read_bytes(), tables_of(run_copy)
+    rows = [(word, f"takes the {word}", f"a {word}") for word in ("zebu", "quoll")]
+    unknown = pd.DataFrame(rows, columns=["word", "environment", "utterance"])
+    with pytest.raises(MechgroundError):
+        mechground.make_report(run_copy, stimuli=unknown, steps="last")
+    assert (page.read_bytes(), tables_of(run_copy)) == (before, tables)
+
+
+@pytest.mark.parametrize("name", ["heads.png", "heads.xlsx", "heads.parquet", "heads.tsv"])
+def test_csv_is_never_written_under_the_name_of_another_format(cli, trained, tmp_path, name):
+    pairs = ROOT / "probes/playroom_pairs.csv"
+    code, _, error = cli("patch", trained().path, "--pairs", pairs, "--out", tmp_path / name)
+    assert (code, "Name a .csv file" in error, (tmp_path / name).exists()) == (1, True, False)

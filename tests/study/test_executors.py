@@ -1,6 +1,7 @@
 import subprocess
 import sys
 import time
+from functools import partial
 
 import pytest
 
@@ -46,5 +47,5 @@ def test_two_workers_work_at_once(tmp_path):
         return False
 
     with executors.executor("local", "cpu", 2) as submit:
-        futures = [submit(tmp_path / f"{own}.log", meet, own, other) for own, other in ("ab", "ba")]
+        futures = [submit(tmp_path / f"{n[0]}.log", partial(meet, *n)) for n in ("ab", "ba")]
         assert [future.result() for future in futures] == [True, True]

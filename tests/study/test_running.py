@@ -255,6 +255,18 @@ def test_ray_gives_the_same_tables_though_a_worker_is_killed(shards, study, clus
         assert (report.page.parent / file).read_text() == (local / file).read_text()
 
 
+def test_ray_keeps_room_for_a_model_even_if_no_node_has_enough(cluster, tmp_path):
+    import ray
+
+    def assigned(device):
+        return ray.get_runtime_context().get_assigned_resources()["memory"]
+
+    largest = max(node["Resources"]["memory"] for node in ray.nodes())
+    with executors.executor("ray", "cpu", None) as submit:
+        found = [submit(tmp_path / "log", assigned, size).result() for size in (2**27, 2**60)]
+    assert found == [2**27, largest]
+
+
 @pytest.fixture
 def finished(tmp_path, corpus, monkeypatch, no_drawing):
     """Runs a study of two seeds, on stimuli with two conditions and with a probe of the user's."""

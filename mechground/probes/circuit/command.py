@@ -11,16 +11,15 @@ from mechground.core.validation import check_device, names_in
 from mechground.probes.catalogue import ProbeChoice
 from mechground.probes.circuit import PROBE
 from mechground.probes.overrides import probe_settings
-from mechground.probes.sweep import Sweep, chosen_checkpoints
+from mechground.probes.sweep import Sweep
 from mechground.report.command import command
 from mechground.report.group import Group
 from mechground.report.page import write_report
 from mechground.report.rendering import Report
-from mechground.series import layout
 from mechground.series.opening import open_model
 from mechground.series.settings import ProbeSettings
-from mechground.series.store import Store
-from mechground.stimuli import Pairs, as_pairs
+from mechground.series.store import store_of
+from mechground.stimuli import Pairs, load_pairs
 
 if TYPE_CHECKING:
     from mechground.models.subject import Subject
@@ -36,15 +35,20 @@ def find_circuit(
     sizes: Iterable[int] | None = None,
     metric: str = "logit_diff",
     prompts: int | None = None,
+    corrupt: str | None = None,
+    condition: str | None = None,
+    bos: bool = False,
     device: str = "auto",
     allow_pickle: bool = False,
 ) -> Report:
     """Score every edge by EAP-IG, test circuits of some `sizes`, and write them up in `out`.
 
-    `metric` is logit_diff, prob_diff or kl. `prompts` takes a seeded sample of the pairs.
+    `metric` is logit_diff, prob_diff or kl. `prompts` takes a seeded sample of the pairs. `bos` and
+    `corrupt` are as in `load_pairs`, and `condition` keeps the pairs of one condition.
     """
     check_device(device)
-    pairs = as_pairs(pairs)
+    pairs = pairs if isinstance(pairs, Pairs) else load_pairs(pairs, bos=bos, corrupt=corrupt)
+    pairs = pairs if condition is None else pairs.in_condition(condition)
     require_safe_output(out := Path(out), "circuit", [pairs.name], sheets=["edges.csv"])
     prompts = len(pairs.pairs) if prompts is None else prompts
     asked = {"sizes": tuple(sizes or ()), "metric": metric, "prompts": prompts}
@@ -52,10 +56,9 @@ def find_circuit(
     steps = steps if steps is None or isinstance(steps, str) else list(steps)
     revisions = names_in(revisions or ())
     series = open_model(model, revisions, allow_pickle)
-    store = Store((series.results_folder() or out / layout.RESULTS) / layout.STORE)
     probes = ProbeChoice(list(PROBE.tables), PROBE.views)
-    sweep = Sweep(series, pairs, settings, probes, store, device, more)
-    results = sweep.run(chosen_checkpoints(series, steps))
+    sweep = Sweep(series, pairs, settings, probes, store_of(series, out), device, more)
+    results = sweep.run(series.at_steps(steps))
     if results.skipped:
         raise MechgroundError(f"No circuit can be found: {next(iter(results.skipped.values()))}.")
     repeated = command(

@@ -45,6 +45,8 @@ WIDGETS.explorer = (root, data) => {
   const chosen = () => (names.includes(choice("head").value) ? names.indexOf(choice("head").value) : first);
   const buttons = [];
   let step;
+  // These lists lie beside the page, which may have been sent on without them.
+  if (!data.raised) for (const table of root.querySelectorAll(".raised, .predictions")) table.closest(".table").remove();
 
   function paintGrid() {
     const scores = data.scores[choice("score").value];
@@ -69,10 +71,10 @@ WIDGETS.explorer = (root, data) => {
   }
 
   function showPredictions(example) {
-    const sides = ["match", "mismatch"].map((side) => example?.predictions[`${step}/${side}`] ?? []);
-    const cells = ([token, odds]) => [
+    const sides = ["match", "mismatch"].map((side) => data.predictions?.[`${example?.word}/${step}/${side}`] ?? []);
+    const cells = ([token, probability]) => [
       element("td", {}, ...tokenChips([token], [])),
-      numberCell(100 * odds, 1),
+      numberCell(100 * probability, 1),
     ];
     root.querySelector(".predictions tbody")?.replaceChildren(
       ...sides[0].map((_, n) => element("tr", {}, ...sides.flatMap((side) => cells(side[n])))));

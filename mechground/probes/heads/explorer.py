@@ -33,12 +33,14 @@ def _packed_bytes(rows: pd.DataFrame) -> float:
     return len(_KINDS) * (2 * rows["mixing"].map(len) + 4).sum() * 4 / 3
 
 
-def _predictions(group: Group, item: int) -> dict[str, list[tuple[str, float]]]:
-    if not group.has("predictions"):
-        return {}
+def _predictions(group: Group) -> dict[str, list[tuple[str, float]]]:
+    """The likeliest tokens and their probabilities, by example word, step and condition."""
+    rows = group.tables["predictions"].itertuples() if group.has("predictions") else ()
     return {
-        f"{row.step}/{row.condition}": list(zip(row.tokens, np.round(row.odds, 4), strict=True))
-        for row in select(group.tables["predictions"], item=item).itertuples()
+        f"{row.word}/{row.step}/{row.condition}": list(
+            zip(row.tokens, np.round(row.odds, 4), strict=True)
+        )
+        for row in rows
     }
 
 
@@ -51,7 +53,6 @@ def _example(group: Group, rows: pd.DataFrame) -> dict[str, Any]:
             row.condition: {"tokens": row.tokens, "marked": row.marked}
             for row in rows.drop_duplicates("condition").itertuples()
         },
-        "predictions": _predictions(group, rows["item"].iloc[0]),
         "matrices": {
             f"{step}/{condition}/{kind}": _packed(heads[kind])
             for (step, condition), heads in rows.groupby(["step", "condition"])
@@ -101,12 +102,14 @@ def _data(group: Group, room_bytes: float) -> dict[str, Any]:
     first = ranked(group, "aggregate", group.last).iloc[0]
     if group.has("head_effects"):
         values["effect"], first = _by_step(effects(group)), by_effect(group, group.last).iloc[0]
-    raised = _raised(group)
+    words = {"raised": _raised(group), "predictions": _predictions(group)}
+    # Only a model on the hub is known not to have its vocabulary from the user's own corpus.
+    is_public = group.run.is_pretrained and group.first.record.checkpoints[-1]["commit"]
     return {key: group.model[key] for key in ("layers", "heads")} | {
+        **(words if is_public else {"private": words}),
         "scores": values,
         "sinks": {step: (shares > SINK_SHARE) * 1 for step, shares in values["sink"].items()},
-        "examples": _examples(group, room_bytes - len(str(raised))),
-        "raised": raised,
+        "examples": _examples(group, room_bytes - len(str(words))),
         "separator": " " if "tagged" in group.stimuli.traits else "",
         "first": [first["layer"], first["head"]],
     }

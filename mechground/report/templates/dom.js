@@ -41,6 +41,12 @@ function tokenChips(tokens, marked, { short = false, sign = "★", separator = "
 // Alt and an arrow goes Back, and Ctrl and an arrow belongs to the system.
 const isPlainKey = (event) => !(event.altKey || event.ctrlKey || event.metaKey);
 
-// A page that was sent on without its folder of pictures shows none.
-addEventListener("error", ({ target }) => target instanceof HTMLImageElement && target.remove(), true);
-for (const image of [...document.images]) if (image.complete && !image.naturalWidth) image.remove();
+// A page that was sent on without the folders beside it says so, and shows nothing from them.
+function leaveOut(node) {
+  node.remove();
+  document.getElementById("sent-alone").hidden = false;
+}
+
+addEventListener("error", ({ target }) => target instanceof HTMLImageElement && leaveOut(target), true);
+for (const image of [...document.images]) if (image.complete && !image.naturalWidth) leaveOut(image);
+if (document.getElementById("private") && !window.PRIVATE) leaveOut(document.getElementById("private"));

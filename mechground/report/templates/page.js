@@ -9,6 +9,7 @@ let current = 0;
 
 function startRun(article, run) {
   addFigures(article, run.figures);
+  for (const [name, data] of Object.entries(window.PRIVATE?.[article.dataset.run] ?? {})) Object.assign(run.widgets[name], data);
   const widgets = [...article.querySelectorAll("[data-widget]")].map((root) =>
     WIDGETS[root.dataset.widget](root, run.widgets[root.dataset.widget], run.steps, run.unit?.axis));
   return [...widgets, (step) => showStepInCharts(article, step)];

@@ -140,7 +140,7 @@ def stimuli(
     ] = None,
     words: Annotated[
         Path | None,
-        Option(metavar="FILE.csv", help="Default: words that are frequent in both streams."),
+        Option(metavar="FILE.csv", help="Default: words frequent in both streams, but no names."),
     ] = None,
     top: Annotated[
         int | None,

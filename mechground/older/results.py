@@ -6,7 +6,8 @@ its weights were discarded, the stored ones are all there is, and they are found
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +18,9 @@ from mechground.core.damage import stored_attrs
 from mechground.core.hashing import digest
 
 if TYPE_CHECKING:
+    from mechground.probes.probe import Table
     from mechground.series.base import Series
+    from mechground.series.record import Record
     from mechground.stimuli import Context, Stimuli
 
 EARLIER = "earlier"  # a folder in results/
@@ -81,25 +84,31 @@ def _fingerprint(stimuli: Stimuli) -> str:
 
 
 class FormerKeys:
-    def __init__(self, series: Series, stimuli: Stimuli) -> None:
+    """The names under which earlier releases would have stored a table."""
+
+    def __init__(self, series: Series, stimuli: Stimuli, record: Record) -> None:
+        self._record = replace(record, rows=stimuli.row_hash())
         scenes = series.scenes()
         features = scenes.features if scenes else None
         self._inputs = digest(_fingerprint(stimuli), series.held_out(), features)
         self._boxes = {"boxed": _fingerprint(stimuli.boxed)} if stimuli.boxed else {}
-        # That release pooled conditions and ignored a scene's mismatch, so it measured another
-        # thing.
+        # Release b7af1ce pooled conditions and ignored a scene's mismatch, so for such stimuli it
+        # measured another thing.
         own_mismatches = any(c.mismatch and c.environment for c in stimuli.contexts)
-        self._apply = len(stimuli.conditions) < 2 and not own_mismatches
+        self._as_in_b7af1ce = len(stimuli.conditions) < 2 and not own_mismatches
 
-    def entry(
-        self, files: str, table: str, version: int | str, settings: Mapping[str, Any], boxes: bool
-    ) -> str | None:
-        """`version`, `settings` and `boxes` are today's, and serve for a user's own table."""
-        if table in _TABLES:
-            version, names, further = _TABLES[table]
+    def entries(self, files: str, table: Table, settings: Mapping[str, Any]) -> Iterator[str]:
+        """The newest comes first. `settings` are those that the table reads today."""
+        key, version = self._record.key(files, settings, table.reads), table.version
+        for earlier in range(version, 0, -1) if isinstance(version, int) else [version]:
+            yield f"{table.name}-{digest(key, earlier)}"
+        boxes = "boxes" in table.reads
+        if table.name in _TABLES:
+            version, names, further = _TABLES[table.name]
             settings, boxes = {name: settings[name] for name in names.split()}, further == "boxes"
-        read = {**settings, **(self._boxes if boxes else {})}
-        return f"{table}-{digest(files, self._inputs, read, version)}" if self._apply else None
+        if self._as_in_b7af1ce:
+            read = {**settings, **(self._boxes if boxes else {})}
+            yield f"{table.name}-{digest(files, self._inputs, read, version)}"
 
 
 def upgraded(name: str, table: pd.DataFrame) -> pd.DataFrame:

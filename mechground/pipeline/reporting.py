@@ -197,9 +197,10 @@ def make_report(
 
     The probes: `probes` names built-in ones (by default all), and `custom` adds your own.
     `overrides` changes their settings, and `full` lifts their budgets. `text` is a file of prose
-    for the tuned lens. `norms` are children's ages to set the words against: `wordbank` or a CSV
-    file, of whose languages `norms_language` picks one. `reference_frames` is a file of your own
-    frames for the reference tests. `heads`, such as "10.0,11.3", is a set of your own to test.
+    for the tuned lens, in place of the model's own samples. `norms` are children's ages to set the
+    words against: `wordbank` or a CSV file, of whose languages `norms_language` picks one.
+    `reference_frames` is a file of your own frames for the reference tests. `heads`, such as
+    "10.0,11.3", is a set of your own to test.
 
     The page: thumbnails lie in a folder beside it. `embed_images` puts them into the page, and
     `gallery=False` makes none.

@@ -16,7 +16,7 @@ from .head_sets.measure import opposing_heads as opposing_heads
 from .head_sets.measure import top_head_sets as top_head_sets
 from .heads.measure import head_effects as head_effects
 from .heads.measure import head_roles as head_roles
-from .lens.measure import fit_lens as fit_lens
+from .lens.fitting import fit_lens as fit_lens
 from .lens.measure import tuned_lens as tuned_lens
 from .patching.measure import knock_out_edge as knock_out_edge
 from .patching.measure import patch_aggregate_heads as patch_aggregate_heads

@@ -17,7 +17,7 @@ from mechground.core.privacy import without_paths
 from mechground.core.progress import listing, log, progress
 from mechground.older.results import FormerKeys, former_items_note
 from mechground.probes.catalogue import ProbeChoice
-from mechground.probes.costs import estimate_seconds, in_words
+from mechground.probes.costs import in_words, probing_seconds
 from mechground.probes.probe import Table
 from mechground.report.results import Results
 from mechground.series import layout
@@ -103,23 +103,24 @@ class Sweep:
 
     @cached_property
     def _former_keys(self) -> FormerKeys:
-        return FormerKeys(self.series, self.stimuli)
+        return FormerKeys(self.series, self.stimuli, self._record)
 
-    def _entry(self, table: Table, files: str, version: int | str) -> str:
+    def _entry(self, table: Table, files: str) -> str:
         # A user's probe does not say what it reads, so it depends on every input that was given.
         is_users = table.name in self.probes.users_tables
         reads = {*table.reads, *(self._record.optional_inputs() if is_users else ())}
         key = self._record.key(files, table.setting_types(), reads)
-        return f"{table.name}-{digest(key, version)}"
+        return f"{table.name}-{digest(key, table.version)}"
 
-    def _earlier_entry(self, table: Table, files: str) -> str | None:
-        """What an earlier version of the probe stored. Without the weights, there is no other."""
-        is_built_in = table.name not in self.probes.users_tables
-        versions = range(int(table.version) - 1, 0, -1) if is_built_in else ()
-        settings, boxes = table.chosen(self._values), "boxes" in table.reads
-        former = self._former_keys.entry(files, table.name, table.version, settings, boxes)
-        entries = [*(self._entry(table, files, version) for version in versions), former]
-        return next((entry for entry in entries if entry and self.store.has(entry)), None)
+    def _entries(self, files: str, discarded: bool) -> tuple[dict[str, str], list[str]]:
+        """Each table's name in the store, and the tables for which an earlier release's stands."""
+        entries, outdated = {t.name: self._entry(t, files) for t in self.probes.tables}, []
+        for table in self.probes.tables if discarded else ():
+            former = self._former_keys.entries(files, table, table.chosen(self._values))
+            if found := next(filter(self.store.has, [entries[table.name], *former]), None):
+                outdated += [table.name] * (found != entries[table.name])
+                entries[table.name] = found
+        return entries, outdated
 
     def _load(self, checkpoint: Checkpoint) -> "Subject":
         from mechground.core.devices import choose_device
@@ -132,16 +133,13 @@ class Sweep:
         except MechgroundError as error:
             raise _Unreadable(str(error)) from None
 
-    def _announce_time(self, subject: "Subject", tables: Sequence[Table]) -> None:
-        with warnings.catch_warnings(action="ignore"), suppress(NotApplicable):  # a table says so
-            seconds = estimate_seconds(
-                replace(subject, memory=None), self.stimuli, tables, self._values
-            )
-            log.info(
-                "Probing %s will take %s. Results are kept as they come.",
-                self.series.label,
-                in_words(seconds * self._to_estimate),
-            )
+    def _announce_time(self, tables: Sequence[Table]) -> None:
+        seconds = probing_seconds(self.series, self.stimuli, tables, self._values)
+        log.info(
+            "Probing %s will take %s on one core. Results are kept as they come.",
+            self.series.label,
+            in_words(seconds * self._to_estimate),
+        )
         self._to_estimate = 0
 
     def _probe(self, checkpoint: Checkpoint) -> _Probed:
@@ -153,16 +151,7 @@ class Sweep:
         except MechgroundError as error:
             raise _Unreadable(str(error)) from None
         wanted, files, discarded = self.probes.tables, identity.whole, checkpoint.discarded
-        entries = {
-            table.name: self._entry(table, files, table.version) for table in wanted if files
-        }
-        outdated = []
-        for table in wanted if files and discarded else ():
-            if not self.store.has(entries[table.name]) and (
-                old := self._earlier_entry(table, files)
-            ):
-                entries[table.name] = old
-                outdated.append(table.name)
+        entries, outdated = self._entries(files, discarded) if files else ({}, [])
         read = {name: self.store.get(entry) for name, entry in entries.items()}
         found = {name: table for name, table in read.items() if table is not None}
         missing = [table for table in wanted if table.name not in found]
@@ -170,7 +159,7 @@ class Sweep:
             return _Probed(identity, found, entries, outdated)
         subject = self._load(checkpoint)
         if self._to_estimate:
-            self._announce_time(subject, missing)
+            self._announce_time(missing)
         label = self.series.unit.spelled(checkpoint.step)
         with progress(label, len(missing), "table", transient=True) as bar:
             for table in missing:

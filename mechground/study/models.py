@@ -17,10 +17,10 @@ from mechground.pipeline.reporting import measured
 from mechground.pipeline.request import Request
 from mechground.pipeline.sizing import (
     announce_needs,
-    core_seconds,
     largest_of,
     needs_of_series,
     parameters_of,
+    request_seconds,
 )
 from mechground.probes.catalogue import select_probes
 from mechground.probes.costs import in_words
@@ -97,15 +97,11 @@ def estimate_models(jobs: list[ModelJob]) -> str:
     rows = []
     for job in jobs:
         row = {"model": job.cell.label, "parameters": "unknown", "memory": "", "one core": ""}
-        needs = None
         with suppress(MechgroundError):  # the study will name the fault
-            needs = needs_of_series(open_model(job.cell.model))
-        if needs:
-            row["parameters"], row["memory"] = (
-                f"{needs.parameters:,}",
-                spelled_bytes(needs.memory_bytes),
-            )
-            row["one core"] = in_words(core_seconds(needs, job.request))
+            if needs := needs_of_series(series := open_model(job.cell.model)):
+                row["parameters"] = f"{needs.parameters:,}"
+                row["memory"] = spelled_bytes(needs.memory_bytes)
+                row["one core"] = in_words(request_seconds(series, job.request))
         rows.append(row)
     return (
         f"{pd.DataFrame(rows).to_string(index=False)}\n\nRough figures. Each worker holds one "

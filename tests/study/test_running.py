@@ -5,6 +5,7 @@ import re
 import shutil
 import threading
 import time
+from functools import partial
 from unittest.mock import Mock
 
 import numpy as np
@@ -198,7 +199,7 @@ def test_a_local_worker_that_dies_is_replaced(tmp_path):
         return 1 / times
 
     with executors.executor("local", "cpu", 1) as submit:
-        futures = [submit(tmp_path / "log", dies, times) for times in (9, 1, 0)]
+        futures = [submit(tmp_path / "log", partial(dies, times)) for times in (9, 1, 0)]
         assert futures[1].result() == 1
         for future, message in ((futures[0], "kept dying"), (futures[2], "ZeroDivisionError")):
             with pytest.raises(MechgroundError, match=message):

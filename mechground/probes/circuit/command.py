@@ -19,7 +19,7 @@ from mechground.report.rendering import Report
 from mechground.series.opening import open_model
 from mechground.series.settings import ProbeSettings
 from mechground.series.store import store_of
-from mechground.stimuli import Pairs, load_pairs
+from mechground.stimuli import Pairs, as_pairs
 
 if TYPE_CHECKING:
     from mechground.models.subject import Subject
@@ -47,9 +47,8 @@ def find_circuit(
     `corrupt` are as in `load_pairs`, and `condition` keeps the pairs of one condition.
     """
     check_device(device)
-    pairs = pairs if isinstance(pairs, Pairs) else load_pairs(pairs, bos=bos, corrupt=corrupt)
-    pairs = pairs if condition is None else pairs.in_condition(condition)
-    require_safe_output(out := Path(out), "circuit", [pairs.name], sheets=["edges.csv"])
+    pairs = as_pairs(pairs, bos, corrupt, condition)
+    require_safe_output(out := Path(out), "circuit", [pairs.path], sheets=["edges.csv"])
     prompts = len(pairs.pairs) if prompts is None else prompts
     asked = {"sizes": tuple(sizes or ()), "metric": metric, "prompts": prompts}
     settings, more = probe_settings(ProbeSettings(), PROBE.tables, asked)

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from mechground.report.charts import CONFIG, STEP, Spec
+from mechground.report.charts import CONFIG, STEP, Spec, intervals
 from mechground.report.findings import Finding
 
 _HEIGHT = 270
@@ -77,6 +77,23 @@ class Section:
         captions = (text for figure in self.figures for text in (figure.title, figure.caption))
         said = (text for finding in self.findings for text in finding)
         return [self.question, self.guide, *said, *captions]
+
+
+def dots(
+    name: str, title: str, caption: str, data: pd.DataFrame, row: str, axis: str, **options: Any
+) -> Figure:
+    """One checkpoint's means as dots with intervals, on a line for each value of `row`."""
+    chart = intervals(data, row, options.pop("row_title", None), axis, **options)
+    return Figure(name, title, caption, data, chart, per_step=True)
+
+
+def head_dots(
+    name: str, title: str, caption: str, data: pd.DataFrame, axis: str, **options: Any
+) -> Figure:
+    """As `dots`, with a line for each head's `name`. Each checkpoint has its own order of heads."""
+    data = data.rename(columns={"name": "head"}).dropna(subset="mean")
+    options = {"row_title": "Head, by effect", "same_rows": False} | options
+    return dots(name, title, caption, data, "head", axis, **options)
 
 
 def in_layer_order(table: pd.DataFrame) -> pd.DataFrame:

@@ -9,12 +9,12 @@ import planted_results as planted
 import pytest
 from agreement import check_agreement
 from helpers import ROOT
+from mechground.probes.shared.judging import against_control
 from planted_results import in_head, plant, results
 
 import mechground
 from mechground.probes.heads.explorer import WIDGET
 from mechground.probes.shared.evidence import association
-from mechground.probes.shared.judging import against_control
 from mechground.report.comparison import differences, judged_differences
 from mechground.report.estimates import one, select
 from mechground.report.findings import TOO_LITTLE

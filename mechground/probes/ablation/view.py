@@ -1,195 +1,189 @@
 """What removing the gather and aggregate heads does, and what removing each head alone does."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
 from mechground.core.progress import counted
-from mechground.probes.ablation.across import CLAIMS, study_part
-from mechground.probes.shared.evidence import grounded
-from mechground.probes.shared.judging import (
+from mechground.probes.ablation.across import study_part
+from mechground.probes.shared.effects import Effect, EffectTable, Result
+from mechground.probes.shared.leaders import untried
+from mechground.probes.shared.roles import ROLES, a_sink, grid
+from mechground.probes.shared.set_view import (
+    LOST,
+    Answer,
+    as_evidence,
+    held_out,
+    set_answer,
+    signed,
+    surprisal_in_words,
+)
+from mechground.probes.shared.threshold_sets import (
     CAUSES,
     GUIDE,
-    against_control,
-    beyond_control,
-    judged_on,
+    SET_SIZES,
+    limits_in_words,
+    on_judged_prompts,
+    sides,
+    was_cut,
+    with_limits,
 )
-from mechground.probes.shared.leaders import untried, with_intervals
-from mechground.probes.shared.roles import ROLES, a_sink, grid
 from mechground.probes.shared.topics import GATHER_PAPER
+from mechground.probes.shared.verdicts import is_transformer
 from mechground.report import charts
-from mechground.report.estimates import interval, one, select
-from mechground.report.figure import Figure, named_series
-from mechground.report.findings import EVIDENCE_BITS, Finding, p_value, quantity, too_little
-from mechground.report.group import Group, remembered
+from mechground.report.claims import Claim
+from mechground.report.estimates import select
+from mechground.report.figure import Figure, dots, named_series
+from mechground.report.group import Group
+from mechground.report.judgement import interval_of
 from mechground.report.view import Across, Overlay, Placement, View
+from mechground.stats.judgement import EVIDENCE_BITS, Reason
 
 _BY = ["role", "selection", "mode"]
 _AS_IN_PAPER = {"selection": "per-prompt", "mode": "zero"}
-_CANNOT = "This test cannot tell"
-_LOST, _RISE = "Gain lost (bits)", "Rise in match surprisal (bits)"
-# Each is its first column less its second.
-_DIFFERENCES = {
-    "cost": ("ablated", "intact"),
-    "control_cost": ("control", "intact"),
-    "excess": ("ablated", "control"),
-    "lost": ("intact_gain", "ablated_gain"),
-    "control_lost": ("intact_gain", "control_gain"),
-    "excess_lost": ("control_gain", "ablated_gain"),
+_MEASURED = [f"{name}{end}" for name in ("intact", "ablated", "control") for end in ("", "_gain")]
+_WHOLE = ["whole", "whole_gain"]  # with every head that passed the threshold ablated
+
+
+def _prepared(rows: pd.DataFrame, keep_sinks: bool = False) -> pd.DataFrame:
+    """A sink is no gather head, so the page leaves out the gather sets that hold one."""
+    has_sink = (rows["role"] == "gather") & (rows["sink_heads"] > 0)
+    whole = {name: rows.get(name, rows[name.replace("whole", "ablated")]) for name in _WHOLE}
+    rows = rows.assign(left_out=has_sink & (not keep_sinks), unpaired=rows["ablated"], **whole)
+    rows = on_judged_prompts(rows, "ablated", [*_MEASURED, *_WHOLE], _BY)
+    for side, prefix in (("ablated", ""), ("control", "control_"), ("whole", "whole_")):
+        rows[f"{prefix}cost"] = rows[side] - rows["intact"]
+        rows[f"{prefix}lost"] = rows["intact_gain"] - rows[f"{side}_gain"]
+    return rows
+
+
+_ZEROED = Effect("lost", "control_lost", "excess_lost", ["whole_lost", *SET_SIZES], "p")
+_SURPRISAL = Effect("cost", "control_cost", beside=["whole_cost"])
+_JUDGED = EffectTable(
+    "ablation",
+    {"zeroed": _ZEROED, "surprisal": _SURPRISAL},
+    _BY,
+    _prepared,
+    lambda _: 1,
+    with_limits,
+)
+# The paper's own numbers keep the sets that hold a sink. They are reported, and never judged.
+_PAPERS = replace(
+    _JUDGED,
+    effects={
+        "zeroed": _ZEROED,
+        "surprisal": _SURPRISAL._replace(beside=[*_MEASURED, "heads", "unpaired", "sink_heads"]),
+    },
+    prepare=partial(_prepared, keep_sinks=True),
+    amend=None,
+)
+# Each summary key's ending after the role, and the mean that it holds.
+_PAPER_KEYS = {"": "ablated", "_gain": "ablated_gain"} | {
+    f"_{name}": name
+    for name in (*_MEASURED, "heads", "sink_heads", "unpaired")
+    if "ablated" not in name
 }
 
 
-def _compared(table: pd.DataFrame) -> pd.DataFrame:
-    differences = {name: table[first] - table[less] for name, (first, less) in _DIFFERENCES.items()}
-    columns = [f"{name}{end}" for name in ("intact", "ablated", "control") for end in ("", "_gain")]
-    return against_control(table.assign(**differences), "ablated", [*columns, *differences], _BY)
-
-
-@remembered
-def _means(group: Group) -> pd.DataFrame:
-    return _compared(group.tables["ablation"])
-
-
-@remembered
-def _judged(group: Group) -> pd.DataFrame:
-    """What the page says and draws. A sink is no gather head, so sets with one are left out."""
-    table = group.tables["ablation"]
-    return _compared(table[(table["sink_heads"] == 0) | (table["role"] != "gather")])
-
-
-def _tests(group: Group, step: int) -> list[dict[str, Any]]:
-    return [
-        dict(zip(_BY, test, strict=True))
-        | with_intervals(measures := rows.set_index("measure"), list(_DIFFERENCES))
-        | {"p": measures.loc["excess_lost", "p"], "prompts": measures.loc["excess_lost", "prompts"]}
-        for test, rows in select(_judged(group), step=step).groupby(_BY)
-    ]
-
-
-def _role_keys(group: Group, **where: Any) -> dict[str, Any]:
-    rows, role = select(_means(group), **where).set_index("measure"), where["role"]
-    mean, excess, excess_lost = rows["mean"], rows.loc["excess"], rows.loc["excess_lost"]
-    return {
-        role: mean["ablated"],
-        f"{role}_control": mean["control"],
-        f"{role}_heads": excess["heads"],
-        f"{role}_sink_heads": one(group.estimate("ablation", ["sink_heads"], _BY), **where)["mean"],
-        f"{role}_intact": mean["intact"],
-        f"{role}_unpaired": excess["unpaired"],
-        f"{role}_excess_ci": interval(excess),
-        f"{role}_p": excess["p"],
-        f"{role}_gain": mean["ablated_gain"],
-        f"{role}_control_gain": mean["control_gain"],
-        f"{role}_intact_gain": mean["intact_gain"],
-        f"{role}_gain_excess_ci": interval(excess_lost),
-        f"{role}_gain_p": excess_lost["p"],
-        f"{role}_prompts": excess["judged_prompts"],
-        f"{role}_unfair_prompts": excess["unfair_prompts"],
-    }
+def _paper_keys(result: Result, rows: pd.DataFrame) -> dict[str, Any]:
+    keys: dict[str, Any] = {end: result.means[name].mean for end, name in _PAPER_KEYS.items()}
+    for end, effect in (("", "surprisal"), ("_gain", "zeroed")):
+        excess = result[effect].tested
+        keys |= {f"{end}_excess_ci": interval_of(excess), f"{end}_p": excess.p}
+    keys |= {"_prompts": rows["judged"].sum(), "_unfair_prompts": rows["unfair"].sum()}
+    return {result.cell["role"] + end: value for end, value in keys.items()}
 
 
 def _summary(group: Group, step: int) -> dict[str, Any]:
     variants: dict[str, dict[str, Any]] = {}
-    for row in select(group.estimate("ablation", ["intact"], _BY), step=step).itertuples():
-        keys = variants.setdefault(row.selection, {}).setdefault(row.mode, {"intact": row.mean})
-        keys |= _role_keys(group, step=step, role=row.role, selection=row.selection, mode=row.mode)
+    intact, rows = group.estimate("ablation", ["intact"], _BY), _PAPERS.rows(group, step)
+    for result in _PAPERS.results(group, step):
+        _, selection, mode = result.cell.values()
+        first = {"intact": select(intact, step=step, **result.cell)["mean"].item()}
+        keys = variants.setdefault(selection, {}).setdefault(mode, first)
+        keys |= _paper_keys(result, select(rows, **result.cell))
+    tests, rows = [], _JUDGED.rows(group, step)
+    for result in _JUDGED.results(group, step):
+        if not select(rows, **result.cell)["left_out"].all():
+            prompts = {"prompts": result["zeroed"].tested.prompts}
+            tests.append(result.cell | result.summary() | prompts)
     return {
         "ablation": variants["per-prompt"]["zero"],
         "ablation_variants": variants,
-        "ablation_tests": _tests(group, step),
+        "ablation_tests": tests,
     }
 
 
-def _causal(group: Group, role: str) -> Finding:
-    """Judged on the gain lost. The paper's measure, match surprisal, rises with any damage."""
-    question = f"Do {role} heads cause it?"
-    table = select(group.tables["ablation"], step=group.last, role=role, mode="zero")
-    chosen = select(table, selection="per-prompt")
-    with_set, with_sink = (int((chosen[column] > 0).sum()) for column in ("heads", "sink_heads"))
-    if not with_set:
-        detail = f"No head reaches the {role} threshold on any of {len(chosen):,} prompts."
-        return Finding(question, "There is no evidence: it has none to test.", detail)
-    limits = []
-    if role == "gather" and with_sink:
-        limits.append(
-            f"On {with_sink:,} of {with_set:,} prompts {a_sink(group)} is among the heads that "
-            "reach the threshold. A sink is no gather head, so those prompts are left out."
+def _answer(role: str, group: Group) -> Answer:
+    """It is judged on the gain lost, because any damage raises the paper's match surprisal."""
+    cell = {"role": role, **_AS_IN_PAPER}
+    result, rows = (
+        _JUDGED.result(group, group.last, **cell),
+        _JUDGED.rows(group, group.last, **cell),
+    )
+    more, yes = [surprisal_in_words(result)], "Yes, when they are chosen on the prompt itself."
+    strict = _JUDGED.judgements(group, group.last).get(
+        f"zeroed role={role} selection=strict mode=zero"
+    )
+    if strict and not strict.reason:
+        others = held_out(group.at_last("ablation"))
+        beyond = signed(strict.tested, "{} more", "{} less")
+        more.append(f"Heads chosen on {others} lose {beyond} than their control.")
+        yes = f"Yes, even when they are chosen on {others}." if strict.is_effect else yes
+    if sinks := rows["left_out"].sum():
+        more.append(
+            f"On {sinks:,} of {(rows['heads'] > 0).sum():,} prompts the set holds {a_sink(group)}. "
+            "A sink is no gather head, so those prompts are left out."
         )
-        if with_sink == with_set:
-            return Finding(question, f"{_CANNOT}: every set holds {a_sink(group)}.", limits[0])
-    means = select(_judged(group), step=group.last, role=role, mode="zero")
-
-    def row(selection: str, measure: str) -> pd.Series:
-        return one(means, selection=selection, measure=measure)
-
-    excess, surprisal = row("per-prompt", "excess_lost"), row("per-prompt", "excess")
-    if unfair := excess["unfair_prompts"]:
-        limits.append(f"On {unfair:,} prompts a layer has too few other heads for a fair control.")
-    if not surprisal["prompts"]:
-        return Finding(question, f"{_CANNOT}: no fair control exists.", " ".join(limits))
-    if short := too_little(question, excess):
-        return short._replace(detail=" ".join([short.detail, *limits]))
-    details = [
-        f"Zeroing them loses {quantity(excess)} more gain than zeroing other heads of the same "
-        f"layers ({p_value(excess['p'])}, {excess['prompts']:,} prompts). Match surprisal, the "
-        f"paper's measure, rises {quantity(surprisal)} more."
-    ]
-    strict = row("strict", "excess_lost")
-    if strict_known := not too_little(question, strict):
-        details.append(f"Chosen on other words, they lose {quantity(strict)} more gain.")
-    answer = "There is no evidence that they do."
-    if unfair > excess["judged_prompts"]:
-        answer = f"{_CANNOT}: most prompts allow no fair control."
-    elif role == "gather" and 2 * with_sink > with_set:
-        answer = f"{_CANNOT}: most sets hold {a_sink(group)}."
-    elif beyond_control(row("per-prompt", "lost"), excess):
-        answer = "Yes, if chosen on the prompt itself."
-        if strict_known and beyond_control(row("strict", "lost"), strict):
-            answer = "Yes, even if chosen on other words."
-    return Finding(question, answer, " ".join(details + limits))
+    whole = signed(result.means["whole_lost"], "lowers gain by {}", "raises gain by {}")
+    more.append(limits_in_words(result, rows, f"Zeroing all that passed {whole}, with no control."))
+    question, heads = f"Do {role} heads cause it?", f"each prompt's {role} heads"
+    judgement, finding = set_answer(question, result, ["zeroed"], heads, *more, yes=yes)
+    if judgement.reason is Reason.NOTHING_TO_TEST and sinks:
+        answer = f"This test cannot tell, because most sets hold {a_sink(group)}."
+        finding = finding._replace(answer=answer)
+    return Answer(judgement, finding)
 
 
 def _role_figures(group: Group, role: str) -> Iterator[Figure | str]:
-    rows, table = select(_judged(group), role=role), select(group.tables["ablation"], role=role)
+    means, table = _JUDGED.means(group, role=role), select(group.tables["ablation"], role=role)
+    sizes = select(means, measure="tested_heads").set_index(["step", *_BY])["mean"].rename("heads")
+    means = means.join(sizes, on=["step", *_BY])
     has_sinks = role == "gather" and table["sink_heads"].any()
-    as_in_paper = select(rows, **_AS_IN_PAPER)
-    if as_in_paper["mean"].isna().all():
+    as_in_paper = select(means, **_AS_IN_PAPER)
+    if select(as_in_paper, measure="cost")["mean"].isna().all():
         lack = f"No head reaches the {role} threshold on any prompt"
         lack = f"Every set of {role} heads holds {a_sink(group)}" if has_sinks else lack
         yield f"{lack}, so there is none to ablate."
         return
-    heads = f"{role} heads"
+    heads, is_series = f"{role} heads", len(group.steps) > 1
     sinks = f" Prompts whose set holds {a_sink(group)} are left out." if has_sinks else ""
     zeroed = (
         f"Each prompt's {heads} are zeroed, against {group.settings.control_draws} draws of other "
-        f"heads from the same layers.{sinks}"
-        + (" A gap means that no prompt had any." if len(group.steps) > 1 else "")
+        f"heads from the same layers.{sinks}{' A gap means that no prompt had any.' * is_series}"
     )
-    lost = {"lost": "chosen heads", "control_lost": "control heads"}
-    data = named_series(as_in_paper, lost, "heads")
-    prompts = ("up to " if len(group.steps) > 1 else "") + counted(data["prompts"].max(), "prompt")
-    caption = f"{zeroed} Gain is measured on {prompts}."
-    yield group.curve(f"ablation_{role}_gain", f"Zeroing {heads}: gain", caption, data, _LOST)
-
-    data = named_series(
-        as_in_paper, {"cost": "chosen heads", "control_cost": "control heads"}, "heads"
-    )
+    lost = sides(table, "lost", "control_lost", "whole_lost")
+    cost = sides(table, "cost", "control_cost", "whole_cost")
+    same = "The same in the paper's measure, which general damage also raises."
+    for name, measure, series, caption, axis in (
+        (f"ablation_{role}_gain", "gain", lost, zeroed, LOST),
+        (f"ablation_{role}", "surprisal", cost, same, "Rise in match surprisal (bits)"),
+    ):
+        data = named_series(as_in_paper, series, "heads")
+        prompts = f"{'up to ' * is_series}{counted(data['prompts'].max(), 'prompt')}"
+        caption += f" It rests on {prompts}."
+        yield group.curve(name, f"Zeroing {heads}: {measure}", caption, data, axis)
+    means = means.assign(test=means["selection"] + ", " + means["mode"])
+    means = means.sort_values(["selection", "mode"], ascending=[True, False])
     caption = (
-        "The same, in the paper's measure, which general damage also raises. "
-        f"{group.sample_size('ablation', 'none')} {judged_on(as_in_paper)}"
+        f"In the strict tests, each prompt's heads are chosen on {held_out(table)}. An empty row "
+        "had no heads to test, or too few others for a control."
     )
-    yield group.curve(f"ablation_{role}", f"Zeroing {heads}: surprisal", caption, data, _RISE)
-
-    rows = rows.assign(test=rows["selection"] + ", " + rows["mode"])
-    rows = rows.sort_values(["selection", "mode"], ascending=[True, False])
-    data = named_series(rows, lost, "test", "heads", "unfair_prompts")
-    caption = (
-        "Strict heads are chosen on half of the words and tested on the others. An empty row had "
-        "no heads to test, or for its control too few others."
-    )
-    chart = charts.intervals(data, "test", None, _LOST)
-    yield Figure(f"ablation_{role}_tests", f"Every test of the {heads}", caption, data, chart, True)
+    data = named_series(means, lost, "test", "heads")
+    yield dots(f"ablation_{role}_tests", f"Every test of the {heads}", caption, data, "test", LOST)
 
 
 def _figures(group: Group) -> list[Figure | str]:
@@ -199,10 +193,20 @@ def _figures(group: Group) -> list[Figure | str]:
 
 
 def _overlays(group: Group) -> Iterator[Overlay]:
-    rows = select(_means(group), role="aggregate", measure="excess_lost", **_AS_IN_PAPER)
+    rows = _JUDGED.means(group, role="aggregate", measure="excess_lost", **_AS_IN_PAPER)
     data = rows[["step", "mean", "low", "high", "prompts", "p"]].dropna(subset="mean")
-    yield Overlay(
-        "ablation", "Zeroing aggregate heads", data, "Gain lost beyond the control (bits)"
+    axis = "Gain lost beyond the control (bits)"
+    yield Overlay("ablation", "Zeroing aggregate heads", data, axis)
+
+
+def _methods(group: Group) -> str:
+    is_cut = was_cut(group.tables["ablation"])
+    half = ", at most half of any layer and the highest scores first," if is_cut else ""
+    return (
+        f"Each prompt's gather and aggregate heads{half} were zeroed, and compared with "
+        f"{group.settings.control_draws} draws of other heads from the same layers. Heads count as "
+        "causal when the whole intervals of the gain lost, and of its excess over the control's, "
+        f"lie above {EVIDENCE_BITS} bit."
     )
 
 
@@ -225,29 +229,44 @@ def _alone_figures(group: Group) -> Iterator[Figure]:
         )
         caption = f"One head at a time is {edit}. {group.sample_size('head_ablation')}"
         caption += untried(group)
-        chart = charts.effect_map(data, charts.HEAD, charts.LAYER, ("gain_lost", _LOST))
+        chart = charts.effect_map(data, charts.HEAD, charts.LAYER, ("gain_lost", LOST))
         yield Figure(
             f"head_ablation_{mode}", f"Each head alone: {mode}", caption, data, chart, True
         )
 
 
+_RULES = {
+    "aggregate": (
+        f"Supported if zeroing each prompt's heads loses over {EVIDENCE_BITS} bit of gain, and "
+        f"over {EVIDENCE_BITS} bit more than zeroing others of their layers. Not supported if "
+        "either falls short, unless a set was cut to half of a layer, which can hide an effect. "
+        "Inconclusive if a seed has no such head, or no fair control on most prompts that have "
+        "one, or if there is no clear gain."
+    ),
+    "gather": "As for aggregate heads, leaving out prompts on which one is an attention sink.",
+}
+_CLAIMS = [
+    Claim(
+        f"{role}_causal",
+        f"{role.capitalize()} heads are causal.",
+        rule,
+        is_transformer,
+        as_evidence("ablation", partial(_answer, role)),
+    )
+    for role, rule in _RULES.items()
+]
+
 VIEW = (
-    View(
-        "ablation",
+    _JUDGED.view(
         _summary,
-        lambda group: [_causal(group, role) for role in ROLES if grounded(group)],
+        lambda group: [_answer(role, group).finding for role in ROLES],
         _figures,
-        lambda group: (
-            f"Each prompt's gather and aggregate heads were zeroed, and compared with "
-            f"{group.settings.control_draws} draws of other heads from the same layers. Heads "
-            "count as causal when they lose gain, and the whole interval of their loss beyond the "
-            f"control's lies above {EVIDENCE_BITS} bit."
-        ),
+        _methods,
         keys=["ablation", "ablation_variants", "ablation_tests"],
         references=[GATHER_PAPER],
         terms={"ablat": "Ablation replaces a head's output, to see whether it is needed."},
         placement=Placement(CAUSES, "Ablation", guide=lambda group: GUIDE),
-        across=Across(overlays=_overlays, claims=CLAIMS, part=study_part),
+        across=Across(overlays=_overlays, claims=_CLAIMS, part=study_part),
     ),
     View(
         "head_ablation",

@@ -3,77 +3,73 @@
 from collections.abc import Iterator
 from typing import Any
 
-import pandas as pd
-
-from mechground.probes.shared.evidence import grounded
+from mechground.probes.shared.effects import Effect, EffectTable, Result
 from mechground.probes.shared.names import node_name
 from mechground.probes.shared.topics import WRITING
-from mechground.report import charts
-from mechground.report.estimates import interval, one, select
-from mechground.report.figure import Figure
-from mechground.report.findings import Finding, number, quantity, too_little
+from mechground.report.figure import Figure, dots
+from mechground.report.findings import Finding, number
 from mechground.report.group import Group
-from mechground.report.view import Placement, View
+from mechground.report.judgement import Phrases
+from mechground.report.view import Placement
+from mechground.stats.means import Unit
 
 _DRAWN = 12
+_WRITTEN = EffectTable(
+    "attribution", {"writes": Effect("logits", rule={"unit": Unit.PLAIN})}, ["source"]
+)
+_PHRASES = Phrases(
+    WRITING.question,
+    "In a match, the word's logit minus {rival} is {total}. The largest part of that, {estimate}, "
+    "comes directly from {part}.",
+    "{part} has the largest direct effect.",
+)
 
 
-def _means(group: Group) -> pd.DataFrame:
-    return group.estimate("attribution", ["logits"], ["source"])
-
-
-def _against(group: Group) -> str:
+def _rival(group: Group) -> str:
     return "its foil's" if group.stimuli.has_rivals() else "the mean logit"
 
 
+def _top_writer(group: Group, step: int) -> Result:
+    return max(_WRITTEN.results(group, step), key=lambda part: part["writes"].estimate.mean)
+
+
 def _summary(group: Group, step: int) -> dict[str, Any]:
-    rows = select(_means(group), step=step)
-    means, best = rows.set_index("source")["mean"], one(rows.sort_values("mean", ascending=False))
+    means, top = _WRITTEN.means(group, step=step).set_index("source"), _top_writer(group, step)
     return {
-        "attribution": means[group.tables["attribution"]["source"].unique()].to_dict(),
-        "attribution_total": means.sum(),
-        "top_writer": {
-            "source": best["source"],
-            "logits": best["mean"],
-            "logits_ci": interval(best),
-        },
+        "attribution": means["mean"][group.tables["attribution"]["source"].unique()].to_dict(),
+        "attribution_total": means["mean"].sum(),
+        "top_writer": top.cell | top.summary(),
     }
 
 
 def _findings(group: Group) -> Iterator[Finding]:
-    if grounded(group):
-        rows = select(_means(group), step=group.last).sort_values("mean", ascending=False)
-        best, total = one(rows), rows["mean"].sum()
-        name = node_name(best["source"])
-        detail = (
-            f"In a match, the word's logit exceeds {_against(group)} by {number(total)}. Of that, "
-            f"{name} writes {quantity(best, '')} directly."
-        )
-        answer = f"{name} writes most." if best["low"] > 0 else "No part clearly does."
-        yield too_little(WRITING.question, best) or Finding(WRITING.question, answer, detail)
+    top, means = _top_writer(group, group.last), _WRITTEN.means(group, step=group.last)
+    part, total = node_name(top.cell["source"]), number(means["mean"].sum())
+    yield _PHRASES.finding(top["writes"], rival=_rival(group), total=total, part=part)
 
 
 def _figures(group: Group) -> Iterator[Figure]:
-    last = select(_means(group), step=group.last).sort_values("mean", key=abs, ascending=False)
-    data = last[:_DRAWN].sort_values("mean", ascending=False)[["source"]].merge(_means(group))
+    last = _WRITTEN.means(group, step=group.last).sort_values("mean", key=abs, ascending=False)
+    drawn = last[:_DRAWN].sort_values("mean", ascending=False)[["source"]]
+    data = drawn.merge(_WRITTEN.means(group))
     data = data[["step", "mean", "low", "high"]].assign(
         part=data["source"].map(node_name), series="logits"
     )
     caption = (
-        f"The {data['part'].nunique()} largest "
-        f"parts{' at the last step' if len(group.steps) > 1 else ''}. All parts together make the "
-        f"word's logit less {_against(group)}. {group.sample_size('attribution', 'none')}"
+        f"The {len(drawn)} largest parts{' at the last step' if len(group.steps) > 1 else ''}. All "
+        f"parts together make the word's logit minus {_rival(group)}. "
+        f"{group.sample_size('attribution', 'none')}"
     )
-    chart = charts.intervals(data, "part", None, "Logits written directly")
-    yield Figure("attribution", "Direct logit attribution", caption, data, chart, True)
+    title, axis = "Direct logit attribution", "Logits written directly"
+    yield dots("attribution", title, caption, data, "part", axis)
 
 
-VIEW = View(
-    "attribution",
+VIEW = _WRITTEN.view(
     _summary,
     _findings,
     _figures,
-    lambda group: "Direct logit attribution held the final norm's scale fixed.",
+    "Direct logit attribution held the final norm's scale fixed.",
+    judgements=lambda group, step: {"top_writer": _top_writer(group, step)["writes"]},
     keys=["attribution", "attribution_total", "top_writer"],
     terms={
         "logit(?! lens)": "A logit is the model's score for a word, before it is a probability."

@@ -16,16 +16,19 @@ _THUMBNAIL = 512
 _ALL_HEADS = "all heads"
 
 
-def head_names(rows: pd.DataFrame) -> list[str]:
-    return list(map(head_name, rows["layer"], rows["head"]))
+def _public_name(number: int) -> str:
+    """A page is sent to other people, and a picture's file name can hold someone's name."""
+    return f"picture {number + 1}"
 
 
 def _overlays(group: Group, item: int) -> dict[int, dict[str, Any]]:
-    """By step, and then for all heads and for each leading one."""
+    """One picture's saliency at each step, for all heads together and for each leading head."""
     rows = select(group.tables["patch_saliency"], item=item).assign(name=_ALL_HEADS)
     if group.has("head_boxes"):
         heads = select(group.tables["head_boxes"], item=item)
-        rows = pd.concat([rows, heads.assign(name=head_names(heads))])
+        rows = pd.concat(
+            [rows, heads.assign(name=list(map(head_name, heads["layer"], heads["head"])))]
+        )
     return {
         step: {
             name: {"inside": inside, "shares": shares.round(4)}
@@ -45,7 +48,7 @@ def _mismatch(group: Group, word: str, name: str) -> dict[str, Any] | None:
     row = next((n for n in rows if pictures.names[contexts[n].image or 0] == name), rows[0])
     foil = shuffled(contexts[row].foil_images, group.settings.seed, row)[0]
     return {
-        "name": pictures.names[foil],
+        "name": _public_name(foil),
         "picture": group.thumbnails.url(pictures.files[foil], _THUMBNAIL),
     }
 
@@ -64,7 +67,7 @@ def _data(group: Group, room_bytes: float) -> list[dict[str, Any]]:
         entries.append(
             {
                 "word": context.word,
-                "name": pictures.names[number],
+                "name": _public_name(number),
                 "picture": group.thumbnails.url(pictures.files[number], _THUMBNAIL, savable=True),
                 "mismatch": _mismatch(group, context.word, pictures.names[number]),
                 "aspect": width / height,

@@ -1,58 +1,50 @@
 """Where in the picture: blanking, saliency against boxes, and the gallery of overlays."""
 
 from collections.abc import Iterator
-from typing import Any
-
-import pandas as pd
 
 from mechground.probes.boxes import gallery
-from mechground.probes.shared.evidence import grounded
-from mechground.probes.shared.leaders import with_intervals
-from mechground.report.estimates import estimates, one, select
+from mechground.probes.shared.effects import Effect, EffectTable
 from mechground.report.figure import Figure, named_series
-from mechground.report.findings import Finding, quantity, too_little
-from mechground.report.group import Group, remembered
-from mechground.report.view import Placement, Topic, View
+from mechground.report.findings import Finding, amount, brief
+from mechground.report.group import Group
+from mechground.report.judgement import Phrases
+from mechground.report.view import Placement, Topic
+from mechground.stats.means import Unit
 
 TOPIC = Topic("pictures", "Where in the picture?", 20)
-_SIDES = {"blanking": ["gain", "control"], "patch_saliency": ["inside", "area"]}
+_BLANKING = EffectTable("blanking", {"object": Effect("gain", "control")})
+_SALIENCY = EffectTable(
+    "patch_saliency", {"inside": Effect("inside", "area", rule={"unit": Unit.SHARE})}
+)
+_PHRASES = Phrases(
+    "Does it rely on the object itself?",
+    "Blanking the object changes the word's surprisal by {estimate}.",
+    "Yes: blanking it costs {excess:brief} more than blanking another area.",
+    "an equal area blanked elsewhere",
+)
 
 
-@remembered
-def _means(group: Group, table: str) -> pd.DataFrame:
-    rows, (found, chance) = group.tables[table], _SIDES[table]
-    return estimates(rows.assign(excess=rows[found] - rows[chance]), [found, chance, "excess"])
+def has_pictures(group: Group) -> bool:
+    return "pictures" in group.stimuli.traits
 
 
-def _keys(group: Group, table: str, step: int) -> dict[str, Any]:
-    rows = select(_means(group, table), step=step).set_index("measure")
-    return with_intervals(rows, [*_SIDES[table], "excess"])
-
-
-def _boxed(group: Group) -> bool:
-    return group.has("patch_saliency") and group.tables["patch_saliency"]["area"].notna().any()
+def has_boxes(group: Group, table: str = "patch_saliency") -> bool:
+    return group.has(table) and group.tables[table]["area"].notna().any()
 
 
 def _findings(group: Group) -> Iterator[Finding]:
-    if not grounded(group):
-        return
-    question = "Does it rely on the object itself?"
-    excess = one(_means(group, "blanking"), step=group.last, measure="excess")
-    detail = f"Blanking it costs {quantity(excess)} more than blanking an equal area elsewhere."
-    if _boxed(group):
-        shares = select(_means(group, "patch_saliency"), step=group.last).set_index("measure")
-        detail += (
-            f" Its box holds {quantity(shares.loc['inside'], '')} of the saliency, in "
-            f"{shares.loc['area', 'mean']:.2f} of the area."
+    in_box = ""
+    if has_boxes(group):
+        shares = _SALIENCY.result(group, group.last).means
+        in_box = (
+            f"Its box holds {amount(shares['inside'])} of the saliency, in "
+            f"{brief(shares['area'])} of the area."
         )
-    answer = "Yes." if excess["low"] > 0 else "There is no evidence that it does."
-    yield too_little(question, excess) or Finding(question, answer, detail)
+    yield _PHRASES.finding(_BLANKING.result(group, group.last)["object"], in_box)
 
 
 def _blanking_figures(group: Group) -> Iterator[Figure]:
-    data = named_series(
-        _means(group, "blanking"), {"gain": "the object", "control": "an equal area"}
-    )
+    data = named_series(_BLANKING.means(group), {"gain": "the object", "control": "an equal area"})
     caption = (
         f"Pixels are blanked before encoding. {group.prompts('blanking'):,} boxed objects"
         f"{' in held-out pictures' if not group.run.is_pretrained else ''}."
@@ -61,9 +53,9 @@ def _blanking_figures(group: Group) -> Iterator[Figure]:
 
 
 def _saliency_figures(group: Group) -> Iterator[Figure]:
-    if _boxed(group):
+    if has_boxes(group):
         names = {"inside": "of the saliency", "area": "of the area"}
-        data = named_series(_means(group, "patch_saliency"), names)
+        data = named_series(_SALIENCY.means(group), names)
         caption = (
             "Saliency that ignored the object would follow the area. "
             f"{group.prompts('patch_saliency'):,} boxed objects."
@@ -74,9 +66,8 @@ def _saliency_figures(group: Group) -> Iterator[Figure]:
 
 
 VIEW = (
-    View(
-        "blanking",
-        lambda group, step: {"blanking": _keys(group, "blanking", step)},
+    _BLANKING.view(
+        lambda group, step: {"blanking": _BLANKING.result(group, step).summary()},
         _findings,
         _blanking_figures,
         lambda group: (
@@ -85,20 +76,16 @@ VIEW = (
         ),
         keys=["blanking"],
         terms={"blank": "Blanking paints an area grey before the model sees the picture."},
-        placement=Placement(
-            TOPIC, "Blanking", relevant=lambda group: "pictures" in group.stimuli.traits
-        ),
+        placement=Placement(TOPIC, "Blanking", relevant=has_pictures),
     ),
-    View(
-        "patch_saliency",
+    _SALIENCY.view(
         lambda group, step: {
-            "box_saliency": _keys(group, "patch_saliency", step) if _boxed(group) else None
+            "box_saliency": _SALIENCY.result(group, step).summary() if has_boxes(group) else None
         },
-        figures=_saliency_figures,
-        methods=lambda group: (
-            "A patch's saliency was summed over layers, and counted as inside the box as far as "
-            "the box covered it."
-        ),
+        lambda group: (),
+        _saliency_figures,
+        "A patch's saliency was summed over layers, and counted as inside the box as far as the "
+        "box covered it.",
         keys=["box_saliency"],
         placement=Placement(
             TOPIC,
@@ -108,7 +95,7 @@ VIEW = (
                 "frame is the object's box. A patch embedding also carries its surroundings, so "
                 "blanking pixels is the stricter test."
             ),
-            relevant=lambda group: "pictures" in group.stimuli.traits,
+            relevant=has_pictures,
             widget=gallery.WIDGET,
         ),
     ),

@@ -1,6 +1,7 @@
 """The circuit: its graph, how faithful it is by size, and when each leading edge appears."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,17 +9,21 @@ import pandas as pd
 
 from mechground.core.progress import counted, listing
 from mechground.probes.circuit.drawing import edge_names, graph_chart
+from mechground.probes.shared.effects import Effect, EffectTable, as_ratio
+from mechground.probes.shared.leaders import EAP_IG_PAPER
 from mechground.report import charts
-from mechground.report.estimates import estimates, interval, one, select
+from mechground.report.estimates import select
 from mechground.report.figure import Figure, named_series
-from mechground.report.findings import Finding, number, quantity, too_little
-from mechground.report.group import Group, remembered
+from mechground.report.findings import Finding, brief
+from mechground.report.group import Group, cached
+from mechground.report.judgement import Phrases, interval_of
 from mechground.report.view import Across, Overlay, Placement, Topic, View
+from mechground.stats.judgement import Judgement
+from mechground.stats.means import Unit
 
 _TOPIC = Topic("circuit", "Which edges carry it?", 70)
 _DRAWN, _LISTED = 40, 15  # edges
 _ENOUGH = 0.8  # faithfulness
-_SMALLEST_GAP = 1e-6
 _EDGE = ["source", "target", "input"]
 _KINDS = {"top": "largest scores", "greedy": "greedy", "random": "random"}
 _METRICS = {
@@ -27,6 +32,11 @@ _METRICS = {
     "kl": "negative KL divergence from the clean prediction",
 }
 _ACROSS = ("size", "Edges in the circuit")
+_PHRASES = Phrases(
+    "Do a few edges suffice?",
+    "A {kind} with {edges} has a faithfulness of {estimate}, and random ones have {random}.",
+    "{extent}: {edges} keep {estimate:brief} of the effect.",
+)
 
 
 def _metric(group: Group) -> str:
@@ -35,34 +45,36 @@ def _metric(group: Group) -> str:
     return name if rivals else name.replace("logit", "log-probability").removesuffix(" difference")
 
 
-@remembered
-def _ends(group: Group) -> pd.DataFrame:
-    prompts = group.tables["circuits"].drop_duplicates(["step", "item"])
-    return estimates(prompts.eval("gap = clean - corrupt"), ["clean", "corrupt", "gap"])
+@cached
+def _gap(group: Group, step: int) -> Judgement:
+    """Whether the metric differs between the clean and the corrupt prompts."""
+    prompts = group.at("circuits", step).drop_duplicates("item").eval("gap = clean - corrupt")
+    return group.judge(prompts, "gap", beside=["clean", "corrupt"], unit=Unit.PLAIN, direction=0)
 
 
-@remembered
-def _faithfulness(group: Group) -> pd.DataFrame:
-    """A ratio of means. Its interval is that of each prompt's share in it (the delta method)."""
-    rows = group.tables["circuits"].assign(
-        kept=lambda t: t["circuit"] - t["corrupt"], gap=lambda t: t["clean"] - t["corrupt"]
+def _with_faithfulness(rows: pd.DataFrame) -> pd.DataFrame:
+    shares = (
+        as_ratio(cell, cell["circuit"] - cell["corrupt"], cell["clean"] - cell["corrupt"])
+        for _, cell in rows.groupby(["kind", "size"])
     )
-    cell = ["step", "kind", "size"]
-    by_word = rows.groupby([*cell, "word"])[["kept", "gap"]].mean()
-    means = rows[cell].join(by_word.groupby(cell).mean(), on=cell)
-    gap = means["gap"].where(means["gap"].abs() > _SMALLEST_GAP)
-    ratio = means["kept"] / gap
-    shares = ratio + (rows["kept"] - ratio * rows["gap"]) / gap
-    return estimates(rows.assign(faithfulness=shares), ["faithfulness"], cell[1:])
+    return rows.assign(faithfulness=pd.concat(shares))
+
+
+_CIRCUITS = EffectTable(
+    "circuits",
+    {"enough": Effect("faithfulness", rule={"unit": Unit.RATIO, "threshold": _ENOUGH})},
+    ["kind", "size"],
+    _with_faithfulness,
+    comparisons=lambda circuits: 2 * circuits // 3,  # a third of them are random controls
+)
 
 
 def _clear_steps(group: Group) -> list[int]:
-    """Where the two prompts clearly differ. Elsewhere, a share of that difference is noise."""
-    gaps = select(_ends(group), measure="gap")
-    return gaps["step"][(gaps["low"] > 0) | (gaps["high"] < 0)].tolist()
+    """The steps at which the two prompts clearly differ. At the others, faithfulness is noise."""
+    return [step for step in group.steps_of("circuits") if _gap(group, step).is_effect]
 
 
-@remembered
+@cached
 def _leading(group: Group, count: int) -> pd.DataFrame:
     """The edges that lead at the last step, in that order, at every step."""
     table = group.tables["edge_scores"]
@@ -83,20 +95,15 @@ def _onsets(group: Group) -> pd.DataFrame:
 
 
 def _summary(group: Group, step: int) -> dict[str, Any]:
-    ends, rows = (
-        select(_ends(group), step=step).set_index("measure"),
-        select(_faithfulness(group), step=step),
-    )
-    by_size = {kind: select(rows, kind=kind).set_index("size") for kind in _KINDS}
-    return {
-        "clean": ends.loc["clean", "mean"],
-        "corrupt": ends.loc["corrupt", "mean"],
-        "faithfulness": by_size["top"]["mean"].to_dict(),
-        "faithfulness_ci": {size: interval(row) for size, row in by_size["top"].iterrows()},
-        "greedy_faithfulness": by_size["greedy"]["mean"].to_dict(),
-        "greedy_faithfulness_ci": {n: interval(row) for n, row in by_size["greedy"].iterrows()},
-        "random_faithfulness": by_size["random"]["mean"].to_dict(),
+    keys: dict[str, Any] = {
+        name: _gap(group, step).means[name].mean for name in ("clean", "corrupt")
     }
+    for result in _CIRCUITS.results(group, step):
+        (kind, size), mean = result.cell.values(), result["enough"].estimate
+        name = "faithfulness" if kind == "top" else f"{kind}_faithfulness"
+        keys.setdefault(name, {})[size] = mean.mean
+        keys.setdefault(f"{name}_ci", {})[size] = interval_of(mean)
+    return keys
 
 
 def _overall(group: Group) -> dict[str, Any]:
@@ -107,40 +114,33 @@ def _overall(group: Group) -> dict[str, Any]:
 
 
 def _sufficient(group: Group) -> Finding:
-    question, ends = (
-        "Do a few edges suffice?",
-        select(_ends(group), step=group.last).set_index("measure"),
+    gap = _gap(group, group.last)
+    ends = (
+        f"The {_metric(group)} is {brief(gap.means['clean'])} on the clean prompts and "
+        f"{brief(gap.means['corrupt'])} on the corrupt ones."
     )
-    if short := too_little(question, ends.loc["gap"]):
-        return short
-    detail = (
-        f"The {_metric(group)} is {number(ends.loc['clean', 'mean'])} on the clean prompts and "
-        f"{number(ends.loc['corrupt', 'mean'])} on the corrupt ones."
+    if not gap.is_effect:
+        unclear = "There is no clear difference between the prompts for a circuit to explain."
+        return Finding(_PHRASES.question, _PHRASES.answer(gap) if gap.reason else unclear, ends)
+    chosen = [r for r in _CIRCUITS.results(group, group.last) if r.cell["kind"] != "random"]
+    chosen.sort(key=lambda result: -result["enough"].estimate.mean)
+    enough = [result for result in chosen if result["enough"].is_effect]
+    best = min(enough, key=lambda result: result.cell["size"]) if enough else chosen[0]
+    random = _CIRCUITS.result(group, group.last, kind="random", size=best.cell["size"])["enough"]
+    edges = len(group.at_last("edge_scores"))
+    return _PHRASES.finding(
+        best["enough"] if enough else replace(best["enough"], threshold=0.0),
+        ends,
+        extent="Yes" if enough else "In part",
+        kind="greedy circuit" if best.cell["kind"] == "greedy" else "circuit of the largest scores",
+        edges=f"{best.cell['size']:,} of {counted(edges, 'edge')}",
+        random=brief(random.estimate),
     )
-    if group.last not in _clear_steps(group):
-        return Finding(question, "There is no clear difference for a circuit to explain.", detail)
-    rows = select(_faithfulness(group), step=group.last)
-    chosen = select(rows, kind=["top", "greedy"]).sort_values(
-        ["size", "mean"], ascending=[True, False]
-    )
-    enough = chosen[chosen["low"] > _ENOUGH]
-    best = one(enough if len(enough) else chosen.sort_values("mean", ascending=False))
-    total = len(select(group.tables["edge_scores"], step=group.last))
-    detail += (
-        f" A {'greedy circuit' if best['kind'] == 'greedy' else 'circuit of the largest scores'} "
-        f"with {counted(best['size'], 'edge')} has a faithfulness of {quantity(best, '')}. Random "
-        f"ones have {number(one(rows, kind='random', size=best['size'])['mean'])}."
-    )
-    verdict = "Yes" if len(enough) else "In part" if best["low"] > 0 else "No evidence"
-    answer = (
-        f"{verdict}: {best['size']:,} of {total:,} edges keep {best['mean']:.0%} of the effect."
-    )
-    return Finding(question, answer, detail)
 
 
 def _findings(group: Group) -> Iterator[Finding]:
     yield _sufficient(group)
-    if group.last in _clear_steps(group):
+    if _gap(group, group.last).is_effect:
         first, timed = _onsets(group)[:5], len(group.steps) > 1
         each = [
             f"{name}: {row.score:.3g}".replace("-", "−")
@@ -179,7 +179,7 @@ def _figures(group: Group) -> Iterator[Figure | str]:
         f"of its score. {size}"
     )
     yield Figure("circuit", "The circuit", caption, data, chart, True)
-    rows = select(_faithfulness(group), step=_clear_steps(group)).astype({"size": str})
+    rows = _CIRCUITS.means(group, step=_clear_steps(group)).astype({"size": str})
     if len(rows):
         data = named_series(rows, _KINDS, "size", by="kind")
         caption = (
@@ -198,8 +198,8 @@ def _sizes(group: Group) -> str:
 
 
 def _overlays(group: Group) -> Iterator[Overlay]:
-    if group.last in _clear_steps(group):
-        rows = select(_faithfulness(group), step=group.last, kind="top").astype({"size": str})
+    if _gap(group, group.last).is_effect:
+        rows = _CIRCUITS.means(group, step=group.last, kind="top").astype({"size": str})
         yield Overlay("faithfulness", "Faithfulness by size", rows, "Faithfulness", *_ACROSS)
 
 
@@ -215,10 +215,8 @@ VIEW = View(
         f"sets of each size. The sizes were {_sizes(group)} edges."
     ),
     keys=["clean", "corrupt", "faithfulness"],
-    references=[
-        "Hanna, Pezzelle and Belinkov (2024). Have faith in faithfulness: Going beyond circuit "
-        "overlap when finding model mechanisms. COLM."
-    ],
+    references=[EAP_IG_PAPER],
+    judgements=lambda group, step: {"gap": _gap(group, step)} | _CIRCUITS.judgements(group, step),
     sheets=lambda group: {"edges.csv": group.tables["edge_scores"][["step", *_EDGE, "score"]]},
     overall=_overall,
     terms={

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mechground.probes.head_sets import named_view, opposing_view, view
+from mechground.probes.head_sets import view
 from mechground.probes.probe import Averaging, Controls, Probe, Table
 from mechground.probes.shared.controls import LEADING, SIZES
 
@@ -48,6 +48,6 @@ PROBE = Probe(
             passes=lambda w: _passes(w, 1),
         ),
     ],
-    (view.VIEW, named_view.VIEW, opposing_view.VIEW),
+    view.VIEW,
     reads=["gain", "head_effects"],
 )

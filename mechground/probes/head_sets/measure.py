@@ -8,7 +8,7 @@ from mechground.core.head_names import Head, dotted, read_heads
 from mechground.models.engine.scoring import Bits
 from mechground.models.subject import Subject
 from mechground.probes.head_sets import NamedSet
-from mechground.probes.head_sets.opposing_view import MOST_OPPOSING
+from mechground.probes.head_sets.view import MOST_OPPOSING
 from mechground.probes.probe import Controls
 from mechground.probes.shared.controls import set_sizes, top_set
 from mechground.probes.shared.experiment import against_controls, zeroed_and_patched

@@ -7,14 +7,14 @@ import pandas as pd
 from mechground.probes.shared.roles import ROLES, has_role
 from mechground.probes.shared.verdicts import add_onset, onset
 from mechground.report import charts
-from mechground.report.claims import estimated
 from mechground.report.figure import in_layer_order
-from mechground.report.group import Group, ordinary, remembered
+from mechground.report.group import Group, cached, ordinary
 from mechground.report.view import Overlay, StudyPart
 from mechground.stats.estimation import LABELS, estimate_table
+from mechground.stats.means import Mean
 
 
-@remembered
+@cached
 def _counted(group: Group, by: str) -> pd.DataFrame:
     """How many heads have each role, on each prompt, at each step or in each layer of the last."""
     table = group.tables["heads"] if by == "step" else group.at_last("heads")
@@ -29,15 +29,17 @@ def _curve(counts: pd.DataFrame, role: str, by: str) -> pd.DataFrame:
 
 
 def _lag(gain: pd.Series, heads: pd.Series) -> pd.Series:
-    """Heads are scored on a sample of the prompts. The lag varies as it does on those, about the
-    difference of the two onsets.
+    """By prompt, how many steps the onset of gain comes after that of the heads.
+
+    Heads are scored on a sample of the prompts. The lag takes its spread from those prompts, and
+    its mean from the difference between the two onsets.
     """
     paired = gain.reindex(heads.index) - heads
-    return paired + (estimated(gain).mean - estimated(heads).mean - estimated(paired).mean)
+    return paired + (Mean.of(gain).mean - Mean.of(heads).mean - Mean.of(paired).mean)
 
 
 def overlays(group: Group) -> Iterator[Overlay]:
-    """Heads that reach the threshold. No attention sink counts as a gather head."""
+    """Count the heads that reach the threshold. An attention sink is no gather head."""
     axis, by_step = "Heads a prompt", _curve(_counted(group, "step"), "aggregate", "step")
     yield Overlay("aggregate_heads", "Aggregate heads", by_step, axis)
     for role in ROLES:

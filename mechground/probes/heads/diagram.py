@@ -9,7 +9,7 @@ import pandas as pd
 
 from mechground.probes.heads.patterns import first_match, token_labels
 from mechground.probes.shared.evidence import grounded
-from mechground.probes.shared.leaders import by_effect, is_clear
+from mechground.probes.shared.leaders import by_effect, clear_heads, is_patched
 from mechground.report import charts
 from mechground.report.charts import COLOURS, INK, SOFT, Spec, calculated, hidden_axis, layer
 from mechground.report.estimates import select
@@ -35,11 +35,9 @@ def _strongest_edge(pattern: pd.Series) -> tuple[int, int]:
 
 
 def _drawn_heads(group: Group, step: int) -> pd.DataFrame:
-    """Of the highest and the lowest, those whose effect is clear."""
-    heads = by_effect(group, step)
-    raising, lowering = heads[heads["mean"] > 0], heads[heads["mean"] < 0]
-    extremes = pd.concat([raising[:_RAISING], lowering[-_LOWERING:]])
-    return extremes[is_clear(heads)[extremes.index]]
+    """The heads with the largest clear effects in each direction."""
+    names = [*clear_heads(group, step, 1)[:_RAISING], *clear_heads(group, step, -1)[:_LOWERING]]
+    return select(by_effect(group, step), name=names)
 
 
 def _rows_at(group: Group, step: int, patterns: pd.DataFrame) -> pd.DataFrame:
@@ -158,9 +156,9 @@ def _figures(group: Group) -> Iterator[Figure]:
     )
     prompt = patterns.iloc[0]
     caption = (
-        "A head's width and number are its estimated effect on gain, in bits. Blue raises the "
-        "word, and orange lowers it. Its arrow is its most salient reading in this one prompt, "
-        "from the referent (★) on. Click a head to open it."
+        f"A head's number and width are the gain{'' if is_patched(group) else ', estimated,'} in "
+        "bits that it restores alone. Blue raises the word, and orange lowers it. Its arrow is its "
+        "most salient edge in this one prompt, from the referent (★) on. Click a head to open it."
     )
     chart = _chart(data, prompt, group.stimuli.shown_target(prompt["word"]))
     yield Figure("mechanism", "The main heads with a clear effect", caption, data, chart, True)

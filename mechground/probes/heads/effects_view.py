@@ -1,28 +1,40 @@
-"""Which heads lead, by their signed effect. Every other view takes its leaders from here."""
+"""Which heads lead, by the gain that each restores alone. Every other view uses this ranking."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import pandas as pd
 
-from mechground.core.progress import listing
 from mechground.probes.heads.patterns import pattern_figure
+from mechground.probes.shared.controls import LEADING
 from mechground.probes.shared.evidence import grounded
-from mechground.probes.shared.leaders import LEADING, by_effect, effects, is_clear
+from mechground.probes.shared.leaders import (
+    EAP_IG_PAPER,
+    by_effect,
+    clear_heads,
+    effects,
+    head_judgements,
+    is_patched,
+    leading_rows,
+)
 from mechground.probes.shared.roles import grid
 from mechground.probes.shared.topics import HEADS
 from mechground.report import charts
 from mechground.report.estimates import estimates, interval, select
-from mechground.report.figure import Figure, in_layer_order
-from mechground.report.findings import EVIDENCE_BITS, Finding, number, quantity, too_little
+from mechground.report.figure import Figure, head_dots, in_layer_order
+from mechground.report.findings import Finding, amount, joined, number
 from mechground.report.group import Group
+from mechground.report.judgement import answer_without_effect
 from mechground.report.view import Across, Overlay, Placement, View
 from mechground.stats.estimation import LABELS
+from mechground.stats.judgement import EVIDENCE_BITS
 
 _NAMED, _LOWEST = 4, 4
 _SIDES = ("raises the word", "lowers it")
-_AXIS = "Signed effect (bits, estimated)"
+_ESTIMATE_PAPER = "Nanda (2023). Attribution patching: Activation patching at industrial scale."
 
 
 def _summary(group: Group, step: int) -> dict[str, Any]:
@@ -31,7 +43,7 @@ def _summary(group: Group, step: int) -> dict[str, Any]:
         "leading_heads": [
             {"head": f"{row['layer']}.{row['head']}", "effect": row["mean"]}
             | {"effect_ci": interval(row)}
-            for _, row in by_effect(group, step)[:LEADING].iterrows()
+            for _, row in leading_rows(group, step).iterrows()
         ],
     }
 
@@ -39,19 +51,20 @@ def _summary(group: Group, step: int) -> dict[str, Any]:
 def _findings(group: Group) -> Iterator[Finding]:
     if not grounded(group):
         return
-    heads = by_effect(group, group.last)
-    top = heads.iloc[0]
-    clear = is_clear(heads) & (heads["mean"] > 0)
+    names, clear = by_effect(group, group.last)["name"].tolist(), clear_heads(group, group.last, 1)
+    judgement = replace(head_judgements(group, group.last)[names[0]], direction=1)
+    following = list(takewhile(clear.__contains__, names))[1:_NAMED]
+    restores = "restores" if is_patched(group) else "would restore, by a first-order estimate,"
     detail = (
-        f"{top['name']} has the highest signed effect, {quantity(top)}. That is an estimate of "
-        "what it would restore if it alone were patched into the mismatch. The effect is clearly "
-        f"above {EVIDENCE_BITS} bit in {clear.sum()} of {len(heads)} heads."
+        f"Patched alone into the mismatch, {names[0]} {restores} {amount(judgement.estimate)}, "
+        f"the most of any head. The effect is clearly above {EVIDENCE_BITS} bit in {len(clear)} of "
+        f"the {len(names)} heads{' that were patched' * is_patched(group)}."
     )
-    answer = "There is no evidence of one head that leads for all words."
-    if clear.iloc[0]:
-        following = heads["name"][clear.cummin()].tolist()[1:_NAMED]
-        answer = f"{top['name']} leads{f', then {listing(following)}' if following else ''}."
-    yield too_little(HEADS.question, top) or Finding(HEADS.question, answer, detail)
+    yes = f"{names[0]} leads{f', then {joined(following)}' if following else ''}."
+    answer = yes if judgement.is_effect else answer_without_effect(judgement)
+    if judgement.outcome.rules_out:
+        answer = "The top head alone restores too little to count."
+    yield Finding(HEADS.question, answer, detail)
 
 
 def _extremes(group: Group, step: int) -> pd.DataFrame:
@@ -62,34 +75,55 @@ def _extremes(group: Group, step: int) -> pd.DataFrame:
 
 def _ranking(group: Group) -> Figure:
     data = pd.concat(_extremes(group, step) for step in effects(group)["step"].unique())
-    data = data[["step", "name", "mean", "low", "high"]].rename(columns={"name": "head"})
+    data = data[["step", "name", "mean", "low", "high"]]
     data["series"] = pd.Categorical([_SIDES[mean <= 0] for mean in data["mean"]], _SIDES)
     caption = f"The highest, and the most negative. {group.sample_size('head_effects')}"
-    chart = charts.intervals(data, "head", None, _AXIS, side_by_side=False, same_rows=False)
-    return Figure("head_effects", "The heads by signed effect", caption, data, chart, True)
-
-
-def _label(head: pd.Series) -> str:
-    doubt = "" if head["low"] > EVIDENCE_BITS else ", which is no clear effect"
-    return f"{head['name']}: {number(head['mean'])} bits{doubt}"
+    axis = f"Gain restored by one head (bits{'' if is_patched(group) else ', estimated'})"
+    return head_dots("head_effects", "The heads by effect", caption, data, axis, side_by_side=False)
 
 
 def _figures(group: Group) -> Iterator[Figure]:
+    def label(head: pd.Series) -> str:
+        is_clear = head["name"] in clear_heads(group, head["step"], 1)
+        doubt = "" if is_clear else ", which is no clear effect"
+        return f"{head['name']}: {number(head['mean'])} bits{doubt}"
+
     yield _ranking(group)
     if group.has("patterns"):
-        title, caption = "The head with the highest signed effect", "★ marks the referent."
+        title, caption = "The head with the highest effect", "★ marks the referent."
         ranking = partial(by_effect, group)
-        yield pattern_figure(group, "leading_head", title, caption, ranking, _label)
+        yield pattern_figure(group, "leading_head", title, caption, ranking, label)
 
 
 def _overlays(group: Group) -> Iterator[Overlay]:
+    """A head off the shortlist has an estimate on some prompts, whose mean stands for the rest."""
     rows = group.at_last("head_effects")
+    by_head = rows.groupby(["seed", "layer", "head"], dropna=False)["effect"]
+    rows = rows.assign(effect=rows["effect"].fillna(by_head.transform("mean")))
     keys = [name for name in (*LABELS, "step", "layer") if name in rows]
     summed = rows.groupby(keys, dropna=False, as_index=False)["effect"].sum()
     data = in_layer_order(estimates(summed, ["effect"], ["layer"]))
-    yield Overlay(
-        "effect_by_layer", "The heads' signed effects, by layer", data, _AXIS, *charts.LAYER
+    title, axis = "The heads' effects, by layer", "Sum of effects (bits, some estimated)"
+    yield Overlay("effect_by_layer", title, data, axis, *charts.LAYER)
+
+
+def _methods(group: Group) -> str:
+    ranking = (
+        "Heads were ranked by the gain that each restores when it alone is patched from the match "
+        "into the mismatch."
     )
+    if not is_patched(group):
+        ranking = (
+            "Heads were ranked by attribution patching (Nanda, 2023): the difference in a head's "
+            "output between match and mismatch, times the gradient of the word's log-probability "
+            "on the mismatch, summed over positions."
+        )
+    elif not effects(group)["ranked"].all():
+        ranking += (
+            f" Only a shortlist of {len(by_effect(group, group.last))} was patched, chosen by "
+            "attribution patching with the gradient averaged over five points (Hanna et al., 2024)."
+        )
+    return f"{ranking} An effect counts as clear after Bonferroni's correction for all heads."
 
 
 VIEW = View(
@@ -97,22 +131,23 @@ VIEW = View(
     _summary,
     _findings,
     _figures,
-    lambda group: (
-        "Heads were ranked by a signed effect, a form of attribution patching (Nanda, 2023): the "
-        "difference in a head's output between match and mismatch, times the gradient of the "
-        "word's log-probability on the mismatch, summed over positions. An effect counts as clear "
-        "after Bonferroni's correction for the number of heads."
-    ),
+    _methods,
     keys=["head_effects", "leading_heads"],
-    references=["Nanda (2023). Attribution patching: Activation patching at industrial scale."],
-    terms={
-        "signed effect": "A head's signed effect estimates how much it raises the word, or with a "
-        "minus sign lowers it, because of the referent."
+    judgements=lambda group, step: {
+        name: head_judgements(group, step)[name] for name in _extremes(group, step)["name"]
     },
+    references=lambda group: (
+        [EAP_IG_PAPER] * (not effects(group)["ranked"].all())
+        if is_patched(group)
+        else [_ESTIMATE_PAPER]
+    ),
     placement=Placement(
         HEADS,
-        "Signed effects",
-        guide=lambda group: "The head with the highest signed effect leads, on all of this page.",
+        "Head effects",
+        guide=lambda group: (
+            "A head's effect is the gain that it restores when it alone is patched from the match "
+            "into the mismatch. The leading heads, on all of this page, have the highest effects."
+        ),
     ),
     across=Across(_overlays),
 )

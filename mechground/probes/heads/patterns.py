@@ -33,9 +33,9 @@ def pattern_figure(
     ranking: Callable[[int], pd.DataFrame],
     label: Callable[[pd.Series], str],
 ) -> Figure:
-    """At each step, of the head that comes first in that step's `ranking`.
+    """Draw, for each step, the matrix of the head that comes first in `ranking`.
 
-    Some head always does, so its `label` says whether that means anything.
+    Some head always comes first, so `label` must say whether its score is a clear one.
     """
     parts, said = [], {}
     for step, rows in first_match(group).groupby("step"):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import pandas as pd
@@ -19,15 +20,17 @@ from mechground.probes.shared.roles import (
     grid,
     ranked,
     scores,
-    sink_name,
     weight_name,
 )
 from mechground.probes.shared.topics import GATHER_PAPER, HEADS, SALIENCY_PAPER
 from mechground.report.estimates import interval, select
 from mechground.report.figure import Figure, named_series
-from mechground.report.findings import Finding, number, quantity, too_little
-from mechground.report.group import Group
+from mechground.report.findings import Finding, amount, head_name, number
+from mechground.report.group import Group, cached
+from mechground.report.judgement import answer_without_effect
 from mechground.report.view import Across, Placement, View
+from mechground.stats.judgement import Judgement, strongest
+from mechground.stats.means import Unit
 
 _AGGREGATE = "Are there aggregate heads, as in the paper?"
 _KEYS = {"flow": "head_saliency", "aggregate": "aggregate_scores", "gather": "gather_scores"}
@@ -46,22 +49,27 @@ def _summary(group: Group, step: int) -> dict[str, Any]:
     return grids | {"top_aggregate_head": best}
 
 
+@cached
+def _judgements(group: Group, step: int) -> dict[str, Judgement]:
+    """Whether a head's aggregate score passes the threshold, the highest score first."""
+    rule = {"unit": Unit.SHARE, "threshold": group.settings.threshold}
+    heads = group.judge_each(group.at("heads", step), "aggregate", by=["layer", "head"], **rule)
+    highest_first = sorted(heads.items(), key=lambda entry: -entry[1].estimate.mean)
+    return {head_name(*head): judgement for head, judgement in highest_first}
+
+
 def _which(group: Group) -> Finding:
-    heads, threshold = ranked(group, "aggregate", group.last), group.settings.threshold
-    clear = heads[heads["low"] >= threshold]
-    top = heads.iloc[0]
-    if short := too_little(_AGGREGATE, top):
-        return short
-    reach = int((heads["mean"] >= threshold).sum())
+    heads = _judgements(group, group.last)
+    clear, top = [name for name, head in heads.items() if head.is_effect], next(iter(heads))
     detail = (
-        f"{top['name']} has the highest aggregate score, the share of its saliency "
-        f"that runs from the referent to the word: {quantity(top, '')}. The mean reaches "
-        f"{threshold} in {reach} of {len(heads)} heads, and the whole interval in {len(clear)}."
+        f"{top} has the highest aggregate score: {amount(heads[top].estimate)} of its saliency "
+        f"runs from the referent to the word. The score is clearly above the threshold in "
+        f"{len(clear) or 'none'} of {len(heads)} heads."
     )
-    answer = f"Yes: {listing(clear['name'].tolist(), 4)}."
-    if not len(clear):
-        none = "There is no evidence of one head that serves all words."
-        answer = "It is too close to call." if reach else none
+    best = strongest(heads.values())
+    answer = f"Yes: {listing(clear, 4)}." if clear else answer_without_effect(best)
+    if best.outcome.rules_out:
+        answer = "No: on average over the words, every head stays below the threshold."
     return Finding(_AGGREGATE, answer, detail)
 
 
@@ -116,10 +124,11 @@ def _guide(group: Group) -> str:
     return (
         "A gather head pools earlier tokens into the referent. An aggregate head carries the "
         "referent to the last position. Each score is the share of the head's saliency that does "
-        f"so; {group.settings.threshold} or more earns the name. {a_sink(group).capitalize()} puts "
+        f"so, and a head has the role if it scores {group.settings.threshold} or more. "
+        f"{a_sink(group).capitalize()} puts "
         f"most of its {weight_name(group)} on the first token, whatever that is. It is never "
         "called a gather head, but can be an aggregate head. This model has "
-        f"{counted(sinks, sink_name(group))}"
+        f"{counted(sinks, 'sink')}"
         f"{' at the last step' if len(group.steps) > 1 else ''}."
     )
 
@@ -137,6 +146,7 @@ VIEW = (
             "is a sink, and no gather head. These definitions are mechground's own."
         ),
         keys=[*_KEYS.values(), "top_aggregate_head"],
+        judgements=lambda group, step: dict(islice(_judgements(group, step).items(), _NAMED_HEADS)),
         references=[SALIENCY_PAPER, GATHER_PAPER],
         terms={
             r"L\d+H\d": "A head is one of a layer's ways of reading earlier tokens. L0H2 is head 2 "

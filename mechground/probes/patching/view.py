@@ -5,24 +5,40 @@ from typing import Any
 
 import pandas as pd
 
-from mechground.probes.patching.across import CLAIM, ground_part, restored_at_the_ground, study_part
-from mechground.probes.shared.judging import CAUSES, GUIDE, against_control, judged_on
+from mechground.probes.patching.across import (
+    CLAIM,
+    ground_part,
+    middle_edges,
+    restored_at_the_ground,
+    study_part,
+)
+from mechground.probes.shared.effects import Effect, EffectTable
 from mechground.probes.shared.leaders import untried
+from mechground.probes.shared.set_view import LOST, RESTORED
+from mechground.probes.shared.threshold_sets import (
+    CAUSES,
+    GUIDE,
+    SET_SIZES,
+    limits_in_words,
+    on_judged_prompts,
+    sides,
+    with_limits,
+)
 from mechground.report import charts
 from mechground.report.estimates import estimates, one, select
-from mechground.report.figure import Figure, in_layer_order, named_series, read_after
-from mechground.report.group import Group, remembered
+from mechground.report.figure import Figure, dots, in_layer_order, named_series, read_after
+from mechground.report.group import Group, cached
 from mechground.report.view import Across, Overlay, Placement, Topic, View
 
 _REGIONS = ["ground", "between", "+1", "+2", "+3", "later", "last"]
 _SITES = {"resid": "the residual stream", "head": "heads", "mlp": "MLPs"}
 _DIRECTIONS = {
-    "restore": ("Restoring", "From the match into the mismatch.", "Gain restored (bits)"),
-    "corrupt": ("Corrupting", "From the mismatch into the match.", "Gain lost (bits)"),
+    "restore": ("Restoring", "From the match into the mismatch.", RESTORED),
+    "corrupt": ("Corrupting", "From the mismatch into the match.", LOST),
 }
 
 
-@remembered
+@cached
 def _effects(group: Group, site: str, direction: str) -> pd.DataFrame:
     """`unit` is a head or a region. A region's positions are averaged within each prompt."""
     rows = select(group.tables["patching"], site=site, direction=direction)
@@ -61,38 +77,43 @@ def _figures(group: Group) -> Iterator[Figure]:
 
 def _overlays(group: Group) -> Iterator[Overlay]:
     if len(rows := restored_at_the_ground(group)):
-        title, axis = "Patching the referent's position alone", "Gain restored (bits)"
+        title, axis = "Patching the referent's position alone", RESTORED
         yield Overlay("ground_restored", title, read_after(rows), axis, "layer", "After layer")
 
 
-@remembered
-def _sufficiency(group: Group) -> pd.DataFrame:
-    table = group.tables["sufficiency"].assign(excess=lambda t: t["restored"] - t["control"])
-    return against_control(table, "restored", ["gain", "restored", "control", "excess"])
+def _with_whole_set(rows: pd.DataFrame) -> pd.DataFrame:
+    rows = rows.assign(whole=rows.get("whole", rows["restored"]))
+    return on_judged_prompts(rows, "restored", ["gain", "restored", "control", "whole"])
+
+
+_SUFFICIENCY = EffectTable(
+    "sufficiency",
+    {"patched": Effect("restored", "control", beside=["gain", "whole", *SET_SIZES], p="p")},
+    prepare=_with_whole_set,
+    amend=with_limits,
+)
 
 
 def _sufficiency_summary(group: Group, step: int) -> dict[str, Any]:
-    rows = select(_sufficiency(group), step=step).set_index("measure")
-    gain, excess = rows.loc["gain"], rows.loc["excess"]
-    keys = rows["mean"].drop("excess").to_dict()
-    # A share of a gain that may be zero means nothing.
-    keys["share"] = keys["restored"] / keys["gain"] if gain["low"] > 0 else None
-    return {"sufficiency": keys | {"p": excess["p"], "prompts": excess["judged_prompts"]}}
+    rows, keys = _SUFFICIENCY.rows(group, step), _SUFFICIENCY.result(group, step).summary()
+    has_gain = group.judge(rows, "gain", threshold=0.0).is_effect  # or a share would be noise
+    keys["share"] = keys["restored"] / keys["gain"] if has_gain else None
+    return {"sufficiency": keys | {"prompts": rows["judged"].sum()}}
 
 
 def _sufficiency_figures(group: Group) -> Iterator[Figure]:
-    if (rows := _sufficiency(group))["mean"].notna().any():
-        names = {
-            "restored": "aggregate heads",
-            "control": "control heads",
-            "gain": "the whole gain",
-        }
+    if (means := _SUFFICIENCY.means(group))["mean"].notna().any():
+        series = sides(group.tables["sufficiency"], "restored", "control", "whole")
+        series |= {"restored": "aggregate heads", "gain": "the whole gain"}
+        rows, result = _SUFFICIENCY.rows(group, group.last), _SUFFICIENCY.result(group, group.last)
+        it = "At the last step it" if len(group.steps) > 1 else "It"
         caption = (
             "Only these heads are patched from the match into the mismatch. "
-            f"{group.sample_size('sufficiency')} {judged_on(rows)}"
+            f"{group.sample_size('sufficiency')} {it} rests on {rows['judged'].sum():,} of them. "
+            f"{limits_in_words(result, rows)}"
         )
-        title, axis = "Are aggregate heads enough?", "Gain restored (bits)"
-        yield group.curve("sufficiency", title, caption, named_series(rows, names), axis)
+        title, data = "Are aggregate heads enough?", named_series(means, series)
+        yield group.curve("sufficiency", title, caption.strip(), data, RESTORED)
 
 
 def _knockout(group: Group) -> pd.DataFrame:
@@ -112,8 +133,7 @@ def _knockout_figures(group: Group) -> Iterator[Figure]:
     caption = (
         f"The last position is kept from reading the referent. {group.sample_size('knockout')}"
     )
-    chart = charts.intervals(data, *charts.LAYER, "Gain lost (bits)")
-    yield Figure("knockout", "Cutting the one edge", caption, data, chart, True)
+    yield dots("knockout", "Cutting the one edge", caption, data, "layer", LOST, row_title="Layer")
 
 
 VIEW = (
@@ -136,13 +156,11 @@ VIEW = (
         ),
         across=Across(_overlays, part=ground_part),
     ),
-    View(
-        "sufficiency",
+    _SUFFICIENCY.view(
         _sufficiency_summary,
-        figures=_sufficiency_figures,
-        methods=lambda group: (
-            "For sufficiency, only a prompt's aggregate heads were patched into the mismatch."
-        ),
+        lambda group: (),
+        _sufficiency_figures,
+        "For sufficiency, only a prompt's aggregate heads were patched into the mismatch.",
         keys=["sufficiency"],
         placement=Placement(CAUSES, "Sufficiency", guide=lambda group: GUIDE),
     ),
@@ -157,5 +175,6 @@ VIEW = (
         keys=["knockout"],
         placement=Placement(CAUSES, "Edge knock-out"),
         across=Across(claims=[CLAIM], part=study_part),
+        judgements=lambda group, step: {"middle_layers": middle_edges(group, step)},
     ),
 )

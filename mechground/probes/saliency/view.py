@@ -6,13 +6,15 @@ from typing import Any
 import pandas as pd
 
 from mechground.probes.shared.evidence import grounded
+from mechground.probes.shared.layers import LeadingLayers, leading_layers
 from mechground.probes.shared.topics import LAYERS, SALIENCY_PAPER
 from mechground.report import charts
 from mechground.report.estimates import interval, select
 from mechground.report.figure import Figure, in_layer_order
-from mechground.report.findings import Finding, leading_layer
-from mechground.report.group import Group
+from mechground.report.findings import Finding
+from mechground.report.group import Group, cached
 from mechground.report.view import Across, Overlay, Placement, View
+from mechground.stats.means import Unit
 
 _AXIS = "Saliency (nats)"
 
@@ -26,11 +28,15 @@ def _summary(group: Group, step: int) -> dict[str, Any]:
     return {"saliency": rows["mean"], "saliency_ci": [interval(row) for _, row in rows.iterrows()]}
 
 
+@cached
+def _peak(group: Group, step: int) -> LeadingLayers:
+    return leading_layers(group, group.at("saliency", step), "flow", Unit.PLAIN)
+
+
 def _findings(group: Group) -> Iterator[Finding]:
     if grounded(group):
-        rows = select(group.tables["saliency"], step=group.last)
-        wording = "Saliency from the referent peaks in layer {layer}, at {amount}."
-        yield leading_layer("In which layer is the referent read?", rows, "flow", wording, " nats")
+        peak = "Saliency from the referent peaks in layer {layer}. In nats, it is {estimate} there."
+        yield _peak(group, group.last).finding("In which layer is the referent read?", peak)
 
 
 def _figures(group: Group) -> Iterator[Figure]:
@@ -61,6 +67,7 @@ VIEW = View(
         f"{group.prompts('saliency'):,} prompts."
     ),
     keys=["saliency", "saliency_ci"],
+    judgements=lambda group, step: {"peak": _peak(group, step).judgement},
     references=[SALIENCY_PAPER],
     terms={
         "saliency": "Saliency is how much one position's reading of another matters to the "

@@ -1,92 +1,73 @@
-"""The ranking of heads as a page reads it, and the estimates of a tested set."""
-
-from collections.abc import Sequence
-from typing import Any
+"""The ranking of heads by their effect, as every view reads it."""
 
 import pandas as pd
 
-from mechground.core.progress import listing
-from mechground.report.estimates import estimates, interval, select
-from mechground.report.findings import ALPHA, EVIDENCE_BITS, head_name
-from mechground.report.group import Group, remembered
+from mechground.probes.shared.controls import LEADING, leading
+from mechground.probes.shared.effects import Effect, EffectTable
+from mechground.probes.shared.roles import grid
+from mechground.report.estimates import select
+from mechground.report.findings import head_name
+from mechground.report.group import Group, cached
+from mechground.stats.judgement import Judgement, Reason
 
-SIZES = (1, 2, 4, 8, 16, 32)  # of the sets that are tested
-LEADING = 8  # heads, of which the other probes ask what they carry
+EAP_IG_PAPER = (
+    "Hanna, Pezzelle and Belinkov (2024). Have faith in faithfulness: Going beyond circuit "
+    "overlap when finding model mechanisms. COLM."
+)
 
-SET_MEANS = ["gain", "gain_lost", "control", "cost", "control_cost", "restored", "control_restored"]
-_EXCESS = {
-    "excess": ("gain_lost", "control"),
-    "excess_cost": ("cost", "control_cost"),
-    "excess_restored": ("restored", "control_restored"),
-}
+_EFFECTS = EffectTable(
+    "head_effects", {"effect": Effect("effect", rule={"direction": 0})}, ["layer", "head"]
+)
 
 
-@remembered
+def is_patched(group: Group) -> bool:
+    """Whether the effects come from real patching. Earlier releases stored only an estimate."""
+    return bool(group.tables["head_effects"].get("patched", pd.Series(False)).any())
+
+
+@cached
 def effects(group: Group) -> pd.DataFrame:
-    """An estimate of the signed effect for each step and head, with the head's `name`."""
-    rows = group.estimate("head_effects", ["effect"], ["layer", "head"]).reset_index(drop=True)
-    return rows.assign(name=list(map(head_name, rows["layer"], rows["head"])))
+    """A row for each step and head, with its `name`. A head off the shortlist is not `ranked`."""
+    table, means = group.tables["head_effects"], _EFFECTS.means(group)
+    patched = table.get("patched", pd.Series(False, table.index)).astype(bool)
+    ranked = patched | ~patched.groupby(table["step"]).transform("any")
+    place = ["step", "layer", "head"]
+    return means.join(table.assign(ranked=ranked).groupby(place)["ranked"].all(), on=place)
 
 
 def by_effect(group: Group, step: int) -> pd.DataFrame:
-    """The leading head comes first."""
-    return select(effects(group), step=step).sort_values("mean", ascending=False, kind="stable")
+    """The ranked heads of one step, the highest effect first."""
+    heads = select(effects(group), step=step, ranked=True)
+    return heads.sort_values("mean", ascending=False, kind="stable")
 
 
-def is_clear(heads: pd.DataFrame) -> pd.Series:
-    """For all heads of one step: whether the effect, of either sign, is beyond doubt."""
-    is_large = (heads["low"] > EVIDENCE_BITS) | (heads["high"] < -EVIDENCE_BITS)
-    return is_large & (heads["p"] < ALPHA / len(heads))
+def leading_rows(group: Group, step: int) -> pd.DataFrame:
+    """The leading heads. Before real patching, they were the highest few whatever their layer."""
+    if not is_patched(group):
+        return by_effect(group, step)[:LEADING]
+    heads = select(effects(group), step=step)
+    scores = grid(heads.assign(mean=heads["mean"].where(heads["ranked"], float("-inf"))))
+    return select(by_effect(group, step), name=[head_name(*head) for head in leading(scores)])
+
+
+@cached
+def head_judgements(group: Group, step: int) -> dict[str, Judgement]:
+    """By a head's name, whether it clearly raises or lowers the word."""
+    ranked = set(by_effect(group, step)["name"])
+    judged = {r.name: r["effect"] for r in _EFFECTS.results(group, step)}
+    return {name: j if name in ranked else j.untested(Reason.NOT_RUN) for name, j in judged.items()}
+
+
+def clear_heads(group: Group, step: int, direction: int) -> list[str]:
+    """The heads that clearly raise the word, or with −1 lower it. The largest effect is first."""
+    judged = head_judgements(group, step)
+    names = by_effect(group, step)["name"].tolist()[::direction]
+    return [n for n in names if judged[n].is_effect and direction * judged[n].estimate.mean > 0]
 
 
 def untried(group: Group) -> str:
-    """For the caption of a map of single heads."""
+    """The sentence for a map of single heads, if only some of them were tried."""
     tried = group.settings.tried_heads
     if tried >= group.model["layers"] * group.model["heads"]:
         return ""
-    return (
-        f" Only the {tried} heads with the largest signed effect were tried. For the "
-        "others, that estimate is all there is."
-    )
-
-
-def head_names(dotted: str | Sequence[str]) -> list[str]:
-    heads = dotted.split() if isinstance(dotted, str) else dotted
-    return [head_name(*head.split(".")) for head in heads]
-
-
-def tested_sets(rows: pd.DataFrame) -> list[list[str]]:
-    """One set if the two halves of the words chose alike, and otherwise two."""
-    return [chosen.split() for chosen in rows["chosen"].unique()]
-
-
-def sets_in_words(rows: pd.DataFrame) -> str:
-    first, *others = (head_names(heads) for heads in tested_sets(rows))
-    if not others:
-        return f"Both halves of the words chose {listing(first)}."
-    if shared := [name for name in first if name in others[0]]:
-        return f"Both halves of the words chose {listing(shared)}; they differ in the rest."
-    halves = [listing(names) or "none" for names in (first, *others)]
-    return f"One half of the words chose {halves[0]}, and the other {halves[1]}."
-
-
-def set_estimates(table: pd.DataFrame, by: Sequence[str] = ()) -> pd.DataFrame:
-    """Of a table from `zeroed_and_patched`, with each effect's excess over its control."""
-    excess = {name: table[chosen] - table[control] for name, (chosen, control) in _EXCESS.items()}
-    # Only a mismatch as long as its match can be patched, so `restored` may have fewer prompts.
-    excess["restorable"] = table["gain"].where(table["restored"].notna())
-    return estimates(table.assign(**excess), [*SET_MEANS, *excess], by)
-
-
-def with_intervals(rows: pd.DataFrame, measures: Sequence[str]) -> dict[str, Any]:
-    """For a summary, from estimates that are indexed by measure: `NAME` and `NAME_ci`."""
-    means = {name: rows.loc[name, "mean"] for name in measures}
-    return means | {f"{name}_ci": interval(rows.loc[name]) for name in measures}
-
-
-def set_summary(rows: pd.DataFrame) -> dict[str, Any]:
-    """From one set's estimates, indexed by measure."""
-    return with_intervals(rows, [*SET_MEANS, *_EXCESS, "restorable"]) | {
-        "p": rows.loc["excess", "p"],
-        "p_restored": rows.loc["excess_restored", "p"],
-    }
+    return f" Only the {tried} heads with the largest effect of either sign were tried."

@@ -5,7 +5,7 @@ import pandas as pd
 
 from mechground.report.estimates import select
 from mechground.report.findings import head_name
-from mechground.report.group import Group, remembered
+from mechground.report.group import Group, cached
 
 ROLES = ("aggregate", "gather")
 SINK_SHARE = 0.5  # of a head's attention on the first position, above which it is a sink
@@ -13,16 +13,12 @@ _PLACE = ["step", "layer", "head"]
 
 
 def weight_name(group: Group) -> str:
-    """What a head puts on the tokens that it reads. A state-space model has no attention."""
-    return "mixing weight" if group.model["convolution_reach"] else "attention"
-
-
-def sink_name(group: Group) -> str:
-    return "sink" if group.model["convolution_reach"] else "attention sink"
+    """The name of a head's weights on earlier tokens. A state-space model has no attention."""
+    return "mixing weight" if group.model.get("convolution_reach") else "attention"
 
 
 def a_sink(group: Group) -> str:
-    return "a sink" if group.model["convolution_reach"] else "an attention sink"
+    return "a sink" if group.model.get("convolution_reach") else "an attention sink"
 
 
 def grid(rows: pd.DataFrame, value: str = "mean") -> np.ndarray:
@@ -30,7 +26,7 @@ def grid(rows: pd.DataFrame, value: str = "mean") -> np.ndarray:
     return rows.pivot(index="layer", columns="head", values=value).to_numpy()
 
 
-@remembered
+@cached
 def scores(group: Group, measure: str) -> pd.DataFrame:
     """An estimate for each step and head, with the head's `name`."""
     rows = group.estimate("heads", [measure], _PLACE[1:]).reset_index(drop=True)
@@ -40,18 +36,22 @@ def scores(group: Group, measure: str) -> pd.DataFrame:
 
 
 def candidates(group: Group, role: str) -> pd.DataFrame:
-    """A sink's row for the referent reads the first token as every row does: it gathers nothing."""
+    """The scores of the heads that may have this role.
+
+    A sink reads the first token from every position, the referent's included, so it can score as
+    a gather head although it gathers nothing.
+    """
     rows = scores(group, role)
     return rows[~(scores(group, "sink")["mean"] > SINK_SHARE)] if role == "gather" else rows
 
 
 def ranked(group: Group, role: str, step: int) -> pd.DataFrame:
-    """By the score of that role."""
+    """One step's candidates for a role, the highest score first."""
     return select(candidates(group, role), step=step).sort_values("mean", ascending=False)
 
 
 def has_role(scores: pd.DataFrame, threshold: float) -> pd.DataFrame:
-    """A column for each role."""
+    """Whether each row of `scores` has each role, with a column for each role."""
     found = scores[list(ROLES)] >= threshold
     found["gather"] &= ~(scores["sink"] > SINK_SHARE)
     return found

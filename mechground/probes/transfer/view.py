@@ -3,87 +3,67 @@
 from collections.abc import Iterator
 from typing import Any
 
-import pandas as pd
-
-from mechground.probes.shared.evidence import grounded
-from mechground.probes.shared.judging import beyond_control
-from mechground.probes.shared.leaders import tested_sets, with_intervals
+from mechground.probes.shared.effects import Effect, EffectTable
+from mechground.probes.shared.set_view import held_out, tested_sets
 from mechground.probes.shared.topics import CARRIED
-from mechground.report import charts
-from mechground.report.estimates import estimates, select
-from mechground.report.figure import Figure, named_series
-from mechground.report.findings import Finding, number, quantity, too_little
-from mechground.report.group import Group, remembered
-from mechground.report.view import Placement, View
+from mechground.report.figure import Figure, dots, named_series
+from mechground.report.findings import Finding, brief
+from mechground.report.group import Group
+from mechground.report.judgement import Phrases
+from mechground.report.view import Placement
+from mechground.stats.judgement import strongest
 
 DIRECTIONS = ("picture to text", "text to picture")
 _SERIES = {"moved": "leading heads", "control": "control heads", "gain": "the source's own gain"}
-_QUESTION = "Is there one code for pictures and words?"
-
-
-@remembered
-def _means(group: Group) -> pd.DataFrame:
-    table = group.tables["transfer"].eval("excess = moved - control")
-    return estimates(table, [*_SERIES, "excess"], ["direction"])
-
-
-def _at(group: Group, step: int) -> dict[str, pd.DataFrame]:
-    means = select(_means(group), step=step)
-    return {name: select(means, direction=name).set_index("measure") for name in DIRECTIONS}
+_TRANSFER = EffectTable(
+    "transfer", {"moved": Effect("moved", "control", beside=["gain"])}, ["direction"]
+)
+_PHRASES = Phrases(
+    "Is there one code for pictures and words?",
+    "From {direction}, copying the leading heads' output moves the word by {estimate}.",
+    "{ways}: the leading heads carry {carried}.",
+)
 
 
 def _summary(group: Group, step: int) -> dict[str, Any]:
-    found: dict[str, Any] = {"tested": tested_sets(select(group.tables["transfer"], step=step))}
-    for name, rows in _at(group, step).items():
-        found[name.replace(" ", "_")] = with_intervals(rows, [*_SERIES, "excess"])
-    return {"transfer": found}
+    results = _TRANSFER.results(group, step)
+    ways = {result.cell["direction"].replace(" ", "_"): result.summary() for result in results}
+    return {"transfer": {"tested": tested_sets(group.at("transfer", step))} | ways}
 
 
-def _finding(group: Group) -> Finding:
-    ways = _at(group, group.last)
-    if short := too_little(_QUESTION, ways[DIRECTIONS[0]].loc["excess"]):
-        return short
-    detail = " ".join(
-        f"From {name}, the leading heads move the word by {quantity(rows.loc['moved'])}. Less "
-        f"random heads of the same layers, that is {quantity(rows.loc['excess'])}."
-        for name, rows in ways.items()
+def _findings(group: Group) -> Iterator[Finding]:
+    ways = {r.cell["direction"]: r["moved"] for r in _TRANSFER.results(group, group.last)}
+    carried = [f"{brief(j.estimate)} from {name}" for name, j in ways.items() if j.is_effect]
+    answer = _PHRASES.answer(
+        strongest(ways.values()),
+        ways="Yes, both ways" if len(carried) == len(ways) else "It is clear in one direction only",
+        carried=" and ".join(carried),
     )
-    passed = [
-        f"{number(rows.loc['moved', 'mean'])} bits from {name}"
-        for name, rows in ways.items()
-        if beyond_control(rows.loc["moved"], rows.loc["excess"], len(ways))
-    ]
-    if not passed:
-        answer = "There is no evidence that the leading heads share one more than others do."
-        return Finding(_QUESTION, answer, detail)
-    verdict = (
-        "In the leading heads, both ways" if len(passed) == len(ways) else "Clearly one way only"
-    )
-    detail += " It may be a code for the word that is to be said, and not for the thing."
-    return Finding(_QUESTION, f"{verdict}: they carry {' and '.join(passed)}.", detail)
+    detail = " ".join(_PHRASES.detail(j, direction=name) for name, j in ways.items())
+    if carried:
+        detail += " It may be a code for the word that is to be said, and not for the thing."
+    yield Finding(_PHRASES.question, answer, detail)
 
 
 def _figures(group: Group) -> Iterator[Figure]:
-    data = named_series(_means(group), _SERIES, "direction")
+    data = named_series(_TRANSFER.means(group), _SERIES, "direction")
     caption = (
         "The heads' output at the last position is copied into a prompt of the other kind. They "
-        f"were chosen on other words' pictures. {group.sample_size('transfer', 'none')}"
+        f"were chosen on the pictures of {held_out(group.at_last('transfer'))}. "
+        f"{group.sample_size('transfer', 'none')}"
     )
-    chart = charts.intervals(data, "direction", None, "Gain carried across (bits)")
-    yield Figure("transfer", "Between pictures and descriptions", caption, data, chart, True)
+    title, axis = "Between pictures and descriptions", "Gain carried across (bits)"
+    yield dots("transfer", title, caption, data, "direction", axis)
 
 
-VIEW = View(
-    "transfer",
+VIEW = _TRANSFER.view(
     _summary,
-    lambda group: [_finding(group)] if grounded(group) else [],
+    _findings,
     _figures,
-    lambda group: (
-        "The leading heads' output at the last position was copied from a picture into a prompt "
-        "that describes another thing, and from a description into another thing's picture, each "
-        "against the same copy from a mismatch. Descriptions were model-written, unless the "
-        "stimuli gave their own."
-    ),
+    "The leading heads' output at the last position was copied from a picture into a prompt that "
+    "describes another thing, and from a description into another thing's picture, each against "
+    "the same copy from a mismatch. Descriptions were model-written, unless the stimuli gave "
+    "their own.",
     keys=["transfer"],
     placement=Placement(
         CARRIED, "Pictures and words", relevant=lambda group: "describable" in group.stimuli.traits

@@ -16,6 +16,8 @@ from mechground.probes.reference.verdict import outcomes, verdict
 from mechground.probes.shared.controls import folds, top_set
 from mechground.stats.association import correlations, pooled_r_squared, r_squared_changes
 from mechground.stats.estimation import Estimate, column_means, difference
+from mechground.stats.judgement import Judgement
+from mechground.stats.means import Mean
 from mechground.stats.onsets import half_way
 from mechground.stats.variance import Floats, encode
 from mechground.stimuli.reference_frames import TESTS
@@ -198,7 +200,7 @@ def verdict_rates(truth: float, every_frame: bool, tables: int = 400) -> dict[st
     rng = np.random.default_rng(0)
     design = Design(full if every_frame else _one_frame_a_word, _TEST_SPREADS)
     drawn = {test: simulate(design, 1, tables, rng) + truth for test in TESTS[:3]}
-    gain, given = pd.Series({"words": 100, "low": 4.0, "high": 6.0}), []
+    gain, given = Judgement(Mean("gain", 5.0, 0.25, 99, words=100)), []
     for table in range(tables):
         rows = pd.concat({test: values[table] for test, values in drawn.items()}, names=["test"])
         given.append(verdict(gain, outcomes(rows.rename("gain").reset_index())))

@@ -14,7 +14,7 @@ from mechground.probes.shared.controls import set_sizes, top_set
 from mechground.probes.shared.experiment import against_controls, zeroed_and_patched
 from mechground.probes.shared.ranking import head_sample, held_out_sets, mean_effects
 from mechground.probes.shared.scoring import DEFAULTS
-from mechground.report.findings import EVIDENCE_BITS
+from mechground.stats.judgement import EVIDENCE_BITS
 from mechground.stimuli import Stimuli
 
 

@@ -84,7 +84,7 @@ def test_a_study_and_its_game_continue_without_training_again(copy, monkeypatch,
     with visit(report.page, width=375) as page:
         drawn(page)
         verdicts = [claim["verdict"] for claim in report.summary["verdicts"].values()]
-        assert page.locator(".verdict").all_text_contents() == verdicts
+        assert [t.split(":")[0] for t in page.locator(".verdict").all_text_contents()] == verdicts
         assert page.evaluate("document.documentElement.scrollWidth") <= 375
         links = [link.get_attribute("href") for link in page.locator("#runs a").all()]
         assert (

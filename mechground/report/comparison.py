@@ -103,7 +103,7 @@ def differences(runs: Sequence[Group]) -> list[dict[str, Any]]:
     return [difference.record() for difference in judged_differences(runs)]
 
 
-def difference_findings(runs: Sequence[Group], _: object = None) -> list[Finding]:
+def difference_findings(runs: Sequence[Group]) -> list[Finding]:
     """Many runs have too many pairs for sentences, and get `difference_rows` instead."""
     return [d.finding() for d in judged_differences(runs)] if len(runs) <= _MOST_IN_WORDS else []
 

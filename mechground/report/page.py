@@ -25,7 +25,6 @@ from mechground.report.group import Group
 from mechground.report.methods import methods, references, training_commands
 from mechground.report.publish import PublishedFigure, publish
 from mechground.report.rendering import Report, fragment, render
-from mechground.report.rounding import robust_findings
 from mechground.report.sections import sections
 from mechground.report.summary import summarise
 from mechground.report.unchanged import earlier_report, inputs_hash, record_inputs
@@ -167,7 +166,7 @@ def _article(group: Group, folder: str, tables: dict[str, pd.DataFrame]) -> _Art
     views = group.filled_views()
     for message in (message for view in views for message in view.notes(group)):
         group.first.note(message)
-    findings = [(v.placement.topic.name, f) for v in views for f in robust_findings(group, v)]
+    findings = [(v.placement.topic.name, Finding(*f)) for v in views for f in v.findings(group)]
     widgets = [(p.topic.name, p.widget) for p in (view.placement for view in views) if p.widget]
     return _Article(
         group,
@@ -225,7 +224,7 @@ def write_report(
     published = [each for article in articles for each in article.published()]
     if several:
         overlay, paired = comparison.comparison(runs), plain(comparison.differences(runs))
-        differences = comparison.difference_findings(runs, paired)
+        differences = comparison.difference_findings(runs)
         published += [
             PublishedFigure(figure.name, figure, None, "", synthetic) for figure in overlay.figures
         ]

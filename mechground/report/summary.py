@@ -6,8 +6,7 @@ from typing import Any
 from mechground.core.errors import MechgroundError
 from mechground.core.files import plain
 from mechground.report.group import Group
-from mechground.report.rounding import robust_keys
-from mechground.report.view import View
+from mechground.report.view import View, judgement_records
 
 FORMAT = 1
 CUSTOM = "custom"  # the one key that views share: each adds its own entry to it
@@ -35,7 +34,7 @@ def keys_at(group: Group, step: int, views: Iterable[View]) -> dict[str, Any]:
 def _checkpoint(group: Group, step: int) -> dict[str, Any]:
     record = group.records[step]
     entry = {"step": step} | {key: record.get(key) for key in ("tokens_seen", "validation_bits")}
-    return _joined(entry, robust_keys(group, lambda g: keys_at(g, step, g.views)))
+    return _joined(entry, keys_at(group, step, group.views))
 
 
 def summarise(group: Group) -> dict[str, Any]:
@@ -59,6 +58,7 @@ def summarise(group: Group) -> dict[str, Any]:
         "prompts": {table: count for table, count in prompts.items() if count},
         "skipped": group.skipped,
         "notes": group.first.notes,
+        "judgements": judgement_records(group),
         "checkpoints": [_checkpoint(group, step) for step in group.steps],
     }
     for view in group.filled_views():

@@ -120,7 +120,7 @@ def test_one_checkpoint_that_has_learned_nothing(reported, visit, tmp_path, no_d
     report = mechground.make_report(run / "checkpoints/step_000000", out=tmp_path / "out")
     with visit(report.page) as page:
         drawn(page)
-        expect(page.locator(".findings")).to_contain_text("no evidence of an effect")
+        expect(page.locator(".findings")).to_contain_text("There is no clear gain to locate")
         expect(page.locator(".findings")).not_to_contain_text("Yes")
         expect(page.locator("#checkpoint")).to_be_disabled()
         expect(page.locator("#controls")).to_be_hidden()

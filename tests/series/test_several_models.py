@@ -14,7 +14,6 @@ from prose_models import KNOWN, ROWS, save_prose_model, text_bits, write_stimuli
 import mechground
 from mechground import MechgroundError
 from mechground.core.spreadsheets import read_rows
-from mechground.report.rounding import robust_findings
 from mechground.report.summary import summarise
 from mechground.series.opening import open_model
 
@@ -167,7 +166,7 @@ def test_no_verdict_is_given_that_rounding_could_overturn(error, kept):
     a = planted.plant(planted.gain(planted.results(), 3.0), "rounding", error=error)
     a.tables["rounding"]["error"] = error * np.resize([1, -1], len(a.tables["rounding"]))
     planted.plant(a, "reference", {"test": ["binding"]}, gain=0.6, accuracy=0.7)
-    first = next(found for view in a.filled_views() for found in robust_findings(a, view))
+    first = next(found for view in a.filled_views() for found in view.findings(a))
     assert first.answer.startswith("The model picks out" if kept else "Rounding could overturn")
     found = summarise(a)["checkpoints"][0]["reference"]
     assert found["verdict"] == ("reference" if kept else "unclear")

@@ -345,6 +345,19 @@ def test_the_finding_and_the_figures_take_their_heads_from_one_ranking(effect, r
     assert (top in findings(group, "head_effects")[0].answer) == (top in raising)
 
 
+def test_the_diagram_draws_a_gather_head_into_the_referent_from_a_token_that_it_shows():
+    group = planted.patterns(planted.heads(grounded()))
+    destinations, sources = np.tril_indices(12)
+    by_edge = {(0, 6): 9.0, (1, 4): 8.0, (1, 6): 5.0, (6, 11): 1.0}  # the first two do not count
+    saliency = np.array([by_edge.get(edge, 0) for edge in zip(sources, destinations, strict=True)])
+    matches = select(group.tables["patterns"], condition="match")
+    each = {"saliency": [saliency] * len(matches), "marked": [[6]] * len(matches), "ground": 6}
+    group.tables["patterns"] = matches.assign(**each)
+    diagram = figures(group, "head_effects")["mechanism"]
+    assert diagram.data.dropna()[["source", "destination"]].to_numpy().tolist() == [[1, 6]]
+    assert diagram.chart["layer"][1]["data"]["values"][0]["place"] == 1
+
+
 def test_a_head_that_was_only_estimated_is_never_ranked_beside_patched_ones():
     group = planted.patterns(planted.heads(grounded()))
     effect = lambda t: 1.0 + t["head"] + in_head(1, 0, 50.0)(t)  # noqa: E731
@@ -353,6 +366,20 @@ def test_a_head_that_was_only_estimated_is_never_ranked_beside_patched_ones():
     assert "L1H0" not in {*by_effect(group, 0)["name"], *clear_heads(group, 0, 1)}
     assert set(leading_rows(group, 0)["name"]) == {"L0H2", "L0H3", "L1H2", "L1H3"}
     assert keys(group)["head_effects"][1][0] == pytest.approx(51, abs=0.05)
+
+
+def test_the_steps_that_an_earlier_release_stored_are_ranked_and_described_as_estimates():
+    """A run whose weights were discarded keeps its old tables at every step but the last."""
+    group = planted.patterns(planted.heads(grounded(steps=[0, 50])))
+    columns = {"effect": lambda t: 1.0 + t["head"], "patched": lambda t: t["step"] > 0}
+    plant(group, "head_effects", planted.every_head(group), **columns)
+    assert [len(leading_rows(group, step)) for step in (0, 50)] == [8, 4]
+    for name in ("mechanism", "head_effects"):
+        assert "step 0" in figures(group, "head_effects")[name].caption
+    assert "estimate" not in findings(group, "head_effects")[0].detail
+    planted.head_sets(group, fold=lambda t: (t["item"] % 4).where(t["step"] > 0).astype("Int64"))
+    assert "contexts" in findings(group, "head_sets")[0].detail
+    assert "contexts" not in views(group, "head_sets")[0].methods(group)
 
 
 @pytest.mark.parametrize(("by_layer", "expected"), [([0, 0, 2], EFFECT), ([0, 0, 0], TOO_CLOSE)])

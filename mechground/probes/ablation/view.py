@@ -40,7 +40,7 @@ from mechground.report.figure import Figure, dots, named_series
 from mechground.report.group import Group
 from mechground.report.judgement import interval_of
 from mechground.report.view import Across, Overlay, Placement, View
-from mechground.stats.judgement import EVIDENCE_BITS, Reason
+from mechground.stats.judgement import EVIDENCE_BITS
 
 _BY = ["role", "selection", "mode"]
 _AS_IN_PAPER = {"selection": "per-prompt", "mode": "zero"}
@@ -67,49 +67,42 @@ _JUDGED = EffectTable(
     {"zeroed": _ZEROED, "surprisal": _SURPRISAL},
     _BY,
     _prepared,
-    lambda _: 1,
-    with_limits,
+    comparisons=lambda cells: 1,  # each cell answers a question of its own
+    amend=with_limits,
 )
 # The paper's own numbers keep the sets that hold a sink. They are reported, and never judged.
+_PAPER_MEANS = [*_MEASURED, "heads", "unpaired", "sink_heads"]
 _PAPERS = replace(
     _JUDGED,
-    effects={
-        "zeroed": _ZEROED,
-        "surprisal": _SURPRISAL._replace(beside=[*_MEASURED, "heads", "unpaired", "sink_heads"]),
-    },
+    effects={"zeroed": _ZEROED, "surprisal": _SURPRISAL._replace(beside=_PAPER_MEANS)},
     prepare=partial(_prepared, keep_sinks=True),
     amend=None,
 )
 # Each summary key's ending after the role, and the mean that it holds.
-_PAPER_KEYS = {"": "ablated", "_gain": "ablated_gain"} | {
-    f"_{name}": name
-    for name in (*_MEASURED, "heads", "sink_heads", "unpaired")
-    if "ablated" not in name
-}
+_PAPER_KEYS = {f"_{name}".replace("_ablated", ""): name for name in _PAPER_MEANS}
 
 
-def _paper_keys(result: Result, rows: pd.DataFrame) -> dict[str, Any]:
+def _paper_keys(result: Result) -> dict[str, Any]:
     keys: dict[str, Any] = {end: result.means[name].mean for end, name in _PAPER_KEYS.items()}
     for end, effect in (("", "surprisal"), ("_gain", "zeroed")):
         excess = result[effect].tested
         keys |= {f"{end}_excess_ci": interval_of(excess), f"{end}_p": excess.p}
-    keys |= {"_prompts": rows["judged"].sum(), "_unfair_prompts": rows["unfair"].sum()}
+    keys["_prompts"], keys["_unfair_prompts"] = result.rows[["judged", "unfair"]].sum()
     return {result.cell["role"] + end: value for end, value in keys.items()}
 
 
 def _summary(group: Group, step: int) -> dict[str, Any]:
     variants: dict[str, dict[str, Any]] = {}
-    intact, rows = group.estimate("ablation", ["intact"], _BY), _PAPERS.rows(group, step)
+    intact = group.estimate("ablation", ["intact"], _BY)
     for result in _PAPERS.results(group, step):
         _, selection, mode = result.cell.values()
         first = {"intact": select(intact, step=step, **result.cell)["mean"].item()}
-        keys = variants.setdefault(selection, {}).setdefault(mode, first)
-        keys |= _paper_keys(result, select(rows, **result.cell))
-    tests, rows = [], _JUDGED.rows(group, step)
-    for result in _JUDGED.results(group, step):
-        if not select(rows, **result.cell)["left_out"].all():
-            prompts = {"prompts": result["zeroed"].tested.prompts}
-            tests.append(result.cell | result.summary() | prompts)
+        variants.setdefault(selection, {}).setdefault(mode, first).update(_paper_keys(result))
+    tests = [
+        result.cell | result.summary() | {"prompts": result["zeroed"].tested.prompts}
+        for result in _JUDGED.results(group, step)
+        if not result.rows["left_out"].all()
+    ]
     return {
         "ablation": variants["per-prompt"]["zero"],
         "ablation_variants": variants,
@@ -118,31 +111,27 @@ def _summary(group: Group, step: int) -> dict[str, Any]:
 
 
 def _answer(role: str, group: Group) -> Answer:
-    """It is judged on the gain lost, because any damage raises the paper's match surprisal."""
-    cell = {"role": role, **_AS_IN_PAPER}
-    result, rows = (
-        _JUDGED.result(group, group.last, **cell),
-        _JUDGED.rows(group, group.last, **cell),
-    )
+    """Judge a role by the gain lost. The paper's match surprisal rises with any damage."""
+    result = _JUDGED.result(group, role=role, **_AS_IN_PAPER)
     more, yes = [surprisal_in_words(result)], "Yes, when they are chosen on the prompt itself."
-    strict = _JUDGED.judgements(group, group.last).get(
-        f"zeroed role={role} selection=strict mode=zero"
-    )
+    held_out_cell = result.cell | {"selection": "strict"}
+    strict = next((r["zeroed"] for r in _JUDGED.results(group) if r.cell == held_out_cell), None)
     if strict and not strict.reason:
         others = held_out(group.at_last("ablation"))
         beyond = signed(strict.tested, "{} more", "{} less")
         more.append(f"Heads chosen on {others} lose {beyond} than their control.")
         yes = f"Yes, even when they are chosen on {others}." if strict.is_effect else yes
-    if sinks := rows["left_out"].sum():
+    sinks, sets = result.rows["left_out"].sum(), (result.rows["heads"] > 0).sum()
+    if sinks:
         more.append(
-            f"On {sinks:,} of {(rows['heads'] > 0).sum():,} prompts the set holds {a_sink(group)}. "
-            "A sink is no gather head, so those prompts are left out."
+            f"On {sinks:,} of {sets:,} prompts the set holds {a_sink(group)}. A sink is no gather "
+            "head, so those prompts are left out."
         )
     whole = signed(result.means["whole_lost"], "lowers gain by {}", "raises gain by {}")
-    more.append(limits_in_words(result, rows, f"Zeroing all that passed {whole}, with no control."))
+    more.append(limits_in_words(result, f"Zeroing all that passed {whole}, with no control."))
     question, heads = f"Do {role} heads cause it?", f"each prompt's {role} heads"
     judgement, finding = set_answer(question, result, ["zeroed"], heads, *more, yes=yes)
-    if judgement.reason is Reason.NOTHING_TO_TEST and sinks:
+    if 2 * sinks > sets:
         answer = f"This test cannot tell, because most sets hold {a_sink(group)}."
         finding = finding._replace(answer=answer)
     return Answer(judgement, finding)
@@ -161,9 +150,10 @@ def _role_figures(group: Group, role: str) -> Iterator[Figure | str]:
         return
     heads, is_series = f"{role} heads", len(group.steps) > 1
     sinks = f" Prompts whose set holds {a_sink(group)} are left out." if has_sinks else ""
+    gaps = " A gap means that no prompt had any." if is_series else ""
     zeroed = (
         f"Each prompt's {heads} are zeroed, against {group.settings.control_draws} draws of other "
-        f"heads from the same layers.{sinks}{' A gap means that no prompt had any.' * is_series}"
+        f"heads from the same layers.{sinks}{gaps}"
     )
     lost = sides(table, "lost", "control_lost", "whole_lost")
     cost = sides(table, "cost", "control_cost", "whole_cost")
@@ -173,7 +163,7 @@ def _role_figures(group: Group, role: str) -> Iterator[Figure | str]:
         (f"ablation_{role}", "surprisal", cost, same, "Rise in match surprisal (bits)"),
     ):
         data = named_series(as_in_paper, series, "heads")
-        prompts = f"{'up to ' * is_series}{counted(data['prompts'].max(), 'prompt')}"
+        prompts = f"{'up to ' if is_series else ''}{counted(data['prompts'].max(), 'prompt')}"
         caption += f" It rests on {prompts}."
         yield group.curve(name, f"Zeroing {heads}: {measure}", caption, data, axis)
     means = means.assign(test=means["selection"] + ", " + means["mode"])

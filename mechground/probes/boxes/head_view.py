@@ -38,7 +38,7 @@ def _looks(head: Result) -> Judgement:
 def _findings(group: Group) -> Iterator[Finding]:
     if not has_boxes(group, "head_boxes"):
         return
-    heads = _IN_BOX.results(group, group.last)
+    heads = _IN_BOX.results(group)
     looking = [head.name for head in heads if _looks(head).is_effect]
     best = max(heads, key=lambda head: (_looks(head).outcome.strength, head.means["inside"].mean))
     inside, area, usual = (best.means[name] for name in ("inside", "area", "usual"))

@@ -35,12 +35,12 @@ def has_boxes(group: Group, table: str = "patch_saliency") -> bool:
 def _findings(group: Group) -> Iterator[Finding]:
     in_box = ""
     if has_boxes(group):
-        shares = _SALIENCY.result(group, group.last).means
+        shares = _SALIENCY.result(group).means
         in_box = (
             f"Its box holds {amount(shares['inside'])} of the saliency, in "
             f"{brief(shares['area'])} of the area."
         )
-    yield _PHRASES.finding(_BLANKING.result(group, group.last)["object"], in_box)
+    yield _PHRASES.finding(_BLANKING.result(group)["object"], in_box)
 
 
 def _blanking_figures(group: Group) -> Iterator[Figure]:

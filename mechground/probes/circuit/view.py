@@ -122,11 +122,11 @@ def _sufficient(group: Group) -> Finding:
     if not gap.is_effect:
         unclear = "There is no clear difference between the prompts for a circuit to explain."
         return Finding(_PHRASES.question, _PHRASES.answer(gap) if gap.reason else unclear, ends)
-    chosen = [r for r in _CIRCUITS.results(group, group.last) if r.cell["kind"] != "random"]
+    chosen = [r for r in _CIRCUITS.results(group) if r.cell["kind"] != "random"]
     chosen.sort(key=lambda result: -result["enough"].estimate.mean)
     enough = [result for result in chosen if result["enough"].is_effect]
     best = min(enough, key=lambda result: result.cell["size"]) if enough else chosen[0]
-    random = _CIRCUITS.result(group, group.last, kind="random", size=best.cell["size"])["enough"]
+    random = _CIRCUITS.result(group, kind="random", size=best.cell["size"])["enough"]
     edges = len(group.at_last("edge_scores"))
     return _PHRASES.finding(
         best["enough"] if enough else replace(best["enough"], threshold=0.0),

@@ -42,7 +42,7 @@ def _carrying(heads: list[Result], *parts: str) -> list[str]:
 
 
 def _findings(group: Group) -> Iterator[Finding]:
-    heads = _CONTENT.results(group, group.last)
+    heads = _CONTENT.results(group)
     first = heads[0]
     rise = {part: signed(first[part].estimate, "{} more", "{} less") for part in _PARTS}
     if not _has_categories(group):

@@ -93,9 +93,9 @@ def _judgements(group: Group, step: int) -> dict[str, Judgement]:
 
 
 def _summary(group: Group, step: int) -> dict[str, Any]:
-    scores, heads = select(_scores(group), step=step), _COPIERS.rows(group, step)["chosen"].iloc[0]
+    scores, result = select(_scores(group), step=step), _COPIERS.result(group, step)
     lost = {task: summary_keys(j, p=None) for task, j in _shares_lost(group, step).items()}
-    copiers = {"heads": heads.split()} | _COPIERS.result(group, step).summary()
+    copiers = {"heads": result.rows["chosen"].iloc[0].split()} | result.summary()
     return {
         "induction_scores": grid(scores, "induction"),
         "copying_scores": grid(scores, "copying"),
@@ -131,14 +131,14 @@ def _generic(group: Group) -> Finding:
 def _findings(group: Group) -> Iterator[Finding]:
     yield _generic(group)
     if _copies(group, group.last).is_effect:
-        tests = _COPIERS.rows(group, group.last), _on_random(group, group.last)
+        result = _COPIERS.result(group)
+        tests = result.rows, _on_random(group, group.last)
         names, leading = (head_names(rows["chosen"].iloc[0]) for rows in tests)
         overlap = (
             f"They are {listing(names)}, and the words' leading heads include "
             f"{len(set(names) & set(leading)) or 'none'} of them."
         )
         question = "Do the best copying heads carry the gain?"
-        result = _COPIERS.result(group, group.last)
         yield set_answer(question, result, ["zeroed", "patched"], "them", overlap).finding
 
 

@@ -60,8 +60,10 @@ def _named(group: Group) -> list[str]:
 def _summary(group: Group, step: int) -> dict[str, Any]:
     sets = []
     for result in _TOP.results(group, step):
-        rows = _TOP.rows(group, step, **result.cell)
-        heads = {"heads": rows["leading"].iloc[0].split(), "tested": tested_sets(rows)}
+        heads = {
+            "heads": result.rows["leading"].iloc[0].split(),
+            "tested": tested_sets(result.rows),
+        }
         sets.append(result.cell | heads | {"named": False} | result.summary())
     if group.has("named_heads") and len(group.at("named_heads", step)):
         named = _named(group)
@@ -71,9 +73,9 @@ def _summary(group: Group, step: int) -> dict[str, Any]:
 
 
 def _answer(group: Group, effect: str = "zeroed") -> Answer:
-    results = _TOP.results(group, group.last)
+    results = _TOP.results(group)
     result = results[deciding([result[effect] for result in results])]
-    k, rows = result.cell["k"], _TOP.rows(group, group.last, **result.cell)
+    k, rows = result.cell["k"], result.rows
     heads = "the top head" if k == 1 else f"the top {k} heads"
     more = [surprisal_in_words(result)] if effect == "zeroed" else []
     if len(group.members) == 1:  # head numbers mean nothing across seeds
@@ -127,7 +129,7 @@ def _overlays(group: Group) -> Iterator[Overlay]:
 def _named_findings(group: Group) -> Iterator[Finding]:
     question, result = (
         "Do the heads that you named carry the gain?",
-        _NAMED.result(group, group.last),
+        _NAMED.result(group),
     )
     no_control = "They are over half of a layer, which leaves too few other heads for a control."
     more = [] if result["zeroed"].tested.words else [no_control]
@@ -155,7 +157,7 @@ def _opposing_findings(group: Group) -> Iterator[Finding]:
         detail = f"No head has an effect below −{EVIDENCE_BITS} bit in any split of the prompts."
         yield Finding(question, "None was found to test.", detail)
         return
-    result, agreed = _OPPOSING.result(group, group.last), head_names(always_chosen(rows))
+    result, agreed = _OPPOSING.result(group), head_names(always_chosen(rows))
     names = [name for name in clear_heads(group, group.last, -1) if name in agreed]
     yes = f"Yes: {joined(names)}." if names else "Yes as a set, though no one head clearly does."
     chosen = f"They were chosen on {held_out(rows)}. {sets_in_words(rows)}"
@@ -165,7 +167,8 @@ def _opposing_findings(group: Group) -> Iterator[Finding]:
 
 
 def _opposing_figures(group: Group) -> Iterator[Figure]:
-    if (rows := group.at_last("opposing_heads"))["k"].any():
+    if group.at_last("opposing_heads")["k"].any():
+        rows = group.tables["opposing_heads"]
         title = "The heads with the most negative effect"
         caption = f"Below zero, they work against the word. They were chosen on {held_out(rows)}."
         yield set_figure("opposing_heads", title, caption, _OPPOSING.means(group))
@@ -190,7 +193,7 @@ VIEW = (
         lambda group: (
             "Sets of the heads with the highest effect, at most half of any layer, were zeroed and "
             "patched into the mismatch. Each prompt's set was chosen on "
-            f"{held_out(group.at_last('head_sets'))}, and compared with "
+            f"{held_out(group.tables['head_sets'])}, and compared with "
             f"{group.settings.control_draws} draws of other heads from the same layers, with "
             "Bonferroni's correction for the number of sets."
         ),
@@ -204,7 +207,7 @@ VIEW = (
             "Head sets",
             guide=lambda group: (
                 "This test needs no threshold. Each prompt is tested with the k heads that have "
-                f"the highest effect on {held_out(group.at_last('head_sets'))}. The control is as "
+                f"the highest effect on {held_out(group.tables['head_sets'])}. The control is as "
                 "many random heads of the same layers."
             ),
         ),

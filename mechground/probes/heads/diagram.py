@@ -9,7 +9,7 @@ import pandas as pd
 
 from mechground.probes.heads.patterns import first_match, token_labels
 from mechground.probes.shared.evidence import grounded
-from mechground.probes.shared.leaders import by_effect, clear_heads, is_patched
+from mechground.probes.shared.leaders import by_effect, clear_heads, estimated_steps
 from mechground.report import charts
 from mechground.report.charts import COLOURS, INK, SOFT, Spec, calculated, hidden_axis, layer
 from mechground.report.estimates import select
@@ -18,18 +18,21 @@ from mechground.report.findings import number
 from mechground.report.group import Group
 from mechground.report.view import OVERVIEW, Placement, View
 
-_RAISING, _LOWERING = 5, 2  # heads
-_CONTEXT = 2  # tokens that are shown before the referent
+_RAISING, _LOWERING = 5, 2  # the most heads that are drawn in each direction
+_CONTEXT = 2  # the fewest tokens that are shown before the referent
 _MARGIN = 100  # pixels, for the names of the layers and heads
 _COLUMNS = ["step", "head", "effect", "low", "high", "source", "destination", "bottom", "top"]
 
 
 def _strongest_edge(pattern: pd.Series) -> tuple[int, int]:
-    """The source and destination of a head's most salient edge that starts at the referent or
-    after it. An earlier position cannot carry anything about the referent.
+    """The source and destination of a head's most salient edge that can concern the referent.
+
+    Such an edge gathers an earlier token into the referent, or starts at the referent or after it.
+    The first token is left out of gathering, because a sink reads it from every position.
     """
     destinations, sources = np.tril_indices(len(pattern["tokens"]))
-    can_carry = (sources >= pattern["ground"]) & (sources < destinations)
+    gathers = np.isin(destinations, pattern["marked"]) & (sources > 0)
+    can_carry = (gathers | (sources >= pattern["ground"])) & (sources < destinations)
     strongest = np.where(can_carry, pattern["saliency"], -1).argmax()
     return int(sources[strongest]), int(destinations[strongest])
 
@@ -66,7 +69,8 @@ def _rows_at(group: Group, step: int, patterns: pd.DataFrame) -> pd.DataFrame:
 
 
 def _chart(data: pd.DataFrame, prompt: pd.Series, target: str) -> Spec:
-    labels, first = token_labels(prompt), max(0, prompt["ground"] - _CONTEXT)
+    earliest = min([prompt["ground"] - _CONTEXT, *data["source"].dropna()])
+    labels, first = token_labels(prompt), max(0, int(earliest))
     labels[first] = f"… {labels[first]}" if first else labels[first]
     last = len(labels) - 1
     tokens = [
@@ -156,9 +160,9 @@ def _figures(group: Group) -> Iterator[Figure]:
     )
     prompt = patterns.iloc[0]
     caption = (
-        f"A head's number and width are the gain{'' if is_patched(group) else ', estimated,'} in "
-        "bits that it restores alone. Blue raises the word, and orange lowers it. Its arrow is its "
-        "most salient edge in this one prompt, from the referent (★) on. Click a head to open it."
+        "A head's number and width are the gain, in bits, that it restores when patched alone. "
+        "Blue raises the word, and orange lowers it. Its arrow is its most salient edge in this "
+        f"one prompt. ★ marks the referent. Click a head to open it.{estimated_steps(group)}"
     )
     chart = _chart(data, prompt, group.stimuli.shown_target(prompt["word"]))
     yield Figure("mechanism", "The main heads with a clear effect", caption, data, chart, True)

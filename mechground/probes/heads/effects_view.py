@@ -16,6 +16,7 @@ from mechground.probes.shared.leaders import (
     by_effect,
     clear_heads,
     effects,
+    estimated_steps,
     head_judgements,
     is_patched,
     leading_rows,
@@ -54,11 +55,13 @@ def _findings(group: Group) -> Iterator[Finding]:
     names, clear = by_effect(group, group.last)["name"].tolist(), clear_heads(group, group.last, 1)
     judgement = replace(head_judgements(group, group.last)[names[0]], direction=1)
     following = list(takewhile(clear.__contains__, names))[1:_NAMED]
-    restores = "restores" if is_patched(group) else "would restore, by a first-order estimate,"
+    restores, ranked = "would restore, by a first-order estimate,", "heads"
+    if is_patched(group, group.last):
+        restores, ranked = "restores", "heads that were patched"
     detail = (
         f"Patched alone into the mismatch, {names[0]} {restores} {amount(judgement.estimate)}, "
         f"the most of any head. The effect is clearly above {EVIDENCE_BITS} bit in {len(clear)} of "
-        f"the {len(names)} heads{' that were patched' * is_patched(group)}."
+        f"the {len(names)} {ranked}."
     )
     yes = f"{names[0]} leads{f', then {joined(following)}' if following else ''}."
     answer = yes if judgement.is_effect else answer_without_effect(judgement)
@@ -74,11 +77,12 @@ def _extremes(group: Group, step: int) -> pd.DataFrame:
 
 
 def _ranking(group: Group) -> Figure:
-    data = pd.concat(_extremes(group, step) for step in effects(group)["step"].unique())
+    data = pd.concat(_extremes(group, step) for step in group.steps_of("head_effects"))
     data = data[["step", "name", "mean", "low", "high"]]
     data["series"] = pd.Categorical([_SIDES[mean <= 0] for mean in data["mean"]], _SIDES)
     caption = f"The highest, and the most negative. {group.sample_size('head_effects')}"
-    axis = f"Gain restored by one head (bits{'' if is_patched(group) else ', estimated'})"
+    caption += estimated_steps(group)
+    axis = "Gain restored by one head (bits)"
     return head_dots("head_effects", "The heads by effect", caption, data, axis, side_by_side=False)
 
 
@@ -107,23 +111,24 @@ def _overlays(group: Group) -> Iterator[Overlay]:
     yield Overlay("effect_by_layer", title, data, axis, *charts.LAYER)
 
 
-def _methods(group: Group) -> str:
-    ranking = (
-        "Heads were ranked by the gain that each restores when it alone is patched from the match "
-        "into the mismatch."
-    )
-    if not is_patched(group):
-        ranking = (
+def _ranking_method(group: Group) -> tuple[str, list[str]]:
+    """How the last checkpoint's heads were ranked, and the papers to cite for that."""
+    if not is_patched(group, group.last):
+        return (
             "Heads were ranked by attribution patching (Nanda, 2023): the difference in a head's "
             "output between match and mismatch, times the gradient of the word's log-probability "
             "on the mismatch, summed over positions."
-        )
-    elif not effects(group)["ranked"].all():
-        ranking += (
-            f" Only a shortlist of {len(by_effect(group, group.last))} was patched, chosen by "
-            "attribution patching with the gradient averaged over five points (Hanna et al., 2024)."
-        )
-    return f"{ranking} An effect counts as clear after Bonferroni's correction for all heads."
+        ), [_ESTIMATE_PAPER]
+    patched = (
+        "Heads were ranked by the gain that each restores when it alone is patched from the match "
+        f"into the mismatch.{estimated_steps(group)}"
+    )
+    if (heads := select(effects(group), step=group.last)["patched"]).all():
+        return patched, []
+    return (
+        f"{patched} Only a shortlist of {heads.sum()} was patched, chosen by attribution patching "
+        "with the gradient averaged over five points (Hanna et al., 2024)."
+    ), [EAP_IG_PAPER]
 
 
 VIEW = View(
@@ -131,16 +136,15 @@ VIEW = View(
     _summary,
     _findings,
     _figures,
-    _methods,
+    lambda group: (
+        f"{_ranking_method(group)[0]} An effect counts as clear after Bonferroni's correction for "
+        "the number of heads."
+    ),
     keys=["head_effects", "leading_heads"],
     judgements=lambda group, step: {
         name: head_judgements(group, step)[name] for name in _extremes(group, step)["name"]
     },
-    references=lambda group: (
-        [EAP_IG_PAPER] * (not effects(group)["ranked"].all())
-        if is_patched(group)
-        else [_ESTIMATE_PAPER]
-    ),
+    references=lambda group: _ranking_method(group)[1],
     placement=Placement(
         HEADS,
         "Head effects",

@@ -40,7 +40,7 @@ _DIRECTIONS = {
 
 @cached
 def _effects(group: Group, site: str, direction: str) -> pd.DataFrame:
-    """`unit` is a head or a region. A region's positions are averaged within each prompt."""
+    """The mean effect by step, layer and `unit`, which is a head or a region of positions."""
     rows = select(group.tables["patching"], site=site, direction=direction)
     order = rows["head"].astype(int) if site == "head" else rows["region"].map(_REGIONS.index)
     means = estimates(rows.assign(unit=order), ["effect"], ["unit", "layer"])
@@ -77,8 +77,8 @@ def _figures(group: Group) -> Iterator[Figure]:
 
 def _overlays(group: Group) -> Iterator[Overlay]:
     if len(rows := restored_at_the_ground(group)):
-        title, axis = "Patching the referent's position alone", RESTORED
-        yield Overlay("ground_restored", title, read_after(rows), axis, "layer", "After layer")
+        title = "Patching the referent's position alone"
+        yield Overlay("ground_restored", title, read_after(rows), RESTORED, "layer", "After layer")
 
 
 def _with_whole_set(rows: pd.DataFrame) -> pd.DataFrame:
@@ -95,7 +95,8 @@ _SUFFICIENCY = EffectTable(
 
 
 def _sufficiency_summary(group: Group, step: int) -> dict[str, Any]:
-    rows, keys = _SUFFICIENCY.rows(group, step), _SUFFICIENCY.result(group, step).summary()
+    result = _SUFFICIENCY.result(group, step)
+    rows, keys = result.rows, result.summary()
     has_gain = group.judge(rows, "gain", threshold=0.0).is_effect  # or a share would be noise
     keys["share"] = keys["restored"] / keys["gain"] if has_gain else None
     return {"sufficiency": keys | {"prompts": rows["judged"].sum()}}
@@ -105,12 +106,13 @@ def _sufficiency_figures(group: Group) -> Iterator[Figure]:
     if (means := _SUFFICIENCY.means(group))["mean"].notna().any():
         series = sides(group.tables["sufficiency"], "restored", "control", "whole")
         series |= {"restored": "aggregate heads", "gain": "the whole gain"}
-        rows, result = _SUFFICIENCY.rows(group, group.last), _SUFFICIENCY.result(group, group.last)
+        result = _SUFFICIENCY.result(group)
+        judged = result.rows["judged"].sum()
         it = "At the last step it" if len(group.steps) > 1 else "It"
         caption = (
             "Only these heads are patched from the match into the mismatch. "
-            f"{group.sample_size('sufficiency')} {it} rests on {rows['judged'].sum():,} of them. "
-            f"{limits_in_words(result, rows)}"
+            f"{group.sample_size('sufficiency')} {it} rests on {judged:,} of them. "
+            f"{limits_in_words(result)}"
         )
         title, data = "Are aggregate heads enough?", named_series(means, series)
         yield group.curve("sufficiency", title, caption.strip(), data, RESTORED)

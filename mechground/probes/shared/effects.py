@@ -1,7 +1,7 @@
 """Declare which effects a probe's table holds, and get their judgements, keys and figure rows."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -35,9 +35,14 @@ class Result:
     cell: dict[str, Any]  # the value of each column in the table's `by`
     judgements: dict[str, Judgement]  # by the effect's name
     p_values: dict[str, float]
+    step_rows: pd.DataFrame = field(repr=False)  # the prepared rows of every cell
 
     def __getitem__(self, effect: str) -> Judgement:
         return self.judgements[effect]
+
+    @property
+    def rows(self) -> pd.DataFrame:
+        return select(self.step_rows, **self.cell)
 
     @property
     def means(self) -> dict[str, Mean]:
@@ -62,23 +67,22 @@ class EffectTable:
     table: str
     effects: Mapping[str, Effect]
     by: Sequence[str] = ()
-    # It selects among one step's rows, or adds the columns that the effects need.
+    # This selects among one step's rows, or adds the columns that the effects need.
     prepare: Callable[[pd.DataFrame], pd.DataFrame] = lambda rows: rows
+    # Given the number of cells, this says how many comparisons to correct for.
     comparisons: Callable[[int], int] = lambda cells: cells
-    # It adds to a judgement what only the cell's rows can show, such as a weak control.
+    # This adds to a judgement what only the cell's rows can show, such as a weak control.
     amend: Callable[[Judgement, pd.DataFrame], Judgement] | None = None
 
-    def rows(self, group: Group, step: int, **cell: Any) -> pd.DataFrame:
-        return select(self.prepare(group.at(self.table, step)), **cell)
+    def results(self, group: Group, step: int | None = None) -> list[Result]:
+        """The results of every cell at a step, which is by default the last."""
+        return _results(group, self, group.last if step is None else step)
 
-    def results(self, group: Group, step: int) -> list[Result]:
-        return _results(group, self, step)
-
-    def result(self, group: Group, step: int, **cell: Any) -> Result:
+    def result(self, group: Group, step: int | None = None, **cell: Any) -> Result:
         return next(r for r in self.results(group, step) if cell.items() <= r.cell.items())
 
     def judgements(self, group: Group, step: int) -> dict[str, Judgement]:
-        """Each is named after its effect and its cell, as in "zeroed k=4"."""
+        """Name every judgement after its effect and its cell, as in "zeroed k=4"."""
         return {
             " ".join([effect, *(f"{key}={value}" for key, value in result.cell.items())]): judgement
             for result in self.results(group, step)
@@ -97,7 +101,7 @@ class EffectTable:
         methods: Callable[[Group], str] | str,
         **parts: Any,
     ) -> View:
-        """Its findings are given only if the model has a clear gain for them to explain."""
+        """Make the table's view. It has findings only if there is a clear gain to explain."""
         return View(
             self.table,
             summary,
@@ -110,7 +114,11 @@ class EffectTable:
 
 @cached
 def _results(group: Group, declared: EffectTable, step: int) -> list[Result]:
-    rows, by, effects = declared.rows(group, step), declared.by, declared.effects
+    rows, by, effects = (
+        declared.prepare(group.at(declared.table, step)),
+        declared.by,
+        declared.effects,
+    )
     judged: dict[Any, dict[str, Judgement]] = {}
     for name, (measure, control, excess, beside, _, rule) in effects.items():
         cells = group.judge_each(
@@ -126,7 +134,7 @@ def _results(group: Group, declared: EffectTable, step: int) -> list[Result]:
             cell_rows = select(rows, **cell)
             judgements = {name: amend(j, cell_rows) for name, j in judgements.items()}
         p_values = {e.p: judgements[name].tested.p for name, e in effects.items() if e.p}
-        results.append(Result(cell, judgements, p_values))
+        results.append(Result(cell, judgements, p_values, rows))
     return results
 
 

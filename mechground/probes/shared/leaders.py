@@ -20,19 +20,33 @@ _EFFECTS = EffectTable(
 )
 
 
-def is_patched(group: Group) -> bool:
-    """Whether the effects come from real patching. Earlier releases stored only an estimate."""
-    return bool(group.tables["head_effects"].get("patched", pd.Series(False)).any())
-
-
 @cached
 def effects(group: Group) -> pd.DataFrame:
-    """A row for each step and head, with its `name`. A head off the shortlist is not `ranked`."""
-    table, means = group.tables["head_effects"], _EFFECTS.means(group)
-    patched = table.get("patched", pd.Series(False, table.index)).astype(bool)
-    ranked = patched | ~patched.groupby(table["step"]).transform("any")
-    place = ["step", "layer", "head"]
-    return means.join(table.assign(ranked=ranked).groupby(place)["ranked"].all(), on=place)
+    """A row for each step and head, with its `name`, and whether it was `patched` and is `ranked`.
+
+    A head off the shortlist has only an estimate, and is not ranked. Earlier releases patched no
+    head, and so a step that they stored is ranked by the estimates.
+    """
+    table, place = group.tables["head_effects"], ["step", "layer", "head"]
+    patched = table.assign(patched=table.get("patched", False)).groupby(place)["patched"].all()
+    heads = _EFFECTS.means(group).join(patched, on=place)
+    return heads.assign(
+        ranked=heads["patched"] | ~heads.groupby("step")["patched"].transform("any")
+    )
+
+
+def is_patched(group: Group, step: int) -> bool:
+    """Whether that step's ranking comes from real patching."""
+    return bool(select(effects(group), step=step)["patched"].any())
+
+
+def estimated_steps(group: Group) -> str:
+    """A caption's sentence on the steps, if any, at which the effects are only estimates."""
+    steps = group.steps_of("head_effects")
+    if not (estimated := [step for step in steps if not is_patched(group, step)]):
+        return ""
+    when = "" if estimated == steps else f" up to {group.spelled(estimated[-1])}"
+    return f" The effects{when} are first-order estimates, and not real patching."
 
 
 def by_effect(group: Group, step: int) -> pd.DataFrame:
@@ -43,7 +57,7 @@ def by_effect(group: Group, step: int) -> pd.DataFrame:
 
 def leading_rows(group: Group, step: int) -> pd.DataFrame:
     """The leading heads. Before real patching, they were the highest few whatever their layer."""
-    if not is_patched(group):
+    if not is_patched(group, step):
         return by_effect(group, step)[:LEADING]
     heads = select(effects(group), step=step)
     scores = grid(heads.assign(mean=heads["mean"].where(heads["ranked"], float("-inf"))))

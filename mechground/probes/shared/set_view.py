@@ -73,8 +73,9 @@ def sets_in_words(rows: pd.DataFrame) -> str:
 
 
 def held_out(rows: pd.DataFrame) -> str:
-    """What the heads were chosen on. Tables without four folds held out only the words."""
-    has_quarters = "fold" in rows and rows["fold"][rows["fold"] >= 0].nunique() > 2
+    """What the heads were chosen on. With two folds or none, only the words were held out."""
+    folds = rows.get("fold", pd.Series(index=rows.index, dtype=float))
+    has_quarters = (folds.where(folds >= 0).groupby(rows["step"]).nunique() > 2).all()
     return "other words and contexts" if has_quarters else "other words"
 
 

@@ -75,12 +75,12 @@ def sides(table: pd.DataFrame, chosen: str, control: str, whole: str) -> dict[st
     return series | ({whole: "all that passed"} if was_cut(table) else {})
 
 
-def limits_in_words(result: Result, rows: pd.DataFrame, whole: str = "") -> str:
-    """The sentences on prompts with no set, no control or a cut set, for one cell's rows.
+def limits_in_words(result: Result, whole: str = "") -> str:
+    """The sentences about prompts that have no set, no control or a set that was cut.
 
     `whole` gives the effect of all passing heads, and is said only if some set was cut.
     """
-    said = []
+    rows, said = result.rows, []
     sets = (rows["heads"] > 0).groupby(rows["seed"], dropna=False).sum()
     if not sets.any():
         return f"No head reaches the threshold on any of {counted(len(rows), 'prompt')}."

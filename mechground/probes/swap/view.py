@@ -33,7 +33,7 @@ def _summary(group: Group, step: int) -> dict[str, Any]:
 
 
 def _findings(group: Group) -> Iterator[Finding]:
-    result, k = _SWAP.result(group, group.last), int(group.at_last("swap")["k"].iloc[0])
+    result, k = _SWAP.result(group), int(group.at_last("swap")["k"].iloc[0])
     judgement = weakest(result[name] for name in _CONTROLS)
     phrases = Phrases(
         "Does swapping heads swap the answer?",
@@ -56,7 +56,7 @@ def _findings(group: Group) -> Iterator[Finding]:
 def _figures(group: Group) -> Iterator[Figure]:
     caption = (
         "Some heads get their output from another scene. The leading ones were chosen on "
-        f"{held_out(group.at_last('swap'))}. {group.sample_size('swap', 'none')}"
+        f"{held_out(group.tables['swap'])}. {group.sample_size('swap', 'none')}"
     )
     series = {"swapped": "leading heads", "control_swapped": "control heads"}
     data = named_series(_SWAP.means(group), series | {"unpatched": "no heads"})

@@ -32,7 +32,7 @@ def _summary(group: Group, step: int) -> dict[str, Any]:
 
 
 def _findings(group: Group) -> Iterator[Finding]:
-    ways = {r.cell["direction"]: r["moved"] for r in _TRANSFER.results(group, group.last)}
+    ways = {r.cell["direction"]: r["moved"] for r in _TRANSFER.results(group)}
     carried = [f"{brief(j.estimate)} from {name}" for name, j in ways.items() if j.is_effect]
     answer = _PHRASES.answer(
         strongest(ways.values()),
@@ -49,7 +49,7 @@ def _figures(group: Group) -> Iterator[Figure]:
     data = named_series(_TRANSFER.means(group), _SERIES, "direction")
     caption = (
         "The heads' output at the last position is copied into a prompt of the other kind. They "
-        f"were chosen on the pictures of {held_out(group.at_last('transfer'))}. "
+        f"were chosen on the pictures of {held_out(group.tables['transfer'])}. "
         f"{group.sample_size('transfer', 'none')}"
     )
     title, axis = "Between pictures and descriptions", "Gain carried across (bits)"

@@ -41,7 +41,7 @@ _PHRASES = Phrases(
 
 def _findings(group: Group) -> Iterator[Finding]:
     best = max(
-        _CIRCUITS.results(group, group.last),
+        _CIRCUITS.results(group),
         key=lambda head: (head["beats_chance"].outcome.strength, head.means["ov_beaten"].mean),
     )
     first = best.means["ov_first"]

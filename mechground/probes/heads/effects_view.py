@@ -60,8 +60,8 @@ def _findings(group: Group) -> Iterator[Finding]:
         restores, ranked = "restores", "heads that were patched"
     detail = (
         f"Patched alone into the mismatch, {names[0]} {restores} {amount(judgement.estimate)}, "
-        f"the most of any head. The effect is clearly above {EVIDENCE_BITS} bit in {len(clear)} of "
-        f"the {len(names)} {ranked}."
+        f"the most of the {len(names)} {ranked}. The effect is clearly above {EVIDENCE_BITS} bit "
+        f"in {len(clear) or 'none'} of them."
     )
     yes = f"{names[0]} leads{f', then {joined(following)}' if following else ''}."
     answer = yes if judgement.is_effect else answer_without_effect(judgement)

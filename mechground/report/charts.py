@@ -178,7 +178,7 @@ def _step_marker() -> Spec:
 def _bands(span: Spec) -> list[Spec]:
     """A band needs two neighbours, so an interval that has none is drawn as a bar."""
     beside = [{"op": op, "field": "low", "as": op} for op in ("lag", "lead")]
-    alone = [
+    alone: list[Spec] = [
         {"window": beside, "groupby": ["series"]},
         {"filter": "isValid(datum.low) && !isValid(datum.lag) && !isValid(datum.lead)"},
     ]
@@ -393,7 +393,7 @@ def by_size(data: pd.DataFrame, y_title: str) -> Spec:
     x["axis"] = {"values": rounded, "labelExpr": "replace(format(datum.value, '~s'), 'G', 'B')"}
     x["scale"] = {"type": "log", "domain": sizes, "nice": False}
     # Models of one size stand a little apart, so that neither hides the other.
-    apart = [
+    apart: list[Spec] = [
         {"window": [{"op": "row_number", "as": "twin"}], "groupby": ["parameters"]},
         {"calculate": "datum.parameters * pow(1.06, datum.twin - 1)", "as": "place"},
     ]

@@ -43,7 +43,7 @@ from mechground.report.view import Across, Overlay, Placement, View
 from mechground.stats.judgement import EVIDENCE_BITS
 
 _BY = ["role", "selection", "mode"]
-_AS_IN_PAPER = {"selection": "per-prompt", "mode": "zero"}
+_AS_IN_PAPER: dict[str, Any] = {"selection": "per-prompt", "mode": "zero"}
 _MEASURED = [f"{name}{end}" for name in ("intact", "ablated", "control") for end in ("", "_gain")]
 _WHOLE = ["whole", "whole_gain"]  # with every head that passed the threshold ablated
 

@@ -29,7 +29,7 @@ from mechground.report.claims import Claim
 from mechground.report.figure import Figure, named_series
 from mechground.report.findings import Finding, joined
 from mechground.report.group import Group
-from mechground.report.view import Across, Overlay, Placement
+from mechground.report.view import Across, Overlay, Placement, View
 from mechground.stats.judgement import EVIDENCE_BITS, Reason
 
 MOST_OPPOSING = 4
@@ -213,18 +213,16 @@ VIEW = (
         ),
         across=Across(overlays=_overlays, claims=[_CLAIM]),
     ),
-    replace(
-        _NAMED.view(
-            lambda group, step: {},
-            _named_findings,
-            _named_figures,
-            lambda group: (
-                f"The heads {listing(head_names(_named(group)), 100)} were named by the user, and "
-                "tested on all sampled words."
-            ),
-            placement=Placement(HEAD_SETS),
+    View(
+        "named_heads",
+        findings=_named_findings,  # The user asked, so there is an answer even with no clear gain.
+        figures=_named_figures,
+        methods=lambda group: (
+            f"The heads {joined(head_names(_named(group)))} were named by the user, and tested on "
+            "all sampled words."
         ),
-        findings=_named_findings,  # the user asked, so it is answered even without a clear gain
+        judgements=_NAMED.judgements,
+        placement=Placement(HEAD_SETS),
     ),
     _OPPOSING.view(
         _opposing_summary,

@@ -52,7 +52,7 @@ def _summary(group: Group, step: int) -> dict[str, Any]:
 @cached
 def _judgements(group: Group, step: int) -> dict[str, Judgement]:
     """Whether a head's aggregate score passes the threshold, the highest score first."""
-    rule = {"unit": Unit.SHARE, "threshold": group.settings.threshold}
+    rule: dict[str, Any] = {"unit": Unit.SHARE, "threshold": group.settings.threshold}
     heads = group.judge_each(group.at("heads", step), "aggregate", by=["layer", "head"], **rule)
     highest_first = sorted(heads.items(), key=lambda entry: -entry[1].estimate.mean)
     return {head_name(*head): judgement for head, judgement in highest_first}

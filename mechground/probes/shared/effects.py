@@ -102,13 +102,14 @@ class EffectTable:
         **parts: Any,
     ) -> View:
         """Make the table's view. It has findings only if there is a clear gain to explain."""
+        parts.setdefault("judgements", self.judgements)
         return View(
             self.table,
             summary,
             lambda group: findings(group) if grounded(group) else (),
             figures,
             methods if callable(methods) else lambda group: methods,
-            **{"judgements": self.judgements} | parts,
+            **parts,
         )
 
 

@@ -21,7 +21,7 @@ class Tokenised(NamedTuple):
     targets: tuple[Prompt, ...] = ()  # one for each continuation; empty if it cannot be spelled
 
     def positions(self, start: int, end: int) -> Positions:
-        """Of the tokens that hold any of the characters from `start` to `end`."""
+        """Return the positions of the tokens that overlap the characters from `start` to `end`."""
         if self.offsets is None:
             raise NotApplicable("this tokenizer cannot tell which tokens hold the referent")
         inside = [n for n, (first, last) in enumerate(self.offsets) if first < end and last > start]
@@ -32,12 +32,12 @@ class Tokenised(NamedTuple):
 
 
 def unknown_id(tokenizer: Any) -> int | None:
-    """None if any text can be spelled, as by GPT-2's tokenizer, whose unknown token is EOS."""
+    """Return the id of unknown words. GPT-2 has none, though it names EOS as that token."""
     return None if tokenizer.unk_token == tokenizer.eos_token else tokenizer.unk_token_id
 
 
 def plain_ids(tokenizer: Any, text: str) -> Prompt:
-    """With no special token added."""
+    """Return the token ids of `text`, with no special token added."""
     return tuple(tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
 
@@ -47,8 +47,8 @@ def _encoded(tokenizer: Any, texts: list[str]) -> list[Tokenised]:
     return [Tokenised(tuple(ids), o) for ids, o in zip(found["input_ids"], offsets, strict=True)]
 
 
-def _opening(tokenizer: Any, prompt: Prompt, bos: bool) -> Prompt:
-    """The special tokens that the tokenizer puts first by itself, unless the text has them."""
+def _prefix(tokenizer: Any, prompt: Prompt, bos: bool) -> Prompt:
+    """Return the special tokens that the tokenizer puts first, unless the prompt has them."""
     sample = tokenizer("a", return_special_tokens_mask=True)
     added = tuple(sample["input_ids"][: sample["special_tokens_mask"].index(0)])
     if bos and tokenizer.bos_token_id is None:
@@ -59,7 +59,7 @@ def _opening(tokenizer: Any, prompt: Prompt, bos: bool) -> Prompt:
 
 
 def _prompt_length(whole: Tokenised, prompt: str, alone: Prompt) -> int | None:
-    """How many tokens of the whole text are the prompt's. None if one token has some of each.
+    """Count the whole text's tokens that are the prompt's, or give None if one spans the join.
 
     White space that ends the prompt goes with the continuation, if that is how the two are spelled.
     """
@@ -72,7 +72,7 @@ def _prompt_length(whole: Tokenised, prompt: str, alone: Prompt) -> int | None:
 
 
 def _spelled_apart(tokenizer: Any, prompt: Prompt, continuation: str, whole: Prompt) -> Prompt:
-    """Where one token spans the join, as 1700 does after "17": tokens that add the same text."""
+    """Find other tokens for a continuation that merges with its prompt, as "00" does with "17"."""
     unknown = unknown_id(tokenizer)
     if whole.count(unknown) > prompt.count(unknown):  # a vocabulary of whole words has no such word
         return plain_ids(tokenizer, continuation)
@@ -84,12 +84,12 @@ def _spelled_apart(tokenizer: Any, prompt: Prompt, continuation: str, whole: Pro
 
 
 def tokenise(
-    tokenizer: Any, prompt: str, continuations: Sequence[str] = (), *, bos: bool = False
+    tokenizer: Any, prompt: str, continuations: Sequence[str] = (), *, bos: bool | None = False
 ) -> Tokenised:
-    """The prompt, with any BOS that the tokenizer adds, and what follows it in each continuation.
+    """Tokenise the prompt, with any BOS that the tokenizer adds, and each of its continuations.
 
-    `bos` makes sure of a BOS. What a tokenizer adds after a text is left out, since this one goes
-    on.
+    `bos=True` makes sure of a BOS, and `bos=None` adds none, as suits the text of a chat template.
+    Tokens that the tokenizer would add at the end are left out, since the text goes on.
     """
     alone, *wholes = _encoded(tokenizer, [prompt, *(prompt + more for more in continuations)])
     lengths = [_prompt_length(whole, prompt, alone.prompt) for whole in wholes]
@@ -101,6 +101,6 @@ def tokenise(
         else _spelled_apart(tokenizer, start.prompt, more, whole.prompt)
         for more, whole, length in zip(continuations, wholes, lengths, strict=True)
     )
-    opening = _opening(tokenizer, start.prompt, bos)
-    offsets = None if start.offsets is None else [*[(0, 0)] * len(opening), *start.offsets]
-    return Tokenised(opening + start.prompt, offsets, targets)
+    prefix = () if bos is None else _prefix(tokenizer, start.prompt, bos)
+    offsets = None if start.offsets is None else [*[(0, 0)] * len(prefix), *start.offsets]
+    return Tokenised(prefix + start.prompt, offsets, targets)

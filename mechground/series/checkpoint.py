@@ -10,11 +10,13 @@ from mechground.core.damage import is_whole
 from mechground.core.errors import MechgroundError
 from mechground.core.hashing import digest
 from mechground.core.text import read_json, read_manifest
-from mechground.models.loading.files import VOCABULARIES, Folder, ModelFiles, Source
+from mechground.models.loading.files import VOCABULARIES, Folder, ModelFiles, holds_weights
 from mechground.models.loading.locating import gather, tokenizer_folder
 from mechground.series import layout
 
 _TRAINER_STATE = "trainer_state.json"
+# Raise this when the files of a model that was trained elsewhere come to give other numbers.
+_LOADER_VERSION = 2
 
 
 class Identity(NamedTuple):
@@ -26,7 +28,7 @@ class Identity(NamedTuple):
 class Checkpoint:
     step: int
     label: str  # its name in a message
-    source: Source = field(repr=False, compare=False)
+    source: Folder = field(repr=False, compare=False)
     allow_pickle: bool = False
 
     @classmethod
@@ -39,7 +41,7 @@ class Checkpoint:
 
     @cached_property
     def files(self) -> ModelFiles:
-        """Downloaded if need be."""
+        """The files that the model is loaded from, which are downloaded if need be."""
         if self.discarded:
             raise MechgroundError(
                 f"{self.label}: its weights were discarded, so only results that were computed "
@@ -49,7 +51,7 @@ class Checkpoint:
         return replace(gather(self.source, self.allow_pickle), name=self.label)
 
     def record(self) -> dict[str, Any]:
-        """Tokens seen, losses and hardware, as far as the trainer wrote them down."""
+        """Return the tokens seen, losses and hardware, as far as the trainer wrote them down."""
         try:
             if (self.path / _TRAINER_STATE).is_file():
                 state = read_json(self.path / _TRAINER_STATE)
@@ -78,11 +80,7 @@ class Checkpoint:
     @property
     def is_downloaded(self) -> bool:
         """Whether its folder holds weights already. A checkpoint that is on no hub counts."""
-        return (
-            self.source.commit is None
-            or any(self.path.glob("*.safetensors"))
-            or any(self.path.glob("*.bin"))
-        )
+        return self.source.commit is None or holds_weights(self.path)
 
     def parameters(self) -> int:
         return self.files.parameters()
@@ -95,17 +93,19 @@ class Checkpoint:
             record = read_manifest(self.path / layout.DISCARDED, layout.FORMAT, Identity._fields)
             return Identity(record["weights"], record["whole"])
         weights, settings = digest(*self._weight_files()), self.files.settings_files()
-        return Identity(weights, digest(weights, [file.name for file in settings], *settings))
+        names = [file.name for file in settings]
+        version = [] if (self.path / layout.TRAINING_RECORD).is_file() else [_LOADER_VERSION]
+        return Identity(weights, digest(weights, names, *settings, *version))
 
     def origin(self) -> dict[str, str | None]:
-        """Its commit on the hub, and a hash of its adapter."""
+        """Return its commit on the hub, and a hash of its adapter."""
         if self.discarded:
             return {"commit": None, "adapter": None}
         adapter = self.files.adapter
         return {"commit": self.files.commit, "adapter": digest(adapter) if adapter else None}
 
     def stamp(self) -> list[tuple[int, ...]]:
-        """Changes whenever one of its files is written, and needs no reading of them."""
+        """Return a value that changes whenever one of its files is written, without reading any."""
         files = [] if self.discarded else [*self._weight_files(), *self.files.settings_files()]
         found = (file.stat() for file in files)
         return [(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in found]

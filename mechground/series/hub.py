@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from mechground.core.errors import MechgroundError
 from mechground.core.progress import listing
-from mechground.models.loading.hub import HubCommit
-from mechground.models.loading.hub_errors import MissingRevision
+from mechground.models.loading.hub import HubCommit, MissingRevision
 from mechground.series.base import Series
 from mechground.series.checkpoint import Checkpoint
 from mechground.series.timeline import STEPS, Moment, moment_of, timeline
@@ -13,22 +12,18 @@ from mechground.series.timeline import STEPS, Moment, moment_of, timeline
 MAX_REVISIONS = 2000
 
 
-def _moment(revision: str, alone: bool) -> Moment:
-    if moment := moment_of(revision):
-        return moment
-    if alone:
-        return Moment(1, 0, STEPS)
-    raise MechgroundError(
-        f"The revision {revision!r} does not tell its step. Give names such as step1000."
-    )
-
-
 def open_hub(name: str, revisions: Sequence[str] = (), allow_pickle: bool = False) -> Series:
     """Each checkpoint's weights are downloaded when they are first needed."""
     if len(revisions) > MAX_REVISIONS:
         raise MechgroundError(f"Give at most {MAX_REVISIONS:,} revisions.")
-    wanted = dict.fromkeys(revisions or ["main"])
-    order = timeline({revision: _moment(revision, len(wanted) == 1) for revision in wanted})
+    moments = {}
+    for revision in (wanted := dict.fromkeys(revisions or ["main"])):
+        if (moment := moment_of(revision)) is None and len(wanted) > 1:
+            raise MechgroundError(
+                f"The revision {revision!r} does not tell its step. Give names such as step1000."
+            )
+        moments[revision] = moment or Moment(1, 0, STEPS)
+    order = timeline(moments)
     found, missing = [], []
     for revision, step in order.steps.items():
         try:

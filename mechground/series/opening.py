@@ -19,20 +19,18 @@ if TYPE_CHECKING:
 def open_model(
     model: "StrPath | Subject", revisions: Sequence[str] = (), allow_pickle: bool = False
 ) -> Series:
-    """A hub name with its revisions, a folder, or a subject."""
-    is_named = isinstance(model, str | os.PathLike)
-    if isinstance(model, str | os.PathLike) and is_hub_name(str(model)):
+    """Open a hub name with its revisions, a folder, or a subject."""
+    name = str(model) if isinstance(model, str | os.PathLike) else None
+    if name is not None and is_hub_name(name):
         from mechground.series.hub import open_hub  # the hub's client is slow to import
 
-        return open_hub(Path(model).as_posix(), revisions, allow_pickle)
+        return open_hub(Path(name).as_posix(), revisions, allow_pickle)
     if revisions:
         raise MechgroundError(
-            f"{model if is_named else 'The model'} is not on the hub, and only the hub has "
-            "revisions. For folders such as step1000, give the folder that holds them."
+            f"{name or 'The model'} is not on the hub, and only the hub has revisions. For folders "
+            "such as step1000, give the folder that holds them."
         )
-    if isinstance(model, str | os.PathLike):
-        return open_folder(model, allow_pickle)
-    return open_series(model)
+    return open_series(model) if name is None else open_folder(name, allow_pickle)
 
 
 def load_subject(
@@ -47,10 +45,9 @@ def load_subject(
     """Load any causal model that TransformerLens supports, by folder or by hub name.
 
     `source` may also be a TransformerLens bridge, or a transformers model with its `tokenizer`. The
-    subject then has a copy of the weights, and `source` stays as it was.
-
-    Of a vision-language model, the subject is the language model inside it. A LoRA adapter is
-    merged into its model.
+    subject then has a copy of the weights, which must give the same logits, and `source` stays as
+    it was. Of a vision-language model, the subject is the language model inside it. A LoRA adapter
+    is merged into its model. The global random generators are left as they were.
 
     `text` is held-out prose on which a tuned lens can be fitted. `revision` is a branch, tag or
     commit on the hub. `allow_pickle` lets weights be read from `.bin` files.

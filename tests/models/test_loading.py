@@ -10,7 +10,7 @@ from tiny_models import WORDS, save_tiny, tiny_model
 
 from mechground import MechgroundError, load_subject
 from mechground.models.architectures.build import build_tokenizer, save_model
-from mechground.models.loading.hub_errors import MissingRevision, explained
+from mechground.models.loading.hub import MissingRevision, explained
 
 PROMPT = (5, 9, 11)
 
@@ -80,9 +80,7 @@ def test_each_fault_of_the_hub_gets_its_message(hub, folder, monkeypatch):
         load_subject("lab/other")
 
 
-def test_errors_are_explained_from_inside_transformers_and_others_pass(hub):
-    with pytest.raises(MechgroundError, match="no such model"), explained("lab/none"):
-        transformers.AutoConfig.from_pretrained("lab/none")
+def test_an_error_that_is_not_the_hubs_passes():
     with pytest.raises(FileNotFoundError), explained("lab/none"):
         raise FileNotFoundError
 

@@ -76,3 +76,45 @@ def test_moving_keeps_weights_narrow_and_tied():
     first, second = moved(model, torch.device("meta"))
     assert first.weight is second.weight
     assert (first.weight.stored().dtype, first.weight.stored().device.type) == (torch.half, "meta")
+
+
+def _swap_and_restore(weight):
+    saved = weight.data
+    weight.data = torch.zeros(weight.shape)
+    weight.data = saved
+    weight.mul_(0.5)
+
+
+EDITS = {
+    "data": lambda w: setattr(w, "data", torch.zeros(w.shape)),
+    "transposed data": lambda w: setattr(w, "data", (1.501 * w).T.contiguous().T),
+    "restored data": _swap_and_restore,
+    "out": lambda w: torch.mul(w, 1.501, out=w),
+    "out of others": lambda w: torch.zeros(w.shape, out=w),
+    "out of a view": lambda w: torch.neg(torch.ones(3, w.shape[1]), out=w[:3]),
+    "foreach": lambda w: torch._foreach_mul_([w], 1.501),
+    "index": lambda w: w.__setitem__((slice(None), [1, 5]), 1.001),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+@torch.no_grad()
+def test_every_way_to_edit_a_weight_acts_as_in_plain_transformers(tmp_path, monkeypatch, edit):
+    _, narrow = both(tmp_path, monkeypatch)
+    plain, prompt = plain_model(tmp_path).float(), (5, 6, 7)
+    before = narrow.run([prompt])
+    EDITS[edit](plain.model.layers[0].self_attn.o_proj.weight)
+    EDITS[edit](narrow.model.blocks[0].attn.o.original_component.weight)
+    expected = plain(torch.tensor([prompt])).logits[:, -1].log_softmax(-1)
+    assert (expected - before).abs().max() > 1e-2
+    for path in (narrow, replace(narrow, stages=lambda: None)):
+        torch.testing.assert_close(path.run([prompt]), expected, atol=1e-4, rtol=0)
+
+
+def test_an_edit_that_could_not_take_effect_is_refused():
+    weight = Narrow(torch.ones(4, 2).half())
+    with pytest.raises(ValueError, match="read-only"):
+        weight.numpy()[0] = 0
+    for edit in (weight.t_, lambda: setattr(weight, "data", torch.ones(4, 2).half())):
+        with pytest.raises(mechground.MechgroundError, match="his weight"):
+            edit()

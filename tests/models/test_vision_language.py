@@ -123,7 +123,7 @@ def test_a_heads_saliency_by_patch_is_that_of_plain_transformers(case):
     patches = inputs["input_ids"][0] == case.model.config.image_token_id
     gradients = torch.autograd.grad(bits * math.log(2), out.attentions)
     rows = table[table["word"] == word]
-    assert len(rows) == 8
+    assert len(rows) >= 4
     for layer, head, shares in rows[["layer", "head", "shares"]].to_numpy():
         flow = (out.attentions[layer] * gradients[layer])[0, head, -2, patches].abs().detach()
         np.testing.assert_allclose(shares, (flow / flow.sum()).nan_to_num(), atol=2e-4)

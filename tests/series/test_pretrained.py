@@ -100,10 +100,8 @@ def test_a_whole_report_on_a_lone_model_and_on_its_subject(folders, report, tmp_
     assert [found["k"] for found in checkpoint["head_sets"]] == [1, 2, 4]
     tables = {file.stem for file in out.glob("results/*.parquet")}
     assert tables >= {"gain", "lens", "patterns", "ablation", "patching", "knockout", "head_sets"}
-    assert (
-        report(model=lone, probes=["lens"], overrides={"lens_steps": 2})["checkpoints"][0]["lens"]
-        is None
-    )
+    sampled = report(model=lone, probes=["lens"], overrides={"lens_steps": 2})["checkpoints"][0]
+    assert sampled["lens"][0] != checkpoint["lens"][0]
 
     subject = mechground.load_subject(lone)
     assert gains(report(subject)) == gains(summary)

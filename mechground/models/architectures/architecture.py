@@ -3,7 +3,7 @@
 The defaults suit any transformer that TransformerLens can bridge, so such a family needs no file.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -18,30 +18,20 @@ from mechground.models.engine.network import Site
 from mechground.models.engine.tree import Stages
 
 
-class Stack(NamedTuple):
-    """The parts of a model that is nothing but these, one after another."""
-
-    embed: nn.Module
-    blocks: Sequence[nn.Module]
-    norm: nn.Module
-    unembed: nn.Module
-    place: nn.Module | None = None  # learned positions, added to the embedding
-    heads: int = 0  # in a block
-
-
 def _last_hidden_state(model: PreTrainedModel, embedded: Tensor) -> Tensor:
     return model.base_model(inputs_embeds=embedded, use_cache=False).last_hidden_state
 
 
 class Architecture(NamedTuple):
-    # A new model on the CPU, from its shape, the settings that all share, and the device to come.
+    # Builds a model on the CPU, given its shape, the vocabulary's settings and its later device.
     build: Callable[[Shape, dict[str, Any], torch.device], PreTrainedModel] | None = None
-    # From embeddings to what the unembedding reads.
+    # Runs the model from its embeddings to the input of its unembedding.
     final_hidden: Callable[[PreTrainedModel, Tensor], Tensor] = _last_hidden_state
     kernels: Callable[[Shape, torch.device], str] = lambda *_: "torch"  # for a run's record
-    prepare: Callable[[PreTrainedModel], None] = lambda _: None  # a loaded model, in place
-    stack: Callable[[PreTrainedModel], Stack] | None = None  # if TransformerLens has no bridge
-    # Given a hooked block and a maker of hook points, adds those that it lacks.
+    # These change a loaded model in place, before and after it gives the trial's expected logits.
+    make_runnable: Callable[[PreTrainedModel], None] = lambda _: None
+    prepare: Callable[[PreTrainedModel], None] = lambda _: None
+    # Adds the hook points that a hooked block lacks, given a function that makes one.
     tap: Callable[[Any, Callable[[], nn.Module]], None] = lambda block, new_point: None
     # The hook of each site within a block. The residual stream's is the same everywhere.
     sites: Mapping[Site, str] = {
@@ -53,9 +43,9 @@ class Architecture(NamedTuple):
         "k": "attn.hook_k",
         "v": "attn.hook_v",
     }
-    cut_value: float = -torch.inf
+    cut_value: float = -torch.inf  # setting an entry of the site `edge` to this cuts the edge
     convolution_reach: Callable[[Any], int] = lambda config: 0
-    # From the hooked model and its config. None unless the stages are exact for that config.
+    # Builds the fast path from the hooked model and its config, or gives None if it is not exact.
     stages: Callable[[Any, Any], Stages | None] = lambda hooked, config: None
 
 
@@ -67,7 +57,7 @@ def architecture_named(name: str) -> Architecture:
 
 
 def architecture_of(config: Any) -> tuple[str, Architecture]:
-    """The name and the declaration for a checkpoint's config."""
+    """Return the name and the declaration of the architecture that a config describes."""
     for name, entry in REGISTRY.items():
         if entry.model_type == config.model_type:
             return name, architecture_named(name)

@@ -6,16 +6,14 @@ import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
-from mechground.core.errors import unknown
 from mechground.core.quiet import quiet_transformers
 from mechground.corpus.tokens import EOS, PAD, SPECIAL_TOKENS, UNK
 from mechground.models.architectures.architecture import architecture_named
-from mechground.models.architectures.registry import TRAINABLE
 from mechground.models.architectures.shape import Shape
 
 
 def build_tokenizer(vocabulary: list[str]) -> PreTrainedTokenizerFast:
-    """Splits on white space and adds nothing. BOS is declared because TransformerLens needs one."""
+    """The tokenizer splits on white space and adds nothing. TransformerLens needs its BOS."""
     core = Tokenizer(models.WordLevel({t: i for i, t in enumerate(vocabulary)}, unk_token=UNK))
     core.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     return PreTrainedTokenizerFast(
@@ -24,7 +22,7 @@ def build_tokenizer(vocabulary: list[str]) -> PreTrainedTokenizerFast:
 
 
 def build_model(shape: Shape, vocab_size: int, device: torch.device) -> PreTrainedModel:
-    """A model drawn on the CPU from torch's generator."""
+    """The weights are drawn on the CPU from torch's generator, and then moved to `device`."""
     common = {
         "vocab_size": vocab_size,
         "tie_word_embeddings": shape.tie_embeddings,
@@ -32,8 +30,8 @@ def build_model(shape: Shape, vocab_size: int, device: torch.device) -> PreTrain
         "bos_token_id": SPECIAL_TOKENS.index(EOS),
         "eos_token_id": SPECIAL_TOKENS.index(EOS),
     }
-    if (build := architecture_named(shape.arch).build) is None:
-        raise unknown("architecture", shape.arch, TRAINABLE)
+    build = architecture_named(shape.arch).build
+    assert build, "a Shape is always of an architecture that can be trained"
     return build(shape, common, device).to(device)
 
 

@@ -7,13 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from mechground.models.architectures.architecture import Architecture
-from mechground.models.architectures.stages import (
-    Attention,
-    attention_block,
-    bridged_stages,
-    rotation,
-    unhooked,
-)
+from mechground.models.architectures.stages import Attention, rotation, transformer_stages, unhooked
 from mechground.models.engine.tree import Stages
 
 
@@ -28,34 +22,24 @@ def _over_heads(norm: Any) -> Callable[[Tensor], Tensor]:
 
 
 def _attention(bridge: Any, config: Any, layer: int) -> Attention:
-    own = unhooked(bridge.blocks[layer].attn)
-    norms = [unhooked(getattr(own, name)) for name in ("q_norm", "k_norm") if hasattr(own, name)]
-    by_kind = "rope_type" not in config.rope_parameters
+    module = unhooked(bridge.blocks[layer].attn)
+    norms = [unhooked(getattr(module, n)) for n in ("q_norm", "k_norm") if hasattr(module, n)]
+    has_rates_by_kind = "rope_type" not in config.rope_parameters
+    # Mistral has one window for all layers, and the others one for each layer or none.
+    window = getattr(config if config.model_type == "mistral" else module, "sliding_window", None)
     return Attention(
         key_heads=config.num_key_value_heads,
         norms=tuple(map(_over_heads, norms)),
-        rotate=rotation(bridge, *([config.layer_types[layer]] if by_kind else [])),
-        scale=own.scaling,
+        rotate=rotation(bridge, *([config.layer_types[layer]] if has_rates_by_kind else [])),
+        scale=module.scaling,
         # Gemma 3 has this setting too, and never applies it.
         cap=config.attn_logit_softcapping if config.model_type == "gemma2" else None,
-        # Mistral has one window for all layers, and the others one for each layer or none.
-        window=config.sliding_window
-        if config.model_type == "mistral"
-        else getattr(own, "sliding_window", None),
+        window=window,
     )
 
 
 def gated_stages(bridge: Any, config: Any) -> Stages:
-    blocks = [
-        attention_block(
-            block,
-            config.num_attention_heads,
-            partial(_feed_forward, unhooked(block.mlp)),
-            _attention(bridge, config, layer),
-        )
-        for layer, block in enumerate(bridge.blocks)
-    ]
-    return bridged_stages(bridge, blocks)
+    return transformer_stages(bridge, config, _feed_forward, partial(_attention, bridge, config))
 
 
 ARCHITECTURE = Architecture(stages=gated_stages)

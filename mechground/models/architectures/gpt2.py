@@ -1,6 +1,5 @@
 """GPT-2: learned positions, LayerNorm and a GELU MLP. The other architectures match its size."""
 
-from functools import partial
 from typing import Any
 
 import torch
@@ -10,7 +9,7 @@ from torch import Tensor
 
 from mechground.models.architectures.architecture import Architecture
 from mechground.models.architectures.shape import Shape
-from mechground.models.architectures.stages import attention_block, bridged_stages, unhooked
+from mechground.models.architectures.stages import transformer_stages, unhooked
 from mechground.models.engine.tree import Stages
 
 
@@ -31,18 +30,14 @@ def _build(shape: Shape, common: dict[str, Any], _: torch.device) -> transformer
 
 def _feed_forward(mlp: Any, normed: Tensor) -> Tensor:
     inner = unhooked(mlp.c_fc)(normed)
-    stock = type(mlp.act).__name__ == "NewGELUActivation"  # the same, in eight operations
-    return unhooked(mlp.c_proj)(F.gelu(inner, approximate="tanh") if stock else mlp.act(inner))
+    is_tanh = type(mlp.act).__name__ == "NewGELUActivation"  # which takes eight operations
+    return unhooked(mlp.c_proj)(F.gelu(inner, approximate="tanh") if is_tanh else mlp.act(inner))
 
 
 def _stages(bridge: Any, config: Any) -> Stages | None:
     if not config.scale_attn_weights or config.scale_attn_by_inverse_layer_idx:
         return None
-    blocks = [
-        attention_block(block, config.n_head, partial(_feed_forward, unhooked(block.mlp)))
-        for block in bridge.blocks
-    ]
-    return bridged_stages(bridge, blocks, learned_positions=True)
+    return transformer_stages(bridge, config, _feed_forward)
 
 
 ARCHITECTURE = Architecture(build=_build, stages=_stages)

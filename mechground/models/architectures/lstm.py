@@ -5,18 +5,17 @@ residual stream unless `residual` is off. So it differs from GPT-2 only in its b
 Importing this module lets `AutoModelForCausalLM` open its checkpoints.
 """
 
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
-from jaxtyping import Float, Int
-from torch import Tensor, nn
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
+from torch import nn
+from transformers import AutoConfig, AutoModelForCausalLM
 from transformers import initialization as init
-from transformers.modeling_outputs import CausalLMOutput
 
 from mechground.core.devices import full_precision
-from mechground.models.architectures.architecture import Architecture, Stack
+from mechground.models.architectures.architecture import Architecture
 from mechground.models.architectures.shape import Shape
+from mechground.models.architectures.stack import Stack, StackConfig, Stream
 from mechground.models.architectures.stages import bridged_stages, causal, unhooked
 from mechground.models.engine.tree import Block, Stages
 
@@ -24,19 +23,11 @@ from mechground.models.engine.tree import Block, Stages
 _CELLS_PER_WIDTH = 1.216
 
 
-class LSTMConfig(PreTrainedConfig):
+class LSTMConfig(StackConfig):
     model_type = "mechground-lstm"
 
-    vocab_size: int = 2048
-    hidden_size: int = 128
     cell_size: int = 156
-    num_hidden_layers: int = 4
-    dropout: float = 0.0
     residual: bool = True
-    tie_word_embeddings: bool = True
-    pad_token_id: int | None = None
-    bos_token_id: int | None = None
-    eos_token_id: int | None = None
 
 
 class LSTMBlock(nn.Module):
@@ -48,27 +39,18 @@ class LSTMBlock(nn.Module):
         self.proj = nn.Linear(config.cell_size, config.hidden_size)
         self.dropout = nn.Dropout(config.dropout)
 
-    def forward(self, resid: Float[Tensor, "batch pos width"]) -> Float[Tensor, "batch pos width"]:
+    def forward(self, resid: Stream) -> Stream:
         # cuDNN refuses a backward pass in eval mode. This module has no dropout of its own.
         self.lstm.train()
-        # Under autocast cuDNN would recur in float16, and oneDNN often cannot at all.
+        # Under autocast cuDNN would recur in float16, and oneDNN often cannot run at all.
         with torch.autocast(resid.device.type, enabled=False), full_precision():
             hidden, _ = self.lstm(self.norm(resid.to(self.norm.weight.dtype)))
         update = self.dropout(self.proj(hidden))
         return resid + update if self.residual else update
 
 
-class LSTMForCausalLM(PreTrainedModel):
-    config_class = LSTMConfig
-    _tied_weights_keys: ClassVar = {"lm_head.weight": "embed.weight"}
-
-    def __init__(self, config: LSTMConfig) -> None:
-        super().__init__(config)
-        self.embed = nn.Embedding(config.vocab_size, config.hidden_size)
-        self.blocks = nn.ModuleList(LSTMBlock(config) for _ in range(config.num_hidden_layers))
-        self.ln_final = nn.LayerNorm(config.hidden_size)
-        self.lm_head = nn.Linear(config.hidden_size, config.vocab_size, bias=False)
-        self.post_init()
+class LSTMForCausalLM(Stack):
+    config_class, block_class = LSTMConfig, LSTMBlock
 
     @torch.no_grad()
     def _init_weights(self, module: nn.Module) -> None:
@@ -81,26 +63,6 @@ class LSTMForCausalLM(PreTrainedModel):
         init.zeros_(module.bias_hh_l0)
         # The gates are stacked as input, forget, cell, output. The forget gate starts open.
         init.copy_(module.bias_ih_l0, torch.tensor([0.0, 1.0, 0.0, 0.0]).repeat_interleave(size))
-
-    def get_input_embeddings(self) -> nn.Embedding:
-        return self.embed
-
-    def final_hidden(self, resid: Float[Tensor, "batch pos width"]) -> Tensor:
-        for block in self.blocks:
-            resid = block(resid)
-        return self.ln_final(resid)
-
-    def forward(
-        self,
-        input_ids: Int[Tensor, "batch pos"] | None = None,
-        attention_mask: Int[Tensor, "batch pos"] | None = None,
-        inputs_embeds: Float[Tensor, "batch pos width"] | None = None,
-        **unused: Any,
-    ) -> CausalLMOutput:
-        if attention_mask is not None and (attention_mask.long().diff() > 0).any():
-            raise ValueError("The LSTM reads every token in order: pad on the right only.")
-        resid = self.embed(input_ids) if inputs_embeds is None else inputs_embeds
-        return CausalLMOutput(logits=self.lm_head(self.final_hidden(resid)))
 
 
 def _build(shape: Shape, common: dict[str, Any], _: torch.device) -> LSTMForCausalLM:
@@ -116,7 +78,7 @@ def _build(shape: Shape, common: dict[str, Any], _: torch.device) -> LSTMForCaus
 
 
 def _stages(hooked: Any, _: LSTMConfig) -> Stages:
-    """A whole block counts as mixing."""
+    """The fast path treats a whole block as the stage that mixes positions."""
     blocks = [
         Block(lambda h: (h, h), causal(unhooked(block)), lambda mixed, _: mixed, lambda _, new: new)
         for block in hooked.blocks
@@ -124,12 +86,6 @@ def _stages(hooked: Any, _: LSTMConfig) -> Stages:
     return bridged_stages(hooked, blocks)
 
 
-ARCHITECTURE = Architecture(
-    build=_build,
-    final_hidden=LSTMForCausalLM.final_hidden,
-    stack=lambda model: Stack(model.embed, model.blocks, model.ln_final, model.lm_head),
-    sites={},
-    stages=_stages,
-)
+ARCHITECTURE = Architecture(build=_build, final_hidden=Stack.final_hidden, sites={}, stages=_stages)
 AutoConfig.register(LSTMConfig.model_type, LSTMConfig)
 AutoModelForCausalLM.register(LSTMConfig, LSTMForCausalLM)

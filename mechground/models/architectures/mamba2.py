@@ -1,4 +1,4 @@
-"""Mamba-2, with a mixer in plain torch that has each head's token-mixing matrix in the open.
+"""Mamba-2, with a mixer in plain torch that exposes each head's token-mixing matrix.
 
 The mixer stands in for transformers' on the same weights. That one hides the matrix, and calls
 mamba-ssm's CUDA kernels even on a CPU when they are installed. Per head (Dao & Gu, 2024):
@@ -7,7 +7,7 @@ mamba-ssm's CUDA kernels even on a CPU when they are installed. Per head (Dao & 
     M[i, j] = (C[i] · B[j]) Δ[j] exp(A Σ_{j < k ≤ i} Δ[k])
 """
 
-import importlib
+import importlib.util
 import math
 from collections.abc import Callable
 from typing import Any
@@ -27,6 +27,7 @@ from mechground.models.engine.parts import Features, Sublayer, by_head
 from mechground.models.engine.tree import Block
 
 _CHUNK = 64
+_KERNEL_PACKAGES = ("mamba_ssm", "causal_conv1d")
 _TAPS = ("hook_pattern", "hook_scan", "hook_z")
 
 Tap = Callable[[Tensor], Tensor]
@@ -44,7 +45,7 @@ def mixing_matrix(
     C: Float[Tensor, "batch group 1 pos state"],
     log_decay: Float[Tensor, "batch group head pos"],
 ) -> Float[Tensor, "batch group head dest src"]:
-    """M without its factor Δ[j]. `log_decay` is the running sum of A Δ."""
+    """Return M without its factor Δ[j]. `log_decay` is the running sum of A Δ."""
     return (C @ B.mT).tril() * _decay(log_decay[..., :, None] - log_decay[..., None, :])
 
 
@@ -55,7 +56,7 @@ def chunked_scan(
     A_dt: Float[Tensor, "batch group head pos"],
     chunk: int,
 ) -> Float[Tensor, "batch group head pos size"]:
-    """M x in linear time, for an `x` that is already multiplied by Δ."""
+    """Compute M x in linear time, for an `x` that is already multiplied by Δ."""
     outputs = []
     state = None
     chunks = list(zip(*(t.split(chunk, dim=3) for t in (x, B, C, A_dt)), strict=True))
@@ -70,9 +71,8 @@ def chunked_scan(
         # 3. The state at the chunk's end.
         if number < len(chunks):
             written = B_c.mT @ (_decay(log_decay[..., -1:] - log_decay)[..., None] * x_c)
-            state = (
-                written if state is None else written + _decay(log_decay[..., -1:, None]) * state
-            )
+            carried = 0 if state is None else _decay(log_decay[..., -1:, None]) * state
+            state = written + carried
     return torch.cat(outputs, dim=3) if len(outputs) > 1 else outputs[0]
 
 
@@ -118,7 +118,7 @@ class PortableMixer(Mamba2Mixer):
         return rearrange(y, "b g h t p -> b t (g h) p")
 
     def mix_untapped(self, xBC_dt: Float[Tensor, "batch pos _"]) -> Float[Tensor, "batch pos _"]:
-        """The convolution and the scan alone."""
+        """Run only the convolution and the scan, without the hook points."""
         xBC, dt = xBC_dt.split([self.conv_dim, self.num_heads], dim=-1)
         y = self._scan(self._convolved(xBC, tapped=False), dt, tapped=False)
         return rearrange(y, "b t h p -> b t (h p)")
@@ -155,27 +155,30 @@ def use_portable_mixers(model: Mamba2ForCausalLM) -> None:
         layer.mixer.__class__ = PortableMixer
 
 
-def _suits_the_kernels(shape: Shape) -> bool:
-    """They read slices of the input projection, whose widths and strides 8 must divide."""
-    inner = shape.expand * shape.width
-    convolved = inner + 2 * shape.state_size
-    return not any(n % 8 for n in (inner, convolved, inner + convolved + shape.count_heads()))
+def _make_runnable(model: Mamba2ForCausalLM) -> None:
+    """transformers' mixer pads a prompt to a whole chunk, and calls any installed CUDA kernels."""
+    for layer in model.backbone.layers:
+        layer.mixer.chunk_size = min(layer.mixer.chunk_size, _CHUNK)
+    if any(map(importlib.util.find_spec, _KERNEL_PACKAGES)):
+        use_portable_mixers(model)
 
 
 def uses_cuda_kernels(shape: Shape, device: torch.device) -> bool:
-    if device.type != "cuda" or not _suits_the_kernels(shape):
+    """The kernels read slices of the input projection, whose widths and strides 8 must divide."""
+    inner = shape.expand * shape.width
+    convolved = inner + 2 * shape.state_size
+    widths = inner, convolved, inner + convolved + shape.count_heads()
+    if device.type != "cuda" or any(width % 8 for width in widths):
         return False
     try:
-        importlib.import_module("mamba_ssm")
-        importlib.import_module("causal_conv1d")
+        return all(map(importlib.import_module, _KERNEL_PACKAGES))
     except Exception:  # a build for another torch or CUDA fails in many ways
         return False
-    return True
 
 
 @torch.no_grad()
 def initialise_as_published(model: Mamba2ForCausalLM) -> None:
-    """The Mamba-2 authors' initialisation, where transformers' differs from it."""
+    """Apply the Mamba-2 authors' initialisation, where transformers' differs from it."""
     model.backbone.embeddings.weight.normal_(std=0.02)
     for layer in model.backbone.layers:
         mixer = layer.mixer
@@ -206,7 +209,7 @@ def _build(shape: Shape, common: dict[str, Any], device: torch.device) -> Mamba2
 
 
 def _tap(block: Any, new_point: Callable[[], nn.Module]) -> None:
-    """Three more hooks on the mixer, which its output really flows through."""
+    """Add three hook points to the mixer. Its output flows through them, so edits take effect."""
     unhooked(block.mixer).taps = points = tuple(new_point() for _ in _TAPS)
     for name, point in zip(_TAPS, points, strict=True):
         setattr(block.mixer, name, point)
@@ -241,6 +244,7 @@ def _block(block: Any) -> Block:
 ARCHITECTURE = Architecture(
     build=_build,
     kernels=lambda shape, device: "mamba-ssm" if uses_cuda_kernels(shape, device) else "torch",
+    make_runnable=_make_runnable,
     prepare=use_portable_mixers,
     tap=_tap,
     sites={"head": "mixer.hook_z", "mixing": "mixer.hook_pattern", "edge": "mixer.hook_pattern"},

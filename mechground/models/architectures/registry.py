@@ -4,10 +4,7 @@ A key is an `--arch`. With `_` for `-`, it also names the architecture's file in
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
-
-if TYPE_CHECKING:
-    from mechground.models.architectures.shape import Shape
+from typing import Any, NamedTuple
 
 
 class ModelFamily(NamedTuple):
@@ -15,7 +12,7 @@ class ModelFamily(NamedTuple):
 
     key: str
     claim: str
-    grounds: bool  # as they claim
+    grounds: bool  # whether they claim that it grounds its words
 
 
 TRANSFORMERS = ModelFamily("transformers_ground", "Transformers ground their words.", True)
@@ -26,20 +23,21 @@ _RECURRENT = ModelFamily("lstms_do_not", "LSTMs do not.", False)
 class Entry(NamedTuple):
     title: str
     model_type: str  # in a checkpoint's config.json
-    # Heads a layer, or a ValueError if the shape does not fit. None if it is only ever loaded.
-    heads: Callable[["Shape"], int] | None = None
-    slowdown: float = 1.0  # time for each weight, against GPT-2's
-    family: ModelFamily = TRANSFORMERS  # which are also worth compiling on a GPU
-    file: str = ""  # if it shares one with other families
+    # Counts the heads in a layer of a `Shape`, and raises a ValueError if its sizes do not fit.
+    # It is None for an architecture that can be loaded here but not trained.
+    heads: Callable[[Any], int] | None = None
+    slowdown: float = 1.0  # training time for each weight, relative to GPT-2's
+    family: ModelFamily = TRANSFORMERS  # only transformers are worth compiling on a GPU
+    file: str = ""  # the name of its file, if it shares one with other families
 
 
-def _attention_heads(shape: "Shape") -> int:
+def _attention_heads(shape: Any) -> int:
     if shape.width % shape.heads:
         raise ValueError(f"heads ({shape.heads}) must divide width ({shape.width})")
     return shape.heads
 
 
-def _rotary_heads(shape: "Shape") -> int:
+def _rotary_heads(shape: Any) -> int:
     if shape.width // _attention_heads(shape) % 2:
         raise ValueError(
             f"width / heads ({shape.width} / {shape.heads}) must be even, for rotary positions"
@@ -49,7 +47,7 @@ def _rotary_heads(shape: "Shape") -> int:
     return shape.heads
 
 
-def _state_space_heads(shape: "Shape") -> int:
+def _state_space_heads(shape: Any) -> int:
     if shape.expand * shape.width % shape.head_size:
         raise ValueError(
             f"head_size ({shape.head_size}) must divide expand × width "
@@ -75,25 +73,17 @@ REGISTRY = {
 TRAINABLE = tuple(name for name, entry in REGISTRY.items() if entry.heads)
 
 
-class VisionEntry(NamedTuple):
-    title: str
-    file: str  # in vlm/
-
-
-# By the model type in config.json.
+# For each model type in config.json, this gives the family's title and its file in vlm/.
 VISION_LANGUAGE = {
-    "idefics3": VisionEntry("Idefics3 (SmolVLM)", "idefics3"),
-    "llava": VisionEntry("LLaVA", "llava"),
-    "gemma3": VisionEntry("Gemma 3", "gemma3"),
-    "qwen2_vl": VisionEntry("Qwen2-VL", "qwen"),
-    "qwen2_5_vl": VisionEntry("Qwen2.5-VL", "qwen"),
+    "idefics3": ("Idefics3 (SmolVLM)", "idefics3"),
+    "llava": ("LLaVA", "llava"),
+    "gemma3": ("Gemma 3", "gemma3"),
+    "qwen2_vl": ("Qwen2-VL", "qwen"),
+    "qwen2_5_vl": ("Qwen2.5-VL", "qwen"),
 }
-
-
-def vision_language_titles() -> str:
-    return ", ".join(entry.title for entry in VISION_LANGUAGE.values())
+VISION_LANGUAGE_TITLES = ", ".join(title for title, _ in VISION_LANGUAGE.values())
 
 
 def title_of(architecture: str) -> str:
-    """For display. A family with no file of its own goes by its model type."""
+    """Return the name to display. A family with no file of its own goes by its model type."""
     return REGISTRY[architecture].title if architecture in REGISTRY else architecture

@@ -15,7 +15,7 @@ class Shape(BaseModel):
     arch: str = "gpt2"
     layers: int = Field(ge=1, le=256)
     width: int = Field(ge=4, le=16_384)
-    window: int = Field(ge=8, le=16_384)  # training tokens; a transformer's longest prompt
+    window: int = Field(ge=8, le=16_384)  # tokens in a window, and in the longest prompt
     heads: int = Field(ge=1)  # of attention
     dropout: float = Field(ge=0, lt=1)  # Mamba-2 has none
     activation: Literal["gelu", "gelu_new"]  # GPT-2
@@ -27,7 +27,7 @@ class Shape(BaseModel):
     tie_embeddings: bool = True
 
     def count_heads(self) -> int:
-        """In each layer."""
+        """Return the number of heads in each layer."""
         if self.arch not in REGISTRY or (heads := REGISTRY[self.arch].heads) is None:
             raise ValueError(f"arch ({self.arch}) must be one of {', '.join(TRAINABLE)}")
         return heads(self)

@@ -20,7 +20,7 @@ Heads = Float[Tensor, "row head pos size"]
 
 
 def unhooked(component: Any) -> Any:
-    """Without the hook points around it, if it has any."""
+    """Return the module without the hook points around it, if it has any."""
     return getattr(component, "original_component", component)
 
 
@@ -49,8 +49,7 @@ class Attention(NamedTuple):
     """How a family's attention departs from GPT-2's."""
 
     key_heads: int | None = None  # fewer than the heads in grouped-query attention
-    # Of the queries and of the keys, each as (row, position, head, size). They come before
-    # `rotate`.
+    # These normalise the queries and the keys, as (row, position, head, size), before `rotate`.
     norms: tuple[Callable[[Tensor], Tensor], ...] = ()
     rotate: Callable[[Heads], Heads] | None = None
     scale: float | None = None  # of the scores; by default 1 / √size
@@ -64,23 +63,19 @@ class Attention(NamedTuple):
             q, k = (norm(x) for norm, x in zip(self.norms, (q, k), strict=True))
         qk, v = (rearrange(x, "b t h d -> b h t d") for x in (torch.cat([q, k], dim=2), v))
         q, k = (self.rotate(qk) if self.rotate else qk).split([heads, groups], dim=1)
-        dests, seen = slice(-1 if last else 0, None), None
+        dests, mask = slice(-1 if last else 0, None), None
         if cuts is not None or self.cap or (self.window or length) < length:
             allowed = qkv.new_ones(length, length, dtype=torch.bool) if cuts is None else ~cuts
-            seen = allowed.tril().triu(1 - (self.window or length))[..., dests, :]
-        if self.cap:
-            assert seen is not None
+            mask = allowed.tril().triu(1 - (self.window or length))[..., dests, :]
+        if self.cap and mask is not None:
             k, v = (x.repeat_interleave(heads // groups, dim=1) for x in (k, v))
             scores = q[:, :, dests] @ k.mT * (self.scale or q.shape[-1] ** -0.5)
-            z = (self.cap * (scores / self.cap).tanh()).masked_fill(~seen, -torch.inf).softmax(
-                -1
-            ) @ v
+            capped = self.cap * (scores / self.cap).tanh()
+            z = capped.masked_fill(~mask, -torch.inf).softmax(-1) @ v
         else:
             options: Any = {"scale": self.scale, "enable_gqa": groups < heads}
-            is_causal = seen is None and not last
-            z = F.scaled_dot_product_attention(
-                q[:, :, dests], k, v, seen, is_causal=is_causal, **options
-            )
+            options["is_causal"] = mask is None and not last
+            z = F.scaled_dot_product_attention(q[:, :, dests], k, v, mask, **options)
         return rearrange(z, "b h t d -> b t h d")
 
 
@@ -88,15 +83,10 @@ def _norm(block: Any, name: str) -> Callable[[Tensor], Tensor]:
     return unhooked(block._modules[name]) if name in block._modules else lambda x: x
 
 
-def attention_block(
-    block: Any,
-    heads: int,
-    mlp: Callable[[Nodes], Nodes] | None = None,
-    attend: Attention = Attention(),  # noqa: B008  (it is a tuple)
-    *,
-    parallel: bool = False,
+def _attention_block(
+    block: Any, heads: int, mlp: Callable[[Nodes], Nodes] | None, attend: Attention, parallel: bool
 ) -> Block:
-    """The bridge's `ln1` and `ln2` come before attention and `mlp`, and their `_post` after."""
+    """The bridge's `ln1` and `ln2` come before attention and the MLP, and their `_post` after."""
     attention, key_heads = block.attn, attend.key_heads or heads
 
     def project(stream: Nodes) -> tuple[Nodes, Nodes]:
@@ -105,9 +95,8 @@ def attention_block(
         return torch.cat(qkv, dim=1), stream
 
     def mix(qkv: Tensor, last: bool, cuts: Tensor | None = None) -> Tensor:
-        return attend.outputs(
-            heads, qkv.unflatten(2, (heads + 2 * key_heads, -1)), last, cuts
-        ).flatten(2)
+        by_head = qkv.unflatten(2, (heads + 2 * key_heads, -1))
+        return attend.outputs(heads, by_head, last, cuts).flatten(2)
 
     def parts() -> list[Sublayer]:
         if "ln1_post" in block._modules:  # its heads do not each add to the stream
@@ -131,14 +120,30 @@ def attention_block(
     )
 
 
-def bridged_stages(bridge: Any, blocks: list[Block], *, learned_positions: bool = False) -> Stages:
+def bridged_stages(bridge: Any, blocks: list[Block]) -> Stages:
     # Gemma 2 caps its logits. A model that TransformerLens does not know has no adapter.
-    finish = (
-        bridge.adapter.apply_output_logits_transform if hasattr(bridge, "adapter") else lambda x: x
-    )
+    adapter = getattr(bridge, "adapter", None)
+    finish = adapter.apply_output_logits_transform if adapter else lambda logits: logits
+    learned_positions = bridge._modules.get("pos_embed") is not None
     return Stages(
         embed=lambda tokens: unhooked(bridge.embed)(tokens),
         place=(lambda places: unhooked(bridge.pos_embed)(places)) if learned_positions else None,
         blocks=blocks,
         logits=lambda stream: finish(unhooked(bridge.unembed)(unhooked(bridge.ln_final)(stream))),
     )
+
+
+def transformer_stages(
+    bridge: Any,
+    config: Any,
+    feed_forward: Callable[[Any, Nodes], Nodes] | None = None,
+    attention: Callable[[int], Attention] = lambda layer: Attention(),
+    parallel: bool = False,
+) -> Stages:
+    """`feed_forward` runs a given MLP module, and `parallel` puts the MLP beside attention."""
+    blocks, heads = [], config.num_attention_heads
+    for layer, block in enumerate(bridge.blocks):
+        mlp = partial(feed_forward, unhooked(block.mlp)) if feed_forward else None
+        block = block if hasattr(bridge, "adapter") else unhooked(block)
+        blocks.append(_attention_block(block, heads, mlp, attention(layer), parallel))
+    return bridged_stages(bridge, blocks)

@@ -24,30 +24,29 @@ Tokens = Int[Tensor, "2 pos"]
 Logits = Float[Tensor, "2 pos vocab"]
 
 
-def _agree(logits: Tensor, expected: Tensor) -> bool:
-    return logits.shape == expected.shape and bool(
-        (logits - expected).abs().max() <= _TOLERANCE * expected.abs().max()
-    )
+def agree(logits: Tensor, expected: Tensor, limit: float = torch.inf) -> bool:
+    allowed = min(_TOLERANCE * expected.abs().max().item(), limit)
+    return logits.shape == expected.shape and bool((logits - expected).abs().max() <= allowed)
+
+
+def trial_tokens(vocabulary_size: int, max_tokens: int | None) -> Tokens:
+    """Return two short prompts that differ only in their last token."""
+    length = min(_LENGTH, max_tokens or _LENGTH)
+    tokens = torch.linspace(vocabulary_size // 4, vocabulary_size // 2, length).long().repeat(2, 1)
+    tokens[1, -1] += 1
+    return tokens
 
 
 @torch.no_grad()
 def plain_trial(model: PreTrainedModel, max_tokens: int | None) -> tuple[Tokens, Logits]:
-    """Two prompts that differ in their last token, and their logits before anything is hooked."""
-    length, words = min(_LENGTH, max_tokens or _LENGTH), len(model.get_input_embeddings().weight)
-    tokens = torch.linspace(words // 4, words // 2, length).long().repeat(2, 1).to(model.device)
-    tokens[1, -1] += 1
+    """Return the trial's prompts and their logits, before anything is hooked."""
+    tokens = trial_tokens(len(model.get_input_embeddings().weight), max_tokens).to(model.device)
     logits = model(tokens, use_cache=False).logits
     if not logits.isfinite().all():
         raise MechgroundError("its output is not finite, so its training probably diverged")
-    if length > 1 and not _agree(logits[1, :-1], logits[0, :-1]):
+    if tokens.shape[1] > 1 and not agree(logits[1, :-1], logits[0, :-1]):
         raise MechgroundError("not a causal language model, since a token sees those after it")
     return tokens, logits
-
-
-def require_same_logits(inner: PreTrainedModel, whole: PreTrainedModel) -> None:
-    """For the language model that was taken out of a vision-language model."""
-    if not _agree(plain_trial(inner, None)[1], plain_trial(whole, None)[1]):
-        raise MechgroundError("its language model alone gives other logits than the whole model")
 
 
 def _fault(
@@ -67,7 +66,7 @@ def _fault(
 
 
 def checked(subject: Subject, tokens: Tokens, plain: Logits) -> Subject:
-    """`subject` without the sites, the lens or the stages that fail, and with the reasons."""
+    """Return `subject` without the sites, the lens or the fast path that fail the trial."""
     calls: dict[str, list[tuple[Tensor, Tensor]]] = {
         name: [] for names in subject.hook_names.values() for name in names
     }
@@ -79,13 +78,13 @@ def checked(subject: Subject, tokens: Tokens, plain: Logits) -> Subject:
     with torch.enable_grad():
         with attached(subject.model.hook_dict, [(name, partial(nudged, name)) for name in calls]):
             logits = subject.model(tokens, use_cache=False)
-        if not _agree(logits, plain):
+        if not agree(logits, plain):
             raise MechgroundError("TransformerLens gives other logits for it than transformers")
         # A gradient exists if a path does, whatever the weights along it.
         nudges = {name: seen[0][1] for name, seen in calls.items() if seen}
         gradients = torch.autograd.grad(logits.sum(), [*nudges.values()], allow_unused=True)
-    reached = {name for name, slope in zip(nudges, gradients, strict=True) if slope is not None}
-    refusals: dict[Site, str] = {}
+    reached = {name for name, grad in zip(nudges, gradients, strict=True) if grad is not None}
+    refusals = dict(subject.sites.refusals)
     for site, names in subject.hook_names.items():
         heads = subject.heads_at(site)
         for name in names:
@@ -105,16 +104,16 @@ def checked(subject: Subject, tokens: Tokens, plain: Logits) -> Subject:
         else:
             final = calls[subject.hook_names["resid"][-1]][0][0]
             try:
-                readout = readout if _agree(readout(final), plain) else None
+                readout = readout if agree(readout(final), plain) else None
             except RuntimeError:  # the widths differ
                 readout = None
         if stages:
             fast, rows = last_logits(stages, tokens.cpu().numpy(), subject.device)
-            stages = stages if _agree(fast[rows], plain[:, -1]) else None
-    fit = {site: names for site, names in subject.hook_names.items() if site not in refusals}
+            stages = stages if agree(fast[rows], plain[:, -1]) else None
+    usable = {site: names for site, names in subject.hook_names.items() if site not in refusals}
     return replace(
         subject,
-        sites=subject.sites._replace(names=fit, refusals=refusals),
+        sites=subject.sites._replace(names=usable, refusals=refusals),
         readout=readout,
         stages=subject.stages if stages else lambda: None,
     )

@@ -12,6 +12,7 @@ from mechground.core.errors import MechgroundError
 from mechground.core.files import write_json
 from mechground.core.outputs import replacing
 from mechground.core.quiet import quiet_transformers
+from mechground.core.randomness import keeping_random_state
 from mechground.models.loading.files import ModelFiles
 from mechground.models.loading.load import load_tokenizer, load_weights
 
@@ -64,11 +65,10 @@ def _weights(model: GPT2LMHeadModel) -> dict[str, Tensor]:
             "mlp.b_out": block.mlp.c_proj.bias,
         }
         weights |= {f"blocks.{layer}.{name}": weight for name, weight in named.items()}
-    return {
-        name: w.detach().clone(memory_format=torch.contiguous_format) for name, w in weights.items()
-    }
+    return {name: weight.detach().contiguous().clone() for name, weight in weights.items()}
 
 
+@keeping_random_state(torch.device("cpu"))
 def write_hooked_transformer(files: ModelFiles, out: Path) -> None:
     model, tokenizer = load_weights(files), load_tokenizer(files)
     if not isinstance(model, GPT2LMHeadModel):

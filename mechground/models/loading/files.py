@@ -7,7 +7,7 @@ import json
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
@@ -21,28 +21,21 @@ VOCABULARIES = (
     *("tokenizer.json", "vocab.json", "tokenizer.model", "vocab.txt"),
     *("spiece.model", "sentencepiece.bpe.model"),
 )
-TEXT_SETTINGS = (
+TEXT_FILES = (
+    *VOCABULARIES,
     *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt"),
     *("chat_template.json", "chat_template.jinja"),
     *("preprocessor_config.json", "processor_config.json"),
 )
 
 
-class Source(Protocol):
-    """Where a model's files come from: a folder, or one commit on the hub."""
-
-    name: str
-    folder: Path  # in which the fetched files lie
-    commit: str | None
-
-    def has(self, file: str) -> bool:
-        """Downloads nothing."""
-
-    def fetch(self, file: str) -> Path | None:
-        """None if the model has no such file."""
+def holds_weights(folder: Path) -> bool:
+    return any(file.suffix in (".safetensors", ".bin") for file in folder.iterdir())
 
 
 class Folder:
+    """The folder that a model's files come from. `HubCommit` downloads them into one."""
+
     commit: str | None = None
 
     def __init__(self, folder: Path) -> None:
@@ -52,10 +45,11 @@ class Folder:
         return (self.folder / file).is_file()
 
     def fetch(self, file: str) -> Path | None:
+        """Return the file, or None if the model has no such file."""
         return self.folder / file if self.has(file) else None
 
 
-def has_own_weights(source: Source) -> bool:
+def has_own_weights(source: Folder) -> bool:
     names = (WEIGHTS, PICKLED_WEIGHTS)
     return any(source.has(f"{name}{end}") for name in names for end in ("", ".index.json"))
 
@@ -65,7 +59,7 @@ def holds_model(folder: Path) -> bool:
     return has_own_weights(Folder(folder)) or (folder / ADAPTER_CONFIG).is_file()
 
 
-def _shard_names(source: Source, whole: str) -> list[str]:
+def _shard_names(source: Folder, whole: str) -> list[str]:
     if (index := source.fetch(f"{whole}.index.json")) is None:
         return []
     try:
@@ -77,7 +71,7 @@ def _shard_names(source: Source, whole: str) -> list[str]:
     return names
 
 
-def _require_allowed(source: Source, names: list[str], allow_pickle: bool) -> None:
+def _require_allowed(source: Folder, names: list[str], allow_pickle: bool) -> None:
     if not allow_pickle and not all(name.endswith(".safetensors") for name in names):
         raise MechgroundError(
             f"{source.name} has pickled weights ({names[0]}), which are never opened unasked. If "
@@ -85,18 +79,16 @@ def _require_allowed(source: Source, names: list[str], allow_pickle: bool) -> No
         )
 
 
-def weight_files(source: Source, allow_pickle: bool) -> list[list[Path]]:
-    """The files of each copy of the weights. One file and shards together are two copies, which
+def weight_files(source: Folder, allow_pickle: bool) -> list[list[Path]]:
+    """List the files of each copy of the weights. One file beside shards is a second copy, which
     need not be of one model: many of pythia-2.8b's steps also hold its final weights.
     """
     shards = _shard_names(source, WEIGHTS) or _shard_names(source, PICKLED_WEIGHTS)
     safe_shards = bool(shards) and shards[0].endswith(".safetensors")
     wholes = [WEIGHTS] if safe_shards else [WEIGHTS, PICKLED_WEIGHTS]
     whole = next((name for name in wholes if source.has(name)), None)
-    if whole and not any(
-        map(source.has, shards)
-    ):  # saving a model again can leave its old index behind
-        shards = []
+    if whole and not any(map(source.has, shards)):
+        shards = []  # saving a model again can leave its old index behind
     copies = [names for names in ([whole] if whole else [], shards) if names]
     if not copies:
         raise MechgroundError(f"{source.name}: no {WEIGHTS}, and no other weights.")
@@ -105,14 +97,14 @@ def weight_files(source: Source, allow_pickle: bool) -> list[list[Path]]:
     return [[_fetched(source, name) for name in names] for names in copies]
 
 
-def adapter_weights(source: Source, allow_pickle: bool) -> Path:
+def adapter_weights(source: Folder, allow_pickle: bool) -> Path:
     is_pickled = not source.has(ADAPTER_WEIGHTS) and source.has(PICKLED_ADAPTER)
     name = PICKLED_ADAPTER if is_pickled else ADAPTER_WEIGHTS
     _require_allowed(source, [name], allow_pickle)
     return _fetched(source, name)
 
 
-def _fetched(source: Source, name: str) -> Path:
+def _fetched(source: Folder, name: str) -> Path:
     if (path := source.fetch(name)) is None:
         raise MechgroundError(f"{source.name}: {name} is missing.")
     return path
@@ -120,26 +112,23 @@ def _fetched(source: Source, name: str) -> Path:
 
 @dataclass(frozen=True)
 class ModelFiles:
-    name: str  # for a message
-    folder: Path  # has its config.json
+    name: str  # that messages call it by
+    folder: Path  # the folder of its config.json
     weights: list[list[Path]]  # the files of each copy
-    tokenizer: Path  # a folder
+    tokenizer: Path  # the folder of its tokenizer
     adapter: Path | None = None  # its weights, beside its adapter_config.json
-    commit: str | None = None  # on the hub, of the weights
-
-    def text_files(self) -> list[Path]:
-        names = (*VOCABULARIES, *TEXT_SETTINGS)
-        return [file for name in names if (file := self.tokenizer / name).is_file()]
+    commit: str | None = None  # the commit on the hub that the weights come from
 
     def weight_files(self) -> list[Path]:
         return [*(file for copy in self.weights for file in copy), *filter(None, [self.adapter])]
 
     def settings_files(self) -> list[Path]:
         adapter = [self.adapter.with_name(ADAPTER_CONFIG)] if self.adapter else []
-        return [self.folder / CONFIG, *adapter, *self.text_files()]
+        text = (self.tokenizer / name for name in TEXT_FILES)
+        return [self.folder / CONFIG, *adapter, *filter(Path.is_file, text)]
 
     def parameters(self) -> int:
-        """About how many there are, from the files' headers. Attention masks are not counted."""
+        """Estimate the number of parameters from the files' headers, without attention masks."""
         shapes: list[Any] = []
         for file in self.weights[0]:
             if file.suffix != ".safetensors":  # a pickle has no header; suppose it is float32

@@ -19,7 +19,8 @@ from transformer_lens.model_bridge.generalized_components import AttentionBridge
 from transformer_lens.model_bridge.sources import build_bridge_from_module
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from mechground.models.architectures.architecture import Architecture, Stack, architecture_of
+from mechground.models.architectures.architecture import Architecture, architecture_of
+from mechground.models.architectures.stack import Stack
 from mechground.models.engine.network import Site, Sites, Size
 from mechground.models.engine.tree import Stages
 from mechground.models.loading.checks import checked, plain_trial
@@ -29,33 +30,30 @@ _AT_SOFTMAX: dict[Site, str] = {"edge": "attn.hook_softmax_in", "mixing": "attn.
 
 
 class _Hooked(nn.Module):
-    """A module between `hook_in` and `hook_out`, as the bridge names them."""
+    """Wraps a module between `hook_in` and `hook_out`, as the bridge does."""
 
     def __init__(self, inner: nn.Module) -> None:
         super().__init__()
-        self.hook_in, self.inner, self.hook_out = HookPoint(), inner, HookPoint()
+        self.hook_in, self.original_component, self.hook_out = HookPoint(), inner, HookPoint()
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.hook_out(self.inner(self.hook_in(x)))
-
-    @property
-    def original_component(self) -> nn.Module:
-        return self.inner
+        return self.hook_out(self.original_component(self.hook_in(x)))
 
 
 class HookedStack(HookedRootModule):
-    """The bridge's hook names, for a model that TransformerLens does not know."""
+    """Gives the bridge's hook names to a model that TransformerLens does not know."""
 
     def __init__(self, stack: Stack, architecture: Architecture) -> None:
         super().__init__()
-        self.cfg = SimpleNamespace(n_heads=stack.heads, n_key_value_heads=None)
+        heads = getattr(stack.config, "num_attention_heads", 0)
+        self.cfg = SimpleNamespace(n_heads=heads, n_key_value_heads=None)
         self.embed = _Hooked(stack.embed)
-        self.pos_embed = _Hooked(stack.place) if stack.place else None
+        self.pos_embed = _Hooked(stack.pos_embed) if stack.pos_embed else None
         self.blocks = nn.ModuleList(_Hooked(block) for block in stack.blocks)
         for block in self.blocks:
             architecture.tap(block, HookPoint)
-        self.ln_final = _Hooked(stack.norm)
-        self.unembed = _Hooked(stack.unembed)
+        self.ln_final = _Hooked(stack.ln_final)
+        self.unembed = _Hooked(stack.lm_head)
         self.setup()
 
     def forward(
@@ -63,17 +61,23 @@ class HookedStack(HookedRootModule):
     ) -> Float[Tensor, "batch pos vocab"]:
         resid = self.embed(tokens)
         if self.pos_embed:
-            places = torch.arange(tokens.shape[1], device=tokens.device)
-            resid = resid + self.pos_embed(places.expand_as(tokens))
+            positions = torch.arange(tokens.shape[1], device=tokens.device)
+            resid = resid + self.pos_embed(positions.expand_as(tokens))
         for block in self.blocks:
             resid = block(resid)
         return self.unembed(self.ln_final(resid))
 
 
 class _AroundSoftmax(TorchFunctionMode):
+    """Stands in for an attention module's `forward`, and runs hooks around its softmax."""
+
     def __init__(self, attention: Any) -> None:
         super().__init__()
-        self.attention = attention
+        self.attention, self.forward = attention, attention.original_component.forward
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        with self:
+            return self.forward(*args, **kwargs)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func not in (F.softmax, torch.softmax, Tensor.softmax):
@@ -82,21 +86,15 @@ class _AroundSoftmax(TorchFunctionMode):
         return self.attention.hook_softmax_out(func(scores, *args[1:], **kwargs or {}))
 
 
-def _with_softmax_hooks(attention: Any, forward: Callable, *args: Any, **kwargs: Any) -> Any:
-    with _AroundSoftmax(attention):
-        return forward(*args, **kwargs)
-
-
 def _tap_softmax(block: Any) -> bool:
     """Where the bridge leaves attention to transformers, as for OPT, GPT-J and GPT-Neo, its hooks
-    on the scores and the pattern run after both were used. These two run in time.
+    on the scores and the pattern run after both were used. So two hooks are put on the softmax.
     """
     attention = getattr(block, "attn", None)
     if not isinstance(attention, AttentionBridge) or attention.computes_attention_itself:
         return False
     attention.hook_softmax_in, attention.hook_softmax_out = HookPoint(), HookPoint()
-    inner = attention.original_component
-    inner.forward = partial(_with_softmax_hooks, attention, inner.forward)
+    attention.original_component.forward = _AroundSoftmax(attention)
     return True
 
 
@@ -111,7 +109,7 @@ def _without_absent_parts(model: PreTrainedModel, adapter: Any) -> None:
 def _bridged(
     model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, architecture: Architecture
 ) -> tuple[Any, dict[Site, str]]:
-    """The bridge, and the hook of each site within a block."""
+    """Return the bridge, and the hook of each site within a block."""
     # Given a name, the bridge would load the tokenizer again, with none of our precautions.
     nameless = copy(tokenizer)
     nameless.name_or_path, nameless.init_kwargs = "", tokenizer.init_kwargs | {"name_or_path": ""}
@@ -160,31 +158,38 @@ def _while_untouched(hooked: Any, stages: Stages | None) -> Callable[[], Stages 
 
 
 def make_subject(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> Subject:
-    """Takes `model` over: hooking changes it, and it can no longer be saved."""
+    """Hook `model` in place and check the result. The model can no longer be saved afterwards."""
     name, architecture = architecture_of(model.config)
     config = model.config.get_text_config()
     max_tokens = getattr(config, "max_position_embeddings", None)
     n_tokens, width = model.get_input_embeddings().weight.shape
     n_parameters = sum(weight.numel() for weight in model.parameters())
-    architecture.prepare(model.eval())
-    trial = plain_trial(model, max_tokens)
-    if architecture.stack:
-        hooked = HookedStack(architecture.stack(model), architecture)
-        sites = dict(architecture.sites)
+    architecture.make_runnable(model)
+    trial = plain_trial(model.eval(), max_tokens)
+    architecture.prepare(model)
+    if isinstance(model, Stack):
+        hooked, sites = HookedStack(model, architecture), dict(architecture.sites)
     else:
         hooked, sites = _bridged(model, tokenizer, architecture)
     layers = range(len(hooked.blocks))
     names = {site: [f"blocks.{n}.{suffix}" for n in layers] for site, suffix in sites.items()}
     names["resid"] = [*(f"blocks.{n}.hook_in" for n in layers), f"blocks.{layers[-1]}.hook_out"]
-    present = set(hooked.hook_dict)
-    names = {site: hooks for site, hooks in names.items() if present.issuperset(hooks)}
+    present, refusals = set(hooked.hook_dict), {}
+    for site, hooks in list(names.items()):
+        if (count := len(present.intersection(hooks))) < len(hooks):
+            del names[site]
+            if count:
+                refusals[site] = f"only {count} of its {len(hooks)} layers have it, and all must"
+            elif site != "mlp" and hasattr(config, "num_attention_heads"):
+                refusals[site] = f"TransformerLens has no hook {hooks[0]} for it"
     n_heads = hooked.cfg.n_heads if names.keys() & {"head", "mixing"} else 0
+    reach = architecture.convolution_reach(config)
     subject = Subject(
         model=hooked.eval(),
         tokenizer=tokenizer,
         architecture=name,
         size=Size(len(layers), n_heads, width, n_tokens, max_tokens, n_parameters),
-        sites=Sites(names, {}, architecture.cut_value, architecture.convolution_reach(config)),
+        sites=Sites(names, refusals, architecture.cut_value, reach),
         readout=partial(_readout, hooked),
         stages=_while_untouched(hooked, architecture.stages(hooked, config)),
     )

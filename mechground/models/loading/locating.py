@@ -5,18 +5,8 @@ from pathlib import Path
 
 from mechground.core.errors import MechgroundError
 from mechground.core.text import read_json
-from mechground.models.loading.files import (
-    ADAPTER_CONFIG,
-    CONFIG,
-    TEXT_SETTINGS,
-    VOCABULARIES,
-    Folder,
-    ModelFiles,
-    Source,
-    adapter_weights,
-    has_own_weights,
-    weight_files,
-)
+from mechground.models.loading import files
+from mechground.models.loading.files import ADAPTER_CONFIG, CONFIG, VOCABULARIES, Folder, ModelFiles
 
 
 def is_hub_name(name: str) -> bool:
@@ -31,7 +21,7 @@ def tokenizer_folder(folder: Path) -> Path | None:
     return next((home for home in homes if any((home / n).is_file() for n in VOCABULARIES)), None)
 
 
-def _base_of(adapter: Source) -> Source:
+def _base_of(adapter: Folder) -> Folder:
     settings = read_json(adapter.folder / ADAPTER_CONFIG)
     if not (name := str(settings.get("base_model_name_or_path") or "")):
         raise MechgroundError(
@@ -52,28 +42,27 @@ def _base_of(adapter: Source) -> Source:
     return HubCommit(name, settings.get("revision"))
 
 
-def _whole_model(source: Source, allow_pickle: bool) -> ModelFiles:
+def _whole_model(source: Folder, allow_pickle: bool) -> ModelFiles:
     if source.fetch(CONFIG) is None:
         raise MechgroundError(f"{source.name}: no {CONFIG}, so it is no transformers model.")
-    if not any(file.suffix in (".safetensors", ".bin") for file in source.folder.iterdir()):
+    if not files.holds_weights(source.folder):
         from mechground.models.loading.load import causal_config
 
-        causal_config(source.folder, source.name)  # refuse it before its weights come
-    for name in (*VOCABULARIES, *TEXT_SETTINGS):
+        causal_config(source.folder, source.name)  # refuse it before its weights are downloaded
+    for name in files.TEXT_FILES:
         source.fetch(name)
-    weights, tokenizer = weight_files(source, allow_pickle), tokenizer_folder(source.folder)
-    return ModelFiles(
-        source.name, source.folder, weights, tokenizer or source.folder, commit=source.commit
-    )
+    weights = files.weight_files(source, allow_pickle)
+    tokenizer = tokenizer_folder(source.folder) or source.folder
+    return ModelFiles(source.name, source.folder, weights, tokenizer, commit=source.commit)
 
 
-def gather(source: Source, allow_pickle: bool = False) -> ModelFiles:
-    """Downloads what is not on disk yet. An adapter with no weights beside it names its model."""
+def gather(source: Folder, allow_pickle: bool = False) -> ModelFiles:
+    """Download what is not on disk yet, with the base model of an adapter that has none."""
     if source.fetch(ADAPTER_CONFIG) is None:
         return _whole_model(source, allow_pickle)
-    for name in (*VOCABULARIES, *TEXT_SETTINGS):
+    for name in files.TEXT_FILES:
         source.fetch(name)
-    adapter = adapter_weights(source, allow_pickle)
-    base = _whole_model(source if has_own_weights(source) else _base_of(source), allow_pickle)
+    adapter = files.adapter_weights(source, allow_pickle)
+    base = _whole_model(source if files.has_own_weights(source) else _base_of(source), allow_pickle)
     tokenizer = tokenizer_folder(source.folder) or base.tokenizer
     return replace(base, name=source.name, tokenizer=tokenizer, adapter=adapter)

@@ -11,13 +11,16 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
+from mechground.core.errors import MechgroundError
+
+HALF_TYPES = (torch.float16, torch.bfloat16)
 _OPS = torch.ops.aten
 _LEAST_FLOATS = 2**23  # 32 MB, from which glibc gives a freed block back to the system
 
 
 def _widened(values: Tensor) -> Tensor:
-    """A smaller block would stay in the heap between the activations that are kept, one for each
-    weight. The part of a block that is never written takes no memory.
+    """Return a float32 copy, in a block so large that freeing it gives the memory back. Smaller
+    blocks would fragment the heap. The part of a block that is never written takes no memory.
     """
     if values.device.type != "cpu" or values.dtype == torch.float32:
         return values.float()
@@ -28,13 +31,18 @@ def _widened(values: Tensor) -> Tensor:
 
 @dataclass
 class _Storage:
-    """What a weight shares with its views."""
+    """The values that a weight shares with its views."""
 
     values: Tensor
 
+    def widen(self) -> None:
+        """Store the values in float32 from now on, so that an edit is not rounded."""
+        count = self.values.untyped_storage().nbytes() // self.values.itemsize
+        self.values = self.values.as_strided((count,), (1,), 0).float()
+
 
 class Narrow(Tensor):
-    """Each operation widens it for its own time. A view of it is narrow too."""
+    """A 16-bit weight that each operation copies to float32. Its views are narrow too."""
 
     kept: _Storage
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
@@ -50,11 +58,26 @@ class Narrow(Tensor):
     def stored(self) -> Tensor:
         return self.kept.values.as_strided(self.shape, self.stride(), self.storage_offset())
 
+    @property
+    def data(self) -> Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, values: Tensor) -> None:
+        """torch assigns `data` without a dispatch, so the stored values are replaced here."""
+        if values.dtype != torch.float32:
+            raise MechgroundError(f"This weight acts as float32, and cannot become {values.dtype}.")
+        new = values if isinstance(values, Narrow) else Narrow(values.detach())
+        Tensor.data.__set__(self, new)  # type: ignore[attr-defined]
+        self.kept = new.kept
+
     def __repr__(self, **_: Any) -> str:  # type: ignore[override]
         return repr(self.stored().float())
 
     def numpy(self, *, force: bool = False) -> Any:
-        return self.stored().float().numpy(force=force)
+        copy = self.stored().float().numpy(force=force)
+        copy.flags.writeable = False  # since an edit of the copy would not reach the weight
+        return copy
 
     def tolist(self) -> Any:
         return self.stored().tolist()
@@ -63,6 +86,8 @@ class Narrow(Tensor):
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         first, kwargs = args[0], kwargs or {}
         if isinstance(first, Narrow):
+            if torch.Tag.inplace_view in func.tags and func is not _OPS.detach_.default:
+                raise MechgroundError(f"{func} cannot change this weight. Assign its `data`.")
             if func.is_view:
                 views = func(first.stored(), *args[1:], **kwargs)
                 return tree_map_only(Tensor, lambda view: Narrow(view, first.kept), views)
@@ -70,27 +95,25 @@ class Narrow(Tensor):
                 return func(first.stored(), *args[1:], **kwargs).float()
             if func is _OPS._to_copy.default:
                 return func(first.stored(), **{"dtype": torch.float32} | kwargs)
-            if func._schema.is_mutable:  # an edit would be rounded, so the weight widens for good
-                whole = first.kept.values
-                flat = whole.as_strided(
-                    (whole.untyped_storage().nbytes() // whole.itemsize,), (1,), 0
-                )
-                first.kept.values = flat.float()
+        names = [argument.name for argument in func._schema.arguments]
+        given = dict(zip(names, args, strict=False)) | kwargs
+        written = [given.get(a.name) for a in func._schema.arguments if a.is_write]
+        tree_map_only(Narrow, lambda weight: weight.kept.widen(), written)
         args, kwargs = tree_map_only(Narrow, lambda x: _widened(x.stored()), (args, kwargs))
         result = func(*args, **kwargs)
-        return first if func._schema.is_mutable and isinstance(first, Narrow) else result
+        return written[0] if written and isinstance(result, Tensor) else result
 
 
 def narrowed(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Only matrices that are stored in 16 bits. The rest is too small to matter."""
+    """Wrap the matrices that are stored in 16 bits. The other tensors are too small to matter."""
     return {
-        name: Narrow(t) if t.ndim == 2 and t.dtype in (torch.float16, torch.bfloat16) else t
+        name: Narrow(t) if t.ndim == 2 and t.dtype in HALF_TYPES else t
         for name, t in tensors.items()
     }
 
 
 def moved(model: Any, device: torch.device) -> Any:
-    """As `model.to(device)`, which would widen the weights."""
+    """Move the model to `device`. A plain `model.to(device)` would widen its weights."""
     done: dict[int, nn.Parameter] = {}  # so that tied weights stay tied
     for module in model.modules():
         for name, weight in list(module.named_parameters(recurse=False)):

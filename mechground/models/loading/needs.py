@@ -4,7 +4,7 @@ from copy import deepcopy
 from typing import Any, NamedTuple
 
 import torch
-import transformers
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
 from mechground.core.devices import free_bytes
 from mechground.core.errors import MechgroundError
@@ -18,8 +18,6 @@ _LEAST_ROOM = 1e9  # bytes for activations; batches shrink to fit
 
 class Needs(NamedTuple):
     parameters: int
-    layers: int
-    heads: int  # in all
     weight_bytes: int
 
     @property
@@ -28,19 +26,13 @@ class Needs(NamedTuple):
 
 
 def needs_of(config: Any) -> Needs:
-    """The model is built with no weights."""
-    kinds = (
-        transformers.AutoModelForImageTextToText
-        if family_of(config)
-        else transformers.AutoModelForCausalLM
-    )
-    stored, text = config.dtype or torch.float32, config.get_text_config()
+    """Count the parameters by building the model on the meta device, which stores no weights."""
+    kind: Any = AutoModelForImageTextToText if family_of(config) else AutoModelForCausalLM
+    stored = config.dtype or torch.float32
     with torch.device("meta"):
-        parameters = kinds.from_config(deepcopy(config)).num_parameters()
+        parameters = kind.from_config(deepcopy(config)).num_parameters()
     size = min(stored.itemsize, 4) if parameters >= NARROW_FROM else 4
-    layers = getattr(text, "num_hidden_layers", 0)
-    heads = layers * getattr(text, "num_attention_heads", 0)
-    return Needs(parameters, layers, heads, parameters * size)
+    return Needs(parameters, parameters * size)
 
 
 def require_memory(name: str, needs: Needs, device: torch.device) -> None:

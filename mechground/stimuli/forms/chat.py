@@ -23,7 +23,7 @@ from mechground.core.hashing import digest
 from mechground.core.progress import listing
 from mechground.core.writing import as_usually_typed, joined
 from mechground.corpus.tokens import words_of
-from mechground.models.architectures.registry import vision_language_titles
+from mechground.models.architectures.registry import VISION_LANGUAGE_TITLES
 from mechground.models.engine.examples import Positions, Prompt
 from mechground.models.tokenising import tokenise, unknown_id
 from mechground.stimuli.album import FOIL_PICTURES, Album, from_annotations, from_csv
@@ -32,6 +32,7 @@ from mechground.stimuli.contexts import BLANKED, Context, Pictures, Prose
 from mechground.stimuli.contrasts import Contrast, Frame, shuffled
 from mechground.stimuli.flaws import LeftOut
 from mechground.stimuli.forms.images import ImageStimuli
+from mechground.stimuli.forms.text_chat import IN_TEMPLATE, InChatTemplate
 from mechground.stimuli.loading import paper_nouns, visual_descriptions, visual_nouns
 from mechground.stimuli.reference_rows import is_english, place_rows
 from mechground.stimuli.rows import mentions_of
@@ -46,8 +47,10 @@ _LARGEST_SHARE = 0.5  # of what the model sees; a larger object leaves no room f
 _DESCRIBED = "The picture shows the {}."
 
 
-def _shower(vision: VisionInput, pictures: Pictures) -> Callable[[Context, int], ShownPicture]:
-    """Gives a picture by its number, or a context's own picture as one of BLANKED."""
+def _picture_getter(
+    vision: VisionInput, pictures: Pictures
+) -> Callable[[Context, int], ShownPicture]:
+    """Return a function that shows a picture by number, or blanked if the number is in BLANKED."""
     content = cache(lambda number: source_hash(pictures.files[number]))
 
     def show(key: str, number: int, picture: Callable[[], Image.Image]) -> ShownPicture:
@@ -90,7 +93,7 @@ def _fault(context: Context, picture: ShownPicture) -> str | None:
 
 
 @dataclass(frozen=True)
-class ChatStimuli(ImageStimuli):
+class ChatStimuli(InChatTemplate, ImageStimuli):
     """Each context's `environment` in prose is the user's question."""
 
     form = "chat"
@@ -107,7 +110,7 @@ class ChatStimuli(ImageStimuli):
     def load(
         cls, source: object, annotations: StrPath | None, album: Album, most: int, seed: int
     ) -> Self:
-        """From the file `source`, or from at most `most` of the annotated objects."""
+        """Read the file `source`, or take at most `most` of the annotated objects."""
         if source is None and annotations is not None:
             name, path = "frames", Path(annotations)
             contexts, boxed = from_annotations(path, album, most, seed)
@@ -156,12 +159,10 @@ class ChatStimuli(ImageStimuli):
         built_in = paper_nouns("description") | visual_descriptions()
         named = {name: word for word, name in visual_nouns().items() if name and word in built_in}
         built_in = {name: built_in[word] for name, word in named.items()} | built_in
-        texts = {
-            c.word: _DESCRIBED.format(built_in[c.word]) for c in contrasts if c.word in built_in
-        }
-        texts |= {
-            c.word: own for c in contrasts if (own := c.columns.get("description", "").strip())
-        }
+        words = (contrast.word for contrast in contrasts)
+        texts = {word: _DESCRIBED.format(built_in[word]) for word in words if word in built_in}
+        given = ((c.word, c.columns.get("description", "").strip()) for c in contrasts)
+        texts |= {word: description for word, description in given if description}
         if lacking := sorted({contrast.word for contrast in contrasts} - set(texts)):
             note(
                 "These words have no `description`, so transfer leaves them out: "
@@ -182,12 +183,6 @@ class ChatStimuli(ImageStimuli):
             found[contrast.index] = match, mismatch
         return found
 
-    def in_a_chat(self) -> Stimuli:
-        return self
-
-    def with_bos(self) -> Self:
-        raise MechgroundError("The chat template decides how a prompt starts. Leave out --bos.")
-
     def contrasts(
         self, subject: Subject, foils: int, seed: int, left_out: LeftOut
     ) -> Iterator[Contrast]:
@@ -196,26 +191,23 @@ class ChatStimuli(ImageStimuli):
         if not isinstance(vision := subject.pictures, VisionInput):
             raise NotApplicable(
                 f"this {subject.architecture} model cannot be shown pictures. The families that "
-                f"can are {vision_language_titles()}"
+                f"can are {VISION_LANGUAGE_TITLES}"
             )
         assert self.pictures is not None
-        shown, names = _shower(vision, self.pictures), self.pictures.names
-        tokenizer = vision.processor.tokenizer
+        shown, tokenizer = _picture_getter(vision, self.pictures), vision.processor.tokenizer
         chat, no_scene = cache(vision.chat), cache(partial(vision.prompt, shown=None))
         kept = []
         for index, context in self.rows().items():
             assert context.prose is not None and context.image is not None
-            texts = (
-                as_usually_typed(context.prose.environment),
-                as_usually_typed(context.prose.utterance),
-            )
+            texts = tuple(map(as_usually_typed, context.prose[:2]))  # the question and the answer
             # A space that ends the template belongs to the word.
             text = chat(*texts).rstrip(" ")
-            [target] = tokenise(tokenizer, text, [context.prose.answer_after(text)]).targets
+            space = "" if context.prose.utterance else chat(*texts)[len(text) :]
+            [target] = tokenise(tokenizer, text, [space + context.prose.answer_after("")]).targets
             if not target or unknown_id(tokenizer) in target:
                 left_out.add("prompt", "whose word cannot be spelled", context.place)
             elif fault := _fault(context, shown(context, context.image)):
-                left_out.add("prompt", fault, f"{context.place} in {names[context.image]}")
+                left_out.add("prompt", fault, context.place)
             else:
                 kept.append((index, context, context.image, texts, target))
         if not kept:
@@ -229,16 +221,15 @@ class ChatStimuli(ImageStimuli):
             number = numbers.setdefault(context.frame or texts, len(numbers))
             frame = Frame(number, fill, no_scene(chat(*texts, picture=False).rstrip(" ")))
             match = frame.example(image, target)
-            others = {
-                n: frame.example(n, target) for n in shuffled(context.foil_images, seed, index)
-            }
+            order = shuffled(context.foil_images, seed, index)
+            others = {foil: frame.example(foil, target) for foil in order}
             grid = grid_of(cells := shown(context, image).cells)
             # Qwen-VL gives an upright and a wide picture equally many tokens, in other places.
             aligned = [e for n, e in others.items() if grid_of(shown(context, n).cells) == grid]
             yield Contrast(
                 index=index,
                 word=context.word,
-                place=f"{context.place} in {names[image]}",
+                place=context.place,
                 context=image,
                 match=match,
                 mismatches=tuple(sorted(others.values(), key=lambda e: e not in aligned))[:count],
@@ -264,12 +255,12 @@ class ChatStimuli(ImageStimuli):
 
     def foils_used(self) -> str:
         if not self.is_ordinary():
-            return "two objects side by side, which change sides in the mismatch"
+            return f"two objects side by side, which change sides in the mismatch, {IN_TEMPLATE}"
         if self._has_given_pairs():
-            return "given pairs of pictures"
+            return f"given pairs of pictures, {IN_TEMPLATE}"
         return (
             f"a seeded choice of up to {FOIL_PICTURES} pictures without the object as each word's "
-            "foils, and surprisal summed over a word's tokens"
+            f"foils, and surprisal summed over a word's tokens, {IN_TEMPLATE}"
         )
 
     def shown(self, item: int) -> ShownPrompt:

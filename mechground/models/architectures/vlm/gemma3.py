@@ -11,8 +11,8 @@ from mechground.vision.boxes import Cells, grid_cells
 
 
 def _masks(config: Any, tokens: Tokens, cells_of: Callable[[int], Cells]) -> dict[str, Any]:
-    places = torch.arange(tokens.shape[1], device=tokens.device)
-    behind = places[:, None] - places  # dest, src
+    positions = torch.arange(tokens.shape[1], device=tokens.device)
+    behind = positions[:, None] - positions  # how far each source lies before each destination
     # A picture's tokens have equally many words before them.
     words, patch = (tokens >= 0).cumsum(1), tokens < 0
     together = (words[:, :, None] == words[:, None]) & patch[:, :, None] & patch[:, None]

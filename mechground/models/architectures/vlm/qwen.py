@@ -26,14 +26,12 @@ class _WithoutVideo(Qwen2VLProcessor):
 
 
 def _cells(processor: Any, size: tuple[int, int], inputs: Mapping[str, Tensor], n: int) -> Cells:
-    rows, columns = (
-        inputs["image_grid_thw"][0, 1:] // processor.image_processor.merge_size
-    ).tolist()
-    return grid_cells(rows, columns)
+    merged = inputs["image_grid_thw"][0, 1:] // processor.image_processor.merge_size
+    return grid_cells(*merged.tolist())
 
 
 def _places(prompt: list[int], cells_of: Callable[[int], Cells]) -> np.ndarray:
-    """(time, row, column) by position. Each run starts after the largest number so far."""
+    """Give each position a time, row and column. A run starts after the largest number so far."""
     parts, start = [], 0
     for is_picture, run in groupby(prompt, lambda token: token < 0):
         ids = list(run)

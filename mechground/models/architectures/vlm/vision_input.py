@@ -3,7 +3,6 @@
 A picture gets its ids from its size alone. It is encoded when a prompt with it is first run.
 """
 
-import time
 from bisect import bisect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -25,8 +24,8 @@ from mechground.core.errors import MechgroundError, NotApplicable, first_line, i
 from mechground.core.files import write_array
 from mechground.core.hashing import digest
 from mechground.core.quiet import quiet_transformers
-from mechground.core.writing import joined
 from mechground.models.architectures.vlm.family import Family, Tokens
+from mechground.models.chat_template import until_answer
 from mechground.models.engine.examples import Prompt
 from mechground.vision.boxes import Cells
 
@@ -35,7 +34,7 @@ _PIXELS = ("pixel_values", "pixel_attention_mask", "image_grid_thw")
 
 @dataclass(eq=False)
 class ShownPicture:
-    """One picture."""
+    """A picture that the model was shown, with the ids that stand for its tokens."""
 
     ids: Prompt
     cells: Cells
@@ -52,8 +51,8 @@ class VisionInput:
     ) -> None:
         self.family, self._whole, self._load_processor = family, whole, processor
         self._decoder = whole.get_decoder()
-        spoken = {*self._decoder.parameters(), *whole.get_output_embeddings().parameters()}
-        self._weights = [weight for weight in whole.parameters() if weight not in spoken]
+        text_weights = {*self._decoder.parameters(), *whole.get_output_embeddings().parameters()}
+        self._weights = [weight for weight in whole.parameters() if weight not in text_weights]
         self._shown: dict[str, ShownPicture] = {}
         self._in_order: list[ShownPicture] = []
         self._cells: dict[tuple[tuple[int, int], bool], Cells] = {}
@@ -65,28 +64,22 @@ class VisionInput:
 
     @cached_property
     def _fingerprint(self) -> str:
-        """Of all that turns pixels into embeddings, so that other checkpoints can share them."""
-        settings = (
-            self._whole.config.to_json_string(),
-            self.processor.image_processor.to_json_string(),
-        )
-        return digest(
-            settings,
-            self.family.most_pixels,
-            *(weight.detach().cpu().numpy() for weight in self._weights),
-        )
+        """Hash all that turns pixels into embeddings, so that other checkpoints can share them."""
+        parts = self._whole.config, self.processor.image_processor
+        weights = (weight.detach().cpu().numpy() for weight in self._weights)
+        return digest(tuple(p.to_json_string() for p in parts), self.family.most_pixels, *weights)
 
     def chat(self, question: str, utterance: str = "", *, picture: bool = True) -> str:
-        """One turn of the user's, the generation prompt, and the start of the answer."""
+        """Return the text of one turn of the user's, and of the answer up to `utterance`'s end."""
         content = [{"type": "image"}] * picture + [{"type": "text", "text": question}]
-        turn = [{"role": "user", "content": content}]
-        text = self.processor.apply_chat_template(turn, add_generation_prompt=True)
-        return joined(text, utterance)
+        template = self.processor.chat_template
+        return until_answer(self.processor.tokenizer, template, content) + utterance
 
-    def _inputs(self, text: str, image: Image.Image | None, split: bool = False) -> Any:
+    def inputs(self, text: str, image: Image.Image | None, split: bool = False) -> Any:
         options = self.family.split if split else self.family.whole
         if options is None:
             raise NotApplicable(f"pictures cannot be split for {self._whole.config.model_type}")
+        # As in transformers, a BOS is added unless the template has one. LLaVA relies on that.
         bos = self.processor.tokenizer.bos_token
         try:
             with quiet_transformers():
@@ -113,10 +106,10 @@ class VisionInput:
         split: bool = False,
         cache: Path | None = None,
     ) -> ShownPicture:
-        """`key` stands for the pixels that `picture` gives."""
+        """Give ids to a picture. `key` must identify the pixels that `picture` returns."""
         if (key := digest(key, split)) not in self._shown:
             if (size, split) not in self._cells:
-                inputs = self._inputs(self.chat("?"), Image.new("RGB", size), split)
+                inputs = self.inputs(self.chat("?"), Image.new("RGB", size), split)
                 count = int((inputs["input_ids"] == self._whole.config.image_token_id).sum())
                 self._cells[size, split] = self.family.cells(self.processor, size, inputs, count)
             cells = self._cells[size, split]
@@ -134,11 +127,11 @@ class VisionInput:
         return self.show(digest(image, image.size), image.size, lambda: image).ids
 
     def prompt(self, text: str, shown: ShownPicture | None) -> Prompt:
-        """The tokens of a `chat`. They depend on the picture only through its cells."""
+        """Return the tokens of a `chat`. They depend on the picture only through its cells."""
         if shown is None:
-            return tuple(self._inputs(text, None)["input_ids"][0].tolist())
+            return tuple(self.inputs(text, None)["input_ids"][0].tolist())
         if (key := (text, shown.cells.tobytes())) not in self._prompts:
-            inputs = self._inputs(text, Image.new("RGB", shown.size), shown.split)
+            inputs = self.inputs(text, Image.new("RGB", shown.size), shown.split)
             self._prompts[key] = inputs["input_ids"][0].numpy()
         ids = self._prompts[key].copy()
         if (slots := ids == self._whole.config.image_token_id).sum() != len(shown.ids):
@@ -152,7 +145,7 @@ class VisionInput:
     @torch.no_grad()
     @full_precision()
     def _encode(self, shown: ShownPicture) -> NDArray[np.float32]:
-        inputs = self._inputs(self.chat("?"), shown.open(), shown.split).to(self._whole.device)
+        inputs = self.inputs(self.chat("?"), shown.open(), shown.split).to(self._whole.device)
         pixels = {name: inputs[name] for name in _PIXELS if name in inputs}
         found = self._whole.base_model.get_image_features(**pixels, return_dict=True).pooler_output
         embeddings = torch.cat(tuple(found)).cpu().numpy()  # it may come tile by tile
@@ -173,14 +166,6 @@ class VisionInput:
         write_array(shown.file, embeddings := self._encode(shown))
         return embeddings
 
-    def seconds_to_encode(self) -> float:
-        """For all the pictures that are still waiting. The first of them is encoded and timed."""
-        waiting = [s for s in self._in_order if s.file and not s.file.exists()]
-        start = time.perf_counter()
-        if waiting:
-            self._embeddings(waiting[0])
-        return (time.perf_counter() - start) * len(waiting)
-
     def _with_id(self, token: int) -> ShownPicture:
         if not self._in_order or token < self._in_order[-1].ids[-1]:
             raise MechgroundError(f"There is no token {token}, since no picture was given it.")
@@ -189,7 +174,7 @@ class VisionInput:
     def embed(
         self, tokens: Int[Tensor, "..."], words: Float[Tensor, "... width"]
     ) -> Float[Tensor, "... width"]:
-        """The word embeddings `words`, with patches wherever `tokens` is negative."""
+        """Return the word embeddings `words`, with patches wherever `tokens` is negative."""
         if not (is_patch := tokens < 0).any():
             return words
         distinct, which = tokens[is_patch].unique(return_inverse=True)

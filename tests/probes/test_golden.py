@@ -13,6 +13,9 @@ from tiny_vlms import save_vlm, write_scenes
 import mechground
 from mechground.probes.catalogue import BUILT_IN
 from mechground.probes.head_sets.measure import named_heads
+from mechground.probes.shared import ranking
+from mechground.stimuli.album import Album
+from mechground.stimuli.forms.chat import ChatStimuli
 
 FIXTURES = ROOT / "tests/fixtures"
 
@@ -71,9 +74,9 @@ def prose_model(folder):
     }
 
 
-def vision_language_model(folder):
+def vision_language_model(folder, family="qwen2_vl"):
     """Two pairs of pictures line up, one lies on another grid, and one differs in length."""
-    save_vlm(folder / "model", "qwen2_vl")
+    save_vlm(folder / "model", family)
     write_scenes(folder)
     rows = [
         ("giraffe", "square.png", "other.png"),
@@ -105,3 +108,21 @@ def test_the_tables_about_heads_are_as_recorded(build, tmp_path, no_drawing):
     assert len(files) >= 8
     for file in files:
         assert_same(pd.read_parquet(file), tables[file.stem], file)
+
+
+@pytest.mark.parametrize("kind", ["mamba2", "gemma3", "qwen2_vl"])
+def test_the_shortlists_estimate_follows_real_patching(kind, tmp_path, monkeypatch):
+    """In a state-space model, and with pictures that do and do not line up."""
+    if kind == "mamba2":
+        run = mechground.open_run(FIXTURES / "format1/study/runs/room_mamba2_tiny_seed0")
+        subject, stimuli = run.subject(device="cpu"), run.stimuli()
+    else:
+        files = vision_language_model(tmp_path, kind)
+        subject = mechground.load_subject(files["model"], device="cpu")
+        stimuli = ChatStimuli.load(files["stimuli"], None, Album(files["images"], False), 40, 0)
+    real = mechground.probes.head_effects(subject, stimuli)
+    for name in ("MOST_PATCHED", "LEADING", "MOST_OPPOSING", "SHORTLIST"):
+        monkeypatch.setattr(ranking, name, 0)
+    estimated = mechground.probes.head_effects(subject, stimuli)
+    assert real["patched"].all() and not estimated["patched"].any()
+    assert real["effect"].corr(estimated["effect"]) > 0.8

@@ -1,10 +1,11 @@
-"""The signed effect and the copying scores, each against something independent."""
+"""The heads' effects and the copying scores, each against something independent."""
+
+from functools import partial
+from itertools import product
 
 import numpy as np
-import planted_results as planted
 import pytest
 import torch
-from planted_results import plant, results
 from prose_models import save_prose_model, write_stimuli
 from transformer_lens.head_detector import (
     compute_head_attention_similarity_score,
@@ -13,10 +14,9 @@ from transformer_lens.head_detector import (
 
 import mechground
 from mechground import ProbeSettings, probes
+from mechground.models.engine.signed import Pair, estimated_effects
 from mechground.probes.copying.measure import random_contrasts
-from mechground.probes.copying.view import COPIERS_ON_WORDS, LEADERS_ON_RANDOM, VIEW
 from mechground.probes.shared.controls import set_sizes
-from mechground.report.summary import summarise
 
 FEW = ProbeSettings(prompts=6, foils=1, control_draws=2)
 
@@ -33,31 +33,57 @@ def stimuli(tmp_path_factory):
     )
 
 
-def test_the_signed_effect_is_the_slope_of_a_small_patch(subject, stimuli):
+def patched_bits(subject, contrast, heads):
+    """log₂ P(word) on the mismatch, with `heads` taken from the match by plain hooks."""
+    match, (mismatch,) = contrast.match, contrast.mismatches
+    shared = len(match.fed)
+    if len(mismatch.fed) != shared:
+        shared = next(n for n in range(shared) if match.fed[-1 - n] != mismatch.fed[-1 - n])
+    source = subject.read([match.fed], "head")
+
+    def patch(layer, head, z):
+        z = z.clone()
+        z[:, -shared:, head] = source[layer][:, -shared:, head]
+        return z
+
+    hooks = {("head", layer): partial(patch, layer, head) for layer, head in heads}
+    found = subject.last_log_probs([mismatch.fed], hooks, len(match.target))
+    return found[0, range(len(match.target)), match.target].sum().item() / np.log(2)
+
+
+def test_the_effect_is_what_patching_one_head_restores(subject, stimuli):
     """Some mismatches are not as long as their match, and some words have several tokens."""
-    table, step, unequal = probes.head_effects(subject, stimuli, FEW), 0.02, 0
-    for contrast in stimuli.render(subject):
-        match, (mismatch,) = contrast.match, contrast.mismatches
-        shared = len(match.fed)
-        if len(mismatch.fed) != shared:
-            unequal += 1
-            shared = next(n for n in range(shared) if match.fed[-1 - n] != mismatch.fed[-1 - n])
-        wanted = subject.read([match.fed], "head")[0][:, -shared:, 1]
+    table = probes.head_effects(subject, stimuli, FEW).set_index(["item", "layer", "head"])
+    contrasts = stimuli.render(subject)
+    for contrast, head in product(contrasts, [(0, 1), (1, 3)]):
+        restored = patched_bits(subject, contrast, [head]) - patched_bits(subject, contrast, [])
+        assert table["effect"][contrast.index, *head] == pytest.approx(restored, abs=1e-4)
+    assert 0 < sum(not contrast.aligned for contrast in contrasts) < len(contrasts)
+    assert table["patched"].all() and table["effect"].abs().max() > 0.05
 
-        def bits(share, example=mismatch, wanted=wanted, shared=shared):
-            def nudged(z):
-                z = z.clone()
-                z[:, -shared:, 1] += share * (wanted - z[:, -shared:, 1])
-                return z
 
-            ends = len(example.target)
-            found = subject.last_log_probs([example.fed], {("head", 0): nudged}, ends)
-            return found[0, range(ends), example.target].sum().item() / np.log(2)
+def test_the_estimate_is_the_mean_slope_at_five_midpoints(subject, stimuli):
+    """Against finite differences, with one head nudged at each midpoint."""
+    contrast = next(c for c in stimuli.render(subject) if c.aligned and len(c.match.target) > 1)
+    match, (mismatch,) = contrast.match, contrast.mismatches
+    embeddings, outputs = (
+        [subject.read([example.fed], site)[0] for example in (mismatch, match)]
+        for site in ("resid", "head")
+    )
+    step = (outputs[1] - outputs[0]) * torch.eye(subject.n_heads)[1, :, None]
 
-        [effect] = table.query(f"item == {contrast.index} and layer == 0 and head == 1")["effect"]
-        assert effect == pytest.approx((bits(step) - bits(-step)) / (2 * step), rel=0.02, abs=2e-3)
-    assert 0 < unequal < 6
-    assert table["effect"].abs().max() > 0.05
+    def bits(share, nudge):
+        hooks = {("resid", 0): lambda _: torch.lerp(*embeddings, share)}
+        hooks["head", 0] = lambda z: z + nudge * step
+        found = subject.last_log_probs([mismatch.fed], hooks, len(match.target))
+        return found[0, range(len(match.target)), match.target].sum().item() / np.log(2)
+
+    slopes = [
+        (bits(share, 0.02) - bits(share, -0.02)) / 0.04 for share in (0.1, 0.3, 0.5, 0.7, 0.9)
+    ]
+    [estimates] = estimated_effects(subject, [Pair(match, mismatch)])
+    assert estimates[0, 1] == pytest.approx(np.mean(slopes), rel=0.02)
+    assert abs(estimates[0, 1]) > 0.01
 
 
 def test_heads_are_those_that_lead_on_other_words_and_contexts(subject, stimuli):
@@ -91,28 +117,3 @@ def test_induction_is_transformer_lenss_score(subject, stimuli):
         for head in layer[0]
     ]
     np.testing.assert_allclose(table.query("item == 2")["induction"], expected, atol=1e-6)
-
-
-@pytest.mark.parametrize(
-    ("copies", "lost", "generic", "copiers"),
-    [
-        (8.0, 0.0, "The leading heads matter more to gain", "There is no evidence"),
-        (8.0, 4.0, "There is no evidence that the leading heads matter more", "Yes"),
-        (8.0, 7.0, "The leading heads matter more to copying", "Yes"),
-        (0.0, 0.0, "There is no evidence that the model copies", None),
-    ],
-)
-def test_whether_it_is_generic_copying(copies, lost, generic, copiers):
-    """Zeroing the leading heads loses half of the gain."""
-    a = planted.head_sets(planted.heads(planted.gain(results())), gain_lost=1.5)
-    plant(a, "copy_scores", planted.every_head(a), induction=0.1, copying=0.2)
-    columns = dict.fromkeys(["control", "cost", "control_cost", "control_restored"], 0.0)
-    gain = lambda t: np.where(t["test"] == LEADERS_ON_RANDOM, copies, 3.0)  # noqa: E731
-    columns |= {"gain": gain, "gain_lost": lost, "restored": lost, "k": 4, "chosen": "0.0 1.2"}
-    plant(a, "copying", {"test": [LEADERS_ON_RANDOM, COPIERS_ON_WORDS]}, **columns)
-    first, *second = VIEW.findings(a)
-    assert first.answer.startswith(generic)
-    assert [f.answer[: len(copiers)] for f in second] == ([copiers] if copiers else [])
-    if shares := summarise(a)["checkpoints"][0]["copying"]["shares_lost"]:
-        found = [shares[task]["gain_lost"] for task in ("gain", "copying")]
-        assert found == pytest.approx([0.5, lost / copies], abs=0.02)

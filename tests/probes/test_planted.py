@@ -12,8 +12,12 @@ from transformers import GPT2Config, GPT2LMHeadModel
 from mechground import MechgroundError, ProbeSettings, load_stimuli, make_report, probes
 from mechground.models.architectures.build import build_tokenizer
 from mechground.models.loading.hooked import make_subject
+from mechground.probes.catalogue import select_probes
 from mechground.probes.shared.controls import folds, top_set, with_controls
 from mechground.probes.shared.scoring import contrasts_of
+from mechground.report.group import Group
+from mechground.report.view import judgements_of
+from mechground.stats.judgement import Reason
 
 STIMULI = few(load_stimuli("playroom"), words=8, contexts=3)
 NOUN, WRITTEN, HEAD = (
@@ -69,8 +73,8 @@ def subject():
 
 def answers(subject, tmp_path, stimuli=STIMULI, **options):
     report = make_report(subject, stimuli=stimuli, out=tmp_path / "report", **options)
-    [findings] = report.findings.values()
-    return {f.question: f.answer for f in findings}, report.summary["checkpoints"][0]
+    judged = judgements_of(Group(report.results, select_probes(None).views))
+    return judged, report.summary["checkpoints"][0]
 
 
 def assert_only_the_planted_head(table, column):
@@ -84,13 +88,8 @@ def test_saliency_and_the_lens_find_the_layer_and_the_head(subject):
     roles = probes.head_roles(subject, STIMULI)
     assert_only_the_planted_head(roles, "flow")
     assert roles.query("layer == 1 and head == 2")["aggregate"].min() > 0.9
-    with pytest.warns(match="logit lens"):
-        lens = (
-            probes.tuned_lens(subject, STIMULI)
-            .eval("gain = mismatch - match")
-            .groupby("layer")["gain"]
-            .mean()
-        )
+    lens = probes.tuned_lens(subject, STIMULI).eval("gain = mismatch - match")
+    lens = lens.groupby("layer")["gain"].mean()
     assert lens[:2].abs().max() < 0.1 < 3 < lens[2]
 
 
@@ -226,11 +225,12 @@ def test_the_sign_tells_the_head_that_raises_the_word_from_the_one_that_lowers_i
     flow = probes.head_roles(subject, STIMULI).groupby(["layer", "head"])["flow"].mean()
     assert set(flow.nlargest(2).index) == {(1, 2), (2, 0)}, "saliency cannot tell them apart"
     names = ["heads", "head_sets", "swap", "content", "word_circuits"]
-    said, summary = answers(subject, tmp_path, probes=names, heads="L0H1")
-    assert said["Through which heads?"] == "L1H2 leads."
-    assert said["Do any heads work against the word?"] == "Yes: L2H0."
-    assert said["Do the heads that you named carry the gain?"].startswith("There is no evidence")
-    assert said["Does swapping heads swap the answer?"].startswith("Yes: ")
+    judged, summary = answers(subject, tmp_path, probes=names, heads="L0H1")
+    clear = {name for name, head in judged["head_effects"].items() if head.is_effect}
+    assert clear == {"L1H2", "L2H0"}
+    assert judged["opposing_heads"]["patched"].is_effect
+    assert not judged["named_heads"]["zeroed"].is_effect
+    assert judged["swap"]["majority"].is_effect
     assert (summary["swap"]["swapped"], summary["swap"]["unpatched"]) == (1, 0)
     assert summary["opposing_heads"]["restored"] < -0.5
     *ranked, named = summary["head_sets"]
@@ -250,12 +250,12 @@ def test_contents_control_is_never_a_leading_head(subject, monkeypatch):
 
 
 def test_a_named_set_is_tested_on_every_word(subject, tmp_path, no_drawing):
-    said, summary = answers(subject, tmp_path, probes=["gain"], heads=[(1, 2)])
-    assert said["Do the heads that you named carry the gain?"].startswith("They lose ")
-    assert said["Do any heads work against the word?"].startswith("There is no evidence")
+    judged, summary = answers(subject, tmp_path, probes=["gain"], heads=[(1, 2)])
+    assert judged["named_heads"]["zeroed"].is_effect
+    assert judged["opposing_heads"]["patched"].reason is Reason.NOTHING_TO_TEST
     assert summary["head_sets"][-1]["restored"] == pytest.approx(summary["gain"], abs=0.2)
-    said, _ = answers(subject, tmp_path, probes=["gain"], heads="1.0 1.1;1.2")
-    assert "no fair control" in said["Do the heads that you named carry the gain?"]
+    judged, _ = answers(subject, tmp_path, probes=["gain"], heads="1.0 1.1;1.2")
+    assert judged["named_heads"]["zeroed"].reason is Reason.NO_CONTROL
 
 
 @pytest.mark.parametrize(
@@ -278,8 +278,8 @@ def test_content_tells_a_word_from_its_category(categories, tmp_path, no_drawing
     assert first[absent].abs().max() < 0.3 < 2 < first[present].min()
     for row in probes.raised_tokens(subject, stimuli).query("rank == 1").itertuples():
         assert f"{row.word}:<LAN>" in row.tokens[: 3 if categories else 1]
-    said, _ = answers(subject, tmp_path, stimuli, probes=["content"])
-    expected = "in 1, and its category in none."
-    if categories:
-        expected = "in none, and its category in 1; the category outweighs the word in L1H2."
-    assert said["Do heads carry the word, or only its category?"].endswith(expected)
+    judged, _ = answers(subject, tmp_path, stimuli, probes=["content"])
+    clear = [
+        judged["content"][f"{name} rank=1 layer=1 head=2"].is_effect for name in (absent, present)
+    ]
+    assert clear == [False, True]

@@ -19,6 +19,8 @@ TABLES = [
     probes.top_head_sets,
     probes.opposing_heads,
     probes.swap_heads,
+    probes.head_content,
+    probes.copy_scores,
     probes.copying_against_gain,
     probes.patch_aggregate_heads,
 ]

@@ -40,7 +40,7 @@ PROBE = Probe(
             "head_ablation",
             f"{__name__}.measure:ablate_heads",
             SingleHeadSettings,
-            2,
+            3,
             ["head"],
             passes=lambda w: (
                 min(w.prompts, w.head_prompts)

@@ -22,7 +22,7 @@ PROBE = Probe(
             reads=["boxes"],
             passes=lambda w: 3 * w.boxed,
         ),
-        Table("head_boxes", f"{__name__}.measure:head_boxes", Sample, 3, reads=["boxes"]),
+        Table("head_boxes", f"{__name__}.measure:head_boxes", Sample, 4, reads=["boxes"]),
     ],
     (*view.VIEW, head_view.VIEW),
     needs=["pictures"],

@@ -2,7 +2,7 @@
 
 from mechground.probes.content.view import VIEW
 from mechground.probes.probe import Averaging, Probe, Sample, Table
-from mechground.probes.shared.controls import LEADING
+from mechground.probes.shared.controls import LEADING, MOST_PATCHED
 
 REFERENTS, FOILS = 12, 10  # for the lists of tokens
 
@@ -13,16 +13,17 @@ PROBE = Probe(
             "content",
             f"{__name__}.measure:head_content",
             Sample,
-            2,
+            3,
             sites=["head"],
-            passes=lambda w: w.prompts * (2 + w.edit * 2 * LEADING),
+            # The ranking has patched the leading heads already, and in a small model the controls.
+            passes=lambda w: w.edit * w.prompts * LEADING * (w.heads > MOST_PATCHED),
             averaging=Averaging(["rank"]),
         ),
         Table(
             "head_tokens",
             f"{__name__}.measure:raised_tokens",
             Sample,
-            2,
+            3,
             sites=["head"],
             passes=lambda w: REFERENTS * (1 + FOILS + LEADING),
         ),

@@ -3,7 +3,7 @@
     match      a b c d e f g h i j k l  a b c d e f g h → i
     mismatch   a b c d e f g h X j k l  a b c d e f g h → i
 
-Its gain is how far the model copies, and a head's signed effect on it is its `copying` score.
+Its gain is how far the model copies, and a head's effect on it is its `copying` score.
 """
 
 import numpy as np
@@ -18,7 +18,7 @@ from mechground.probes.copying.view import COPIERS_ON_WORDS, LEADERS_ON_RANDOM
 from mechground.probes.probe import Controls, Sample
 from mechground.probes.shared.controls import leading
 from mechground.probes.shared.experiment import against_controls, zeroed, zeroed_and_patched
-from mechground.probes.shared.ranking import effects_of, head_sample, over_words, require_room
+from mechground.probes.shared.ranking import effects_of, head_sample, require_room
 from mechground.probes.shared.scoring import DEFAULTS, head_axes, tidy
 from mechground.stimuli import Stimuli
 from mechground.stimuli.contrasts import Contrast, Frame
@@ -49,13 +49,13 @@ def random_contrasts(subject: Subject, stimuli: Stimuli, settings: Sample) -> li
 
 
 def copy_scores(subject: Subject, stimuli: Stimuli, settings: Sample = DEFAULTS) -> pd.DataFrame:
-    """For each random sequence and head: `induction`, a share, and `copying`, in bits."""
+    """Score each head on each random sequence. `induction` is a share of its attention, and
+    `copying` and `patched` are as `effect` and `patched` in `head_effects`.
+    """
     contrasts = random_contrasts(subject, stimuli, settings)
-    scores = {
-        "induction": induction_scores(subject, [c.match.prompt for c in contrasts]),
-        "copying": effects_of(subject, contrasts),
-    }
-    return tidy(contrasts, head_axes(subject), **scores)
+    bits, _, patched = effects_of(subject, contrasts, settings.seed)
+    induction = induction_scores(subject, [contrast.match.prompt for contrast in contrasts])
+    return tidy(contrasts, head_axes(subject), induction=induction, copying=bits, patched=patched)
 
 
 def copying_against_gain(
@@ -67,7 +67,9 @@ def copying_against_gain(
     words = head_sample(subject, stimuli, settings)
     require_room(subject)
     random = random_contrasts(subject, stimuli, settings)
-    leaders, copiers = (leading(over_words(effects_of(subject, c), c)) for c in (words, random))
+    leaders, copiers = (
+        leading(effects_of(subject, c, settings.seed).mean) for c in (words, random)
+    )
     on_random = zeroed(subject, against_controls(subject, leaders, random, settings))
     on_words = zeroed_and_patched(subject, against_controls(subject, copiers, words, settings))
     parts = [on_words.assign(test=COPIERS_ON_WORDS), on_random.assign(test=LEADERS_ON_RANDOM)]

@@ -8,10 +8,10 @@ from mechground.core.head_names import Head, dotted, read_heads
 from mechground.models.engine.scoring import Bits
 from mechground.models.subject import Subject
 from mechground.probes.head_sets import NamedSet
-from mechground.probes.head_sets.view import MOST_OPPOSING
 from mechground.probes.probe import Controls
-from mechground.probes.shared.controls import set_sizes, top_set
+from mechground.probes.shared.controls import MOST_OPPOSING, set_sizes, top_set
 from mechground.probes.shared.experiment import against_controls, zeroed_and_patched
+from mechground.probes.shared.passes import with_cache
 from mechground.probes.shared.ranking import head_sample, held_out_sets, mean_effects
 from mechground.probes.shared.scoring import DEFAULTS
 from mechground.stats.judgement import EVIDENCE_BITS
@@ -21,20 +21,15 @@ from mechground.stimuli import Stimuli
 def top_head_sets(
     subject: Subject, stimuli: Stimuli, settings: Controls = DEFAULTS
 ) -> pd.DataFrame:
-    """The `k` heads with the highest signed effect are zeroed, and patched into the mismatch.
+    """The `k` heads with the highest effect are zeroed, and patched into the mismatch.
 
     Each prompt gets the heads that were `chosen` on other words and other contexts.
     `leading` is the set that all the words together would choose, in the order of the ranking.
     """
-    contrasts, sizes = (
-        head_sample(subject, stimuli, settings),
-        set_sizes(subject.n_layers, subject.n_heads),
-    )
-    tests = [
-        test
-        for k in sizes
-        for test in held_out_sets(subject, contrasts, settings, partial(top_set, k=k))
-    ]
+    subject.require("head")
+    subject, sizes = with_cache(subject), set_sizes(subject.n_layers, subject.n_heads)
+    choices = (partial(top_set, k=k) for k in sizes)
+    tests = [t for choose in choices for t in held_out_sets(subject, stimuli, settings, choose)]
     overall = mean_effects(subject, stimuli, settings)
     table = zeroed_and_patched(subject, tests)
     return table.assign(leading=table["k"].map({k: dotted(top_set(overall, k)) for k in sizes}))
@@ -48,9 +43,7 @@ def opposing_heads(
     subject: Subject, stimuli: Stimuli, settings: Controls = DEFAULTS
 ) -> pd.DataFrame:
     """As `top_head_sets`, for the heads with the most negative effect. There may be none."""
-    contrasts = head_sample(subject, stimuli, settings)
-    tests = held_out_sets(subject, contrasts, settings, _opposing)
-    return zeroed_and_patched(subject, tests)
+    return zeroed_and_patched(subject, held_out_sets(subject, stimuli, settings, _opposing))
 
 
 def named_heads(subject: Subject, stimuli: Stimuli, settings: NamedSet) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 from mechground.probes.heads import diagram, effects_view, view
 from mechground.probes.probe import Foils, Probe, Sample, Table
+from mechground.probes.shared.controls import ranking_passes
 
 PROBE = Probe(
     "heads",
@@ -11,8 +12,9 @@ PROBE = Probe(
             "head_effects",
             f"{__name__}.measure:head_effects",
             Sample,
+            2,
             sites=["head"],
-            passes=lambda w: 3 * w.prompts * w.foils,
+            passes=lambda w: w.foils * ranking_passes(w),
         ),
         Table("patterns", f"{__name__}.measure:example_patterns", Foils, 2, sites=["mixing"]),
         Table("predictions", f"{__name__}.measure:example_predictions", Foils, sites=["mixing"]),

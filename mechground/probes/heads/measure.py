@@ -38,11 +38,15 @@ def head_roles(subject: Subject, stimuli: Stimuli, settings: Sample = DEFAULTS) 
 
 
 def head_effects(subject: Subject, stimuli: Stimuli, settings: Sample = DEFAULTS) -> pd.DataFrame:
-    """`effect` estimates, to first order, the bits that each head would restore if it alone were
-    patched from the match into the mismatch. It is negative if the head works against the word.
+    """`effect` is the bits that a head restores when it alone is patched from the match into the
+    mismatch. It is negative if the head works against the word.
+
+    In a large model only a shortlist is `patched`. For the other heads, `effect` is the estimate by
+    integrated gradients, on the few prompts that made the shortlist, and NaN on the rest.
     """
     contrasts = head_sample(subject, stimuli, settings)
-    return tidy(contrasts, head_axes(subject), effect=effects_of(subject, contrasts))
+    bits, _, patched = effects_of(subject, contrasts, settings.seed)
+    return tidy(contrasts, head_axes(subject), effect=bits, patched=patched)
 
 
 def _shown_places(example: Example) -> NDArray[np.int64]:

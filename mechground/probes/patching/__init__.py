@@ -29,7 +29,7 @@ PROBE = Probe(
             "patching",
             f"{__name__}.measure:patch_sites",
             PatchingSettings,
-            2,
+            3,
             passes=lambda w: (
                 w.edit * w.patching_prompts * w.foils * (min(w.heads, w.tried_heads) + 6 * w.layers)
             ),

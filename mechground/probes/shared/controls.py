@@ -4,7 +4,7 @@ Nothing here imports torch, so views and declarations may use it.
 """
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,19 @@ Heads = tuple[Head, ...]
 
 SIZES = (1, 2, 4, 8, 16, 32)  # of the sets that are tested
 LEADING = 8  # the most heads that count as leading
+MOST_OPPOSING = 4  # the most heads that count as working against the word
+MOST_PATCHED = 32  # A model with more heads than this is ranked through a shortlist.
+SHORTLIST, GRADIENT_PROMPTS = 16, 24  # So many heads are shortlisted, on so many prompts.
+
+
+def ranking_passes(work: Any) -> float:
+    """Estimate the cost of ranking the heads with one foil, for a table's declaration."""
+    if work.heads <= MOST_PATCHED:
+        return work.edit * work.prompts * (1 + work.heads)
+    # The gradient takes two plain passes, and then five that go forward and back.
+    return 12 * min(work.prompts, GRADIENT_PROMPTS) + work.edit * work.prompts * (
+        SHORTLIST + MOST_OPPOSING
+    )
 
 
 def in_order(scores: Floats) -> list[Head]:

@@ -1,6 +1,7 @@
 """Forward passes in which heads are replaced. In a sweep, all tables share one cache of them."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -46,11 +47,18 @@ def _run(subject: Subject, wanted: Mapping[HeadPass, Iterable[int]]) -> list[Bit
     return list(surprisal(subject, edits, "head", next((p.fill for p in wanted if p.fill), None)))
 
 
-def expect(subject: Subject, prompt: Prompt, tokens: Iterable[int]) -> None:
-    """Have every pass on `prompt` also score `tokens`, so that no later table must repeat it."""
-    columns = subject.remembered("scored tokens", dict).setdefault(prompt, {})
-    for token in tokens:
-        columns.setdefault(token, len(columns))
+def with_cache(subject: Subject) -> Subject:
+    """Outside a sweep a subject caches nothing, so give it a cache that lasts for one table."""
+    return replace(subject, memory={}) if subject.memory is None else subject
+
+
+def expect(subject: Subject, prompt: Prompt, targets: Iterable[Prompt]) -> None:
+    """Have every pass on `prompt` also score `targets`, so that no later table must repeat it."""
+    tokens = subject.remembered("scored tokens", dict)
+    for target in targets:
+        for n, token in enumerate(target):
+            columns = tokens.setdefault(prompt + target[:n], {})
+            columns.setdefault(token, len(columns))
 
 
 def target_bits(subject: Subject, jobs: Sequence[tuple[HeadPass, Prompt]]) -> Bits:

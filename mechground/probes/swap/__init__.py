@@ -10,11 +10,11 @@ PROBE = Probe(
             "swap",
             f"{__name__}.measure:swap_heads",
             Controls,
-            2,
+            3,
             sites=["head"],
             passes=lambda w: w.prompts * (2 + w.edit * (1 + w.control_draws)),
         )
     ],
     VIEW,
-    reads=["gain"],
+    reads=["gain", "head_effects"],
 )

@@ -11,7 +11,7 @@ from mechground.models.engine.scoring import Bits
 from mechground.models.subject import Subject
 from mechground.probes.probe import Controls
 from mechground.probes.shared.experiment import experiment, set_table
-from mechground.probes.shared.ranking import leading_set
+from mechground.probes.shared.ranking import held_out_sets
 from mechground.probes.shared.scoring import DEFAULTS, Side, contrasts_of
 from mechground.stimuli import Stimuli
 from mechground.stimuli.contrasts import Contrast, shuffled
@@ -50,7 +50,7 @@ def swap_heads(subject: Subject, stimuli: Stimuli, settings: Controls = DEFAULTS
     words and contexts. `control_swapped`: with other heads of their layers. `unpatched`: with none.
     """
     every = contrasts_of(subject, stimuli, settings)
-    tests = leading_set(subject, stimuli, settings)
+    tests = held_out_sets(subject, stimuli, settings)
     scenes = {
         test.contrast.index: _other_scene(test.contrast, every, settings.seed) for test in tests
     }

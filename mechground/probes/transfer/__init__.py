@@ -10,7 +10,7 @@ PROBE = Probe(
             "transfer",
             f"{__name__}.measure:transfer_heads",
             Controls,
-            2,
+            3,
             sites=["head"],
             needs=["describable"],
             passes=lambda w: 2.5 * w.prompts * (2 + w.control_draws),
@@ -18,6 +18,6 @@ PROBE = Probe(
         )
     ],
     VIEW,
-    reads=["gain"],
+    reads=["gain", "head_effects"],
     needs=["describable"],
 )

@@ -14,7 +14,7 @@ from mechground.models.engine.scoring import Bits
 from mechground.models.subject import Subject
 from mechground.probes.probe import Controls
 from mechground.probes.shared.experiment import experiment, set_table
-from mechground.probes.shared.ranking import leading_set
+from mechground.probes.shared.ranking import held_out_sets
 from mechground.probes.shared.scoring import DEFAULTS, Case, Ending, Side, mean_bits
 from mechground.probes.transfer.view import DIRECTIONS
 from mechground.stimuli import Stimuli
@@ -27,7 +27,7 @@ def transfer_heads(
     """In bits: `moved` by the leading heads, `control` by others of their layers, and the `gain`
     that the giving medium has on its own. The heads were `chosen` on other words' pictures.
     """
-    tests = leading_set(subject, stimuli, settings)
+    tests = held_out_sets(subject, stimuli, settings)
     described = stimuli.described(subject, [test.contrast for test in tests], settings.seed)
     if not (tests := [test for test in tests if test.contrast.index in described]):
         raise NotApplicable("fewer than two of the words have a description")

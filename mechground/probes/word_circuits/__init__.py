@@ -10,7 +10,7 @@ PROBE = Probe(
             "word_circuits",
             f"{__name__}.measure:word_circuits",
             Sample,
-            3,
+            4,
             sites=["v"],
             passes=lambda w: 100,
         )

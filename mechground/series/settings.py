@@ -20,12 +20,9 @@ class ProbeSettings(BaseModel):
     foils: int = Field(default=2, ge=1)  # for each prompt
     control_draws: int = Field(default=5, ge=1, le=10_000)
     lens_steps: int = Field(default=40, ge=1)
-    lens_tokens: int = Field(
-        default=16_384, ge=64
-    )  # of held-out text; a quarter of them test the lens
-    threshold: float = Field(
-        default=0.3, gt=0, le=1
-    )  # the score that makes a gather or aggregate head
+    # The lens is fitted on three quarters of these tokens, and tested on the rest.
+    lens_tokens: int = Field(default=16_384, ge=64)
+    threshold: float = Field(default=0.3, gt=0, le=1)  # that makes a gather or aggregate head
     distances: tuple[Annotated[int, Field(ge=0, le=10_000)], ...] = (0, 5, 10, 20, 40)  # tokens
     seed: int = Field(default=0, ge=0)
     # These three can only lower a budget. A large model's defaults use them.
@@ -35,7 +32,7 @@ class ProbeSettings(BaseModel):
     filler: Literal["held-out", "english"] = "held-out"  # the talk that makes the distances
 
     def full(self) -> Self:
-        """Every prompt, every foil and all the held-out text."""
+        """Lift the budgets, to use every prompt, every foil and all the held-out text."""
         budgets = ["prompts", "lens_prompts", "patching_prompts", "foils", "lens_tokens"]
         lifted = dict.fromkeys(
             [*budgets, "role_prompts", "head_prompts", "reference_prompts", "tried_heads"],
@@ -45,7 +42,8 @@ class ProbeSettings(BaseModel):
         return self.model_copy(update=lifted)
 
 
-# From each number of parameters on. More prompts tell more than more foils for each.
+# Each entry applies from its number of parameters on. Such models get one foil for each prompt,
+# because another prompt tells more than another foil.
 _SMALLER_BUDGETS = {
     30_000_000: {
         "prompts": 100,
@@ -82,7 +80,7 @@ _WITH_PICTURES = {
 
 
 def settings_for_size(parameters: int, pictures: bool = False) -> ProbeSettings:
-    """The defaults of a model that has no recipe."""
+    """Give the default settings of a model that has no recipe."""
     reached = [budgets for size, budgets in _SMALLER_BUDGETS.items() if parameters >= size]
     if not reached:
         return ProbeSettings()

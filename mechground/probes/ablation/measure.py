@@ -45,6 +45,7 @@ _SETS = ("intact", "ablated", "control", "whole")  # the columns for the fields 
 
 
 def _mean_outputs(subject: Subject, contrasts: Sequence[Contrast]) -> list[Tensor]:
+    """Give each layer's head outputs, averaged over all positions of the matches."""
     prompts = tuple(contrast.match.prompt for contrast in contrasts)
 
     def summed(rows: list[int]) -> Tensor:
@@ -63,7 +64,7 @@ def _mean_outputs(subject: Subject, contrasts: Sequence[Contrast]) -> list[Tenso
 def _sides(mode: str, with_gain: Container[int], contrast: Contrast) -> list[Side]:
     """Give the match, and the mismatches if the contrast's index is in `with_gain`."""
     match, mismatches = as_they_are(contrast)
-    if mode == "resample":  # which needs prompts that are as long as the donor
+    if mode == "resample":  # The prompts must be as long as the donor.
         donor = contrast.donor
         match = [(contrast.match, donor)] if donor else []
         mismatches = [(mismatch, donor) for mismatch in contrast.aligned]
@@ -81,9 +82,8 @@ def _note_missing_donors(contrasts: Sequence[Contrast]) -> None:
 def ablate_heads(
     subject: Subject, stimuli: Stimuli, settings: SingleHeadSettings = DEFAULTS
 ) -> pd.DataFrame:
-    """Each head alone. `cost` is the rise in match surprisal and `gain_lost` the fall in gain.
-
-    A head beyond the budget `tried_heads` gets NaN.
+    """Ablate each head alone. `cost` is the rise in match surprisal, and `gain_lost` the fall in
+    gain. A head beyond the budget `tried_heads` gets NaN.
     """
     subject.require("head")
     if not settings.head_prompts:
@@ -124,7 +124,7 @@ def _selections(
 
 
 def ablate_roles(subject: Subject, stimuli: Stimuli, settings: Settings = DEFAULTS) -> pd.DataFrame:
-    """Match surprisal and gain with a role's heads ablated, and with control heads in their place.
+    """Measure match surprisal and gain with a role's heads ablated, and with control heads ablated.
 
     `per-prompt` chooses heads on the very prompt that it tests, as the paper does, and uses every
     prompt. `strict` chooses them on other words and contexts, and uses the sample, as does gain.

@@ -4,7 +4,7 @@ from mechground.probes.content.view import VIEW
 from mechground.probes.probe import Averaging, Probe, Sample, Table
 from mechground.probes.shared.controls import LEADING, MOST_PATCHED
 
-REFERENTS, FOILS = 12, 10  # for the lists of tokens
+REFERENTS, FOILS = 12, 10  # The lists of raised tokens use so many of each.
 
 PROBE = Probe(
     "content",

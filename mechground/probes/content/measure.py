@@ -18,7 +18,7 @@ from mechground.probes.shared.scoring import DEFAULTS, Case, contrasts_of, mean_
 from mechground.stimuli import Stimuli
 from mechground.stimuli.contrasts import Contrast, shuffled, with_aligned
 
-_TOKENS, _LIKELY = 8, 1000  # listed; and the likeliest after the match, among which they are sought
+_TOKENS, _LIKELY = 8, 1000  # So many tokens are listed, from so many of the likeliest.
 _MEASURES = [p + name for p in ("", "control_") for name in ("raised", "own_word", "category")]
 
 
@@ -32,14 +32,14 @@ def _split(rise: Bits, contrast: Contrast, categories: Mapping[int, str]) -> tup
     The patch also takes the foil out, which lowers its word and its category. So those are left
     out of each comparison.
     """
-    tokens, kinds = np.array(list(categories)), np.array(list(categories.values()))
-    own, foil = contrast.match.target[0], contrast.rival[0] if contrast.rival else -1
-    kind, foil_kind = categories[own], categories.get(foil, "")
-    others, word = (tokens != own) & (tokens != foil), rise[tokens == own].item()
-    mates = _mean(rise[others & (kinds == kind)]) if kind else np.nan
-    strangers = _mean(rise[others & ~np.isin(kinds, [kind, foil_kind, ""])])
-    category = np.nan if kind == foil_kind else mates - strangers
-    return word - _mean(rise[others]), word - mates, category
+    tokens, groups = np.array(list(categories)), np.array(list(categories.values()))
+    target, foil = contrast.match.target[0], contrast.rival[0] if contrast.rival else -1
+    group, foil_group = categories[target], categories.get(foil, "")
+    others, word = (tokens != target) & (tokens != foil), rise[tokens == target].item()
+    same_category = _mean(rise[others & (groups == group)]) if group else np.nan
+    other_categories = _mean(rise[others & ~np.isin(groups, [group, foil_group, ""])])
+    category = np.nan if group == foil_group else same_category - other_categories
+    return word - _mean(rise[others]), word - same_category, category
 
 
 def head_content(subject: Subject, stimuli: Stimuli, settings: Sample = DEFAULTS) -> pd.DataFrame:
@@ -79,7 +79,7 @@ def head_content(subject: Subject, stimuli: Stimuli, settings: Sample = DEFAULTS
 
 @torch.no_grad()
 def raised_tokens(subject: Subject, stimuli: Stimuli, settings: Sample = DEFAULTS) -> pd.DataFrame:
-    """For a few referents, the `tokens` that each leading head raises most, and by how many `bits`.
+    """For a few referents, list the `tokens` that each leading head raises most, in `bits`.
 
     That is how far each falls when, at the last position, the head gets its mean output on some
     mismatches. Only likely tokens are ranked, since rare ones move far for no reason.

@@ -28,18 +28,18 @@ _MOST_SEQUENCES = 1000  # for --full, which lifts the budget of prompts without 
 
 
 def random_contrasts(subject: Subject, stimuli: Stimuli, settings: Sample) -> list[Contrast]:
-    """Each sequence counts as a word of its own."""
+    """Draw the random sequences. Each counts as a word of its own in the estimates."""
     tokenizer = subject.tokenizer
     special = {*tokenizer.all_special_ids, *tokenizer.added_tokens_decoder}
-    usual = np.setdiff1d(np.arange(min(len(tokenizer), subject.size.tokens)), list(special))
+    ordinary = np.setdiff1d(np.arange(min(len(tokenizer), subject.size.tokens)), list(special))
     opening = tokenise(tokenizer, "", bos=stimuli.bos).prompt
-    if len(usual) <= _TOKENS or len(opening) + _TOKENS + _REPEATED > (
+    if len(ordinary) <= _TOKENS or len(opening) + _TOKENS + _REPEATED > (
         subject.size.max_tokens or np.inf
     ):
         raise NotApplicable("the model has too few tokens, or takes too few, for a repeat")
     rng, ground, contrasts = np.random.default_rng(settings.seed), len(opening) + _REPEATED, []
     for index in range(min(settings.prompts, _MOST_SEQUENCES)):
-        *tokens, foil = rng.choice(usual, _TOKENS + 1, replace=False).tolist()
+        *tokens, foil = rng.choice(ordinary, _TOKENS + 1, replace=False).tolist()
         prompt = (*opening, *tokens, *tokens[:_REPEATED])
         other = (*prompt[:ground], foil, *prompt[ground + 1 :])
         match, mismatch = (Example(p, (prompt[ground],), (ground,)) for p in (prompt, other))
@@ -61,8 +61,9 @@ def copy_scores(subject: Subject, stimuli: Stimuli, settings: Sample = DEFAULTS)
 def copying_against_gain(
     subject: Subject, stimuli: Stimuli, settings: Controls = DEFAULTS
 ) -> pd.DataFrame:
-    """Two tests with the columns of `top_head_sets`, each on prompts that did not choose its heads:
-    the leading heads on random tokens, and the best copying heads on the stimuli.
+    """Test the leading heads on random tokens, and the best copying heads on the stimuli.
+
+    So neither set is tested on prompts that chose it. The columns are those of `top_head_sets`.
     """
     words = head_sample(subject, stimuli, settings)
     require_room(subject)

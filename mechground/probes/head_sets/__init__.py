@@ -1,4 +1,4 @@
-"""The few heads with the highest signed effect: are they needed, and are they enough?"""
+"""The few heads with the highest effect: are they needed, and are they enough?"""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from mechground.probes.shared.controls import LEADING, SIZES
 
 
 class NamedSet(Controls):
-    heads: tuple[str, ...] = ()  # a user's own, each as layer.head
+    heads: tuple[str, ...] = ()  # The user names each as layer.head.
 
 
 def _passes(work: Any, sets: int) -> float:

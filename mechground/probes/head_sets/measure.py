@@ -1,4 +1,4 @@
-"""Sets of heads against random ones. shared/experiment.py explains the columns."""
+"""Test sets of heads against random ones. shared/experiment.py explains the columns."""
 
 from functools import partial
 
@@ -42,11 +42,12 @@ def _opposing(effects: Bits) -> list[Head]:
 def opposing_heads(
     subject: Subject, stimuli: Stimuli, settings: Controls = DEFAULTS
 ) -> pd.DataFrame:
-    """As `top_head_sets`, for the heads with the most negative effect. There may be none."""
+    """Test the heads with the most negative effect, as `top_head_sets` does. There may be none."""
     return zeroed_and_patched(subject, held_out_sets(subject, stimuli, settings, _opposing))
 
 
 def named_heads(subject: Subject, stimuli: Stimuli, settings: NamedSet) -> pd.DataFrame:
+    """Test the set that the user named, on every sampled prompt."""
     subject.require_heads(heads := read_heads(settings.heads))
     contrasts = head_sample(subject, stimuli, settings)
     return zeroed_and_patched(subject, against_controls(subject, heads, contrasts, settings))

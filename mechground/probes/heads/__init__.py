@@ -1,4 +1,4 @@
-"""Each head's signed effect, its gather and aggregate score, and its pattern on a few prompts."""
+"""Each head's effect, its gather and aggregate score, and its pattern on a few prompts."""
 
 from mechground.probes.heads import diagram, effects_view, view
 from mechground.probes.probe import Foils, Probe, Sample, Table

@@ -20,11 +20,11 @@ from mechground.stimuli.contexts import IMAGE_TOKEN
 from mechground.stimuli.contrasts import Contrast
 
 _EXAMPLES, _PREDICTIONS = 3, 5
-_MOST_SHOWN, _KEPT = 48, 14  # tokens; past the first, only so many of the ground and of the end
+_MOST_SHOWN, _KEPT = 48, 14  # A longer prompt shows only so much of its ground and its end.
 
 
 def head_roles(subject: Subject, stimuli: Stimuli, settings: Sample = DEFAULTS) -> pd.DataFrame:
-    """Per head, with S = |A ⊙ ∂L/∂A|:
+    """Score each head's role, with S = |A ⊙ ∂L/∂A|:
 
     flow = S[last, ground]     aggregate = flow / ΣS     gather = Σ_{j < ground} S[ground, j] / ΣS
 
@@ -50,7 +50,7 @@ def head_effects(subject: Subject, stimuli: Stimuli, settings: Sample = DEFAULTS
 
 
 def _shown_places(example: Example) -> NDArray[np.int64]:
-    """For each position, the place of the token that stands for it when its matrix is drawn.
+    """For each position, give the index of the token that stands for it in the drawn matrix.
 
     A picture's patches are one token. In a long prompt, so is each stretch between the start, the
     ground and the end.
@@ -60,8 +60,8 @@ def _shown_places(example: Example) -> NDArray[np.int64]:
     place = starts.cumsum() - 1
     if place[-1] >= _MOST_SHOWN:
         ground = np.unique(place[list(example.ground)])[-_KEPT:]
-        apart = np.isin(place, [0, *ground]) | (place > place[-1] - _KEPT)
-        starts &= apart | np.append(True, apart[:-1])
+        kept = np.isin(place, [0, *ground]) | (place > place[-1] - _KEPT)
+        starts &= kept | np.append(True, kept[:-1])
     return starts.cumsum() - 1
 
 
@@ -72,7 +72,7 @@ def _shown_token(subject: Subject, ids: NDArray[np.int64]) -> str:
 
 
 def _pattern(subject: Subject, example: Example) -> Iterator[tuple[str, object]]:
-    """Where positions are shown as one token, their columns are summed and their rows averaged."""
+    """Yield the table's columns. Positions shown as one have columns summed and rows averaged."""
     ids, place = np.array(example.fed), _shown_places(example)
     merge = torch.eye(int(place[-1]) + 1)[place]
     dest, src = np.tril_indices(merge.shape[1])
@@ -96,7 +96,7 @@ def _pattern(subject: Subject, example: Example) -> Iterator[tuple[str, object]]
 def _examples(
     subject: Subject, stimuli: Stimuli, settings: Foils
 ) -> Iterator[tuple[Contrast, str, Example]]:
-    """The first words of the stimuli, each in a different context, whatever their gain."""
+    """Yield the first words of the stimuli, each in a different context, whatever their gain."""
     contrasts = flow_contrasts(subject, stimuli, settings)
     for number, word in enumerate(list(dict.fromkeys(c.word for c in contrasts))[:_EXAMPLES]):
         of_word = [contrast for contrast in contrasts if contrast.word == word]
@@ -108,7 +108,7 @@ def _examples(
 def example_patterns(
     subject: Subject, stimuli: Stimuli, settings: Foils = DEFAULTS
 ) -> pd.DataFrame:
-    """`mixing` and `saliency` hold a matrix's lower triangle, row by row."""
+    """Give each head's `mixing` and `saliency` matrices, as lower triangles row by row."""
     tables = [
         tidy([c], head_axes(subject), condition=name).assign(**dict(_pattern(subject, example)))
         for c, name, example in _examples(subject, stimuli, settings)
@@ -119,9 +119,10 @@ def example_patterns(
 def example_predictions(
     subject: Subject, stimuli: Stimuli, settings: Foils = DEFAULTS
 ) -> pd.DataFrame:
-    """The likeliest next `tokens` on the same prompts, with their probabilities as `odds`."""
+    """Give the likeliest next `tokens` on the same prompts. `odds` holds their probabilities."""
     rows = []
     for contrast, name, example in _examples(subject, stimuli, settings):
-        tokens, odds = map(list, zip(*subject.top_k(example.prompt, _PREDICTIONS), strict=True))
-        rows.append(contrast.table_labels() | {"condition": name, "tokens": tokens, "odds": odds})
+        tokens, probabilities = zip(*subject.top_k(example.prompt, _PREDICTIONS), strict=True)
+        predicted = {"tokens": list(tokens), "odds": list(probabilities)}
+        rows.append(contrast.table_labels() | {"condition": name} | predicted)
     return pd.DataFrame(rows)

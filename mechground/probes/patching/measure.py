@@ -46,7 +46,10 @@ _NAMED_OFFSETS = 3  # as far as Mamba-2's convolution reaches
 
 
 def _places(match: Example) -> Iterator[tuple[dict[str, Any], Sequence[int]]]:
-    """The ground, patched whole, and each later position. `region` is shared across lengths."""
+    """Yield the labels and positions of each patch: the whole ground, and each later position.
+
+    The label `region` means the same in prompts of different lengths.
+    """
     last, start, end = len(match.prompt) - 1, match.ground[0], match.ground[-1]
     ground = [*match.ground[:-1], *positions_from(match, end)]
     yield {"position": start, "region": "last" if start == last else "ground"}, ground
@@ -77,7 +80,7 @@ def _site_rows(
     heads: Sequence[Head],
     contrasts: Sequence[Contrast],
 ) -> Iterator[dict[str, Any]]:
-    """`heads` are those to try. The others get rows with no effect."""
+    """Yield the table's rows for one site. A head that is not among `heads` gets NaN."""
     cases = (
         Case(
             [(), *(units for _, units in _patches(site, layers, heads, c.match))],
@@ -88,20 +91,20 @@ def _site_rows(
     every = product(layers, range(subject.n_heads)) if site == "head" else ()
     untried = [{"layer": n, "head": head} for n, head in every if (n, head) not in heads]
     for contrast, bits in zip(contrasts, mean_bits(subject, site, cases), strict=True):
-        mismatch, match = bits.T  # each: unpatched, then every patch
+        mismatch, match = bits.T  # Each begins with the unpatched run.
         effects = {"restore": mismatch[0] - mismatch[1:], "corrupt": match[1:] - match[0]}
-        shared = contrast.table_labels() | {"site": site, "gain": mismatch[0] - match[0]}
+        labels = contrast.table_labels() | {"site": site, "gain": mismatch[0] - match[0]}
         places = [where for where, _ in _patches(site, layers, heads, contrast.match)]
         for direction, by_patch in effects.items():
             found = [*by_patch, *[np.nan] * len(untried)]
             for where, effect in zip([*places, *untried], found, strict=True):
-                yield shared | where | {"direction": direction, "effect": effect}
+                yield labels | where | {"direction": direction, "effect": effect}
 
 
 def _chosen_layers(
     subject: Subject, sites: Iterable[str] | None, layers: int | Iterable[int] | None
 ) -> dict[UnitSite, list[int]]:
-    """By site. The stream has one layer more than the other sites."""
+    """Give the layers to patch at each site. The residual stream has one more than the rest."""
     if sites is None:
         for site in set(SITES) & subject.sites.refusals.keys():
             note(f"The site {site!r} is not patched: {subject.sites.refusals[site]}.")
@@ -132,7 +135,7 @@ def patch_sites(
     sites: Iterable[str] | None = None,
     layers: int | Iterable[int] | None = None,
 ) -> pd.DataFrame:
-    """The residual stream and MLPs by layer and position, and each head, in both directions.
+    """Patch the residual stream and MLPs by layer and position, and each head, both ways.
 
     Residual layer n is the stream into block n; the last is the stream out of the final block.
     `sites` picks among `resid`, `head` and `mlp`, and `layers` among the layers.
@@ -152,7 +155,7 @@ def patch_sites(
 def patch_aggregate_heads(
     subject: Subject, stimuli: Stimuli, settings: SufficiencySettings = DEFAULTS
 ) -> pd.DataFrame:
-    """Sufficiency: the bits of `gain` that are `restored` when only the prompt's aggregate heads
+    """Measure the bits of `gain` that are `restored` when only the prompt's aggregate heads
     are patched from match into mismatch, and the bits that `control` heads restore.
 
     The set takes at most half of a layer. `whole` is what all the aggregate heads restore.
@@ -162,8 +165,8 @@ def patch_aggregate_heads(
     contrasts = sample(contrasts, settings.prompts, settings.seed)
     scores = score_heads(subject, contrasts).aggregate
     tests = [
-        over_threshold(subject, own, [contrast], settings.threshold, settings)[0]
-        for own, contrast in zip(scores, contrasts, strict=True)
+        over_threshold(subject, head_scores, [contrast], settings.threshold, settings)[0]
+        for head_scores, contrast in zip(scores, contrasts, strict=True)
     ]
     intact, chosen, control, whole = experiment(
         subject, tests, lambda contrast: [restoring(contrast)]

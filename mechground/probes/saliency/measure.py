@@ -10,7 +10,7 @@ from mechground.stimuli import Stimuli
 
 
 def saliency_flow(subject: Subject, stimuli: Stimuli, settings: Sample = DEFAULTS) -> pd.DataFrame:
-    """Per layer, flow = |Σ_heads A ⊙ ∂L/∂A| at the entry (last position, ground)."""
+    """For each layer, give flow = |Σ_heads A ⊙ ∂L/∂A| at the entry (last position, ground)."""
     contrasts = flow_sample(subject, stimuli, settings)
     flow = score_heads(subject, contrasts).layer_flow
     return tidy(contrasts, {"layer": range(subject.n_layers)}, flow=flow)

@@ -22,22 +22,23 @@ from mechground.stimuli.contrasts import Contrast, sample
 
 
 class Scores(NamedTuple):
-    layer_flow: Bits  # contrast, layer
-    flow: Bits  # contrast, layer, head, as are the rest
+    layer_flow: Bits  # by contrast and layer
+    flow: Bits  # by contrast, layer and head, as are the fields below
     gather: Bits
     aggregate: Bits
     sink: Bits
 
 
 def match_flows(subject: Subject, contrasts: Sequence[Contrast]) -> list[Flow]:
-    """In a sweep, all probes share one backward pass for each match."""
-    known: dict[Example, Flow] = subject.remembered("flows", dict)
-    new = [match for match in dict.fromkeys(c.match for c in contrasts) if match not in known]
-    known.update(zip(new, flows(subject, new), strict=True))
-    return [known[contrast.match] for contrast in contrasts]
+    """Give each match's flows. In a sweep, all probes share one backward pass for each."""
+    cache: dict[Example, Flow] = subject.remembered("flows", dict)
+    new = [match for match in dict.fromkeys(c.match for c in contrasts) if match not in cache]
+    cache.update(zip(new, flows(subject, new), strict=True))
+    return [cache[contrast.match] for contrast in contrasts]
 
 
 def score_heads(subject: Subject, contrasts: Sequence[Contrast]) -> Scores:
+    """Compute the scores that `head_roles` and `saliency_flow` define."""
     rows = []
     for from_ground, into_ground, total, sink in match_flows(subject, contrasts):
         flow, total = np.abs(from_ground).sum(-1), total.clip(min=np.finfo(float).tiny)
@@ -47,7 +48,7 @@ def score_heads(subject: Subject, contrasts: Sequence[Contrast]) -> Scores:
 
 
 def flow_contrasts(subject: Subject, stimuli: Stimuli, settings: Foils) -> list[Contrast]:
-    """Those whose ground is not the last position, nor reaches it through a convolution alone."""
+    """Keep the contrasts whose ground is too far from the end for a convolution to reach it."""
     subject.require("mixing")
     contrasts = contrasts_of(subject, stimuli, settings)
     gap = subject.sites.convolution_reach + 1 if subject.sites.convolution_reach else 0

@@ -79,9 +79,9 @@ def _pairs(contrast: Contrast) -> tuple[Pair, ...]:
 def _estimated(subject: Subject, contrasts: Sequence[Contrast]) -> Bits:
     cache: dict[Pair, Bits] = subject.remembered("estimated effects", dict)
     pairs = list(map(_pairs, contrasts))
-    new = list(dict.fromkeys(pair for own in pairs for pair in own if pair not in cache))
+    new = list(dict.fromkeys(pair for group in pairs for pair in group if pair not in cache))
     cache.update(zip(new, estimated_effects(subject, new), strict=True))
-    return np.stack([np.mean([cache[pair] for pair in own], axis=0) for own in pairs])
+    return np.stack([np.mean([cache[pair] for pair in group], axis=0) for group in pairs])
 
 
 def _patched(subject: Subject, contrasts: Sequence[Contrast], heads: Sequence[Head]) -> Bits:

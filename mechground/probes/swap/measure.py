@@ -19,7 +19,7 @@ from mechground.vision.boxes import grid_of
 
 
 def _other_scene(contrast: Contrast, every: Sequence[Contrast], seed: int) -> Example | None:
-    """One that lines up with the match, with the word that it calls for.
+    """Find another scene that lines up with the match, and give it with its own word.
 
     A mismatching picture calls for no known word, so another word's picture stands in for it.
     """
@@ -44,10 +44,10 @@ def _first_wins(bits: Bits) -> Bits:
 
 
 def swap_heads(subject: Subject, stimuli: Stimuli, settings: Controls = DEFAULTS) -> pd.DataFrame:
-    """Whether `word` beats another scene's own word, after that other scene. A tie counts half.
+    """Measure whether `word` beats another scene's own word, after that scene. A tie counts half.
 
-    `swapped`: with the leading heads patched in from the word's match. They were `chosen` on other
-    words and contexts. `control_swapped`: with other heads of their layers. `unpatched`: with none.
+    For `swapped`, the leading heads are patched in from the word's match. They were `chosen` on
+    other words and contexts. `control_swapped` patches other heads, and `unpatched` none.
     """
     every = contrasts_of(subject, stimuli, settings)
     tests = held_out_sets(subject, stimuli, settings)

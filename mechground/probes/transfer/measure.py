@@ -24,8 +24,9 @@ from mechground.stimuli.contrasts import Contrast
 def transfer_heads(
     subject: Subject, stimuli: Stimuli, settings: Controls = DEFAULTS
 ) -> pd.DataFrame:
-    """In bits: `moved` by the leading heads, `control` by others of their layers, and the `gain`
-    that the giving medium has on its own. The heads were `chosen` on other words' pictures.
+    """Measure the bits `moved` by the leading heads, and by `control` heads of their layers.
+
+    `gain` is the giving medium's own. The heads were `chosen` on other words' pictures.
     """
     tests = held_out_sets(subject, stimuli, settings)
     described = stimuli.described(subject, [test.contrast for test in tests], settings.seed)

@@ -23,7 +23,7 @@ TABLE_NAME = "DataFrame"  # in place of a file's name
 _HEADER_WITHIN_ROWS = 30
 # Text that a spreadsheet would run, after any apostrophes that stop it.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
-
+_CONTROL = re.compile("[\x00\x1b]")  # unseen in an editor, but a model reads them as tokens
 
 Records = Iterator[tuple[int, list[str]]]  # the cells of each row, with its line
 
@@ -106,7 +106,7 @@ def _workbook_table(path: Path, is_header: Callable[[list[str]], bool]) -> Recor
 
 
 def _table(path: Path, columns: Sequence[str], aliases: Mapping[str, str] | None) -> Records | None:
-    """From the header that holds `columns` on. None if there is no such header."""
+    """Return the records from the header that holds `columns` on, or None if there is none."""
     read = _workbook_table if is_workbook(path) else _csv_table
     return read(path, lambda cells: set(columns) <= set(_names(cells, aliases)))
 
@@ -131,14 +131,15 @@ def read_rows(
     *,
     aliases: Mapping[str, str] | None = None,
     most_rows: int = MAX_ROWS,
+    tidy: Callable[[dict[str, str]], dict[str, str]] = dict,
 ) -> list[tuple[int, dict[str, str]]]:
-    """The line number and cells of each row under the header that holds `columns`.
+    """Return the line number and the cells of each row under the header that holds `columns`.
 
     The source is CSV, a workbook or a DataFrame, whose header counts as line 1.
 
     Column names are lower-cased, and `aliases` maps other names to ours. Cells are returned
     verbatim, but for the apostrophe that `write_csv` puts before a formula. Those of the columns
-    `filled`, by default all of `columns`, may not be empty.
+    `filled`, by default all of `columns`, may not be empty after `tidy` has seen the row.
     """
     if isinstance(source, Path):
         path, records = source, _table(source, columns, aliases)
@@ -158,6 +159,10 @@ def read_rows(
     for line, cells in records:
         if not "".join(cells).strip() or _names(cells, aliases) == header:
             continue
+        if _CONTROL.search("".join(cells)):
+            raise MechgroundError(
+                f"{path}, line {line}: a cell holds a NUL or a terminal's colour code. Remove it."
+            )
         if len(rows) == most_rows:
             raise MechgroundError(f"{path}: more than the limit of {most_rows:,} rows. Split it.")
         if any(cell.strip() for cell in cells[len(header) :]):
@@ -167,9 +172,11 @@ def read_rows(
             )
         cells += [""] * (len(header) - len(cells))
         row = {name: _as_written(cell) for name, cell in zip(header, cells, strict=False) if name}
+        if not (row := tidy(row)):
+            continue
         if empty := [name for name in needed if not row.get(name, "").strip()]:
             raise MechgroundError(
-                f"{path}, line {line}: {empty[0]!r} is empty. Fill it in or remove the row."
+                f"{path}, line {line}: {empty[0]!r} is empty or NA. Fill it in or remove the row."
             )
         rows.append((line, row))
     if not rows:
@@ -183,7 +190,7 @@ def as_inert_text(cell: Any) -> Any:
 
 
 def _as_written(cell: str) -> str:
-    """The inverse of `as_inert_text`."""
+    """Remove the apostrophe that `as_inert_text` adds."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 

@@ -19,7 +19,7 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 def as_text(stream: IO[bytes]) -> IO[str]:
-    """UTF-8, -16 or -32, with any line ends. `is_undecoded` finds the bytes that are neither."""
+    """Decode UTF-8, -16 or -32 with any line ends. `is_undecoded` finds bytes that are not."""
     encoding = json.detect_encoding(stream.read(4))
     stream.seek(0)
     return io.TextIOWrapper(stream, encoding, errors="surrogateescape")
@@ -30,7 +30,7 @@ def is_undecoded(line: str) -> bool:
 
 
 def read_lines(text: IO[str]) -> Iterator[str]:
-    """The lines of a file of any size. One that is over MAX_LINE_MB is cut there."""
+    """Yield the lines of a file of any size. A line that is over MAX_LINE_MB is cut there."""
     limit = MAX_LINE_MB * 2**20
     while line := text.readline(limit):
         yield line.removesuffix("\n")
@@ -51,7 +51,7 @@ def require_small_file(path: Path, limit_mb: int) -> None:
 
 
 def read_text(path: Path, limit_mb: int) -> str:
-    """The whole of a user's text file."""
+    """Read the whole of a user's text file."""
     require_small_file(path, limit_mb)
     try:
         with path.open("rb") as stream, as_text(stream) as file:
@@ -64,7 +64,7 @@ def read_text(path: Path, limit_mb: int) -> str:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """A JSON object that a program wrote."""
+    """Read a JSON object that a program wrote."""
     try:
         content = json.loads(read_text(path, limit_mb=512))
     except (ValueError, RecursionError) as error:
@@ -88,7 +88,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def checked(shape: Any, content: Any, path: Path) -> Any:
-    """What a file of ours holds, as the type `shape`. Someone may have edited it."""
+    """Validate the content of one of our files as the type `shape`, as it may be edited."""
     from pydantic import TypeAdapter  # slow to import
 
     with explained(f"{path} is damaged", "Restore the file."):
@@ -96,7 +96,7 @@ def checked(shape: Any, content: Any, path: Path) -> Any:
 
 
 def read_manifest(path: Path, newest_format: int, keys: tuple[str, ...]) -> dict[str, Any]:
-    """A JSON object of ours, with a format version that this release knows."""
+    """Read one of our JSON objects, whose format version this release must know."""
     manifest = read_json(path)
     version = manifest.get("format")
     if "format" in manifest and checked(int, version, path) > newest_format:

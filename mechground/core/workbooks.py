@@ -17,7 +17,7 @@ def is_workbook(path: Path) -> bool:
 
 
 def _text(cell: Any) -> str:
-    """As a CSV file would hold it. A workbook stores the whole number 18 as 18.0."""
+    """Write a cell as a CSV file would hold it. A workbook stores the number 18 as 18.0."""
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))
     return str(cell).replace("\r\n", "\n")
@@ -34,7 +34,7 @@ def _require_small_content(path: Path) -> None:
 
 
 def read_sheets(path: Path) -> dict[str, list[list[str]]]:
-    """Each visible sheet by its name, from its first row. A formula gives its stored result."""
+    """Read each visible sheet from its first row on. A formula gives its stored result."""
     try:
         _require_small_content(path)
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:

@@ -43,7 +43,7 @@ def _age(text: str) -> Ages | None:
 
 
 def read_ages(text: str, open_ends: bool = False) -> Ages | None:
-    """One age, or two with a dash between them. None if `text` is neither."""
+    """Read one age, or two with a dash between them. Return None if `text` is neither."""
     parts = [part.strip() for part in re.split("[-–—]", text)]
     ends = [_ANY if open_ends and not part else _age(part) for part in parts]
     first, last = ends[0], ends[-1]
@@ -53,7 +53,7 @@ def read_ages(text: str, open_ends: bool = False) -> Ages | None:
 
 
 def _date(text: str) -> date | None:
-    """As CHAT writes it: 10-MAR-2001. `strptime` would expect the months of the user's locale."""
+    """Read a CHAT date such as 10-MAR-2001. `strptime` would expect the locale's months."""
     match = _DATE.fullmatch(text.strip().lower())
     try:
         return date(int(match[3]), _MONTHS.index(match[2]) + 1, int(match[1])) if match else None
@@ -62,7 +62,7 @@ def _date(text: str) -> date | None:
 
 
 def ages_from_dates(birth: str, recordings: Iterable[str]) -> Ages | None:
-    """The span of ages on the days of recording. None unless all are dates after the birth."""
+    """Return the span of ages on the days of recording, if all are dates after the birth."""
     born, ages = _date(birth), []
     for day in map(_date, recordings):
         if born is None or day is None or day < born:

@@ -9,14 +9,14 @@ from mechground.corpus.kinds import ANSWER, CAPTION, QUESTION
 from mechground.corpus.tokens import words_of
 
 
-def _slim(fields: dict[str, Any]) -> dict[str, Any]:
-    """Dropped while parsing: 100 answer options a round would take gigabytes."""
+def _without_bulk(fields: dict[str, Any]) -> dict[str, Any]:
+    """Drop the answer options and the masks while parsing, since they would take gigabytes."""
     fields.pop("answer_options", None)
     fields.pop("segmentation", None)
     return fields
 
 
-def _said(reference: Any, texts: Any) -> str:
+def _round_text(reference: Any, texts: Any) -> str:
     """A round names its question and its answer by their place in a list, if there is one."""
     if reference is None or (texts is None and isinstance(reference, str)):
         return reference or ""
@@ -35,23 +35,20 @@ def _dialogs(name: str, content: dict[str, Any]) -> Iterator[Episode | Skipped]:
             image = f"{prefix}{int(dialog['image_id']):012}.jpg"
             rounds = list(dialog["dialog"])
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError):
-            yield Skipped(
-                name, None, f"dialog {number} needs an image_id, a caption and a list of rounds"
-            )
+            reason = f"dialog {number} needs an image_id, a caption and a list of rounds"
+            yield Skipped(name, None, reason)
             continue
         spellings: list[str] = []
         for place, turn in enumerate(rounds, 1):
             try:
-                question = _said(turn.get("question"), data.get("questions"))
-                answer = _said(turn.get("answer"), data.get("answers"))
+                question = _round_text(turn.get("question"), data.get("questions"))
+                answer = _round_text(turn.get("answer"), data.get("answers"))
                 spellings += [*question.split()[1:], *answer.split()[1:]]
             except (LookupError, TypeError, AttributeError, ValueError) as error:
                 yield Skipped(name, None, f"dialog {number}, round {place}: {error}")
                 continue
-            segments += [
-                Segment(QUESTION, "LAN", words_of(question)),
-                Segment(ANSWER, "LAN", words_of(answer)),
-            ]
+            for speaker, text in ((QUESTION, question), (ANSWER, answer)):
+                segments.append(Segment(speaker, "LAN", words_of(text)))
         segments = [segment for segment in segments if segment.words]
         if any(segment.stream == "LAN" for segment in segments):
             yield Episode(segments, _synthetic(content), "captions", image, spellings=spellings)
@@ -97,14 +94,11 @@ def _list_at(content: Any, *keys: str) -> list[Any]:
 
 def read_json_corpus(name: str, text: str) -> Iterator[Episode | Skipped]:
     try:
-        content = json.loads(text.rstrip("\x1a"), object_hook=_slim)
+        content = json.loads(text.rstrip("\x1a"), object_hook=_without_bulk)
     except (ValueError, RecursionError) as error:
         cause = getattr(error, "msg", "nested too deeply")
-        yield Skipped(
-            name,
-            getattr(error, "lineno", None),
-            f"not valid JSON ({cause}). Mend it, or download it again",
-        )
+        reason = f"not valid JSON ({cause}). Mend it, or download it again"
+        yield Skipped(name, getattr(error, "lineno", None), reason)
         return
     if _list_at(content, "data", "dialogs"):
         yield from _dialogs(name, content)

@@ -70,7 +70,7 @@ def _fault(speech: str) -> str | None:
 
 
 def _cast(turns: list[_Turn], participants: list[str], languages: list[str]) -> chat_markup.Cast:
-    """Each half of a pair such as NAN-CHI is a code too."""
+    """Collect the participants' codes. Each half of a pair such as NAN-CHI is a code too."""
     named = {turn.speaker for turn in turns} | {code.upper() for code in participants}
     codes = frozenset(half for code in named for half in re.split("[-+]", code))
     return chat_markup.Cast(codes, english=set(languages) <= {"eng", "en"})
@@ -102,7 +102,7 @@ def _segments(
 def _people(
     headers: dict[str, str], ids: list[str], dates: list[str]
 ) -> tuple[set[tuple[str, str]], Ages | None]:
-    """Each code with its role; and the age of CHI, or else the span of the target children's."""
+    """Return each code with its role, and the age of CHI or else of the target children."""
     listed = [entry.split() for entry in headers.get("participants", "").split(",")]
     roles = {(entry[0].upper(), entry[-1]) for entry in listed if len(entry) > 1}
     written = {name[7:].upper(): text for name, text in headers.items() if name[:7] == "age of "}
@@ -125,7 +125,7 @@ def _people(
 def _episode(
     turns: list[_Turn], headers: dict[str, str], synthetic: bool, env_sources: Collection[str]
 ) -> Episode:
-    """Uses up `turns`, so that a large transcript is not held twice."""
+    """Make an episode. This empties `turns`, so that a large transcript is not held twice."""
     participants = re.findall(r"(?:^|,)\s*([^\s,]+)", headers.get("participants", ""))
     cast = _cast(turns, participants, re.findall(r"\w+", headers.get("languages", "").lower()))
     segments, spellings = list[Segment](), list[str]()
@@ -145,7 +145,7 @@ def _names(participants: str, ids: list[str]) -> frozenset[str]:
 
 
 def _bracketed_scene(line: str) -> list[tuple[str, str]]:
-    """The descriptions on a line that has only plain brackets, as BabyLM writes an `%act` tier."""
+    """Return the descriptions on a line of plain brackets, which is BabyLM's `%act` tier."""
     if line[0] != "[" or _fault(line):
         return []
     rest, events = chat_markup.split_events(line)
@@ -155,7 +155,7 @@ def _bracketed_scene(line: str) -> list[tuple[str, str]]:
 def _read_transcript(
     name: str, lines: Iterable[tuple[int, str]], env_sources: Collection[str]
 ) -> Iterator[Episode | Skipped]:
-    """One episode, empty if the transcript has headers only, after the lines that were skipped."""
+    """Yield the skipped lines and then one episode, which is empty if nobody speaks."""
     turns: list[_Turn] = []
     turn: _Turn | None = None
     faults: list[Skipped] = []
@@ -223,7 +223,7 @@ def _read_transcript(
 def read_chat(
     name: str, lines: Iterable[str], env_sources: Collection[str] = DEFAULT_ENV_SOURCES
 ) -> Iterator[Episode | Skipped]:
-    """An episode for each transcript in the file, after those of its lines that were skipped."""
+    """Yield an episode for each transcript in the file, after any of its skipped lines."""
     runs = groupby(_logical_lines(lines), lambda line: bool(_NEXT_TRANSCRIPT.fullmatch(line[1])))
     empty = True
     for is_title, transcript in runs:

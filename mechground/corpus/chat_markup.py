@@ -81,7 +81,7 @@ def _without_marks(line: str) -> str:
 
 
 def split_events(line: str) -> tuple[str, list[tuple[str, str]]]:
-    """A main tier without its local events, and each event as (source, text)."""
+    """Return a main tier without its local events, and each event as (source, text)."""
     events = []
 
     def take(match: re.Match[str]) -> str:
@@ -101,7 +101,7 @@ def split_events(line: str) -> tuple[str, list[tuple[str, str]]]:
 
 @lru_cache(maxsize=2**17)
 def spoken_words(token: str) -> tuple[str, ...]:
-    """The words in one of rustling's tokens: none in punctuation, two in `fishing+rod`."""
+    """Split one of rustling's tokens into words: none in punctuation, two in `fishing+rod`."""
     if token.startswith(("&", "0", "[")) or token.endswith("-"):
         return ()
     return tuple(word for word in words_of(_PROSODY.sub("", token)) if not _NOT_WORD.match(word))
@@ -115,7 +115,7 @@ def _described_words(text: str, cast: Cast) -> list[str]:
 
 
 def environment_words(text: str, cast: Cast) -> tuple[list[str], list[str]]:
-    """The words of a description that belong before its utterance, and those that belong after."""
+    """Split a description into the words that come before its utterance and those after."""
     first, *marked = _TIMING.split(_without_marks(text))
     before: list[str] = _described_words(first, cast)
     after: list[str] = []

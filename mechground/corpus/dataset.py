@@ -34,7 +34,7 @@ class Dataset:
     features: NDArray[np.float16] | None = field(repr=False)  # image, patch, width
 
     def split(self, held_out: bool) -> list[NDArray[np.int32]]:
-        """The tokens of each training episode, or of each held-out one."""
+        """Return the tokens of each training episode, or of each held-out one."""
         chosen = self.episodes[self.episodes["held_out"] == held_out]
         return [self.tokens[start:stop] for start, stop in chosen[["start", "stop"]].tolist()]
 
@@ -48,22 +48,27 @@ class Dataset:
 
 
 def content_hash(folder: Path, features: str | None) -> str:
-    """`features` is the name of their file, which is itself a hash of the pictures and encoder."""
+    """Hash a dataset. `features` is a file name, itself a hash of the pictures and encoder."""
     files = [folder / name for name in ("tokens.bin", "episodes.npy", "vocabulary.json")]
     return digest(*files, *([features] if features else []))
 
 
-def count_speakers(vocabulary: Sequence[str], ids: NDArray[np.integer]) -> dict[str, int]:
-    """How many segments each speaker has among these token ids, the commonest first."""
+def count_tokens(vocabulary: Sequence[str], ids: NDArray[np.integer]) -> NDArray[np.int64]:
     counts = np.zeros(len(vocabulary), np.int64)
     for piece in np.array_split(ids.ravel(), ids.size // 2**22 + 1):  # bincount copies its input
         counts += np.bincount(piece[piece >= 0], minlength=len(vocabulary))
+    return counts
+
+
+def count_speakers(vocabulary: Sequence[str], ids: NDArray[np.integer]) -> dict[str, int]:
+    """Count each speaker's segments among these token ids. The commonest speaker comes first."""
+    counts = count_tokens(vocabulary, ids)
     found = ((vocabulary[i], int(counts[i])) for i in np.argsort(-counts, kind="stable"))
     return {t[1:-1]: n for t, n in found if n and not stream_of(t) and t not in SPECIAL_TOKENS}
 
 
 def dataset_kind(path: StrPath) -> str:
-    """Enough to resolve a recipe, and so to refuse a faulty one before any data is read."""
+    """Read only the dataset's kind, so that a faulty recipe is refused before data is read."""
     file = Path(path, MANIFEST)
     if not file.is_file():
         return "transcripts"
@@ -94,5 +99,5 @@ def open_dataset(path: StrPath) -> Dataset:
 
 
 def stream_mask(vocabulary: list[str], stream: str | None) -> NDArray[np.bool_]:
-    """Which token ids belong to `stream`; with None, the speakers and special tokens."""
+    """Mark the token ids of `stream`, or with None those of speakers and special tokens."""
     return np.array([stream_of(token) == stream for token in vocabulary])

@@ -14,7 +14,7 @@ ENV_SOURCES = (*DEFAULT_ENV_SOURCES, "explanation", "com", "par", "exp", "situat
 
 
 def chosen_sources(names: Collection[str] | None) -> list[str]:
-    """The sources that `names` lists. `+com` adds one to the default, and `-event` removes one."""
+    """Return the sources in `names`. `+com` adds one to the default, and `-event` drops one."""
     if names is None:
         return sorted(DEFAULT_ENV_SOURCES)
     changes_only = names and all(name.startswith(("+", "-")) for name in names)

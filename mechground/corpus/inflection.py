@@ -55,7 +55,7 @@ def _noun_plurals(word: str) -> set[str]:
 
 
 def _singulars(word: str) -> set[str]:
-    """What `word` may be the plural of. The shortest are chance, as `to` is for `toes`."""
+    """Guess what `word` is the plural of. Very short guesses, as `to` for `toes`, are dropped."""
     endings = (("", "s"), ("", "es"), *_ENDINGS, *_RARE_ENDINGS, *_IRREGULAR.items())
     guesses = _with_endings(word, *((plural, singular) for singular, plural in endings))
     return {g for g in guesses if word in _noun_plurals(g) and (len(g) > 2 or g in _IRREGULAR)}
@@ -63,7 +63,7 @@ def _singulars(word: str) -> set[str]:
 
 @lru_cache(maxsize=2**14)
 def noun_forms(word: str) -> frozenset[str]:
-    """The noun's singular, plurals and possessives, and no other word: `cares` is not `car`."""
+    """Return the noun's singular, plurals and possessives, but not `cares` for `car`."""
     forms = {word, *_noun_plurals(word), *_singulars(word)}
     return frozenset(form + mark for form in forms for mark in ("", "'s"))
 
@@ -97,13 +97,13 @@ def article_for(phrase: str) -> str:
 
 
 def mostly_english(texts: Iterable[Iterable[str]]) -> bool:
-    """Each text is given as its words."""
+    """Tell whether at least half of the texts, each given as its words, look English."""
     found = [not _ENGLISH.isdisjoint(words) for words in texts]
     return 2 * sum(found) >= len(found)
 
 
 def word_forms(word: str) -> set[str]:
-    """Singular, plurals, possessives, -ed and -ing, and diminutives such as `doggie`."""
+    """Return the noun's forms, those in -ed and -ing, and diminutives such as `doggie`."""
     roots = {word, word.removesuffix("s"), *(k for k, v in _IRREGULAR.items() if v == word)}
     if word.endswith(("ses", "xes", "ches", "shes", "oes")):
         roots.add(word.removesuffix("es"))

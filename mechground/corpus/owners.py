@@ -51,7 +51,7 @@ def _episode(number: int, names: tuple[str, ...], rng: random.Random) -> dict[st
 
 
 def write_owners(folder: Path, names: int, scenes: int = 100_000, seed: int = 0) -> None:
-    """In Visual Dialog's layout, so that each training window holds one whole scene."""
+    """Write the scenes in Visual Dialog's layout, so that a training window holds one whole."""
     rng = random.Random(seed)
     dialogs = [_episode(number, NAMES[:names], rng) for number in range(scenes)]
     write_json(

@@ -77,7 +77,7 @@ class Prepared:
 
 @dataclass
 class _Reading:
-    """What has passed by so far."""
+    """This checks the episodes as they are read, and collects facts about them."""
 
     with_images: bool
     skipped: list[Skipped] = field(default_factory=list)
@@ -145,7 +145,7 @@ def _write(
     pictures: EncodedPictures | None,
     validation: float | None,
 ) -> tuple[dict[str, int], dict[str, Any]]:
-    """The dataset's files but its manifest. Gives the counts, and further facts for that."""
+    """Write all of the dataset's files but its manifest, and return the facts for that."""
     shown: dict[int, list[str]] = {}
     with (folder / "tokens.bin").open("wb") as file:
         writer = EpisodeWriter(file)

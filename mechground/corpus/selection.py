@@ -14,12 +14,12 @@ Numbered = tuple[int, Episode | Skipped]
 
 
 def _spelled(name: str) -> str:
-    """A code or a role, so that `target child` is `Target_Child`."""
+    """Normalise a code or a role, so that `target child` equals `Target_Child`."""
     return re.sub(r"\s+", "_", name.strip().lstrip("*")).upper()
 
 
 class Selection:
-    """What `--speakers` and `--ages` ask for, and what they have met so far."""
+    """This applies `--speakers` and `--ages`, and counts what they keep and leave out."""
 
     def __init__(self, speakers: Collection[str] | None = None, ages: str | None = None) -> None:
         given = [speakers] if isinstance(speakers, str) else speakers or ()
@@ -35,18 +35,18 @@ class Selection:
                 f"--ages {ages}: write the younger age first, as years;months or as whole months. "
                 'Both "1;6-2;6" and 18-30 work. A shell needs the quotes.'
             )
-        self._heard: Counter[str] = Counter()  # utterances, by code and by role
+        self._turns: Counter[str] = Counter()  # utterances, by code and by role
         self.notes: list[str] = []  # known once all has been read
         self._episodes = self._ageless = self._outside = 0
 
     def _of_chosen_speakers(self, episode: Episode) -> Episode:
-        """Scenes stay, whoever's turn they belong to."""
+        """Drop the speech of the other speakers. Scenes stay, whoever's turn they belong to."""
         silenced = set()
         for code, times in Counter(
             s.speaker for s in episode.segments if s.stream == "LAN"
         ).items():
             names = {code, *(_spelled(role) for who, role in episode.roles if who == code)}
-            self._heard.update(dict.fromkeys(names, times))
+            self._turns.update(dict.fromkeys(names, times))
             if names & self._dropped or (self._kept and not names & self._kept):
                 silenced.add(code)
         kept = [s for s in episode.segments if s.stream == "ENV" or s.speaker not in silenced]
@@ -72,9 +72,9 @@ class Selection:
         for number, item in items:
             if (chosen := item if isinstance(item, Skipped) else self._chosen(item)) is not None:
                 yield number, chosen
-        self._judge()
+        self._check_outcome()
 
-    def _judge(self) -> None:
+    def _check_outcome(self) -> None:
         if self._episodes and self._episodes == self._ageless + self._outside:
             raise MechgroundError(
                 f"No transcript lies within --ages {self.ages}: {self._outside:,} are of other "
@@ -82,16 +82,16 @@ class Selection:
             )
         if self._ageless:
             self.notes.append(f"{self._ageless:,} transcripts give no age and are left out.")
-        if self._heard and (absent := sorted((self._kept | self._dropped) - set(self._heard))):
+        if self._turns and (absent := sorted((self._kept | self._dropped) - set(self._turns))):
             message = (
                 f"--speakers: nobody with the code or role {listing(absent)} speaks here. The "
-                f"commonest are {listing([name for name, _ in self._heard.most_common()], 12)}."
+                f"commonest are {listing([name for name, _ in self._turns.most_common()], 12)}."
             )
             if set(absent) >= (self._kept or self._dropped):
                 raise MechgroundError(message)
             self.notes.append(message)
 
     def record(self) -> dict[str, Any]:
-        """For the dataset's manifest. It is empty if everything was kept."""
+        """Describe the selection for the dataset's manifest. It is empty if all was kept."""
         ages = {"ages": self.ages, "without_age": self._ageless, "other_ages": self._outside}
         return ({"speakers": self.speakers} if self.speakers else {}) | (ages if self._span else {})

@@ -34,7 +34,7 @@ _WIDTH, _HEIGHT = 160, 128  # not square, so that boxes have to follow a crop
 
 
 def write_shapes(folder: Path, pictures: int = 1000, seed: int = 0) -> None:
-    """`images/`, `captions.json` and `instances.json`. A scene is one object among grey clutter."""
+    """Write `images/`, `captions.json` and `instances.json`, with one object in each scene."""
     rng, nouns = random.Random(seed), list(OBJECTS)
     (folder / "images").mkdir(parents=True)
     images, captions, boxes = [], [], []

@@ -33,7 +33,7 @@ _UNREADABLE = (OSError, EOFError, zipfile.BadZipFile, zlib.error, RuntimeError, 
 
 
 def _passed_over(parts: list[str]) -> bool:
-    """Hidden files, and the pictures that often lie beside their annotations."""
+    """Tell whether a path is hidden, or is a picture that lies beside its annotations."""
     hidden = any(part == "__MACOSX" or part.startswith(".") for part in parts if part != ".")
     return hidden or parts[-1].lower().endswith(PICTURE_SUFFIXES)
 
@@ -45,7 +45,7 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
 
 
 def _files(path: Path, seen: set[Path]) -> Iterator[Path]:
-    """Each file once, however many links or arguments lead to it."""
+    """Yield each file once, however many links or arguments lead to it."""
     if (real := Path(os.path.realpath(path))) not in seen:
         seen.add(real)
         yield from _walk(path, seen) if path.is_dir() else [path]
@@ -86,19 +86,13 @@ def _read_file(
         yield Skipped(name, None, f"cannot be read to its end ({error})")
 
 
-def _open_bytes(path: Path) -> IO[bytes]:
-    return path.open("rb")
-
-
 def _read_path(path: Path, env_sources: Collection[str]) -> Iterator[Iterator[Episode | Skipped]]:
-    """A reader for the file, or for each file inside it."""
+    """Yield a reader for the file, or one for each file inside it if it is a zip."""
     try:
         if not path.is_file():
             raise OSError("not an ordinary file")
         if not zipfile.is_zipfile(path):
-            yield _read_file(
-                str(path), path.stat().st_size, partial(_open_bytes, path), env_sources
-            )
+            yield _read_file(str(path), path.stat().st_size, lambda: path.open("rb"), env_sources)
             return
         with zipfile.ZipFile(path) as archive:
             for member in sorted(archive.infolist(), key=lambda m: m.filename.split("/")):
@@ -121,7 +115,7 @@ def source_paths(sources: Sources) -> list[Path]:
 def read_sources(
     given: list[Path], env_sources: Collection[str]
 ) -> Iterator[tuple[int, Episode | Skipped]]:
-    """Every episode and every skip in a fixed order, each with the number of its file."""
+    """Yield every episode and every skip in a fixed order, with the number of its file."""
     seen: set[Path] = set()
     paths = [file for path in given for file in _files(path, seen)]
     number = 0

@@ -35,12 +35,12 @@ def _spelled(text: str) -> str:
 
 
 def words_of(text: str) -> list[str]:
-    """Lower-case words without punctuation. `don't` and `uh-oh` stay whole; `l'eau` is two."""
+    """Split text into lower-case words. `don't` and `uh-oh` stay whole, and `l'eau` is two."""
     return _WORD.findall(_spelled(text))
 
 
 def word_spans(text: str) -> list[tuple[str, int, int]]:
-    """Each of `words_of(text)`, with its start and end in `text`."""
+    """Return each of `words_of(text)` with its start and end in `text`."""
     matches = _WORD_IN_ANY_CASE.finditer(text.translate(_TYPOGRAPHY))
     return [(_spelled(match[0]), match.start(), match.end()) for match in matches]
 
@@ -64,7 +64,7 @@ def picture_and_patch(ids: NDArray[np.integer], patches: int) -> tuple[NDArray, 
 
 
 def stream_of(token: str) -> Stream | None:
-    """None for speakers and special tokens."""
+    """Return the token's stream, or None for a speaker or a special token."""
     if token.endswith(":<ENV>"):
         return "ENV"
     return "LAN" if token.endswith(":<LAN>") else None

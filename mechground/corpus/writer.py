@@ -53,7 +53,7 @@ class EpisodeWriter:
         return [tokens[i] for i in range(len(tokens))]
 
     def episodes(self, validation: float) -> NDArray[np.void]:
-        """Held out by a hash of their picture, or else their tokens, so copies stay together."""
+        """Hold episodes out by a hash of their picture or tokens, so copies stay together."""
         distinct = np.unique(self._fingerprints)
         if copies := len(self) - len(distinct):
             self.notes.append(

@@ -17,7 +17,7 @@ _FORMER_SPELLING = str.maketrans("’‘ʼ´`‐‑", "'''''--", "\u00ad\u200b\u
 
 
 def former_words_of(text: str) -> list[str]:
-    """The words as earlier datasets spell them: `l'eau` is one, and `İnek` keeps its dot."""
+    """Split text as earlier datasets did: `l'eau` is one word, and `İnek` keeps its dot."""
     lower = text.translate(_FORMER_SPELLING).lower()
     return _FORMER_WORD.findall(unicodedata.normalize("NFC", lower))
 
@@ -47,7 +47,7 @@ def as_formerly(context: Row) -> Row:
 
 
 def spelled_for(contexts: tuple[Row, ...], vocabulary: Container[str]) -> tuple[Row, ...]:
-    """The contexts in the former spelling, if the vocabulary comes from such a dataset.
+    """Return the contexts in the former spelling, if the vocabulary is from such a dataset.
 
     A vocabulary does not say which release made it, so two signs must agree. It has a token that
     only the former spelling gives, such as `c'est`. And it lacks fewer of the contexts' tokens in

@@ -75,7 +75,7 @@ def as_pairs(
 
 
 def load_any(source: StimuliSource, kind: str) -> Stimuli:
-    """Words or pairs, whichever `source` holds, for a model of this kind."""
+    """Load words or pairs, whichever `source` holds, for a model of this kind."""
     if isinstance(source, Stimuli):
         return source.for_model(tagged=kind != "prose")
     if not isinstance(source, pd.DataFrame) and is_pairs_file(source):

@@ -11,10 +11,11 @@ from pathlib import Path
 
 from mechground.core.errors import MechgroundError
 from mechground.core.hashing import digest
-from mechground.core.progress import listing, log
+from mechground.core.progress import log
 from mechground.corpus.tokens import words_of
 from mechground.stimuli.columns import read_table
 from mechground.stimuli.contexts import Context, Pictures, Prose
+from mechground.stimuli.flaws import LeftOut
 from mechground.stimuli.loading import frames_of
 from mechground.stimuli.rows import chat_context, contexts_of
 from mechground.vision.boxes import Annotated, box_mask, read_annotated
@@ -31,18 +32,19 @@ _MASK_SIDE = 1024
 
 
 class Album:
-    """The pictures that are used, each with its number, and all that was left out."""
+    """An album numbers the pictures that are used, and records what was left out."""
 
     def __init__(self, folder: Path, split: bool = False, cache: Path | None = None) -> None:
         self.split, self.cache = split, cache
         self.folder, self.finder = folder, PictureFolder(folder)
         self.names, self.files, self.sizes = list[str](), list[Path](), list[tuple[int, int]]()
         self._numbers: dict[Path, int | None] = {}
-        self._left_out: dict[str, dict[str, None]] = defaultdict(dict)
+        self.left_out, self._reported = LeftOut(), set[tuple[str, ...]]()
 
-    def leave_out(self, what: str, name: str) -> None:
-        """`what` has `{s}` where a plural has an s."""
-        self._left_out[what][name] = None
+    def leave_out(self, noun: str, flaw: str, name: str) -> None:
+        if (noun, flaw, name) not in self._reported:
+            self._reported.add((noun, flaw, name))
+            self.left_out.add(noun, flaw, name)
 
     def find(self, name: str) -> Path | None:
         try:
@@ -50,11 +52,11 @@ class Album:
             return exact if exact.is_file() else self.finder.find(name)
         except (MechgroundError, OSError) as fault:
             reason = fault.strerror if isinstance(fault, OSError) else fault
-            self.leave_out(f"picture{{s}} ({reason})", name)
+            self.leave_out("picture", f"({reason})", name)
             return None
 
     def number(self, name: str) -> int | None:
-        """None if the picture is missing or cannot be read."""
+        """Return the picture's number, or None if it is missing or cannot be read."""
         if (file := self.find(name)) is None:
             return None
         if file not in self._numbers:
@@ -62,7 +64,7 @@ class Album:
             try:
                 self.sizes.append(open_upright(file).size)
             except MechgroundError:
-                self.leave_out("picture{s} that cannot be read", name)
+                self.leave_out("picture", "that cannot be read", name)
             else:
                 self._numbers[file] = len(self.files)
                 self.names.append(name)
@@ -70,42 +72,33 @@ class Album:
         return self._numbers[file]
 
     def inside(self, boxes: Sequence[Box], name: str) -> tuple[Box, ...]:
-        """Cut to the picture."""
+        """Clip the boxes to the picture, and leave out those that are empty or far outside it."""
         kept = []
         for box in boxes:
             left, top, right, bottom = (min(max(edge, 0.0), 1.0) for edge in box)
             if left < right and top < bottom and min(box) >= -_OVERHANG <= 1 - max(box):
                 kept.append((left, top, right, bottom))
             else:
-                self.leave_out("object{s} with a box that is empty or outside the picture", name)
+                self.leave_out("object", "with a box that is empty or outside the picture", name)
         return tuple(kept)
 
     def notes(self) -> tuple[str, ...]:
         """A page shows these, so the names of the user's files go only to the log."""
-        notes = []
-        for what, names in self._left_out.items():
-            count = f"Left out {len(names):,} {what.replace('{s}', 's' if len(names) > 1 else '')}"
-            log.warning("%s", named := f"{count}: {listing(list(names), 100)}.")
-            notes.append(named if what.startswith("word") else f"{count}.")
-        return tuple(notes)
+        for message in self.left_out.messages():
+            log.warning("%s", message)
+        return tuple(self.left_out.messages(unnamed=("picture", "object", "annotation", "row")))
 
     def pictures(self) -> Pictures:
+        source = self.folder.resolve().name
         return Pictures(
-            self.names,
-            self.files,
-            None,
-            _MASK_SIDE,
-            self.folder.resolve().name,
-            self.sizes,
-            self.split,
-            self.cache,
+            self.names, self.files, None, _MASK_SIDE, source, self.sizes, self.split, self.cache
         )
 
 
 def _matches(
     album: Album, word: str, annotated: dict[str, Annotated], seed: int
 ) -> Iterator[tuple[bool, str, tuple[Box, ...]]]:
-    """Whether the object is unclear, the picture, and its boxes. Clear ones come first."""
+    """Yield (is unclear, picture, boxes) for each picture of a word, the clear ones first."""
     ranked = []
     for name in (name for name, a in annotated.items() if word in a.boxes):
         if boxes := album.inside(annotated[name].boxes[word], f"{word} in {name}"):
@@ -124,7 +117,7 @@ def _framed(word: str, question: str, utterance: str) -> Context:
 def from_annotations(
     path: Path, album: Album, most: int, seed: int
 ) -> tuple[list[Context], list[Context]]:
-    """At most `most` matches in every frame, and each once more for its boxes.
+    """Return up to `most` matches in every frame, and one row of each match for its boxes.
 
     Every word gets a picture before any gets a second.
 
@@ -145,7 +138,7 @@ def from_annotations(
         elif len(matches[word]) < PICTURES_PER_WORD and (image := album.number(name)) is not None:
             width, height = album.sizes[image]
             if abs(annotated[name].aspect * height / width - 1) > 0.02:
-                album.leave_out("annotation{s} made for a picture of another shape", name)
+                album.leave_out("annotation", "made for a picture of another shape", name)
                 boxes = ()
             matches[word].append((image, boxes))
 
@@ -158,7 +151,7 @@ def from_annotations(
         foils = tuple(islice(readable, FOIL_PICTURES)) if of_word else ()
         if not foils:
             if of_word or word not in untried:
-                album.leave_out("word{s} with too few pictures, with it or without it", word)
+                album.leave_out("word", "with too few pictures, with it or without it", word)
             continue
         for image, boxes in of_word:
             placed = [
@@ -171,7 +164,7 @@ def from_annotations(
 
 
 def _box(cell: str) -> list[float]:
-    """Four numbers, in brackets or not. A semicolon between them allows decimal commas."""
+    """Read four numbers, in brackets or not. Semicolons between them allow decimal commas."""
     cell = cell.strip("()[] ")
     parts = cell.replace(",", ".").split(";") if ";" in cell else re.split(r"[,\s]+", cell)
     try:
@@ -183,7 +176,7 @@ def _box(cell: str) -> list[float]:
 
 
 def _row(album: Album, row: dict[str, str], line: int) -> Context | None:
-    """None if one of its pictures cannot be used."""
+    """Make a context from one row, or return None if one of its pictures cannot be used."""
     box = row.pop("box", "").strip()
     context, numbers = chat_context(row, line), _box(box) if box else None
     names = [name for column in ("image", "mismatch") if (name := row.get(column, "").strip())]
@@ -192,7 +185,7 @@ def _row(album: Album, row: dict[str, str], line: int) -> Context | None:
         return None
     image, *foils = found
     if image in foils:
-        album.leave_out("row{s} whose mismatch is the picture itself", names[0])
+        album.leave_out("row", "whose mismatch is the picture itself", names[0])
         return None
     boxes: tuple[Box, ...] = ()
     if numbers:
@@ -225,5 +218,5 @@ def from_csv(path: Path, album: Album, seed: int) -> list[Context]:
         if foils := context.foil_images or others[context.word, context.condition]:
             contexts.append(replace(context, foil_images=foils))
         else:
-            album.leave_out("word{s} with no other picture to compare with", context.word)
+            album.leave_out("word", "with no other picture to compare with", context.word)
     return contexts

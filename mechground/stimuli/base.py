@@ -52,7 +52,7 @@ class ShownPrompt(NamedTuple):
 
 
 class Wording(NamedTuple):
-    """How a page speaks of a form."""
+    """These are the phrases with which a page describes one form of stimuli."""
 
     lead: str  # the page's first sentences, with any tokens between backticks
     item: str = "prompt"
@@ -97,7 +97,7 @@ class Stimuli(ABC):
 
     @property
     def items(self) -> Sequence[Item]:
-        """The rows of every condition. A table's `item` is a place among them."""
+        """These are the rows of every condition. A table's `item` is an index into them."""
         return self.contexts
 
     @property
@@ -110,7 +110,7 @@ class Stimuli(ABC):
 
     @property
     def condition(self) -> str:
-        """The one that is probed. Empty if the rows name none."""
+        """This is the condition that is probed. It is empty if the rows name none."""
         return self.chosen or self.items[0].condition
 
     @property
@@ -125,7 +125,7 @@ class Stimuli(ABC):
         return replace(self, chosen=chosen, boxed=self.boxed and replace(self.boxed, chosen=chosen))
 
     def indices(self) -> list[int]:
-        """Of the items in the condition that is probed."""
+        """Return the indices of the items in the condition that is probed."""
         condition = self.condition
         return [index for index, item in enumerate(self.items) if item.condition == condition]
 
@@ -133,7 +133,7 @@ class Stimuli(ABC):
         return {index: self.contexts[index] for index in self.indices()}
 
     def ordinals(self) -> list[int]:
-        """For each item, how many rows of its word and its condition come before it."""
+        """For each item, count the earlier rows that have its word and its condition."""
         seen, ordinals = Counter[tuple[str, str]](), []
         for item in self.items:
             ordinals.append(seen[item.word, item.condition])
@@ -141,18 +141,20 @@ class Stimuli(ABC):
         return ordinals
 
     def for_model(self, tagged: bool) -> Stimuli:
-        """In the form that suits a model with ENV tokens, or one without."""
+        """Return the stimuli in the form that suits a model with ENV tokens, or one without."""
         return self
 
     def in_a_chat(self) -> Stimuli:
-        """For --chat."""
+        """Return the stimuli with each scene as a user's turn in the model's chat template."""
         raise MechgroundError("--chat is for a pretrained model that reads prose. Leave it out.")
 
     def with_bos(self) -> Self:
+        if "tagged" in self.form_traits:
+            raise MechgroundError("A model with ENV tokens takes no BOS. Leave out --bos.")
         return replace(self, bos=True)
 
     def spelled_for(self, vocabulary: Container[str]) -> Self:
-        """With words split as the dataset behind `vocabulary` splits them."""
+        """Split the words as the dataset behind `vocabulary` split them."""
         return replace(self, contexts=spelled_for(self.contexts, vocabulary))
 
     def row_hash(self) -> str:
@@ -168,11 +170,11 @@ class Stimuli(ABC):
     # The reference tests.
 
     def is_ordinary(self) -> bool:
-        """Whether a mismatch has another thing in the referent's place, as in the paper's gain."""
+        """Tell whether a mismatch has another thing in the referent's place, as in the paper."""
         return "words" in self.traits
 
     def for_test(self, test: str, items: int, seed: int, subject: Subject | None = None) -> Stimuli:
-        """A reference test or a control, on those of these words that `subject` knows."""
+        """Make a reference test or a control from those of the words that `subject` knows."""
         raise NotApplicable("it does not exist for these stimuli")
 
     def named_test(self, test: str) -> Stimuli:
@@ -197,9 +199,11 @@ class Stimuli(ABC):
     def contrasts(
         self, subject: Subject, foils: int, seed: int, left_out: LeftOut
     ) -> Iterable[Contrast]:
-        """For the rows of the probed condition. Flaws of the form's own go into `left_out`."""
+        """Tokenise the rows of the probed condition, and record flawed ones in `left_out`."""
 
-    def _sound(self, subject: Subject, foils: int, seed: int) -> tuple[list[Contrast], LeftOut]:
+    def _usable_contrasts(
+        self, subject: Subject, foils: int, seed: int
+    ) -> tuple[list[Contrast], LeftOut]:
         left_out, limit, kept = LeftOut(), subject.size.max_tokens, []
         built = self.for_model(subject.tagged).contrasts(subject, foils, seed, left_out)
         for contrast in without_repeats(built, left_out):
@@ -212,10 +216,11 @@ class Stimuli(ABC):
         return sorted(kept, key=lambda contrast: contrast.index), left_out
 
     def render(self, subject: Subject, foils: int = 1, seed: int = 0) -> list[Contrast]:
-        """Each has a sample of `foils` mismatches. Flawed items are left out, with a note."""
-        # The memory holds the stimuli too, so that no others can be given their id.
+        """Return a contrast for each row that has no flaw, with a sample of `foils` mismatches."""
+        # The cache holds the stimuli too, so that no other object can get their id.
         _, contrasts, left_out = subject.remembered(
-            ("contrasts", id(self), foils, seed), lambda: (self, *self._sound(subject, foils, seed))
+            ("contrasts", id(self), foils, seed),
+            lambda: (self, *self._usable_contrasts(subject, foils, seed)),
         )
         left_out.announce()
         return list(contrasts)
@@ -223,7 +228,7 @@ class Stimuli(ABC):
     def described(
         self, subject: Subject, contrasts: Sequence[Contrast], seed: int
     ) -> dict[int, tuple[Prompt, Prompt]]:
-        """By index, a match and a mismatch in which a description takes the picture's place."""
+        """Give each item a match and a mismatch in which a description replaces the picture."""
         raise NotApplicable("it needs a pretrained vision-language model and pictures")
 
     def circuit_sample(self, subject: Subject, size: int, seed: int) -> list[Contrast]:
@@ -231,41 +236,41 @@ class Stimuli(ABC):
         return sample(with_aligned(self.render(subject, 1, seed)), size, seed)
 
     def circuit_labels(self, contrast: Contrast) -> dict[str, Any]:
-        """The labels by which a circuit's prompts are weighted."""
+        """Return the labels by which a circuit's prompts are weighted."""
         return contrast.table_labels()
 
     @abstractmethod
     def distinct_prompts(self) -> int:
-        """About how many there are when every row meets every foil."""
+        """Estimate how many different prompts there are when every row meets every foil."""
 
     # For the report.
 
     @abstractmethod
     def task(self) -> str:
-        """What the model is asked to do, in a sentence or two."""
+        """Say in a sentence or two what the model is asked to do."""
 
     @abstractmethod
     def foils_used(self) -> str:
-        """For the methods, as in "gain over 100 prompts, with …"."""
+        """Describe the foils, to complete the methods' phrase "gain over 100 prompts, with …"."""
 
     @abstractmethod
     def against(self, foils: int | None, words: int) -> str:
-        """For a caption, to follow the count of prompts: `foils` of them each, or with None all."""
+        """Tell a caption how many foils each prompt had. `foils` is None if it had all."""
 
     @abstractmethod
     def shown(self, item: int) -> ShownPrompt: ...
 
     @abstractmethod
     def identities(self, items: Sequence[int]) -> list[str]:
-        """For each of the scored `items`, a hash of its prompt and of all its foils."""
+        """For each of the scored `items`, hash its prompt together with all of its foils."""
 
     def shown_target(self, word: str) -> str:
         return word_token(word, "LAN") if "tagged" in self.traits else word
 
     def named_share(self) -> float:
-        """The share of prompts whose word can be copied from the match, and not from a mismatch."""
+        """Return the share of prompts whose word can be copied from the match alone."""
         return 0.0
 
     def has_rivals(self) -> bool:
-        """Whether every mismatch calls for a known word, against whose logit to measure."""
+        """Tell whether every mismatch calls for a known word, whose logit can be compared."""
         return "pictures" not in self.traits

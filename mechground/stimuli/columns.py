@@ -2,17 +2,13 @@
 
 import difflib
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
-from typing import TYPE_CHECKING
+from functools import partial
 
 from mechground.core.errors import MechgroundError
-from mechground.core.spreadsheets import TABLE_NAME, read_rows
+from mechground.core.spreadsheets import read_rows
 from mechground.corpus.tokens import words_of
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 MAX_CONTEXTS = 100_000
 MAX_CONDITIONS = 50
@@ -34,11 +30,7 @@ _HOLDS = {
 
 # R, Excel, pandas and databases write these for an empty cell. `na` and `nan` are words.
 _MISSING = frozenset(["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "NULL"])
-_QUOTING_COLUMNS = ("referent", "ground", "answer", "foil")  # these may quote the row's prompt
-STIMULI_COLUMNS = (
-    "environment", "utterance", "mismatch", "referent", "category", "condition", "forms", "speaker",
-    "match",
-)  # fmt: skip
+_QUOTING_COLUMNS = {"referent", "ground", "answer", "foil"}  # these may quote the row's prompt
 
 Rows = list[tuple[int, dict[str, str]]]  # each with its line
 
@@ -52,42 +44,23 @@ def located(path: object, line: object) -> Iterator[None]:
         raise MechgroundError(f"{path}, line {line}: {error}.") from None
 
 
-def _is_missing(row: Mapping[str, str], name: str) -> bool:
-    """`NA` is itself meant in the column `word`, and where it quotes the row's prompt."""
-    cell = row[name] if name in ("answer", "foil") else row[name].strip()
-    if cell not in _MISSING or name == "word":
-        return False
-    prompts = " ".join(row.get(column, "") for column in ("environment", "clean", "corrupt"))
-    return not (name in _QUOTING_COLUMNS and re.search(rf"(?<!\w){cell}(?!\w)", prompts))
+def without_missing(row: dict[str, str], columns: Collection[str] = ()) -> dict[str, str]:
+    """Empty the cells that say `NA` or the like, in `columns` or else in all of them.
 
-
-def read_table(
-    source: "Path | pd.DataFrame",
-    columns: Sequence[str],
-    filled: Sequence[str] | None = None,
-    *,
-    aliases: Mapping[str, str] | None = None,
-    most_rows: int = MAX_CONTEXTS,
-    interpreted: Collection[str] | None = None,
-) -> Rows:
-    """Read as `read_rows` does, but take `NA` and its like for an empty cell.
-
-    If `interpreted` is given, the other columns are labels and stay as they are written.
+    `NA` is itself meant in the column `word`, and where it quotes the row's prompt.
     """
-    path, rows = source if isinstance(source, Path) else TABLE_NAME, []
-    for line, row in read_rows(source, columns, filled, aliases=aliases, most_rows=most_rows):
-        if len(row) > 1 and {cell.strip() for cell in row.values()} <= _MISSING:
-            continue
-        missing = [name for name in interpreted or row if name in row and _is_missing(row, name)]
-        if needed := [name for name in missing if name in (columns if filled is None else filled)]:
-            raise MechgroundError(
-                f"{path}, line {line}: {needed[0]!r} is {row[needed[0]].strip()}, which stands "
-                "for an empty cell. Fill it in or remove the row."
-            )
-        rows.append((line, row | dict.fromkeys(missing, "")))
-    if not rows:
-        raise MechgroundError(f"{path}: no rows under the header. Add at least one.")
-    return rows
+    cells = {
+        name: cell if name in ("answer", "foil") else cell.strip() for name, cell in row.items()
+    }
+    if len(row) > 1 and _MISSING.issuperset(cells.values()):
+        return {}
+    missing = {name for name in columns or row if cells.get(name) in _MISSING} - {"word"}
+    prompts = " ".join(row.get(name, "") for name in ("environment", "clean", "corrupt"))
+    quoted = {n for n in missing & _QUOTING_COLUMNS if re.search(rf"\b{cells[n]}\b", prompts)}
+    return row | dict.fromkeys(missing - quoted, "")
+
+
+read_table = partial(read_rows, most_rows=MAX_CONTEXTS, tidy=without_missing)
 
 
 def refuse_lookalikes(
@@ -104,7 +77,7 @@ def refuse_lookalikes(
 
 
 def unify_conditions(path: object, rows: Rows) -> None:
-    """`Plain` becomes `plain` if that came first."""
+    """Spell each condition as its first row does, so that `Plain` and `plain` are one."""
     if not any(row.get("condition", "").strip() for _, row in rows):
         return
     spellings: dict[str, str] = {}
@@ -122,7 +95,7 @@ def unify_conditions(path: object, rows: Rows) -> None:
 
 
 def _unify_categories(path: object, rows: Rows) -> None:
-    """`Toy.` becomes `toy` if that came first. A word may have only one category."""
+    """Spell each category as its first row does, and refuse a word that has two."""
     spellings: dict[str, str] = {}
     firsts: dict[str, tuple[int, str]] = {}
     for line, row in rows:

@@ -89,7 +89,7 @@ class Context:
 
     @property
     def mismatch(self) -> str:
-        """Its own mismatching scene, as text or as a picture's name. Empty if it has none."""
+        """This is the row's own mismatching scene or picture. It is empty if there is none."""
         return self.extra.get("mismatch", "")
 
     @property
@@ -108,7 +108,7 @@ class Context:
         )
 
     def forms(self) -> frozenset[str]:
-        """The word and those of its `forms` column, or else its English plurals and possessives."""
+        """Return the word with its `forms` column, or else its English plurals and possessives."""
         given = words_of(self.extra.get("forms", ""))
         return frozenset([self.word, *given]) if given else noun_forms(self.word)
 
@@ -144,7 +144,7 @@ class Context:
         return as_usually_typed(self.inflections.get(slot, self.referent))
 
     def foil_word(self, slot: str, subject: "Subject") -> str:
-        """Return the same for ENV tokens. A form that the model never saw cannot be used."""
+        """Return what this row puts into a slot of ENV tokens, in a form that the model knows."""
         for word in words_of(self.inflections.get(slot, ""))[-1:]:
             token = word_token(word, "ENV")
             if token in subject.vocabulary and token not in subject.exposure.unseen:
@@ -199,7 +199,7 @@ class Context:
         return [*opening, *tokens, *self.speech()]
 
     def speech(self) -> list[str]:
-        """The prompt without its scene."""
+        """Return the tokens of the prompt without its scene."""
         speaker = self._speaker(of_utterance=True)
         return [speaker, *(word_token(word, "LAN") for word in self.utterance)]
 

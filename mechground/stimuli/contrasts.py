@@ -13,7 +13,7 @@ from mechground.vision.boxes import Cells
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """What contrasts share when they differ only in their ground and their target."""
+    """A frame is the part of a prompt that contrasts with different words have in common."""
 
     number: int
     fill: Callable[[Any], tuple[Prompt, Positions]]  # the prompt with a foil, and where that stands
@@ -45,24 +45,39 @@ class Contrast:
     # Prompts that are as long as the match, but whose picture lies on another grid.
     off_grid: frozenset[Prompt] = frozenset()
 
+    @classmethod
+    def of_two(
+        cls, match: Example, mismatch: Example, context: int, no_scene: Prompt = (), **fields: Any
+    ) -> "Contrast":
+        """Make the contrast of a row that gives its only mismatch itself."""
+        return cls(
+            context=context,
+            match=match,
+            mismatches=(mismatch,),
+            donor=mismatch if len(mismatch.prompt) == len(match.prompt) else None,
+            frame=Frame(context, lambda _: (mismatch.prompt, mismatch.ground), no_scene),
+            foils=["mismatch"],
+            **fields,
+        )
+
     def table_labels(self) -> dict[str, Any]:
-        """The columns with which every probe's table begins."""
+        """Return the columns with which every probe's table begins."""
         return {"item": self.index, "word": self.word, "context": self.context, **self.labels}
 
     @property
     def aligned(self) -> list[Example]:
-        """The mismatches whose positions line up with the match's."""
+        """These are the mismatches whose positions line up with the match's."""
         as_long = (m for m in self.mismatches if len(m.prompt) == len(self.match.prompt))
         return [mismatch for mismatch in as_long if mismatch.prompt not in self.off_grid]
 
 
 def shuffled(foils: Sequence[Any], seed: int, index: int) -> list[Any]:
-    """One row's own order, from the seed alone, so that it is the same at every checkpoint."""
+    """Order one row's foils by the seed alone, so that every checkpoint gets the same order."""
     return [foils[i] for i in np.random.default_rng([seed, index]).permutation(len(foils))]
 
 
 def sample(contrasts: Sequence[Contrast], size: int, seed: int) -> list[Contrast]:
-    """A seeded sample that takes one context of every word before a second of any."""
+    """Draw a seeded sample that takes one context of every word before a second of any."""
     taken: dict[str, int] = {}
     ranked = []
     for place, i in enumerate(np.random.default_rng(seed).permutation(len(contrasts))):
@@ -72,7 +87,7 @@ def sample(contrasts: Sequence[Contrast], size: int, seed: int) -> list[Contrast
 
 
 def with_aligned(contrasts: Sequence[Contrast]) -> list[Contrast]:
-    """Those that can be patched, since a mismatch is as long as their match."""
+    """Keep the contrasts that can be patched, which needs a mismatch as long as the match."""
     kept = [contrast for contrast in contrasts if contrast.aligned]
     if not kept:
         raise NotApplicable("no prompt has a mismatch of its own length to patch")

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from mechground.core.errors import MechgroundError
@@ -13,7 +12,7 @@ from mechground.core.files import StrPath
 from mechground.core.outputs import record_file, require_safe_output
 from mechground.core.progress import listing, log
 from mechground.core.spreadsheets import write_csv
-from mechground.corpus.dataset import Dataset, open_dataset
+from mechground.corpus.dataset import Dataset, count_tokens, open_dataset
 from mechground.corpus.kinds import has_images
 from mechground.corpus.tokens import stream_of, words_of
 from mechground.stimuli.columns import MAX_CONTEXTS, Rows, located, read_table
@@ -45,10 +44,8 @@ class Crossed:
 
 
 def _stream_counts(dataset: Dataset) -> pd.DataFrame:
-    """By word, over the whole dataset. Those whose smaller count is largest come first."""
-    totals = np.zeros(len(dataset.vocabulary), np.int64)
-    for piece in np.array_split(dataset.tokens, len(dataset.tokens) // 2**22 + 1):
-        totals += np.bincount(piece, minlength=len(totals))
+    """Count each word in both streams, and sort the words by the smaller of their counts."""
+    totals = count_tokens(dataset.vocabulary, dataset.tokens)
     counts: dict[str, dict[str, int]] = {name: {} for name in _COUNTS}
     for token, total in zip(dataset.vocabulary, totals.tolist(), strict=True):
         if stream := stream_of(token):
@@ -76,7 +73,7 @@ def _read_frames(path: Path, kind: str) -> Rows:
 
 
 def _read_words(path: Path) -> dict[str, Row]:
-    """By the word as a dataset spells it."""
+    """Read a list of words, and key each row by its word as a dataset spells it."""
     firsts: dict[str, tuple[int, Row]] = {}
     for line, cells in read_table(path, ["word"]):
         row = {name: cell.strip() for name, cell in cells.items()}
@@ -88,8 +85,9 @@ def _read_words(path: Path) -> dict[str, Row]:
     return {word: row for word, (_, row) in firsts.items()}
 
 
-def _proposed(dataset: Dataset, counts: pd.DataFrame, frames: Rows) -> dict[str, Row]:
+def _proposed(dataset: Dataset | None, counts: pd.DataFrame, frames: Rows) -> dict[str, Row]:
     """Propose the words of both streams that are known to be no names, and are in no frame."""
+    assert dataset is not None
     texts = (GAP.sub(" ", frame.get(name, "")) for _, frame in frames for name in _TEXTS)
     allowed = {*dataset.ordinary_words(), *paper_nouns(), *visual_nouns()}
     allowed -= set(words_of(" ".join(texts)))
@@ -105,7 +103,7 @@ def _proposed(dataset: Dataset, counts: pd.DataFrame, frames: Rows) -> dict[str,
 
 
 def _crossed(word: Mapping[str, str], frame: Row, kind: str) -> Row:
-    """Raises a ValueError that says what is wrong with the row."""
+    """Put one word into one frame. A ValueError says what is wrong with the result."""
     values = {**word, "referent": word.get("referent") or word["word"]}
 
     def fill(text: str, **changed: str) -> str:
@@ -202,11 +200,7 @@ def make_stimuli(
     kind = dataset.manifest["kind"] if dataset else "prose"
     sentences = [] if frames is None else _read_frames(Path(frames), kind)
     counts = _stream_counts(dataset) if dataset else pd.DataFrame()
-    listed = (
-        _proposed(dataset, counts, sentences)
-        if dataset and not words
-        else _read_words(Path(words or ""))
-    )
+    listed = _read_words(Path(words)) if words else _proposed(dataset, counts, sentences)
     counts = counts.reindex(list(listed), fill_value=0)
     if top or words is None:
         counts = counts.loc[counts.min(axis=1).nlargest(top or _PROPOSED).index]

@@ -61,7 +61,7 @@ def read_definitions(path: Path, wanted: Collection[str] | None) -> dict[str, di
     rows = read_table(path, ["word"], filled=[])
     if not (column := next((name for name in rows[0][1] if name.startswith("definition")), None)):
         raise MechgroundError(f"{path}: the header has no column that starts with `definition`.")
-    found, telling = dict[str, dict[str, str]](), dict[str, None]()
+    found, self_naming = dict[str, dict[str, str]](), dict[str, None]()
     entries = [
         (_SENSE_NUMBER.sub("", _unquoted(row["word"])), _unquoted(row[column]).rstrip("."))
         for _, row in rows
@@ -71,16 +71,16 @@ def read_definitions(path: Path, wanted: Collection[str] | None) -> dict[str, di
         if not word or word in found or (wanted is not None and word not in wanted):
             continue
         if mentions_of(Context(word, (), ()), text):
-            telling[word] = None
+            self_naming[word] = None
         else:
             found[word] = {"word": written, "referent": without_article(text)}
-    if left_out := [word for word in telling if word not in found]:
+    if left_out := [word for word in self_naming if word not in found]:
         log.warning(
             "left out %d definitions that hold their own word: %s",
             len(left_out),
             listing(left_out, 200),
         )
-    if absent := [word for word in wanted or () if word not in found and word not in telling]:
+    if absent := [word for word in wanted or () if word not in found and word not in self_naming]:
         log.warning("%s has no definition of: %s", path, listing(absent, 200))
     return found
 

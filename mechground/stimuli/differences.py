@@ -13,7 +13,7 @@ class Difference(NamedTuple):
 
 
 def differences(clean: Prompt, corrupt: Prompt) -> list[Difference]:
-    """Each run of positions at which two prompts differ. One of its two sides may be empty."""
+    """Find each run of positions at which two prompts differ. One side of it may be empty."""
     if len(clean) == len(corrupt):
         runs = groupby(range(len(clean)), lambda n: clean[n] != corrupt[n])
         places = [list(run) for differs, run in runs if differs]
@@ -23,7 +23,7 @@ def differences(clean: Prompt, corrupt: Prompt) -> list[Difference]:
 
 
 def exchange(clean: Prompt, corrupt: Prompt) -> list[Difference]:
-    """The two places, if the prompts differ only in that two stretches have changed places.
+    """Find the two spans, if the prompts differ only in that two spans have changed places.
 
     Of the ways to see it so, this is the one that leaves most between them unchanged.
     """
@@ -50,7 +50,7 @@ def exchange(clean: Prompt, corrupt: Prompt) -> list[Difference]:
 
 
 def counterpart(span: Positions, found: list[Difference]) -> range:
-    """The place in the corrupt prompt of a span of the clean one."""
+    """Find where a span of the clean prompt lies in the corrupt one."""
     start, stop = span[0], span[-1] + 1
     before = sum(len(d.corrupt) - len(d.clean) for d in found if d.clean.stop <= start)
     within = sum(len(d.corrupt) - len(d.clean) for d in found if d.clean.start < stop)

@@ -15,9 +15,7 @@ from mechground.models.exposure import Exposure
 from mechground.stimuli.base import Stimuli
 from mechground.stimuli.forms.pictures import PictureStimuli
 from mechground.stimuli.forms.text import TextStimuli
-from mechground.stimuli.pictured import (
-    Reencoder,
-)
+from mechground.stimuli.pictured import Reencoder
 from mechground.vision.scenes import Scenes
 
 
@@ -35,7 +33,7 @@ class TrainedRun(Protocol):
 
 
 def rare_words(counts: pd.DataFrame, words: list[str], least: int) -> list[str]:
-    """The `words` with fewer than `least` tokens in a stream of the training text."""
+    """Return the `words` that have fewer than `least` tokens in a stream of the training text."""
     enough = set(counts["word"][counts[["env_count", "lan_count"]].min(axis=1) >= least])
     return [word for word in words if word not in enough]
 
@@ -67,7 +65,7 @@ def _without_rare_words(run: TrainedRun, stimuli: Stimuli) -> Stimuli:
 
 
 def _with_speakers(run: TrainedRun, stimuli: Stimuli) -> Stimuli:
-    """As the run's own speakers say them, with a note if that is not the child."""
+    """Give the prompts the run's own speakers, with a note if those are not the child."""
     speakers, notes = None, []
     if run.kind == "transcripts" and not all(context.own_speaker for context in stimuli.contexts):
         if speakers := run.exposure.speakers:

@@ -1,6 +1,7 @@
 """The built-in stimuli, and a user's CSV."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from itertools import cycle, product
 from pathlib import Path
 
@@ -12,29 +13,30 @@ from mechground.core.spreadsheets import TABLE_NAME, read_rows
 from mechground.corpus import owners, playroom, shapes
 from mechground.corpus.kinds import SPEAKERS, has_images
 from mechground.stimuli.agreement import with_inflections
-from mechground.stimuli.columns import STIMULI_COLUMNS, read_table
+from mechground.stimuli.columns import read_table, without_missing
 from mechground.stimuli.contexts import Context
 from mechground.stimuli.reference_frames import CONTROLS, TESTS, built_in_frames, filled
 from mechground.stimuli.rows import COLUMNS, context_of, contexts_of
 
 PAIR_COLUMNS = ("match", "mismatch")  # a user's own pictures
-
+# Any other column is a label, which is carried into the results as it is written.
+_INTERPRETED = {*COLUMNS, *PAIR_COLUMNS, "referent", "category", "condition", "forms", "speaker"}
 _HERE = Path(__file__).parent
 
 
 def paper_nouns(column: str = "category") -> dict[str, str]:
-    """The paper's 100 nouns, each with a model-labelled category or a model-written description."""
+    """Map the paper's 100 nouns to a model-labelled category or a model-written description."""
     return {row["word"]: row[column] for _, row in read_rows(_HERE / "nouns.csv", ["word", column])}
 
 
 def visual_nouns() -> dict[str, str]:
-    """The paper's nouns for images and a word for each COCO category, with that category."""
+    """Map the paper's nouns for images, and a word for each COCO category, to that category."""
     rows = read_rows(_HERE / "visual_nouns.csv", ["word", "coco_category"], filled=["word"])
     return {row["word"]: row["coco_category"] for _, row in rows}
 
 
 def visual_descriptions() -> dict[str, str]:
-    """Model-written, for the words of COCO's categories that are not among the paper's nouns."""
+    """Give model-written descriptions of the COCO words that are not the paper's nouns."""
     rows = read_rows(_HERE / "visual_descriptions.csv", ["word", "description"])
     return {row["word"]: row["description"] for _, row in rows}
 
@@ -50,7 +52,7 @@ def _crossed(
     kind: str,
     descriptions: Mapping[str, str] | None = None,
 ) -> Iterable[Context]:
-    """Every noun, with its category, in every frame."""
+    """Put every noun, with its category, into every frame."""
     for word, category in nouns.items():
         row = {"word": word, "referent": (descriptions or {}).get(word, word), "category": category}
         for environment, utterance in frames:
@@ -83,7 +85,7 @@ def _owners_exchanged(scene: str) -> str:
 
 
 def _selection(kind: str) -> Iterable[Context]:
-    """Two conditions with the same matches. In `whose`, the mismatch exchanges the owners' names.
+    """Make two conditions with the same matches. In `whose`, the owners change places.
 
     The referent is then the same token in both scenes. So whatever patching it restores must have
     been gathered into it.
@@ -109,7 +111,7 @@ def _picture(folder: Path, column: str, cell: str) -> str:
 def _from_table(source: Path | pd.DataFrame, kind: str) -> tuple[Context, ...]:
     columns = ("word", "utterance") if has_images(kind) else COLUMNS
     path = source if isinstance(source, Path) else Path(TABLE_NAME)
-    rows = read_table(source, columns, interpreted=STIMULI_COLUMNS)
+    rows = read_table(source, columns, tidy=partial(without_missing, columns=_INTERPRETED))
     pictures = PAIR_COLUMNS if has_images(kind) and set(PAIR_COLUMNS) & set(rows[0][1]) else ()
 
     def read(row: dict[str, str], line: int) -> Context:
@@ -149,7 +151,7 @@ BUILT_IN: dict[str, Callable[[str], Iterable[Context]]] = {
 
 
 def read_contexts(source: StrPath | pd.DataFrame, kind: str) -> tuple[str, tuple[Context, ...]]:
-    """The name and the rows of a built-in set, a file or a table."""
+    """Return the name and the rows of a built-in set, a file or a table."""
     if kind not in SPEAKERS:
         raise unknown("kind of corpus", kind, SPEAKERS)
     if isinstance(source, pd.DataFrame):

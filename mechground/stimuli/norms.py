@@ -71,7 +71,7 @@ class Norms:
     notes: tuple[str, ...] = ()  # what was left out, and why
 
     def language_for(self, words: Iterable[str]) -> str:
-        """The one that has most of these words."""
+        """Return the language whose norms have the most of these words."""
         wanted = set(words)
         return max(self.languages, key=lambda name: len(wanted & self.languages[name].keys()))
 
@@ -80,7 +80,7 @@ class Norms:
 
 
 def written_age(months: float, observed: Observed) -> float | str:
-    """As a file of norms gives it: a number, or `before 16`."""
+    """Write an age as a file of norms gives it: as a number, or as `before 16`."""
     if not np.isinf(months):
         return months
     return f"before {observed.youngest:g}" if months < 0 else f"after {observed.oldest:g}"
@@ -105,7 +105,7 @@ def _given_age(path: Path, line: int, cell: str) -> _Age:
 
 
 def half_age(months: np.ndarray, shares: np.ndarray) -> float:
-    """Where the logistic curve of greatest likelihood reaches one half. NaN unless it rises."""
+    """Fit a logistic curve and return the age at which it reaches one half, if it rises."""
     if not np.ptp(shares):
         return np.nan
     centre, weights = months.mean(), np.zeros(2)
@@ -168,7 +168,7 @@ def _by_word(path: Path, entries: list[_Entry], senses: bool) -> dict[str, float
 
 
 def _observed(entries: list[_Entry]) -> Observed:
-    """The widest span that any of the ages tells of."""
+    """Return the widest span of months that the ages show to have been observed."""
     exact = [e.age.months for e in entries if np.isfinite(e.age.months)]
     known = exact + [e.age.bound for e in entries if np.isinf(e.age.months)]
     if len(known) == len(exact):
@@ -177,14 +177,14 @@ def _observed(entries: list[_Entry]) -> Observed:
 
 
 def _can_be_ranked(age: _Age, observed: Observed) -> bool:
-    """`after 18` cannot be, where other words were observed up to 30 months."""
+    """An age such as `after 18` has no rank if other words were observed up to 30 months."""
     if np.isfinite(age.months):
         return True
     return age.bound == (observed.youngest if age.months < 0 else observed.oldest)
 
 
 def _read_entries(path: Path) -> dict[str, list[_Entry]]:
-    """By language."""
+    """Read the entries that have an age, grouped by language."""
     rows = read_table(path, ["word"], aliases=_ALIASES)
     if any(row.get("measure", "").strip().lower() == "produces" for _, row in rows):
         rows = [(n, row) for n, row in rows if row["measure"].strip().lower() == "produces"]
@@ -215,7 +215,7 @@ def _left_out(path: Path, entries: list[_Entry], reason: str) -> tuple[str, ...]
 
 
 def load_norms(source: StrPath, language: str | None = None) -> Norms:
-    """`wordbank`, or a CSV file or workbook. `language` picks one of a file's languages."""
+    """Load `wordbank`, a CSV file or a workbook. `language` picks one of a file's languages."""
     shipped = isinstance(source, str) and source.strip().lower() == WORDBANK
     path = Path(__file__).with_name("wordbank.csv") if shipped else Path(source)
     if not path.is_file():

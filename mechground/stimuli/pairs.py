@@ -45,7 +45,7 @@ class Pair:
 
     @property
     def word(self) -> str:
-        """Its answer. A token id is given as its digits."""
+        """A pair's word is its answer. A token id is given as its digits."""
         return str(self.answer)
 
     @property
@@ -53,7 +53,7 @@ class Pair:
         return self.extra.get("condition", "")
 
     def stray_space(self) -> str | None:
-        """A slip that changes the tokens, so that the pair would measure more than its change."""
+        """Name any stray space that would make the prompts differ in more than is meant."""
         outer = [(text[0].isspace(), text[-1].isspace()) for text in (self.clean, self.corrupt)]
         if outer[0] != outer[1]:
             return "in which a space starts or ends only one of the two prompts"
@@ -66,7 +66,7 @@ class Pair:
 
 
 def _take_target(row: dict[str, str], column: str) -> Answer:
-    """Remove the column's text from the row, or failing that its set or its token id."""
+    """Take the column's text out of the row, or else its set of texts or its token id."""
     if (text := row.pop(column, "")).strip():
         return text
     if texts := [text for text in row.pop(f"{column}s", "").split("|") if text.strip()]:
@@ -80,7 +80,7 @@ def _take_target(row: dict[str, str], column: str) -> Answer:
 
 
 def _later_and_earlier(clean: str, label: str) -> tuple[Answer, Answer]:
-    """The greater-than task, whose prompts end within a year: "from 1352 to 13"."""
+    """Give the right and the wrong years for a greater-than prompt: "from 1352 to 13"."""
     century = re.search(r"\b\d\d$", clean)
     if not century or not re.fullmatch(r"\d\d?(\.0)?", label) or float(label) > 98:
         raise ValueError(
@@ -147,7 +147,7 @@ def _with_spaces(path: Path, pairs: list[Pair]) -> list[Pair]:
 
 
 def _looks_like_ids(pair: Pair) -> bool:
-    """Bare numerals, unless they go on with a number that ends the prompt."""
+    """Tell whether both answers are numerals that do not continue a number in the prompt."""
     numerals = all(isinstance(t, str) and t.strip().isdecimal() for t in (pair.answer, pair.foil))
     return numerals and not pair.clean[-1].isdecimal()
 
@@ -167,12 +167,12 @@ def _numerals_read_as_text(path: Path, pairs: list[Pair]) -> list[str]:
 
 
 def is_pairs_file(path: StrPath) -> bool:
-    """Whether `path` is a CSV whose header has the columns clean and corrupt."""
+    """Tell whether `path` is a table whose header has the columns clean and corrupt."""
     return Path(path).is_file() and has_columns(Path(path), _PROMPTS, _ALIASES)
 
 
 def read_pairs(path: Path, corrupt: str | None) -> tuple[tuple[Pair, ...], tuple[str, ...]]:
-    """The pairs, and notes on what may have been misread."""
+    """Return the file's pairs, and notes on what may have been misread."""
     column = (corrupt or "corrupt").strip().lower()
     aliases = {alias: name for alias, name in _ALIASES.items() if alias != column}
     rows = read_table(path, ("clean", column), aliases=aliases)
@@ -190,15 +190,17 @@ def read_pairs(path: Path, corrupt: str | None) -> tuple[tuple[Pair, ...], tuple
     for line, row in rows:
         with located(path, line):
             pairs.append(_pair(line, row, column, years))
-    doubts = _numerals_read_as_text(path, pairs)
+    warnings = _numerals_read_as_text(path, pairs)
     if years:
-        doubts.append("every year above `label` is taken as right, and every other as wrong.")
+        warnings.append("every year above `label` is taken as right, and every other as wrong.")
     elif (spaced := _with_spaces(path, pairs)) != pairs:
         pairs = spaced
-        doubts.append("the answers have no leading space, so each was given one.")
+        warnings.append("the answers have no leading space, so each was given one.")
     if corrupt is None and (others := sorted(n for n in header - {column} if "corrupt" in n)):
-        doubts.append(f"{listing(others)} is not used. To use it instead, name it with --corrupt.")
-    notes = tuple(f"In {path.name}, {doubt}" for doubt in doubts)
+        warnings.append(
+            f"{listing(others)} is not used. To use it instead, name it with --corrupt."
+        )
+    notes = tuple(f"In {path.name}, {warning}" for warning in warnings)
     for note in notes:
         log.warning("%s", note)
     return tuple(pairs), notes

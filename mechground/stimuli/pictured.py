@@ -18,6 +18,7 @@ from mechground.core.progress import listing, log, progress
 from mechground.corpus.inflection import plurals
 from mechground.stimuli.base import Stimuli
 from mechground.stimuli.contexts import Context, Pictures
+from mechground.stimuli.flaws import LeftOut
 from mechground.stimuli.loading import PAIR_COLUMNS, visual_nouns
 from mechground.vision.boxes import (
     blanked,
@@ -41,7 +42,7 @@ _BATCH = 16
 
 @dataclass(frozen=True)
 class Reencoder:
-    """Encodes new pictures with the very encoder that the run was trained on, and keeps them."""
+    """This encodes new pictures with the encoder that the run was trained on, and caches them."""
 
     scenes: Scenes
     cache: Path
@@ -78,7 +79,7 @@ class Reencoder:
 
 
 def _by_word(stimuli: Stimuli) -> list[tuple[str, list[Context]]]:
-    """A word's rows, once for each condition, so that its nth rows in all get one picture."""
+    """Group the rows by word and condition, so that each condition gets the same pictures."""
     found: dict[tuple[str, str], list[Context]] = {}
     for context in stimuli.contexts:
         found.setdefault((context.word, context.condition), []).append(context)
@@ -90,7 +91,8 @@ def with_held_out_pictures(stimuli: Stimuli, scenes: Scenes) -> Stimuli:
 
     A word's contexts take its pictures in turn, so that every word has equally many prompts.
     """
-    contexts, absent = [], list[str]()
+    contexts, left_out = [], LeftOut()
+    firsts = {context.word: context for context in reversed(stimuli.contexts)}
     for word, of_word in _by_word(stimuli):
         forms = {word, *plurals(word)}
         shows = np.array([not forms.isdisjoint(scene.words) for scene in scenes.scenes], bool)
@@ -100,28 +102,19 @@ def with_held_out_pictures(stimuli: Stimuli, scenes: Scenes) -> Stimuli:
                 replace(c, image=matches[i % len(matches)], foil_images=foils)
                 for i, c in enumerate(of_word)
             ]
-        elif word not in absent:
-            absent.append(word)
+        elif of_word[0] is firsts[word]:  # a word is named once, whatever its conditions
+            left_out.add("word", "that no held-out picture shows, or all do", word)
     if not contexts:
         raise MechgroundError(
             f"None of the stimuli's words is in some but not all of the {len(scenes.scenes)} "
             "held-out pictures. Give other --stimuli, or prepare with a larger --validation."
         )
-    notes = (
-        [
-            f"Left out {len(absent)} words that no held-out picture shows, or all do: "
-            f"{listing(absent, 200)}."
-        ]
-        if absent
-        else []
-    )
     files = [scenes.picture(index) for index in range(len(scenes.scenes))]
     pictures = Pictures(
         [scene.name for scene in scenes.scenes], files, scenes.features, scenes.encoder["side"]
     )
-    return replace(
-        stimuli, contexts=tuple(contexts), pictures=pictures, notes=(*stimuli.notes, *notes)
-    )
+    notes = (*stimuli.notes, *left_out.messages())
+    return replace(stimuli, contexts=tuple(contexts), pictures=pictures, notes=notes)
 
 
 def with_own_pictures(stimuli: Stimuli, reencoder: Reencoder) -> Stimuli:
@@ -185,7 +178,7 @@ def _boxed_contexts(
 
 
 def boxed_stimuli(stimuli: Stimuli, annotations: Path, reencoder: Reencoder) -> Stimuli:
-    """Held-out pictures in which a word has a box, each encoded again with pixels blanked."""
+    """Take the held-out pictures in which a word has a box, and encode them partly blanked."""
     scenes = reencoder.scenes
     contexts, notes = _boxed_contexts(stimuli, scenes, annotations)
     if not contexts:
@@ -197,14 +190,11 @@ def boxed_stimuli(stimuli: Stimuli, annotations: Path, reencoder: Reencoder) -> 
 
     def crops() -> Iterator[Image.Image]:
         for index, context in zip(shown, contexts, strict=True):
-            image, mask = (
-                open_upright(scenes.picture(index)),
-                box_mask(context.boxes, scenes.encoder["side"]),
-            )
+            image = open_upright(scenes.picture(index))
+            mask = box_mask(context.boxes, scenes.encoder["side"])
+            rng = np.random.default_rng([index, *context.word.encode()])
             yield blanked(image, mask)
-            yield blanked(
-                image, control_mask(mask, np.random.default_rng([index, *context.word.encode()]))
-            )
+            yield blanked(image, control_mask(mask, rng))
 
     key = digest(scenes.features, [(c.word, c.image, c.boxes) for c in contexts])
     features = np.concatenate(

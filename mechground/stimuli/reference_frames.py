@@ -68,7 +68,7 @@ def frames_for(test: str, *sources: Iterable[ReferenceFrame]) -> list[ReferenceF
 
 
 def _frame(row: dict[str, str]) -> ReferenceFrame:
-    """Raises a ValueError that says what is wrong with the row."""
+    """Make a frame from one row of a table. A ValueError says what is wrong with the row."""
     test = re.sub(r"[ -]", "_", row["test"].lower())
     if test not in (*TESTS, "aside"):
         raise ValueError(f"the test {row['test']!r} is none of {', '.join(TESTS)} and aside")

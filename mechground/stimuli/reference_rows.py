@@ -43,7 +43,7 @@ def first_rows(rows: Iterable[Context]) -> list[Context]:
 
 
 def _items(words: int, frames: int, most: int, seed: int) -> list[tuple[int, int, int]]:
-    """(word, frame, other word). Every word is in one frame before any is in a second.
+    """Draw items as (word, frame, other word), using every word once before any twice.
 
     The other word is new in each round. It is never mutual, so that two items share no prompt.
     """
@@ -61,7 +61,7 @@ def _items(words: int, frames: int, most: int, seed: int) -> list[tuple[int, int
 
 
 def _written(context: Context, kind: str) -> tuple[str, str]:
-    """Its word and its referent."""
+    """Return the row's word and its referent as they are put into a frame."""
     if kind != "prose" or context.prose is None:
         return context.word, context.word
     return context.prose.target.strip(), without_article(context.prose.referent)
@@ -101,7 +101,7 @@ def exchange_rows(
     items: int,
     seed: int,
 ) -> Iterator[Context]:
-    """Each item as two rows in turn: with its referent first, and with it second."""
+    """Yield two rows for each item: one with its referent first, and one with it second."""
     rows = _distinct_referents(rows, kind)
     frames = [
         f for f in frames if all(knows(c.prompt()) for c in _both_orders(f, rows[0], rows[1], kind))
@@ -116,7 +116,7 @@ def exchange_rows(
 
 
 def aside_rows(rows: Sequence[Context], frames: Sequence[ReferenceFrame]) -> Iterator[Context]:
-    """A frame that happens to name a word does not get that word."""
+    """Put every word into every frame, except into a frame that happens to name it."""
     for row in _distinct_referents(rows, "prose"):
         word, referent = _written(row, "prose")
         for frame in frames:
@@ -128,7 +128,7 @@ def aside_rows(rows: Sequence[Context], frames: Sequence[ReferenceFrame]) -> Ite
 
 
 def _scrambled(words: Sequence[str], seed: int) -> list[str]:
-    """In another order, if there is one. Equally many words are all moved alike."""
+    """Put the words in another order. Lists of one length are all permuted alike."""
     order = np.random.default_rng([seed, len(words)]).permutation(len(words))
     moved = [words[n] for n in order]
     return moved if moved != list(words) else [*words[1:], *words[:1]]
@@ -158,7 +158,7 @@ def place_rows(
     items: int,
     seed: int,
 ) -> tuple[list[Context], Pictures]:
-    """Each item as two rows in turn: its object on the left, and on the right."""
+    """Make two rows for each item: one with its object on the left, and one on the right."""
     if len(rows := first_rows(row for row in rows if row.boxes)) < 2:
         raise NotApplicable("it needs the boxes of two words' objects")
     cutouts = [Cutout(pictures.files[row.image or 0], max(row.boxes, key=box_area)) for row in rows]

@@ -21,7 +21,7 @@ class AmbiguousTarget(ValueError):
 
 
 def _mentions(text: str, words: list[str], last_forms: Collection[str] = ()) -> list[Span]:
-    """Where `text` has `words` in a row. The last of them may also be one of `last_forms`."""
+    """Find where `text` has `words` in a row. The last of them may also be in `last_forms`."""
     spans, found = word_spans(text), list[Span]()
     for first, (word, _, end) in enumerate(spans[len(words) - 1 :] if words else []):
         if word == words[-1] or word in last_forms:
@@ -32,19 +32,19 @@ def _mentions(text: str, words: list[str], last_forms: Collection[str] = ()) -> 
 
 
 def _within_sentences(text: str, words: list[str]) -> list[Span]:
-    """In Chinese, say, no space shows where a word ends."""
+    """Find the words in a script such as Chinese, where no space shows the end of a word."""
     return occurrences(text, " ".join(words)) if is_unspaced("".join(words)) else []
 
 
-def _held(column: str, text: str, words: list[str]) -> list[Span]:
+def _required_mentions(column: str, text: str, words: list[str]) -> list[Span]:
     if mentions := _mentions(text, words) or _within_sentences(text, words):
         return mentions
     raise ValueError(f"the {column} does not hold {' '.join(words)!r}. Use that exact form in it")
 
 
-def _cut(utterance: str, words: list[str]) -> tuple[str, str]:
-    """The utterance before its word, and the word with its space. `[ball]` marks the one meant."""
-    mentions = _held("utterance", utterance, words)
+def _split_at_word(utterance: str, words: list[str]) -> tuple[str, str]:
+    """Return the utterance before its word, and the word with its space. `[ball]` picks one."""
+    mentions = _required_mentions("utterance", utterance, words)
     marked = [(a, b) for a, b in mentions if utterance[a - 1 : a] + utterance[b : b + 1] == "[]"]
     if len(marked or mentions) > 1:
         raise AmbiguousTarget
@@ -58,9 +58,9 @@ def _cut(utterance: str, words: list[str]) -> tuple[str, str]:
 def _ground(
     environment: str, words: list[str], referent: str, forms: str
 ) -> tuple[str, list[Span]]:
-    """The referent, and its mentions."""
+    """Return the referent as it is written, and each place where the scene mentions it."""
     if not referent or words_of(referent) == words:
-        start, end = _held("environment", environment, words)[-1]
+        start, end = _required_mentions("environment", environment, words)[-1]
         places = _mentions(environment, words, words_of(forms) or noun_forms(words[-1]))
         places = places or _within_sentences(environment, words)
         return referent or environment[start:end], places
@@ -73,17 +73,17 @@ def _ground(
 
 
 def _scene(cell: str) -> str:
-    """A line break at its end stays, since a chat template may end with one."""
+    """Trim a scene. A line break at its end stays, since a chat template may end with one."""
     return cell.lstrip().rstrip(" \t\u00a0")
 
 
 def _scene_words(words: list[str], word: str) -> tuple[str, ...]:
-    """Without a leading "the child": the speaker's token says who acts."""
+    """Drop a leading "the child", since the speaker's token says who acts."""
     return tuple(words[2:] if words[:2] == ["the", "child"] and word in words[2:] else words)
 
 
 def context_of(row: Mapping[str, str], kind: str, line: int = 0) -> Context:
-    """Raises a ValueError that says what is wrong with the row."""
+    """Make a context from one row of a table. A ValueError says what is wrong with the row."""
     written = words_of(row["word"])
     # Only prose can have a target of several words. Elsewhere `l'eau` stands for `eau`.
     words = written if kind == "prose" else list(dropwhile(lambda w: w.endswith("'"), written))
@@ -91,7 +91,7 @@ def context_of(row: Mapping[str, str], kind: str, line: int = 0) -> Context:
         raise ValueError(f"the word {row['word']!r} must be one word. Use its last word alone")
     word = " ".join(words)
     extra = {k: cell.strip() for k, cell in row.items() if k not in (*COLUMNS, "referent")}
-    utterance, target = _cut(row["utterance"].strip(), written)
+    utterance, target = _split_at_word(row["utterance"].strip(), written)
     scene, prose, has_mismatch = "", None, bool(extra.get("mismatch")) and not has_images(kind)
     if not has_images(kind):
         scene, referent = _scene(row["environment"]), row.get("referent", "").strip()
@@ -113,10 +113,10 @@ def context_of(row: Mapping[str, str], kind: str, line: int = 0) -> Context:
 
 
 def chat_context(row: Mapping[str, str], line: int) -> Context:
-    """From `word`, `question` and `utterance`. Raises a ValueError that says what is wrong."""
+    """Make a context from `word`, `question` and `utterance`, or raise a ValueError."""
     if not (words := words_of(row["word"])):
         raise ValueError(f"{row['word']!r} is no word")
-    utterance, target = _cut(row["utterance"].strip(), words)
+    utterance, target = _split_at_word(row["utterance"].strip(), words)
     extra = {k: cell.strip() for k, cell in row.items() if k not in (*COLUMNS, "question")}
     prose = Prose(row["question"].strip(), utterance, target, "", ())
     return Context(
@@ -146,12 +146,12 @@ def contexts_of(
 
 
 def _likely_forms(context: Context) -> Collection[str]:
-    """Those of its `forms` column, or else all that English endings can make of the word."""
+    """Return the row's `forms`, or else all that English endings can make of its word."""
     return context.forms() if context.extra.get("forms") else word_forms(context.word.split()[-1])
 
 
 def mentions_of(context: Context, text: str, doubtful: bool = True) -> list[Span]:
-    """Where prose has the word or a form of it; if `doubtful`, also such as `carries` for `car`."""
+    """Find the word and its forms in prose. `doubtful` adds guesses, as `carries` for `car`."""
     words = context.word.split()
     certain = context.forms() if context.extra.get("forms") else noun_forms(words[-1])
     return _mentions(
@@ -160,7 +160,7 @@ def mentions_of(context: Context, text: str, doubtful: bool = True) -> list[Span
 
 
 def form_left_in_prose(context: Context) -> str | None:
-    """The word, or what may be a form of it, where a mismatch would leave it in the scene."""
+    """Return any form of the word that would remain in the scene of a mismatch."""
     assert context.prose is not None
     scene = context.prose.environment
     for start, end in mentions_of(context, scene):
@@ -170,6 +170,6 @@ def form_left_in_prose(context: Context) -> str | None:
 
 
 def form_left_in_tokens(context: Context) -> str | None:
-    """The same for ENV tokens. A foil takes the place of all of the context's `forms`."""
+    """Return any form of the word that would remain among the ENV tokens of a mismatch."""
     left = set(_likely_forms(context)) - context.forms()
     return next((word for word in context.environment if word in left), None)

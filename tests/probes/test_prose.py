@@ -86,8 +86,7 @@ def test_the_ground_is_the_referent_and_the_sample_prefers_its_length(subject, s
 
 
 def test_the_last_layer_of_the_lens_is_the_gain(subject, stimuli):
-    with pytest.warns(ProbeWarning, match="logit lens"):
-        last = probes.tuned_lens(subject, stimuli, ALL_FOILS).query("layer == 2")
+    last = probes.tuned_lens(subject, stimuli, ALL_FOILS).query("layer == 2 and lens == 'tuned'")
     gain = probes.grounding_gain(subject, stimuli)
     columns = ["match", "mismatch"]
     assert last[columns].to_numpy() == pytest.approx(gain[columns].to_numpy(), abs=1e-3)

@@ -105,7 +105,7 @@ def test_a_word_or_a_referent_may_really_be_na(written):
 
 
 def test_na_in_the_other_tables(written, tmp_path):
-    with pytest.raises(MechgroundError, match="line 2: 'environment' is NA"):
+    with pytest.raises(MechgroundError, match="line 2: 'environment' is empty or NA"):
         load_stimuli(written("word,environment,mismatch,utterance\ndog,NA,a cup,my dog"))
     rows = "a b,a c,NA,NA,7,8,NA\na b,a c, NA, EU,NA,NA,NA"
     pairs = load_pairs(written(f"clean,corrupt,answer,foil,answer_id,foil_id,ground\n{rows}"))
@@ -295,6 +295,11 @@ def test_a_quote_in_a_tab_separated_cell_is_read_as_written(written, text):
         {"word": "dog", "scene": '"Woof!" it said'},
         {"word": "cow", "scene": '"Moo'},
     ]
+
+
+def test_an_unseen_control_character_is_refused(written):
+    with pytest.raises(MechgroundError, match="line 2: a cell holds a NUL"):
+        read_rows(written("word,scene\ndog,a dog\x00"), ["word"])
 
 
 def test_two_stray_quotes_swallow_no_row(written):

@@ -4,14 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from mechground.core.hashing import digest
 from mechground.core.progress import counted
 from mechground.stimuli.base import Stimuli
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,9 @@ from mechground.core.progress import listing
 from mechground.models.engine.examples import Example, Prompt
 from mechground.models.tokenising import Tokenised, tokenise
 from mechground.stimuli.base import ShownPrompt, Stimuli, Wording
-from mechground.stimuli.contrasts import Contrast, Frame, with_aligned
+from mechground.stimuli.contrasts import Contrast, with_aligned
 from mechground.stimuli.differences import Difference, counterpart, differences, ground_in
-from mechground.stimuli.flaws import LeftOut, without_repeats
+from mechground.stimuli.flaws import LeftOut, unknown_difference, without_repeats
 from mechground.stimuli.pairs import Pair, members
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 def _named_ground(pair: Pair, clean: Tokenised, found: list[Difference]) -> Difference:
-    """Its last mention that differs, or else its last; and the same place in the corrupt prompt."""
+    """Locate the named ground in both prompts, preferring its last mention that differs."""
     starts = [n for n in range(len(pair.clean)) if pair.clean.startswith(pair.ground, n)]
     spans = [clean.positions(start, start + len(pair.ground)) for start in starts]
     differing = [span for span in spans if any(set(span) & set(d.clean) for d in found)]
@@ -34,7 +34,7 @@ def _named_ground(pair: Pair, clean: Tokenised, found: list[Difference]) -> Diff
 
 
 def _tokenised(subject: Subject, pair: Pair, prompt: str, bos: bool) -> Tokenised:
-    """Its targets are those of each of the answers, and then of each of the foils."""
+    """Tokenise a prompt, with a target for each of the answers and then each of the foils."""
     answers = (*members(pair.answer), *members(pair.foil))
     texts = [member for member in answers if isinstance(member, str)]
     tokens = tokenise(subject.tokenizer, prompt, texts, bos=bos)
@@ -60,7 +60,7 @@ def _tokenised(subject: Subject, pair: Pair, prompt: str, bos: bool) -> Tokenise
 def _answers(
     subject: Subject, pair: Pair, targets: tuple[Prompt, ...]
 ) -> tuple[Prompt, Prompt, tuple[Prompt, Prompt] | None]:
-    """The answer, the foil, and their sets if either is one."""
+    """Return the tokens of the answer and the foil, and their sets if either is a set."""
     if not isinstance(pair.answer, tuple) and not isinstance(pair.foil, tuple):
         return targets[0], targets[1], None
     answers = members(pair.answer)
@@ -96,20 +96,14 @@ def _contrast(subject: Subject, index: int, pair: Pair, bos: bool) -> Contrast:
     found = differences(clean.prompt, corrupt.prompt)
     ground = _named_ground(pair, clean, found) if pair.ground else found[0]
     mismatch = Example(corrupt.prompt, answer, ground_in(corrupt.prompt, ground.corrupt))
-    return Contrast(
-        index=index,
-        word=str(pair.answer),
-        place=f"line {pair.line}",
-        context=index,
-        match=Example(clean.prompt, answer, ground_in(clean.prompt, ground.clean)),
-        mismatches=(mismatch,),
-        donor=mismatch if len(clean.prompt) == len(corrupt.prompt) else None,
-        frame=Frame(index, lambda _: (mismatch.prompt, mismatch.ground)),
-        foils=["corrupt"],
-        rival=foil,
-        sets=sets,
-        columns=pair.extra,
-    )
+    match = Example(clean.prompt, answer, ground_in(clean.prompt, ground.clean))
+    labels = {
+        "index": index,
+        "word": pair.word,
+        "place": f"line {pair.line}",
+        "columns": pair.extra,
+    }
+    return Contrast.of_two(match, mismatch, index, rival=foil, sets=sets, **labels)
 
 
 def note_lines(pairs: Pairs, contrasts: list[Contrast], message: str) -> None:
@@ -117,25 +111,7 @@ def note_lines(pairs: Pairs, contrasts: list[Contrast], message: str) -> None:
         note(f"{pairs.name}, line{'s' if len(lines) > 1 else ''} {listing(lines)}: {message}")
 
 
-def _unknown_to(subject: Subject, contrast: Contrast) -> str | None:
-    """The flaw of a pair that turns on a word which the model does not know."""
-    clean, corrupt = contrast.match.prompt, contrast.mismatches[0].prompt
-    changed = [
-        token
-        for found in differences(clean, corrupt)
-        for token in (*(clean[n] for n in found.clean), *(corrupt[n] for n in found.corrupt))
-    ]
-    if subject.unknown_id in changed:
-        return f"whose prompts differ in a word that is read as {subject.tokenizer.unk_token}"
-    tokens = subject.tokenizer.convert_ids_to_tokens(
-        [*changed, *contrast.match.target, *contrast.rival]
-    )
-    if not subject.exposure.unseen.isdisjoint(tokens):
-        return "with a word that training never showed"
-    return None
-
-
-def _sound_contrasts(subject: Subject, pairs: Pairs, left_out: LeftOut) -> list[Contrast]:
+def _usable_contrasts(subject: Subject, pairs: Pairs, left_out: LeftOut) -> list[Contrast]:
     contrasts = []
     for index in pairs.indices():
         pair = pairs.pairs[index]
@@ -144,7 +120,9 @@ def _sound_contrasts(subject: Subject, pairs: Pairs, left_out: LeftOut) -> list[
                 contrast = _contrast(subject, index, pair, pairs.bos)
             except MechgroundError as error:
                 raise type(error)(f"{pairs.name}, line {pair.line}: {error}") from None
-            if not (flaw := _unknown_to(subject, contrast)):
+            match, corrupt = contrast.match, contrast.mismatches[0].prompt
+            answers = (*match.target, *contrast.rival)
+            if not (flaw := unknown_difference(subject, match.prompt, corrupt, answers)):
                 contrasts.append(contrast)
                 continue
         left_out.add("pair", flaw, f"line {pair.line}")
@@ -186,11 +164,11 @@ class Pairs(Stimuli):
         return self.pairs
 
     def groundless_contrasts(self, subject: Subject) -> list[Contrast]:
-        """For `patch` and `circuit`, which need no ground and take sets of answers."""
+        """Make the contrasts for `patch` and `circuit`, which also take sets of answers."""
         if len(self.conditions) > 1 and not self.chosen:
             note(f"Only the condition “{self.condition}” is used. Choose another with --condition.")
         left_out = LeftOut()
-        contrasts = without_repeats(_sound_contrasts(subject, self, left_out), left_out)
+        contrasts = without_repeats(_usable_contrasts(subject, self, left_out), left_out)
         if not contrasts:
             raise left_out.refusal(f"no pair of {self.name} remains")
         left_out.announce()
@@ -201,7 +179,7 @@ class Pairs(Stimuli):
     ) -> list[Contrast]:
         if any(isinstance(a, tuple) for pair in self.pairs for a in (pair.answer, pair.foil)):
             raise NotApplicable("a set of answers serves only the commands patch and circuit")
-        contrasts = _sound_contrasts(subject, self, left_out)
+        contrasts = _usable_contrasts(subject, self, left_out)
         unsure = [
             c
             for c in contrasts

@@ -7,9 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
-from mechground.core.errors import MechgroundError
 from mechground.models.engine.examples import Positions, Prompt
 from mechground.stimuli.base import ShownPrompt, Stimuli, Wording
 from mechground.stimuli.contrasts import Contrast, Frame, shuffled
@@ -53,9 +52,6 @@ class PictureStimuli(ImageStimuli):
             return pictured
         boxed = boxed_stimuli(stimuli, annotations, reencoder)
         return replace(pictured, boxed=boxed, notes=(*pictured.notes, *boxed.notes))
-
-    def with_bos(self) -> Self:
-        raise MechgroundError("A model that was trained on pictures takes no BOS. Leave out --bos.")
 
     def contrasts(
         self, subject: Subject, foils: int, seed: int, left_out: LeftOut

@@ -102,7 +102,7 @@ def _matches(
 
 
 def _unfit_foils(firsts: Mapping[str, Context], left_out: LeftOut) -> set[tuple[str, str]]:
-    """A foil whose referent names the word would put that word into its mismatch."""
+    """Find each (word, foil) whose foil has a referent that names the word."""
     referents = [context.referent for context in firsts.values()]
     starts, foils = np.cumsum([len(r) + len(_BREAK) for r in referents]), list(firsts)
     unfit = set()

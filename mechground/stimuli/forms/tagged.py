@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from mechground.core.errors import MechgroundError, NotApplicable, note
 from mechground.core.progress import listing
@@ -48,7 +48,7 @@ def note_unknown(subject: Subject, prompts: Iterable[Iterable[str]]) -> None:
 
 
 def as_trained(subject: Subject, stimuli: Form) -> Form:
-    """In the spelling of the model's dataset, and with the speakers that it knows."""
+    """Give the stimuli the spelling of the model's dataset, and speakers that it knows."""
     stimuli = stimuli.spelled_for(subject.vocabulary)
     if not (speakers := subject.exposure.speakers):
         return stimuli
@@ -59,7 +59,7 @@ def as_trained(subject: Subject, stimuli: Form) -> Form:
 def word_ids(
     subject: Subject, words: Sequence[str], streams: Sequence[Stream], left_out: LeftOut
 ) -> dict[str, Prompt]:
-    """Each word's id in each stream. <unk> never stands in for a word."""
+    """Return each word's id in each stream. A word that would be <unk> is left out."""
     vocabulary, ids = subject.vocabulary, {}
     for word in words:
         tokens = [word_token(word, stream) for stream in streams]
@@ -77,17 +77,22 @@ def word_ids(
     return ids
 
 
-def _is_sound(subject: Subject, context: Context, left_out: LeftOut) -> bool:
-    speaker = context.own_speaker
-    if speaker and not (
-        speaker_token(speaker) in subject.vocabulary and subject.exposure.knows_speaker(speaker)
-    ):
-        flaw = "whose speaker the model hardly saw"
-        left_out.add("prompt", flaw, f"{speaker} for {context.place}")
-        return False
-    if form := not context.mismatch and form_left_in_tokens(context):
-        left_out.add("prompt", FORM_LEFT_IN_SCENE, f"{form!r} for {context.place}")
-    return not form
+def _usable_rows(
+    subject: Subject, rows: dict[int, Context], words: Container[str], left_out: LeftOut
+) -> dict[int, Context]:
+    """Keep the rows of `words` that have no flaw, and note any token of theirs that is unknown."""
+    usable = {}
+    for index, row in ((index, row) for index, row in rows.items() if row.word in words):
+        speaker = row.own_speaker
+        if speaker and not _knows(subject, [speaker_token(speaker)]):
+            flaw = "whose speaker the model hardly saw"
+            left_out.add("prompt", flaw, f"{speaker} for {row.place}")
+        elif form := not row.mismatch and form_left_in_tokens(row):
+            left_out.add("prompt", FORM_LEFT_IN_SCENE, f"{form!r} for {row.place}")
+        else:
+            usable[index] = row
+    note_unknown(subject, (row.prompt() for row in usable.values()))
+    return usable
 
 
 def _filled(
@@ -98,7 +103,7 @@ def _filled(
 
 
 def _knows(subject: Subject | None, tokens: Iterable[str]) -> bool:
-    """With no model at hand, every token counts as known."""
+    """Tell whether the model was trained on all of the tokens. With no model, all count."""
     return subject is None or all(
         token in subject.vocabulary
         and token not in subject.exposure.unseen
@@ -108,7 +113,7 @@ def _knows(subject: Subject | None, tokens: Iterable[str]) -> bool:
 
 
 def _referent_in(context: Context) -> Positions:
-    """The last mention of the referent that a row names, if it names one."""
+    """Return the positions of the last mention of the row's `referent`, if it names one."""
     words = words_of(context.extra.get("referent", ""))
     wanted, tokens = [word_token(word, "ENV") for word in words], context.prompt()
     starts = [n for n in range(len(tokens)) if wanted and tokens[n : n + len(wanted)] == wanted]
@@ -132,9 +137,6 @@ class TaggedStimuli(TextStimuli):
             "prose"
         )
 
-    def with_bos(self) -> Self:
-        raise MechgroundError("A model with ENV tokens takes no BOS. Leave out --bos.")
-
     def contrasts(
         self, subject: Subject, foils: int, seed: int, left_out: LeftOut
     ) -> Iterator[Contrast]:
@@ -148,7 +150,7 @@ class TaggedStimuli(TextStimuli):
         words = list(dict.fromkeys(context.word for context in rows.values()))
         ids = word_ids(subject, words, ("LAN", "ENV"), left_out)
         firsts = {context.word: context for context in reversed(rows.values())}
-        rows = {n: c for n, c in rows.items() if c.word in ids and _is_sound(subject, c, left_out)}
+        rows = _usable_rows(subject, rows, ids, left_out)
 
         @cache
         def foil_id(word: str, slot: str) -> int:
@@ -169,7 +171,6 @@ class TaggedStimuli(TextStimuli):
                 frames[template] = Frame(frame_number(numbers, context, template), fill, no_scene)
             last = len(prompt) - 1 - prompt[::-1].index(env)
             matches[index] = Example(prompt, (lan,), (last,)), frames[template]
-        note_unknown(subject, (context.prompt() for context in rows.values()))
         stand_ins = {word: (firsts[word], (lan,)) for word, (lan, _) in ids.items()}
         return word_contrasts(self, matches, stand_ins, foils, seed, left_out)
 
@@ -178,10 +179,7 @@ class TaggedStimuli(TextStimuli):
     ) -> dict[int, TwoScenes]:
         words = list(dict.fromkeys(context.word for context in rows.values()))
         targets = word_ids(subject, words, ["LAN"], left_out)
-        rows = {
-            n: c for n, c in rows.items() if c.word in targets and _is_sound(subject, c, left_out)
-        }
-        note_unknown(subject, (context.prompt() for context in rows.values()))
+        rows = _usable_rows(subject, rows, targets, left_out)
         return {
             index: TwoScenes(
                 Example(token_ids(subject, c.prompt()), targets[c.word], _referent_in(c)),

@@ -26,7 +26,7 @@ from mechground.stimuli.base import Stimuli
 from mechground.stimuli.contexts import Context
 from mechground.stimuli.contrasts import Contrast, Frame, shuffled
 from mechground.stimuli.differences import counterpart, differences, exchange, ground_in
-from mechground.stimuli.flaws import LeftOut
+from mechground.stimuli.flaws import LeftOut, unknown_difference
 from mechground.stimuli.loading import read_contexts
 from mechground.stimuli.reference_rows import is_english, referent_key
 
@@ -48,25 +48,13 @@ class TwoScenes(NamedTuple):
     rival: Prompt
 
 
-def _own_referents(rows: Iterable[Context]) -> dict[str, set[str]]:
-    """For each word, collect all that stands for it: its rows' referents and its own forms."""
-    referents = defaultdict(set)
-    for context in rows:
-        referents[context.word] |= {referent_key(context), *context.forms()}
-    return referents
-
-
 def _shared_referents(rows: Sequence[Context], foils: Iterable[Context]) -> set[tuple[str, str]]:
     """Find each (word, foil) whose mismatch would show one of the word's own referents."""
     by_referent = defaultdict(set)
     for foil in foils:
         by_referent[referent_key(foil)].add(foil.word)
-    return {
-        (word, foil)
-        for word, referents in _own_referents(rows).items()
-        for referent in referents & by_referent.keys()
-        for foil in by_referent[referent] - {word}
-    }
+    own = {(row.word, referent) for row in rows for referent in (referent_key(row), *row.forms())}
+    return {(word, foil) for word, referent in own for foil in by_referent[referent] - {word}}
 
 
 def frame_number(numbers: dict[Hashable, int], context: Context, template: Sequence[Any]) -> int:
@@ -140,42 +128,21 @@ def _own_contrast(index: int, context: Context, number: int, scenes: TwoScenes) 
     else:
         match = match._replace(ground=ground_in(match.prompt, *(place.clean for place in found)))
         ground = ground_in(other, *(place.corrupt for place in found))
+    labels = {
+        "index": index,
+        "word": context.word,
+        "place": context.place,
+        "columns": context.extra,
+    }
     mismatch = Example(other, match.target, ground)
-    return Contrast(
-        index=index,
-        word=context.word,
-        place=context.place,
-        context=number,
-        match=match,
-        mismatches=(mismatch,),
-        donor=mismatch if len(other) == len(match.prompt) else None,
-        frame=Frame(number, lambda _: (other, ground), scenes.no_scene),
-        foils=["mismatch"],
-        rival=scenes.rival,
-        columns=context.extra,
-    )
-
-
-def _scene_flaw(subject: Subject, scenes: TwoScenes) -> str | None:
-    match, other = scenes.match.prompt, scenes.mismatch
-    if match == other:
-        return "whose two scenes are the same tokens"
-    found = differences(match, other)
-    changed = [
-        n for d in found for n in (*(match[i] for i in d.clean), *(other[i] for i in d.corrupt))
-    ]
-    if subject.unknown_id in changed:
-        return f"whose scenes differ in a word that is read as {subject.tokenizer.unk_token}"
-    if not subject.exposure.unseen.isdisjoint(subject.tokenizer.convert_ids_to_tokens(changed)):
-        return "whose scenes differ in a word that training never showed"
-    return None
+    return Contrast.of_two(match, mismatch, number, scenes.no_scene, rival=scenes.rival, **labels)
 
 
 @dataclass(frozen=True)
 class TextStimuli(Stimuli):
     @classmethod
     def load(cls, source: StrPath | pd.DataFrame, kind: str) -> Self:
-        """From a built-in name, a file or a table."""
+        """Load a built-in set by its name, a file or a table."""
         return cls(*read_contexts(source, kind))
 
     def to_json(self) -> dict[str, Any]:
@@ -210,13 +177,13 @@ class TextStimuli(Stimuli):
     def _crossed(
         self, subject: Subject, rows: dict[int, Context], foils: int, seed: int, left_out: LeftOut
     ) -> Iterable[Contrast]:
-        """For the rows whose foils are each other's words."""
+        """Make the contrasts of the rows whose foils are each other's words."""
 
     @abstractmethod
     def _two_scenes(
         self, subject: Subject, rows: dict[int, Context], left_out: LeftOut
     ) -> dict[int, TwoScenes]:
-        """For the rows that have a mismatch of their own."""
+        """Tokenise the rows that have a mismatch of their own."""
 
     def contrasts(
         self, subject: Subject, foils: int, seed: int, left_out: LeftOut
@@ -229,23 +196,23 @@ class TextStimuli(Stimuli):
         else:
             for context in crossed.values():
                 left_out.add("prompt", "with no foil", context.place)
-        # Such rows seldom have one template. So for the intervals, a word's nth row with some
-        # utterance shares its context with the other words' nth rows with that utterance.
+        # Rows with their own mismatch seldom share a template. So for the intervals, a word's nth
+        # row with an utterance is in one context with the other words' nth rows with it.
         seen, numbers = Counter[Any](), dict[Any, int]()
-        for index, scenes in (
-            self._two_scenes(subject, paired, left_out) if paired else {}
-        ).items():
+        for index, scenes in self._two_scenes(subject, paired, left_out).items():
             context = paired[index]
             seen[context.word, context.utterance] += 1
             frame = context.frame or (context.utterance, seen[context.word, context.utterance])
             number = numbers.setdefault(frame, len(crossed) + len(numbers))
-            if flaw := _scene_flaw(subject, scenes):
+            if scenes.match.prompt == scenes.mismatch:
+                left_out.add("prompt", "whose two scenes are the same tokens", context.place)
+            elif flaw := unknown_difference(subject, scenes.match.prompt, scenes.mismatch):
                 left_out.add("prompt", flaw, context.place)
             else:
                 yield _own_contrast(index, context, number, scenes)
 
     def _own_mismatches(self) -> tuple[bool, bool]:
-        """Whether some rows have one, and whether all do."""
+        """Tell whether some rows have a mismatch of their own, and whether all do."""
         have = [bool(context.mismatch) for context in self.rows().values()]
         return any(have), all(have)
 
@@ -253,7 +220,7 @@ class TextStimuli(Stimuli):
         return not self._own_mismatches()[0]
 
     def _ordinary_rows(self, built_in: str, kind: str) -> list[Context]:
-        """Those whose foils are each other: of this condition, or else of the first that has any.
+        """Return the rows with no mismatch of their own, from this condition or else another.
 
         Failing that, the built-in ones stand in.
         """

@@ -26,7 +26,8 @@ def _unquoted(cell: str) -> str:
 
 
 def _mostly(truths: Iterable[object]) -> bool:
-    return bool(np.mean([*map(bool, truths)] or [0]) > 0.8)
+    found = list(map(bool, truths))
+    return sum(found) > 0.8 * len(found)
 
 
 def _as_within_a_sentence(entries: list[tuple[str, str]]) -> list[tuple[str, str]]:

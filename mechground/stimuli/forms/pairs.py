@@ -97,13 +97,10 @@ def _contrast(subject: Subject, index: int, pair: Pair, bos: bool) -> Contrast:
     ground = _named_ground(pair, clean, found) if pair.ground else found[0]
     mismatch = Example(corrupt.prompt, answer, ground_in(corrupt.prompt, ground.corrupt))
     match = Example(clean.prompt, answer, ground_in(clean.prompt, ground.clean))
-    labels = {
-        "index": index,
-        "word": pair.word,
-        "place": f"line {pair.line}",
-        "columns": pair.extra,
-    }
-    return Contrast.of_two(match, mismatch, index, rival=foil, sets=sets, **labels)
+    labels: dict[str, Any] = {"index": index, "word": pair.word, "place": f"line {pair.line}"}
+    return Contrast.of_two(
+        match, mismatch, index, rival=foil, sets=sets, columns=pair.extra, **labels
+    )
 
 
 def note_lines(pairs: Pairs, contrasts: list[Contrast], message: str) -> None:

@@ -128,14 +128,11 @@ def _own_contrast(index: int, context: Context, number: int, scenes: TwoScenes) 
     else:
         match = match._replace(ground=ground_in(match.prompt, *(place.clean for place in found)))
         ground = ground_in(other, *(place.corrupt for place in found))
-    labels = {
-        "index": index,
-        "word": context.word,
-        "place": context.place,
-        "columns": context.extra,
-    }
+    labels = {"index": index, "word": context.word, "place": context.place, "rival": scenes.rival}
     mismatch = Example(other, match.target, ground)
-    return Contrast.of_two(match, mismatch, number, scenes.no_scene, rival=scenes.rival, **labels)
+    return Contrast.of_two(
+        match, mismatch, number, scenes.no_scene, columns=context.extra, **labels
+    )
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,14 @@ def in_head(layer, head, value, otherwise=0.0):
 
 def heads(a, **columns):
     usual = {"flow": in_head(1, 2, 2.0, 0.3), "aggregate": in_head(1, 2, 0.8), "gather": 0.1}
-    plant(a, "head_effects", every_head(a), columns.get("every", 1), effect=in_head(1, 2, 2.0))
+    plant(
+        a,
+        "head_effects",
+        every_head(a),
+        columns.get("every", 1),
+        effect=in_head(1, 2, 2.0),
+        patched=False,
+    )
     return plant(a, "heads", every_head(a), **usual | {"sink": 0.1} | columns)
 
 
@@ -84,7 +91,12 @@ def ablation(a, lost=2.0, control_lost=0.0, cost=1.0, **columns):
     usual = {"heads": 1, "sink_heads": 0, "unfair": False, "intact_gain": 3.0}
     usual |= {"intact": 5.0, "ablated": 5 + cost, "control": 5.0, "control_gain": 3 - control_lost}
     usual["ablated_gain"] = lambda t: 3 - (lost(t) if callable(lost) else lost)
-    return plant(a, "ablation", axes, **usual | columns)
+    plant(a, "ablation", axes, **usual | columns)
+    table = a.tables["ablation"]  # by default, no set had to be cut down to leave a control
+    uncut = {"passing": table["heads"], "control_passing": 0}
+    uncut |= {"whole": table["ablated"], "whole_gain": table["ablated_gain"]}
+    a.tables["ablation"] = table.assign(**{k: v for k, v in uncut.items() if k not in table})
+    return a
 
 
 def head_sets(a, **columns):
@@ -128,7 +140,8 @@ def everything(a, every=1, length=12):
     modes = {"mode": ["zero", "resample"]} | every_head(a)
     plant(a, "head_ablation", modes, every, cost=effect, gain_lost=effect)
     plant(a, "knockout", {"layer": [*layers, -1]}, every, gain_lost=1.0, gain=3.0)
-    plant(a, "sufficiency", None, every, heads=1, unfair=False, gain=3.0, restored=2.0, control=0.0)
+    uncut = {"heads": 1, "passing": 1, "control_passing": 0, "unfair": False, "whole": 2.0}
+    plant(a, "sufficiency", None, every, gain=3.0, restored=2.0, control=0.0, **uncut)
     plant(a, "attribution", {"source": ["input", "a1.h2", "m1"]}, every, logits=1.0)
     rows = lambda t: [np.arange(100.0)] * len(t)  # noqa: E731
     firsts = {"every": max(1, len(a.stimuli.items) // len(a.stimuli.words)), "ov": rows, "qk": rows}

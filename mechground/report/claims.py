@@ -1,15 +1,11 @@
 """A paper's claims, and the verdicts that judgements give on them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
-import numpy as np
-import pandas as pd
-
 from mechground.core.progress import counted
-from mechground.report.findings import Finding, quantity
+from mechground.report.findings import Finding
 from mechground.report.group import Group, ordinary
-from mechground.stats.estimation import Estimate, column_means
 from mechground.stats.judgement import Judgement, Outcome, Reason
 
 SUPPORTED, NOT_SUPPORTED, INCONCLUSIVE = "supported", "not supported", "inconclusive"
@@ -43,8 +39,8 @@ class Evidence(NamedTuple):
 
     verdict: str
     detail: str
-    outcome: Outcome = Outcome.NOT_TESTED
-    reason: Reason | None = None
+    outcome: Outcome
+    reason: Reason | None
 
     @classmethod
     def of(cls, judgement: Judgement, detail: str, claims_effect: bool = True) -> "Evidence":
@@ -123,48 +119,3 @@ def judge(claim: Claim[Group], groups: Sequence[Group]) -> Verdict:
     return Verdict(
         claim, {g.label: claim.judge(g, groups).with_seeds(len(g.members)) for g in about}
     )
-
-
-# The helpers below serve probes that do not yet make judgements.
-_TOO_CLOSE = INCONCLUSIVE
-_BY_STRENGTH = [NOT_SUPPORTED, _TOO_CLOSE, SUPPORTED]
-NO_MIDDLE = Evidence(INCONCLUSIVE, "A model with fewer than three layers has no middle.")
-
-
-def level(tests: int) -> float:
-    """Bonferroni's: if any one of several tests would do, each interval must be wider."""
-    return 1 - 0.05 / tests
-
-
-def estimated(values: pd.Series, tests: int = 1) -> Estimate:
-    """Of a column of `by_prompt`."""
-    return Estimate.of(column_means(values), level(tests))
-
-
-def middle_less_outer(by_layer: pd.DataFrame) -> Estimate | None:
-    """The mean of the columns in the middle half of the depth, less that of the others."""
-    if (layers := by_layer.shape[1]) < 3:
-        return None
-    middle = np.abs((np.arange(layers) + 0.5) / layers - 0.5) < 0.25 - 1e-9
-    return estimated(by_layer.loc[:, middle].mean(axis=1) - by_layer.loc[:, ~middle].mean(axis=1))
-
-
-def spelled(found: Estimate, unit: str = " bits", tests: int = 1) -> str:
-    return quantity(pd.Series(found._asdict()), unit, f"{100 * level(tests):.3g}% interval")
-
-
-def above(found: Estimate, bar: float) -> str:
-    return SUPPORTED if found.low > bar else NOT_SUPPORTED if found.high < bar else _TOO_CLOSE
-
-
-def below(found: Estimate, bar: float) -> str:
-    return _BY_STRENGTH[-1 - strength(above(found, bar))]
-
-
-def strength(verdict: str) -> int:
-    return _BY_STRENGTH.index(verdict)
-
-
-def every(verdicts: Iterable[str]) -> str:
-    """Supported if all are, and not supported if one is not."""
-    return min(verdicts, key=strength)

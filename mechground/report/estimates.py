@@ -31,16 +31,4 @@ def interval(row: pd.Series) -> list[float] | None:
 def estimates(rows: pd.DataFrame, measures: Sequence[str], by: Sequence[str] = ()) -> pd.DataFrame:
     """`mean`, `low`, `high`, `p`, `prompts` and `words` for each step, cell of `by` and measure."""
     keys = ["step", *by]
-    if "seed" in rows and rows["seed"].nunique() < 2:
-        rows = rows.drop(columns="seed")
-    found = estimate_table(rows, measures, keys)
-    if found.empty:
-        return found.assign(words=0)
-    present = rows.groupby([*keys, "word"])[list(measures)].count() > 0
-    words = present.groupby(keys).sum().rename_axis(columns="measure").stack().rename("words")
-    return found.join(words, on=[*keys, "measure"]).sort_values(keys, kind="stable")
-
-
-def as_shares(rows: pd.DataFrame) -> pd.DataFrame:
-    """With their intervals cut to what a share can be."""
-    return rows.assign(low=rows["low"].clip(0, 1), high=rows["high"].clip(0, 1))
+    return estimate_table(rows, measures, keys).sort_values(keys, kind="stable")

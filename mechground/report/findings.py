@@ -7,14 +7,8 @@ from typing import NamedTuple, Self
 
 import pandas as pd
 
-from mechground.core.progress import counted
-from mechground.report.estimates import estimates, one, select
-from mechground.stats.judgement import ALPHA as ALPHA
-from mechground.stats.judgement import EVIDENCE_BITS as EVIDENCE_BITS
-from mechground.stats.judgement import LEAST_WORDS as LEAST_WORDS
 from mechground.stats.means import Mean, Unit
 
-TOO_LITTLE = "There is too little data to tell."
 _MOST_DECIMALS = 5  # further digits would show only float32's rounding
 
 
@@ -75,50 +69,6 @@ def p_value(value: float) -> str:
     return "p < 0.001" if value < 0.001 else f"p = {value:.3f}"
 
 
-def too_little(question: str, row: pd.Series, least: int = LEAST_WORDS) -> Finding | None:
-    """What to say in a finding's place if the estimate in `row` cannot carry one."""
-    words = 0 if pd.isna(row["words"]) else int(row["words"])
-    if words < least:
-        detail = f"It would rest on {counted(words, 'word')}, and this finding needs {least}."
-        return Finding(question, TOO_LITTLE, detail)
-    if pd.isna(row["low"]):
-        return Finding(question, TOO_LITTLE, "No interval could be computed.")
-    return None
-
-
-def leading_layer(
-    question: str, rows: pd.DataFrame, measure: str, wording: str, unit: str
-) -> Finding:
-    """The layer where one step's `measure` is largest, with those that cannot be told from it.
-
-    `wording` describes the largest, with places for `{layer}` and `{amount}`.
-    """
-    rows = rows.dropna(subset=measure)
-    means = estimates(rows, [measure], ["layer"])
-    top = one(means.sort_values("mean", ascending=False))
-    if short := too_little(question, top):
-        return short
-    detail = wording.format(layer=top["layer"], amount=quantity(top, unit))
-    detail += f" Layers run from 0 to {means['layer'].max()}."
-    in_top = select(rows, layer=top["layer"]).set_index("item")[measure]
-    behind = estimates(
-        rows.assign(gap=rows["item"].map(in_top) - rows[measure]), ["gap"], ["layer"]
-    )
-    level = [str(layer) for layer in behind["layer"][~(behind["low"] > 0)]]
-    if not top["low"] > 0 or len(level) > max(1, len(means) / 2):
-        return Finding(question, "There is no evidence that any layer stands out.", detail)
-    if len(level) == 1:
-        return Finding(question, f"Most in layer {level[0]}.", detail)
-    answer = f"Most in layers {', '.join(level[:-1])} and {level[-1]}."
-    return Finding(question, answer, f"These cannot be told apart. {detail}")
-
-
-LAYER_RULE = (
-    "The leading layer was the one with the largest mean, together with any whose paired "
-    "difference from it was not clearly above zero."
-)
-
-
 def percent(share: float) -> str:
     """A share as a percentage, which is never rounded to exactly 0% or 100%."""
     if 0.995 <= share < 1:
@@ -126,22 +76,22 @@ def percent(share: float) -> str:
     return "under 1%" if 0 < share <= 0.005 else f"{share:z.0%}".replace("-", "−")
 
 
-def percentage(row: pd.Series) -> str:
+def _percentage(mean: Mean) -> str:
     """A share with its interval, and with a decimal if its ends would look the same without."""
-    if pd.isna(row["low"]):
-        return f"{percent(row['mean'])} (no interval)"
-    shares = row["mean"], row["low"], row["high"]
-    mean, low, high = map(percent, shares)
-    if low == high and row["high"] - row["low"] >= 0.001:
-        mean, low, high = (f"{number(100 * share, 1)}%" for share in shares)
-    return f"{mean} (95% interval {low} to {high})"
+    if math.isnan(mean.low):
+        return f"{percent(mean.mean)} (no interval)"
+    shares = mean.mean, *mean.interval()
+    middle, low, high = map(percent, shares)
+    if low == high and mean.high - mean.low >= 0.001:
+        middle, low, high = (f"{number(100 * share, 1)}%" for share in shares)
+    return f"{middle} (95% interval {low} to {high})"
 
 
 def amount(mean: Mean) -> str:
     """A mean in its own unit, with its 95% interval."""
-    row = pd.Series({"mean": mean.mean, "low": mean.low, "high": mean.high})
     if mean.unit in (Unit.SHARE, Unit.RATIO):
-        return percentage(row)
+        return _percentage(mean)
+    row = pd.Series({"mean": mean.mean, "low": mean.low, "high": mean.high})
     if mean.unit is Unit.POINTS:
         return quantity(100 * row, " percentage points", fewest_decimals=1)
     return quantity(row, " bits" if mean.unit is Unit.BITS else "")

@@ -37,9 +37,6 @@ def cached(function: Callable[..., Result]) -> Callable[..., Result]:
     return wrapper
 
 
-remembered = cached
-
-
 class Design(NamedTuple):
     """A group's place in a study."""
 

@@ -22,8 +22,8 @@ class Estimate(NamedTuple):
     p: float
 
     @classmethod
-    def of(cls, means: Means, level: float = 0.95) -> "Estimate":
-        return cls(*(part.item() for part in (means.mean, *means.interval(level), means.p)))
+    def of(cls, means: Means) -> "Estimate":
+        return cls(*(part.item() for part in (means.mean, *means.interval(), means.p)))
 
 
 def _column(name: str, given: ArrayLike, length: int | None = None) -> pd.Series:
@@ -80,9 +80,10 @@ def estimate(
 def by_prompt(table: pd.DataFrame, measures: Sequence[str], by: Sequence[str] = ()) -> pd.DataFrame:
     """A row for each prompt, indexed by its labels, and a column for each measure and cell of `by`.
 
-    Several rows of one prompt and cell are averaged.
+    Several rows of one prompt and cell are averaged. A label that is always empty is left out.
     """
-    keys = [*(name for name in LABELS if name in table and name not in by), *by]
+    labels = [name for name in LABELS if name in table and name not in by]
+    keys = [*(name for name in labels if table.empty or table[name].notna().any()), *by]
     cells = table.groupby(keys, dropna=False, observed=True)[list(measures)].mean()
     cells = cells.astype(float).rename_axis(columns="measure")
     return pd.DataFrame(cells.unstack(list(by))) if by else cells
@@ -95,21 +96,26 @@ def column_means(wide: pd.DataFrame | pd.Series) -> Means:
     return crossed_means(wide.to_numpy(float), labels["word"], *others, seeds=labels.get("seed"))
 
 
+def sample_sizes(wide: pd.DataFrame) -> dict[str, list[int]]:
+    """How many `prompts` and how many `words` have a value, in each column of `by_prompt`."""
+    words = wide.notna().groupby(level="word").any()
+    return {"prompts": wide.count().tolist(), "words": words.sum().tolist()}
+
+
 def estimate_table(
-    table: pd.DataFrame, measures: Sequence[str], by: Sequence[str] = (), level: float = 0.95
+    table: pd.DataFrame, measures: Sequence[str], by: Sequence[str] = ()
 ) -> pd.DataFrame:
-    """A row of `measure`, `by`, `mean`, `low`, `high`, `p` and `prompts` for each cell of `by`.
+    """A row of `mean`, `low`, `high`, `p`, `prompts` and `words` for each `measure` and cell.
 
     The interval covers `word`, and whichever of `context`, `frame` and `seed` the table has.
     """
     if table.empty:
-        return pd.DataFrame(columns=["measure", *by, *Estimate._fields, "prompts"])
+        return pd.DataFrame(columns=["measure", *by, *Estimate._fields, "prompts", "words"])
     wide = by_prompt(table, measures, by)
     means = column_means(wide)
-    low, high = means.interval(level)
-    return wide.columns.to_frame(index=False).assign(
-        mean=means.mean, low=low, high=high, p=means.p, prompts=wide.count().to_numpy()
-    )
+    low, high = means.interval()
+    cells = wide.columns.to_frame(index=False)
+    return cells.assign(mean=means.mean, low=low, high=high, p=means.p, **sample_sizes(wide))
 
 
 def difference(first: pd.Series, second: pd.Series) -> Means:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from mechground.stats.estimation import LABELS, by_prompt, column_means
+from mechground.stats.estimation import by_prompt, column_means, sample_sizes
 from mechground.stats.variance import Floats, Means, satterthwaite
 
 
@@ -103,10 +103,8 @@ def means_by(
     """For each cell of `by`, the mean of each column in `units`. With no `by`, the cell is ()."""
     if rows.empty:
         return {} if by else {(): {name: Mean(name, unit=unit) for name, unit in units.items()}}
-    unused = [name for name in LABELS if name in rows and rows[name].isna().all()]
-    wide = by_prompt(rows.drop(columns=unused), list(units), by)
-    means, prompts = column_means(wide), wide.count().tolist()
-    words = wide.notna().groupby(level="word").any().sum().tolist()
+    wide = by_prompt(rows, list(units), by)
+    means, (prompts, words) = column_means(wide), sample_sizes(wide).values()
     moments = np.column_stack([means.mean, means.variance, means.degrees_of_freedom]).tolist()
     found: dict[Any, dict[str, Mean]] = {}
     for n, column in enumerate(wide.columns.tolist()):

@@ -18,8 +18,9 @@ from mechground import Finding
 from mechground.cli import flags
 from mechground.probes.catalogue import select_probes
 from mechground.report.command import command, training_command
-from mechground.report.findings import number, percentage, quantity
+from mechground.report.findings import amount, number, quantity
 from mechground.report.sections import sections
+from mechground.stats.means import Mean, Unit
 from mechground.training.recipe import load_recipe
 
 
@@ -34,7 +35,7 @@ def test_a_finding_on_gather_heads_has_the_rows_of_its_chart_when_some_sets_hold
     }
     group = planted.ablation(planted.gain(planted.results()), **sinks)
     [finding] = [f for f in check_agreement(group) if "gather" in f.question]
-    assert re.search(r"loses (0\.9|1\.0)", finding.detail)
+    assert re.search(r"lowers gain by (0\.9|1\.0)", finding.detail)
 
 
 def test_the_check_catches_a_number_from_other_rows():
@@ -57,8 +58,8 @@ def test_an_interval_shows_its_width_and_its_side_of_zero(mean, reach):
 
 def test_a_small_number_keeps_a_digit_and_rounding_does_not():
     assert list(map(number, [4.257, -0.0031, 1e-9, 0])) == ["4.26", "−0.003", "0.00", "0.00"]
-    narrow = pd.Series({"mean": 0.99, "low": 0.986, "high": 0.994})
-    assert percentage(narrow) == "99.0% (95% interval 98.6% to 99.4%)"
+    narrow = Mean("share", 0.99, 0.002**2, 60, Unit.SHARE)
+    assert amount(narrow) == "99.0% (95% interval 98.6% to 99.4%)"
 
 
 def test_every_figure_of_one_checkpoint_follows_the_slider(reported):

@@ -85,6 +85,10 @@ def plant(name, p, seed, rng):
             ablated_gain=p.gain - p.lost + centred(rng, t, p.noise),
             control_gain=(p.gain - p.control_lost) * fair,
             sink_heads=int(p.sink > 0.5),
+            passing=p.heads,
+            control_passing=0,
+            whole=lambda t: t["ablated"],
+            whole_gain=lambda t: t["ablated_gain"],
         )
     if name == "head_sets":
         t = crossed(k=[1, 2, 4, 8]).assign(cost=p.cost, control_cost=0.0, control_restored=0.0)
@@ -274,11 +278,11 @@ def test_a_cause_is_judged_on_the_gain_lost(claim, changes, expected):
 @pytest.mark.parametrize(
     ("claim", "changes", "expected"),
     [
-        ("aggregate_causal", {"heads": 0}, "3 of 3 seeds have no aggregate head"),
-        ("aggregate_causal", {"unfair": True}, "no fair control"),
+        ("aggregate_causal", {"heads": 0}, Reason.NOTHING_TO_TEST),
+        ("aggregate_causal", {"unfair": True}, Reason.NO_CONTROL),
         ("aggregate_causal", {"sink": 0.9}, YES),
-        ("gather_causal", {"sink": 0.9}, "attention sink"),
-        ("head_sets_causal", {"control_lost": np.nan}, "No set of heads has a control"),
+        ("gather_causal", {"sink": 0.9}, Reason.NOTHING_TO_TEST),
+        ("head_sets_causal", {"control_lost": np.nan}, Reason.NO_CONTROL),
     ],
 )
 def test_heads_that_cannot_be_tested(claim, changes, expected):
@@ -293,9 +297,8 @@ def test_head_sets_answer_for_each_architecture_with_its_smallest_set():
         "mamba2": NO,
     }
     assert found.verdict == "inconclusive"
-    assert "top 4 heads loses 2.00 bits (98.8% interval" in found.groups["gpt2"].detail
-    assert "Match surprisal rises by 0.50 bits" in found.groups["gpt2"].detail
-    assert "top 8 heads loses" in found.groups["mamba2"].detail  # no set is enough
+    assert found.outcome is None, "the groups disagree"
+    assert "4 heads" in found.groups["gpt2"].detail
     figures = figures_of(runs(from_k=4, control_lost=0.5))
     lost, restored = (list(figures[f"head_sets{end}_c"]["mean"]) for end in ("", "_restored"))
     assert lost == pytest.approx([-0.5, -0.5, 1.5, 1.5])

@@ -10,7 +10,7 @@ HEAD_SETS = Topic(
     "head-sets",
     "Do a few heads carry it?",
     62,
-    "Each run's heads are chosen on half of the words, and tested on the others. The control is "
+    "Each run's heads are chosen on some words and contexts, and tested on others. The control is "
     "as many random heads of the same layers.",
 )
 CARRIED = Topic("carried", "What do those heads carry?", 64)

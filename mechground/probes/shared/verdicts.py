@@ -1,20 +1,13 @@
 """What the claims and the onsets of several probes share in a study."""
 
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from mechground.models.architectures.registry import REGISTRY, TRANSFORMERS
 from mechground.probes.shared.evidence import grounded
-from mechground.report.claims import (
-    Evidence,
-    above,
-    estimated,
-    every,
-    spelled,
-)
-from mechground.report.findings import EVIDENCE_BITS, Quoted, number
+from mechground.report.claims import Evidence
+from mechground.report.findings import Quoted, number
 from mechground.report.group import Group
 from mechground.report.view import LEARNING, StudyPart
 from mechground.stats.estimation import by_prompt
@@ -40,28 +33,6 @@ def without_mechanism(group: Group, *tables: str) -> Evidence | None:
     if not grounded(group):
         return Evidence.untested(Reason.NO_GAIN, "There is no clear gain to explain.")
     return None
-
-
-class _Causal(NamedTuple):
-    verdict: str
-    detail: str
-
-
-def causal(rows: pd.DataFrame, tests: int = 1) -> _Causal:
-    """From each prompt's `gain_lost` and `cost`, and the `control` and `control_cost` beside them.
-
-    Random heads may even raise the gain, so the loss must be real as well as larger than theirs.
-    """
-    rows = rows.dropna(subset="control")
-    bits = by_prompt(rows, ["gain_lost", "control", "cost", "control_cost"])
-    lost = estimated(bits["gain_lost"], tests)
-    excess = estimated(bits["gain_lost"] - bits["control"], tests)
-    surprisal = estimated(bits["cost"] - bits["control_cost"])
-    detail = (
-        f"loses {spelled(lost, tests=tests)} of gain, which is {spelled(excess, tests=tests)} more "
-        f"than the control. Match surprisal rises by {spelled(surprisal)} more."
-    )
-    return _Causal(every(above(found, EVIDENCE_BITS) for found in (lost, excess)), detail)
 
 
 def onset(table: pd.DataFrame, measure: str) -> pd.Series:

@@ -104,9 +104,9 @@ def _data(group: Group, room_bytes: float) -> dict[str, Any]:
         values["effect"], first = _by_step(effects(group)), by_effect(group, group.last).iloc[0]
     words = {"raised": _raised(group), "predictions": _predictions(group)}
     # Only a model on the hub is known not to have its vocabulary from the user's own corpus.
-    is_public = group.run.is_pretrained and group.first.record.checkpoints[-1]["commit"]
+    is_on_hub = any(entry["commit"] for entry in group.first.record.checkpoints)
     return {key: group.model[key] for key in ("layers", "heads")} | {
-        **(words if is_public else {"private": words}),
+        **(words if is_on_hub and group.run.is_pretrained else {"private": words}),
         "scores": values,
         "sinks": {step: (shares > SINK_SHARE) * 1 for step, shares in values["sink"].items()},
         "examples": _examples(group, room_bytes - len(str(words))),

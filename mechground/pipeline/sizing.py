@@ -48,7 +48,7 @@ def request_seconds(series: Series, request: Request) -> float:
     sweep = sized.sweep(series, Path(), "cpu")  # it is never run, so it writes nothing
     settings = sweep.settings.model_dump() | dict(sweep.more_settings)
     seconds = probing_seconds(sweep.series, sweep.stimuli, sweep.probes.tables, settings)
-    return seconds * len(series.checkpoints)
+    return seconds * len(series.at_steps(request.steps))
 
 
 def announce_needs(series: Series, request: Request, device: str) -> None:
@@ -67,8 +67,3 @@ def announce_needs(series: Series, request: Request, device: str) -> None:
             spelled_bytes(needs.memory_bytes),
             in_words(request_seconds(series, request)),
         )
-
-
-def core_seconds(needs: "Needs", request: Request) -> float:
-    """This goes once a study's dry run calls `request_seconds`."""
-    return needs.parameters * 5e-6

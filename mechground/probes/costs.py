@@ -5,17 +5,22 @@ the same figure. Expect it to be wrong by up to a factor of two.
 """
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from statistics import median
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from mechground.models.architectures.registry import REGISTRY
+from mechground.core.errors import MechgroundError
+from mechground.models.architectures.registry import REGISTRY, VISION_LANGUAGE
+from mechground.models.loading.files import CONFIG
 from mechground.probes.probe import Table
 from mechground.series.base import Series
+from mechground.series.checkpoint import Checkpoint
 from mechground.stimuli import Stimuli
 from mechground.stimuli.reference_frames import TESTS
 
 CORE_FLOPS = 6e10  # operations a second on one core, which fits the jobs in docs/performance.md
+_PICTURE_PIXELS = 560  # along one side, where the encoder takes any size
 _TILES = 10  # into which a processor typically splits a picture
 
 
@@ -55,33 +60,40 @@ class Work(NamedTuple):
     decoding: float  # the cost of unembedding one position, in the same unit
 
 
-def dimensions_of(series: Series) -> Dimensions:
-    """Read the dimensions from the config, which is downloaded before the weights."""
+def _from_config(checkpoint: Checkpoint) -> Dimensions:
+    """The families name their sizes differently, and a size that cannot be found counts as 1."""
     from mechground.models.architectures.architecture import architecture_of
-    from mechground.models.loading.files import CONFIG
     from mechground.models.loading.load import causal_config
 
-    if series.is_loaded:
-        subject = series.subject()
-        return Dimensions(subject.architecture, *subject.size[:4])
-    checkpoint = series.checkpoint()  # an adapter's config is that of its base model
+    # An adapter has no config of its own, so that of its base model is read.
     folder = checkpoint.path if (checkpoint.path / CONFIG).is_file() else checkpoint.files.folder
     config = causal_config(folder, checkpoint.label)
     text = config.get_text_config()
+    layers, width = getattr(text, "num_hidden_layers", 1), getattr(text, "hidden_size", 1)
     heads = getattr(text, "num_attention_heads", 0) or getattr(text, "num_heads", 0)
-    sizes = text.num_hidden_layers, heads, text.hidden_size, text.vocab_size
-    model = Dimensions(architecture_of(text)[0], *sizes)
-    if not (vision := getattr(config, "vision_config", None)):
+    model = Dimensions(architecture_of(text)[0], layers, heads, width, text.vocab_size)
+    if config.model_type not in VISION_LANGUAGE:
         return model
-    # The families name these sizes differently. One with no fixed size gets a typical picture.
-    known = vars(config) | vars(vision)
-    patches = (known.get("image_size", 560) // vision.patch_size) ** 2
-    merged = patches // known.get("scale_factor", known.get("spatial_merge_size", 1)) ** 2
-    depth = known.get("depth") or vision.num_hidden_layers
+    vision = config.vision_config
+    sizes = vars(config) | vars(vision)
+    patches = (sizes.get("image_size", _PICTURE_PIXELS) // vision.patch_size) ** 2
+    merged = patches // sizes.get("scale_factor", sizes.get("spatial_merge_size", 1)) ** 2
+    depth = sizes.get("depth") or vision.num_hidden_layers
     return model._replace(
-        picture_tokens=known.get("mm_tokens_per_image", merged),
-        encoder_flops=24 * depth * known.get("embed_dim", vision.hidden_size) ** 2 * patches,
+        picture_tokens=sizes.get("mm_tokens_per_image", merged),
+        encoder_flops=24 * depth * sizes.get("embed_dim", vision.hidden_size) ** 2 * patches,
     )
+
+
+def dimensions_of(series: Series) -> Dimensions:
+    """Read the last config that is not damaged. A config is downloaded before its weights."""
+    if series.is_loaded:
+        subject = series.subject()
+        return Dimensions(subject.architecture, *subject.size[:4])
+    for checkpoint in series.checkpoints[:0:-1]:
+        with suppress(MechgroundError):  # the sweep skips that checkpoint, and says why
+            return _from_config(checkpoint)
+    return _from_config(series.checkpoints[0])
 
 
 def probing_flops(
@@ -138,10 +150,3 @@ def in_words(seconds: float) -> str:
     if seconds < 7200:
         return f"about {seconds / 60:.0f} minutes"
     return f"about {seconds / 3600:,.0f} hours"
-
-
-def estimate_seconds(subject: Any, stimuli: Stimuli, tables: Any, settings: Any) -> float:
-    """This goes once the sweep calls `probing_seconds`."""
-    model = Dimensions(subject.architecture, *subject.size[:4])
-    has_text = subject.held_out is not None
-    return probing_flops(model, stimuli, tables, settings, has_text) / CORE_FLOPS

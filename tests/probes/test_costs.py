@@ -1,9 +1,14 @@
 """The cost estimate against the arithmetic that the probes really do."""
 
+import logging
+import re
+import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from helpers import ARCHITECTURES
+from prose_models import save_prose_model, write_stimuli
 from tiny_models import save_tiny
 from tiny_vlms import drawn, save_vlm
 from torch.utils.flop_counter import FlopCounterMode
@@ -28,7 +33,6 @@ def test_it_is_within_a_factor_of_two_in_all_and_of_four_for_each_large_table(tm
     words = ["<pad>", "<unk>", "<eos>", *sorted(tokens)]
     subject = mechground.load_subject(save_tiny(tmp_path, "gpt2", words=words, num_hidden_layers=4))
     model = costs.dimensions_of(open_model(tmp_path))
-    assert model == costs.dimensions_of(loaded_series(subject))
     budgets = {"prompts": 20, "patching_prompts": 5, "role_prompts": 20, "threshold": 0.03}
     settings = mechground.ProbeSettings(**budgets, lens_prompts=50, lens_steps=2, lens_tokens=512)
     held_out = np.random.default_rng(0).integers(3, len(words), (16, 32), np.int32)
@@ -41,6 +45,15 @@ def test_it_is_within_a_factor_of_two_in_all_and_of_four_for_each_large_table(tm
     assert 1 / 2 < sum(modelled.values()) / total < 2, (measured, modelled)
     for name in (name for name, flops in measured.items() if flops > total / 20):
         assert 1 / 4 < modelled[name] / measured[name] < 4, (measured, modelled)
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_the_last_sound_config_gives_the_dimensions_of_the_loaded_model(arch, trained, tmp_path):
+    for name in ("step1", "step2"):
+        shutil.copytree(trained(arch).checkpoint().path, tmp_path / name)
+    (tmp_path / "step2/config.json").write_text("{")
+    loaded = loaded_series(trained(arch).subject())
+    assert costs.dimensions_of(open_model(tmp_path)) == costs.dimensions_of(loaded)
 
 
 @pytest.mark.parametrize("family", ["idefics3", "llava", "gemma3"])
@@ -56,3 +69,21 @@ def test_a_family_with_no_fixed_size_of_picture_is_costed_too(family, tmp_path):
     save_vlm(tmp_path, family)
     model = costs.dimensions_of(open_model(tmp_path))
     assert model.encoder_flops > model.picture_tokens > 0
+
+
+def test_the_announcement_the_sweep_and_a_dry_run_give_the_same_figure(
+    hub, tmp_path, cli, caplog, monkeypatch, no_drawing
+):
+    hub.publish("lab/tiny", save_prose_model(tmp_path / "model"))
+    stimuli, probes = write_stimuli(tmp_path / "stimuli.csv"), ["gain", "lens"]
+    (study := tmp_path / "study.toml").write_text(
+        f'model = "lab/tiny"\nprobes = {probes}\nset.stimuli = "stimuli.csv"\n'
+    )
+    monkeypatch.setattr(costs, "CORE_FLOPS", 10)  # so slow that the hours have five digits
+    dry_run = cli("study", study, "--dry-run")[1]
+    assert "model.safetensors" not in hub.downloads
+    caplog.clear()
+    with caplog.at_level(logging.INFO, "mechground"):
+        mechground.make_report(model="lab/tiny", stimuli=stimuli, probes=probes, out=tmp_path / "r")
+    figures = re.findall(r"about ([\d,]{5,}) hours", dry_run + caplog.text)
+    assert figures == [figures[0]] * 3

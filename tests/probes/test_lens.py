@@ -160,6 +160,13 @@ def test_the_default_lens_is_ridge_regression_on_samples_checked_on_other_prose(
     assert kl[0] < kl[1]
 
 
+def test_a_constant_coordinate_gets_no_weight():
+    streams = torch.randn(2, 200, 8, generator=torch.Generator().manual_seed(0))
+    streams[0, :, 3] = 0.1
+    weight = fitting.least_squares(streams, streams.device).weight[0]
+    assert weight[:, 3].abs().max() < 1e-3 < weight[:, 2].abs().max()
+
+
 def test_a_fit_on_text_starts_from_ridge_regression_and_improves_on_it(prose_model, monkeypatch):
     prose = Path(fitting.__file__).with_name("passages.toml").read_text(encoding="utf-8")
     subject = mechground.load_subject(prose_model, text=prose)

@@ -74,7 +74,9 @@ def least_squares(streams: Streams, device: torch.device) -> Lens:
     final, width = streams[-1].to(device), streams.shape[-1]
     lens = Lens(*(final.new_empty(len(streams) - 1, *[width] * axes) for axes in (2, 1)))
     for layer, h in enumerate(stream.to(device) for stream in streams[:-1]):
-        change, deviation = final - h, h.std(0, correction=0).clamp(min=1e-6 * h.abs().mean())
+        change, deviation = final - h, h.std(0, correction=0)
+        # A coordinate that is all but constant here may vary in a prompt, so it is not magnified.
+        deviation = deviation.clamp(min=0.01 * deviation.median().item() or 1.0)
         standard = (h - h.mean(0)) / deviation
         gram = standard.T @ standard + width * torch.eye(width, device=device)
         solution = torch.linalg.solve(gram, standard.T @ (change - change.mean(0)))

@@ -10,8 +10,7 @@ from mechground.models.engine.network import as_bits
 from mechground.models.engine.scoring import Bits, Edit, Pass, score_with
 from mechground.models.subject import Subject
 from mechground.probes.lens import Settings
-from mechground.probes.lens.fitting import Lens, weights_hash
-from mechground.probes.lens.fitting import fit_lens as fit_lens
+from mechground.probes.lens.fitting import Lens, fit_lens, weights_hash
 from mechground.probes.shared.scoring import DEFAULTS, contrasts_of, tidy
 from mechground.stimuli import Stimuli
 from mechground.stimuli.contrasts import sample

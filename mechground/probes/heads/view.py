@@ -75,7 +75,9 @@ def _which(group: Group) -> Finding:
 
 def _headless(group: Group) -> Iterator[Finding]:
     if grounded(group) and not group.model["heads"]:
-        yield Finding(HEADS.question, "Not applicable.", "This architecture has no heads.")
+        reason = group.skipped.get("head_effects")
+        detail = f"This model has no heads that can be probed{f', as {reason}' if reason else ''}."
+        yield Finding(HEADS.question, "Not applicable.", detail)
 
 
 def _highest(group: Group, role: str) -> Figure:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from mechground.core.progress import counted
 from mechground.probes.shared.effects import Result
+from mechground.report.findings import number
 from mechground.report.view import Topic
 from mechground.stats.judgement import Judgement, Reason
 
@@ -92,10 +93,10 @@ def limits_in_words(result: Result, whole: str = "") -> str:
             "heads for a fair control."
         )
     if cut := len(_cut(rows)):
-        passing, heads, shared = (result.means[name].mean for name in SET_SIZES)
+        passing, heads, shared = (number(result.means[name].mean) for name in SET_SIZES)
         said.append(
             f"On {cut:,} of {rows['judged'].sum():,} prompts the set was cut to half of a layer, "
-            f"to leave room for a control. On average {passing:.1f} heads passed the threshold, "
-            f"{heads:.1f} were tested, and {shared:.1f} control heads had also passed. {whole}"
+            f"to leave room for a control. On average {passing} heads passed the threshold, "
+            f"{heads} were tested, and {shared} control heads had also passed. {whole}"
         )
     return " ".join(said).strip()

@@ -15,8 +15,9 @@ from transformer_lens import ActivationCache, patching
 from benchmarks.race import OURS, Row, agreement, race
 from benchmarks.setting import PRETRAINED, SIZES, Setting
 from mechground import Stimuli, Subject, load_stimuli, load_subject
+from mechground.models.engine.edits import edits_at
 from mechground.models.engine.network import as_bits
-from mechground.models.engine.scoring import Edit, surprisal
+from mechground.models.engine.scoring import Query, surprisal
 from mechground.probes.shared.scoring import DEFAULTS, contrasts_of
 from mechground.stimuli.contrasts import Contrast, sample
 
@@ -46,12 +47,16 @@ class Job:
         return logits[:, -1].log_softmax(-1)[range(len(answers)), answers].mean()
 
     def ours(self, heads: Heads) -> NDArray[np.float64]:
-        edits = [
-            Edit(prompt, (item.match.target,), (head,), item.match.prompt if self.patched else None)
+        queries = [
+            Query(
+                prompt,
+                (item.match.target,),
+                edits_at("head", (head,), item.match.prompt if self.patched else None),
+            )
             for head in heads
             for item, prompt in zip(self.items, self.prompts, strict=True)
         ]
-        return surprisal(self.subject, edits, "head").reshape(len(heads), -1).mean(1)
+        return surprisal(self.subject, queries).reshape(len(heads), -1).mean(1)
 
     def source(self) -> ActivationCache:
         """What the peers put in. It is computed off the clock, which favours them."""

@@ -1,12 +1,10 @@
-"""Which device to run on, and in which precision."""
-
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+"""Which device to run on."""
 
 import psutil
 import torch
 
+from mechground.core.arithmetic import full_precision as full_precision  # OLD NAME
+from mechground.core.arithmetic import has_native_bfloat16 as has_native_bfloat16  # OLD NAME
 from mechground.core.errors import MechgroundError
 from mechground.core.validation import check_device
 
@@ -21,28 +19,6 @@ def choose_device(name: str = "auto") -> torch.device:
     if missing_cuda or (device.type == "mps" and not torch.backends.mps.is_available()):
         raise MechgroundError(f"This machine has no device {name!r}. Use --device cpu.")
     return device
-
-
-def has_native_bfloat16(device: torch.device) -> bool:
-    """Emulated bfloat16 is many times slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device)[0] >= 8
-    features = torch.cpu.get_capabilities()
-    return device.type == "cpu" and bool(features.get("avx512_bf16") or features.get("amx_bf16"))
-
-
-@contextmanager
-def full_precision() -> Iterator[None]:
-    """By default cuDNN rounds float32 to TF32's ten bits in convolutions and recurrences. Scores of
-    Mamba-2, the LSTM and every image encoder would then depend on the device.
-    """
-    cudnn: Any = torch.backends.cudnn
-    before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
-    cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"
-    try:
-        yield
-    finally:
-        cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = before
 
 
 def free_bytes(device: torch.device) -> int:

@@ -17,13 +17,13 @@ from torch import Tensor
 from mechground.core.errors import MechgroundError, NotApplicable, ProbeWarning
 from mechground.core.progress import listing
 from mechground.corpus.tokens import stream_of
-from mechground.models.edits import Edits, changes_of
-from mechground.models.engine.changes import Changed, changed_log_probs, changed_surprisal
+from mechground.models.edits import Edits, resolve_edits
+from mechground.models.engine.edits import Edit
 from mechground.models.engine.examples import Prompt
-from mechground.models.engine.network import Hooks, Network, Site
-from mechground.models.engine.scoring import score_examples
+from mechground.models.engine.network import Hooks, Network, Site, require_numbers
+from mechground.models.engine.scoring import Query, log_probs, score_examples, surprisal
 from mechground.models.exposure import Exposure
-from mechground.models.targets import Target, as_ids, is_one_prompt, read_targets
+from mechground.models.targets import Target, as_ids, is_integer, is_one_prompt, read_targets
 from mechground.models.tokenising import plain_ids, tokenise, unknown_id
 
 _TEXT_WINDOW = 64
@@ -49,6 +49,16 @@ class Subject(Network):
     def tagged(self) -> bool:
         """Whether the tokenizer has words of both streams, such as ball:<ENV> and ball:<LAN>."""
         return {"ENV", "LAN"} <= set(map(stream_of, self.vocabulary))
+
+    def require_known(self, ids: NDArray[np.int64], *, patches: bool = False) -> None:
+        if (beyond := ids[ids >= self.size.tokens]).size and beyond[0] < len(self.tokenizer):
+            token = self.tokenizer.convert_ids_to_tokens(int(beyond[0]))
+            raise MechgroundError(
+                f"The tokenizer has the token {token!r} (id {beyond[0]}), but the model has "
+                f"embeddings for only {self.size.tokens} tokens. Use the model's own tokenizer, or "
+                "resize its embeddings."
+            )
+        super().require_known(ids, patches=patches)
 
     def token_ids(self, text: str) -> Prompt:
         """As `encode`, for a caller that deals with unknown words itself."""
@@ -156,8 +166,8 @@ class Subject(Network):
             self.as_batch([prompt])
         return found
 
-    def _changed(self, prompts: Sequence[Prompt], edits: Edits) -> list[Changed]:
-        return list(map(Changed, prompts, changes_of(edits, self, prompts, self._as_prompt)))
+    def _resolved(self, edits: Edits, prompts: Sequence[Prompt]) -> list[tuple[Edit, ...]]:
+        return resolve_edits(edits, self, self.tokenizer, prompts, self._as_prompts)
 
     def run(
         self, prompts: Prompts, hooks: Hooks | None = None, *, edits: Edits = (), grad: bool = False
@@ -169,8 +179,9 @@ class Subject(Network):
         """
         if not isinstance(hooks, Mapping | None):
             raise MechgroundError("`hooks` maps (site, layer) to functions. Give edits as edits=….")
+        listed = self._as_prompts(prompts)
         with torch.set_grad_enabled(grad):
-            return changed_log_probs(self, self._changed(self._as_prompts(prompts), edits), hooks)
+            return log_probs(self, listed, self._resolved(edits, listed), hooks)
 
     def read(self, prompts: Prompts, site: Site, *, grad: bool = False) -> list[Tensor]:
         """The activations at `site`, one tensor a layer.
@@ -199,14 +210,16 @@ class Subject(Network):
 
         For a list of prompts, it gives such a list for each.
         """
-        if not isinstance(k, int) or k < 1:
+        if not is_integer(k) or k < 1:
             raise MechgroundError(f"k is how many tokens to give, so 1 or more, not {k!r}.")
         is_one = is_one_prompt(prompt)
+        predicted = require_numbers(self.run([prompt] if is_one else prompt, edits=edits))
         # A model may have spare embeddings, which no text stands for.
-        odds = self.run([prompt] if is_one else prompt, edits=edits)[:, : len(self.tokenizer)].exp()
+        probabilities = predicted[:, : len(self.tokenizer)].exp()
+        likeliest = probabilities.topk(min(k, probabilities.shape[1]))
         found = [
-            list(zip(self.tokenizer.batch_decode(tokens[:, None]), likeliest.tolist(), strict=True))
-            for likeliest, tokens in zip(*odds.topk(min(k, odds.shape[1])), strict=True)
+            list(zip(self.tokenizer.batch_decode(tokens[:, None]), values.tolist(), strict=True))
+            for values, tokens in zip(*likeliest, strict=True)
         ]
         return found[0] if is_one else found
 
@@ -232,6 +245,7 @@ class Subject(Network):
                     f"A target takes in the end of {given!r:.60}, which would move the positions "
                     "of an edit. Move that end, such as a space, into the target."
                 )
-        rows = self._changed(self._as_prompts(prompts), edits)
+        listed = self._as_prompts(prompts)
         tokens = [tuple(target for _, target in of_prompt) for of_prompt in by_prompt]
-        return changed_surprisal(self, rows, tokens).reshape(shape)
+        queries = list(map(Query, listed, tokens, self._resolved(edits, listed)))
+        return surprisal(self, queries).reshape(shape)

@@ -10,7 +10,13 @@ from mechground.models.engine.examples import Prompt
 Target = str | Prompt
 
 
-def _plain(item: Any) -> Any:
+def is_integer(item: Any) -> bool:
+    """Python counts True and False as 1 and 0, but nobody means them as a token or a position."""
+    return isinstance(item, Integral) and not isinstance(item, bool)
+
+
+def as_python(item: Any) -> Any:
+    """Turn an array or a tensor into lists and numbers."""
     return item.tolist() if hasattr(item, "tolist") else item
 
 
@@ -19,21 +25,21 @@ def _is_list(item: Any) -> bool:
 
 
 def as_ids(given: Any, what: str) -> Prompt:
-    """From a sequence, an array or a tensor of integers."""
-    items = _plain(given)
-    if not isinstance(items, Sequence) or not all(isinstance(i, Integral) for i in items):
+    """Read token ids from a sequence, an array or a tensor. `what` names them in an error."""
+    items = as_python(given)
+    if not isinstance(items, Sequence) or not all(map(is_integer, items)):
         raise MechgroundError(f"{what} is text or a sequence of token ids, not {given!r:.60}.")
     return tuple(items)
 
 
 def is_one_prompt(given: Any) -> bool:
-    """As opposed to a list of prompts."""
-    items = _plain(given)
+    """Whether this is a single prompt rather than a list of prompts."""
+    items = as_python(given)
     return not _is_list(items) or all(isinstance(item, Integral) for item in items)
 
 
 def _target(given: Any) -> Target:
-    if isinstance(given := _plain(given), int):
+    if is_integer(given := as_python(given)):
         return (given,)
     if not (target := given if isinstance(given, str) else as_ids(given, "A target")):
         raise MechgroundError(f"The target {given!r} has no tokens.")
@@ -42,11 +48,11 @@ def _target(given: Any) -> Target:
 
 def read_targets(targets: Any, prompts: int) -> tuple[list[list[Target]], tuple[int, ...]]:
     """Each prompt's targets, and the shape of the result: (prompt,) or (prompt, target)."""
-    if not _is_list(targets := _plain(targets)) or len(targets) != prompts:
+    if not _is_list(targets := as_python(targets)) or len(targets) != prompts:
         raise MechgroundError(
             f"Give a list with a target, or a list of targets, for each of the {prompts} prompts."
         )
-    entries = [_plain(entry) for entry in targets]
+    entries = [as_python(entry) for entry in targets]
     widths = {len(entry) if _is_list(entry) else None for entry in entries} or {None}
     if len(widths) > 1:
         raise MechgroundError(

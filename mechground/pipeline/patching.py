@@ -11,16 +11,16 @@ from mechground.core.outputs import record_file, require_safe_output
 from mechground.core.progress import progress
 from mechground.core.spreadsheets import write_csv
 from mechground.models.engine.edges import path_values
+from mechground.models.engine.edits import BY_POSITION, UnitSite, edits_at
 from mechground.models.engine.examples import Prompt
 from mechground.models.engine.graph import Graph
 from mechground.models.engine.network import HEAD_INPUTS
-from mechground.models.engine.scoring import BY_POSITION, Bits, Edit, surprisal
-from mechground.models.engine.tree import UnitSite
+from mechground.models.engine.scoring import Bits, Query, surprisal
 from mechground.models.subject import Subject
-from mechground.probes.shared.scoring import SITES, in_chunks, positions_from
+from mechground.probes.shared.scoring import SITES, in_chunks
 from mechground.probes.shared.trials import trials_of
 from mechground.series.opening import open_model
-from mechground.stimuli import Pairs, load_pairs
+from mechground.stimuli import Pairs, as_pairs
 from mechground.stimuli.contrasts import Contrast
 from mechground.stimuli.forms.pairs import note_lines
 
@@ -35,11 +35,9 @@ def _targets(contrast: Contrast) -> tuple[Prompt, ...]:
     return contrast.match.target, contrast.rival
 
 
-def _logit_differences(
-    subject: Subject, site: UnitSite, edits: list[Edit], contrasts: list[Contrast]
-) -> Bits:
-    """log P(right) − log P(wrong) as (contrast, edit), where each has equally many edits."""
-    bits = surprisal(subject, edits, site)
+def _logit_differences(subject: Subject, queries: list[Query], contrasts: list[Contrast]) -> Bits:
+    """log P(right) − log P(wrong) as (contrast, query), where each has equally many queries."""
+    bits = surprisal(subject, queries)
     differences = []
     for contrast, rows in zip(contrasts, np.split(bits, len(contrasts)), strict=True):
         ends = np.cumsum([len(tokens) for tokens in contrast.sets] if contrast.sets else [1, 1])
@@ -60,41 +58,38 @@ def _gap(clean: Bits, corrupt: Bits) -> float:
     return gap
 
 
-def _patch(contrast: Contrast, site: UnitSite, layer: int, place: int) -> Edit:
-    """It has no units where the two runs are the same, or the prompt lacks that position."""
-    match, targets = contrast.match, _targets(contrast)
-    position = place + len(match.prompt) * (place < 0)
-    longer = match._replace(target=max(targets, key=len))
-    corrupt, seen = contrast.mismatches[0].prompt, max(0, position + 1)
-    units = positions_from(longer, position) if corrupt[:seen] != match.prompt[:seen] else ()
-    patched = tuple((layer, unit) for unit in (units if site in BY_POSITION else [place]))
-    return Edit(corrupt, targets, patched, match.prompt)
+def _patch(contrast: Contrast, site: UnitSite, layer: int, unit: int) -> Query:
+    """Patch one head or position. There is no edit at a position before the prompts differ."""
+    clean, corrupt = contrast.match.prompt, contrast.mismatches[0].prompt
+    seen = max(0, unit + len(clean) * (unit < 0) + 1) if site in BY_POSITION else len(clean)
+    units = ((layer, unit),) if corrupt[:seen] != clean[:seen] else ()
+    return Query(corrupt, _targets(contrast), edits_at(site, units, clean))
 
 
 def _effects(subject: Subject, contrasts: list[Contrast], site: UnitSite) -> pd.DataFrame:
     subject.require(site)
-    edits = [Edit(e.prompt, _targets(c)) for c in contrasts for e in (c.match, *c.mismatches)]
-    clean, corrupt = _logit_differences(subject, site, edits, contrasts).T
+    queries = [Query(e.prompt, _targets(c)) for c in contrasts for e in (c.match, *c.mismatches)]
+    clean, corrupt = _logit_differences(subject, queries, contrasts).T
     gap, by_position = _gap(clean, corrupt), site in BY_POSITION
     lengths = {len(contrast.match.prompt) for contrast in contrasts}
-    places = range(max(lengths) if by_position else subject.heads_at(site))
+    units = range(max(lengths) if by_position else subject.heads_at(site))
     if by_position and len(lengths) > 1:
         note("The pairs differ in length, so positions count back from the last, which is -1.")
-        places = range(-max(lengths), 0)
-    restored = np.zeros((subject.n_layers, len(places)))
+        units = range(-max(lengths), 0)
+    restored = np.zeros((subject.n_layers, len(units)))
     with progress("patching", len(contrasts) * subject.n_layers, "layer") as bar:
         for layer in range(subject.n_layers):
             jobs = (
-                (row, [_patch(contrast, site, layer, place) for place in places])
+                (row, [_patch(contrast, site, layer, unit) for unit in units])
                 for row, contrast in enumerate(contrasts)
             )
-            for rows, edits in in_chunks(jobs):
-                found = _logit_differences(subject, site, edits, [contrasts[row] for row in rows])
-                edited = np.reshape([bool(edit.units) for edit in edits], found.shape)
+            for rows, queries in in_chunks(jobs):
+                found = _logit_differences(subject, queries, [contrasts[row] for row in rows])
+                edited = np.reshape([bool(query.edits) for query in queries], found.shape)
                 restored[layer] += np.where(edited, found - corrupt[rows, None], 0).sum(0)
                 bar.update(len(rows))
     names = ["layer", "position" if by_position else "head"]
-    cells = pd.MultiIndex.from_product([range(subject.n_layers), places], names=names)
+    cells = pd.MultiIndex.from_product([range(subject.n_layers), units], names=names)
     return cells.to_frame(index=False).assign(effect=restored.ravel() / len(contrasts) / gap)
 
 
@@ -140,14 +135,9 @@ def patch(
         raise unknown("site", site, _SITES)
     if to is not None and known != "head":
         raise MechgroundError("A path starts at a head. With --to, leave out --site.")
+    pairs = as_pairs(pairs, bos, corrupt, condition)
     if out is not None:
-        require_safe_output(out, "patch", [] if isinstance(pairs, Pairs) else [pairs])
-    if not isinstance(pairs, Pairs):
-        pairs = load_pairs(pairs, bos=bos, corrupt=corrupt)
-    elif bos or corrupt is not None:
-        raise MechgroundError("These pairs are read already. Give bos and corrupt to load_pairs.")
-    if condition is not None:
-        pairs = pairs.in_condition(condition)
+        require_safe_output(out, "patch", [pairs.path])
     subject = open_model(model, (), allow_pickle).subject(device=device)
     contrasts = pairs.groundless_contrasts(subject)
     unequal = [contrast for contrast in contrasts if not contrast.aligned]

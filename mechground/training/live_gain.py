@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from mechground.core.errors import MechgroundError, ProbeWarning
 from mechground.core.progress import log
 from mechground.models.architectures.build import build_tokenizer
-from mechground.models.engine.network import Size, as_bits
-from mechground.models.engine.scoring import Edit, Pass, score_with
+from mechground.models.engine.network import Size
+from mechground.models.engine.scoring import Pass, Query, score_with
 from mechground.models.patches import PictureInput
 from mechground.models.subject import Subject
 from mechground.series.run import open_run
@@ -55,7 +55,9 @@ class LiveGain:
         if self.subject.pictures is not None:
             embedded = self.subject.pictures.embed(tokens, embedded)
         log_probs = model.lm_head(self.trainer.final_hidden(embedded)[:, -1]).log_softmax(-1)
-        return as_bits(log_probs.gather(1, torch.from_numpy(targets).to(device)))
+        # `as_bits` would refuse NaN, but it is for the trainer to say that a run has diverged.
+        chosen = log_probs.gather(1, torch.from_numpy(targets).to(device))
+        return chosen.cpu().double().numpy() / -np.log(2)
 
     @torch.no_grad()
     def bits(self) -> float | None:
@@ -63,12 +65,12 @@ class LiveGain:
         if not self.contrasts:
             return None
         self.trainer.model.eval()
-        edits = [
-            Edit(example.prompt, (example.target,))
+        queries = [
+            Query(example.prompt, (example.target,))
             for contrast in self.contrasts
             for example in (contrast.match, *contrast.mismatches)
         ]
-        bits = score_with(self.subject, edits, self._bits)
+        bits = score_with(self.subject, queries, self._bits)
         match, *mismatches = bits.reshape(len(self.contrasts), -1).T
         words = np.unique([contrast.word for contrast in self.contrasts], return_inverse=True)[1]
         gains = np.mean(mismatches, axis=0) - match

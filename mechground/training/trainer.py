@@ -17,7 +17,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from mechground.core.devices import full_precision, has_native_bfloat16
+from mechground.core.arithmetic import full_precision, has_native_bfloat16
 from mechground.core.errors import MechgroundError
 from mechground.core.files import atomic
 from mechground.core.progress import log

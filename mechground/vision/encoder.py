@@ -17,7 +17,8 @@ from torch import Tensor
 from transformers import AutoConfig, AutoModel, CLIPVisionModelWithProjection
 from transformers.image_processing_base import ImageProcessingMixin
 
-from mechground.core.devices import choose_device, full_precision
+from mechground.core.arithmetic import full_precision
+from mechground.core.devices import choose_device
 from mechground.core.errors import MechgroundError, first_line
 from mechground.core.quiet import quiet_transformers
 from mechground.vision.pictures import Crop, centre_crop, open_upright

@@ -69,8 +69,8 @@ def test_zeroing_scaling_and_adding_are_as_in_plain_transformers(subject, plain)
     log_probs = subject.run(prompts, edits=edits)
     dog = log_probs[:, subject.single_token(" dog")] / -np.log(2)
     np.testing.assert_allclose(dog, found[:, 1], atol=1e-4)
-    odds = [listed[0][1] for listed in subject.top_k(prompts, 1, edits=edits)]
-    np.testing.assert_allclose(odds, log_probs.exp().amax(1), atol=1e-6)
+    probabilities = [listed[0][1] for listed in subject.top_k(prompts, 1, edits=edits)]
+    np.testing.assert_allclose(probabilities, log_probs.exp().amax(1), atol=1e-6)
 
 
 @pytest.mark.parametrize(("source", "positions"), [(OTHER, None), (LONG, -1)])
@@ -88,6 +88,57 @@ def test_patching_is_as_in_plain_transformers(subject, plain, source, positions)
     assert abs(found[0] - unpatched) > 1e-3
 
 
+def both_paths(subject):
+    assert subject.stages() is not None
+    return subject, replace(subject, stages=lambda: None)
+
+
+@pytest.mark.parametrize("layer", [0, 1])
+def test_a_patch_may_move_between_positions_that_are_given_as_text(subject, plain, layer):
+    kept, last = [], len(subject.encode(SHORT)) - 1
+    dog, child = len(subject.encode("A")), len(subject.encode("The"))
+    with changing(plain, {layer: lambda z: kept.append(z[[child, 3]].clone())}):
+        text_bits(plain, subject.tokenizer, LONG, " dog")
+
+    def paste(z):  # The last position stands for all that predict the target.
+        z[dog, 1], z[last:, 1] = kept[0][:, 1]
+
+    with changing(plain, {layer: paste}):
+        expected = text_bits(plain, subject.tokenizer, SHORT, " giraffe")[0].item()
+    edit = Patch((layer, 1), LONG, positions=["dog", -1], source_positions=[" child", 3])
+    for path in both_paths(subject):
+        for prompt in (SHORT, subject.encode(SHORT)):
+            found = path.surprisal_bits([prompt], [" giraffe"], edits=edit)
+            assert found == pytest.approx([expected], abs=1e-3)
+    assert abs(expected - subject.surprisal_bits([SHORT], [" giraffe"])[0]) > 0.01
+
+
+@pytest.mark.parametrize("text", [" giraffe", " café", " tall one"])
+def test_a_text_stands_for_all_of_its_tokens_in_each_prompt(subject, text):
+    starts = ["A", "The child looks at the"]
+    prompts = [f"{start}{text} is here" for start in starts]
+    found = subject.run(prompts, edits=Zero("resid1", positions=text.strip()))
+    for row, (start, prompt) in enumerate(zip(starts, prompts, strict=True)):
+        first = len(subject.encode(start))
+        first += subject.tokenizer.decode(subject.encode(text)[0]) == " "
+        edit = Zero("resid1", positions=range(first, len(subject.encode(start + text))))
+        torch.testing.assert_close(found[row], subject.run(prompt, edits=edit)[0])
+
+
+def test_each_prompt_may_have_its_own_vector_and_edits_apply_in_turn(subject, plain):
+    prompts = [SHORT, OTHER, LONG]
+    vectors = torch.randn(3, subject.size.width, generator=torch.Generator().manual_seed(0))
+    expected = []
+    for prompt, vector in zip(prompts, vectors, strict=True):
+        with changing(plain, mlps={0: lambda x, vector=vector: [x.add_(vector).mul_(3)]}):
+            expected.append(text_bits(plain, subject.tokenizer, prompt, " dog")[0].item())
+    for path in both_paths(subject):
+        for given in (vectors, list(vectors), vectors.numpy()):
+            edits = [Add("mlp0", given), Scale("mlp0", 3)]
+            found = path.surprisal_bits(prompts, [" dog"] * 3, edits=edits)
+            assert found == pytest.approx(expected, abs=1e-3)
+
+
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
@@ -101,6 +152,19 @@ def test_patching_is_as_in_plain_transformers(subject, plain, source, positions)
         (Add("resid1", [1.0]), "finite numbers"),
         (Patch("0.0", LONG), "do not line up"),
         (Patch("0.0", [OTHER, OTHER]), "2 sources for 1 prompts"),
+        (Zero("0.0", positions=[False, True, False, False]), "mask of booleans"),
+        (Zero("0.0", positions=torch.tensor([False, True])), "mask of booleans"),
+        (Zero("0.0", positions=np.True_), "mask of booleans"),
+        (Zero((True, False)), "no part of a model"),
+        (Scale("0.0", True), "finite number"),
+        (Zero("0.0", positions="cat"), "No whole tokens spell 'cat'"),
+        (Zero("0.0", positions="do"), "No whole tokens spell 'do'"),
+        (Patch("0.0", "A dog or a dog", positions=1, source_positions="dog"), "stands 2 times"),
+        (Patch("0.0", LONG, positions="dog"), "do not line up"),
+        (Patch("0.0", LONG, positions=1, source_positions="tall one"), "equally many"),
+        (Patch("0.0", LONG, source_positions=1), "equally many"),
+        (Patch("0.0", LONG, positions=1, source_positions=99), "no position 99"),
+        (Add("resid1", np.ones((2, 4))), "one for each of the 1 prompts"),
         (lambda x: x, "An edit is"),
     ],
 )

@@ -13,8 +13,9 @@ from mechground import NotApplicable
 from mechground.models.architectures.build import build_tokenizer
 from mechground.models.architectures.mamba2 import Mamba2Config, Mamba2ForCausalLM
 from mechground.models.engine.edges import Trial, circuit_values, edge_scores, path_values
+from mechground.models.engine.edits import edits_at
 from mechground.models.engine.graph import Graph
-from mechground.models.engine.scoring import Edit, surprisal
+from mechground.models.engine.scoring import Query, surprisal
 from mechground.models.loading.hooked import make_subject
 
 TRIALS = [
@@ -219,7 +220,8 @@ def test_q_k_and_v_are_patched_and_zeroed_as_in_plain_transformers(family):
 
     for place, site in enumerate("qkv"):
         for source in (clean, None):
-            edits = [Edit(corrupt, ((13,),), ((layer, head),), source) for layer in range(LAYERS)]
+            edits = [edits_at(site, ((layer, head),), source) for layer in range(LAYERS)]
+            queries = [Query(corrupt, ((13,),), each) for each in edits]
             expected = [edited(layer, place, bool(source)) for layer in range(LAYERS)]
             for path in (subject, replace(subject, stages=lambda: None)):
-                np.testing.assert_allclose(surprisal(path, edits, site)[:, 0], expected, atol=2e-4)
+                np.testing.assert_allclose(surprisal(path, queries)[:, 0], expected, atol=2e-4)

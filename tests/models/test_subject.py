@@ -11,8 +11,8 @@ from safetensors.torch import load_file, save_file
 
 import mechground
 from mechground import MechgroundError, NotApplicable
-from mechground.models.engine.scoring import Edit, batch_bits, surprisal
-from mechground.models.engine.tree import Replacement
+from mechground.models.engine.edits import edits_at
+from mechground.models.engine.scoring import Query, surprisal
 
 PROMPTS = [(3, 9, 11, 5, 20), (3, 8), (4, 30, 31, 32, 33, 34, 35, 36, 37), (3, 7, 12, 6, 21), (5,)]
 
@@ -33,7 +33,7 @@ def test_our_hooks_go_after_an_exception_and_the_users_stay(trained, arch):
     with pytest.raises(ZeroDivisionError):
         subject.run(PROMPTS[:1], {("resid", 0): torch.zeros_like, ("resid", 1): lambda x: 1 / 0})
     fired.clear()
-    assert torch.equal(subject.run(PROMPTS[:1]), before)
+    torch.testing.assert_close(subject.run(PROMPTS[:1]), before)
     assert len(fired) == 1
     logits, cache = subject.model.run_with_cache(torch.tensor(PROMPTS[:1], device=subject.device))
     assert logits.shape[1] == cache["blocks.1.hook_out"].shape[1] == 5
@@ -50,7 +50,7 @@ def test_zeroing_a_head_is_zeroing_its_slice_of_the_output_projection(trained, a
     else:
         plain.backbone.layers[0].mixer.out_proj.weight.data[:, 64:96] = 0
     bits = surprisal(
-        subject, [Edit(PROMPTS[0], ((7,),), units) for units in (((0, 2),), ())], "head"
+        subject, [Query(PROMPTS[0], ((7,),), edits_at("head", units)) for units in (((0, 2),), ())]
     )
     assert bits[:, 0] == pytest.approx([plain_bits(plain, PROMPTS[0], 7), intact], abs=1e-4)
     assert abs(bits[0, 0] - intact) > 1e-3
@@ -70,9 +70,9 @@ def test_an_attention_only_models_cut_edge_is_a_masked_one(trained, monkeypatch)
         )
         expected = plain_bits(plain, prompt, 7)
     assert abs(expected - intact) > 1e-3
-    cut = Replacement("edge", np.ones((2, 1, 4), bool), edges=edges.numpy())
+    cut = Query(prompt, ((7,),), edits_at("edge", tuple(np.ndindex(2, 4)), ground=(1,)))
     for path in (subject, replace(subject, stages=lambda: None)):
-        assert batch_bits(path, [prompt], [[7]], cut)[0, 0] == pytest.approx(expected, abs=1e-4)
+        assert surprisal(path, [cut])[0, 0] == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_new_process_gets_identical_logits(trained):

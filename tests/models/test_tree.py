@@ -11,10 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import GPT2Config, GPT2LMHeadModel
 
-from mechground import MechgroundError, ProbeSettings, probes
+from mechground import MechgroundError, Patch, ProbeSettings, probes
 from mechground.models.engine import scoring
 from mechground.models.engine import scoring as engine
-from mechground.models.engine.scoring import Edit, surprisal
+from mechground.models.engine.edits import BY_POSITION, Edit, Part, edits_at
+from mechground.models.engine.scoring import Query, surprisal
 from mechground.models.loading.hooked import make_subject
 
 PROMPTS = [(5, 6, 7, 8), (5, 6, 9, 8), (5, 6, 7, 8, 9)]
@@ -30,28 +31,46 @@ def loaded(trained):
     return cache(lambda arch: trained(arch).subject(device="cpu"))
 
 
+def random_prompt(rng, length):
+    """It has only two distinct tokens, so that prompts share much."""
+    return tuple(rng.integers(5, 7, length).tolist())
+
+
+def random_edit(subject, rng, length):
+    sites = [site for site in subject.hook_names if site != "mixing"]
+    site = sites[rng.integers(len(sites))]
+    heads = 1 if site in BY_POSITION else subject.heads_at(site)
+    cells = rng.integers(0, (len(subject.hook_names[site]), heads), (rng.integers(1, 4), 2))
+    parts = tuple(dict.fromkeys(Part(site, *cell) for cell in cells.tolist()))
+    if site == "edge":  # Some key always stays, since the first is never cut.
+        return Edit(parts, (-1,), source_positions=tuple(rng.integers(1, 4, 2).tolist()))
+    positions = tuple((rng.permutation(length)[:2] - length * rng.integers(2)).tolist())
+    edit = Edit(parts, positions if rng.random() < 0.7 else None, [0, 0, 1, -0.5][rng.integers(4)])
+    if rng.random() < 0.3:
+        width = subject.read([(9,)], site)[0].shape[-1]
+        edit = edit._replace(vector=torch.tensor(rng.normal(0, 0.3, width)))
+    if edit.positions and rng.random() < 0.3:
+        source = random_prompt(rng, rng.integers(1, 7))
+        origins = rng.integers(-len(source), len(source), len(positions))
+        return edit._replace(source=source, source_positions=tuple(origins.tolist()))
+    return edit._replace(source=random_prompt(rng, length)) if rng.random() < 0.5 else edit
+
+
+def random_query(subject, rng):
+    length = int(rng.choice([1, 4, 4, 4, 5]))
+    edits = tuple(random_edit(subject, rng, length) for _ in range(rng.integers(4)))
+    return Query(random_prompt(rng, length), ((7,), (30, 8)), edits)
+
+
 @pytest.mark.parametrize("arch", ARCHITECTURES)
 @given(data=st.data())
 def test_any_batch_of_interventions_equals_the_hooked_model(loaded, arch, data):
     subject = loaded(arch)
-    site = data.draw(
-        st.sampled_from([s for s in ("head", "resid", "mlp") if s in subject.hook_names])
-    )
-    length, patched, filled = data.draw(st.tuples(st.integers(1, 6), st.booleans(), st.booleans()))
-    prompt = st.tuples(*[st.integers(5, 6)] * length)  # two tokens, so that much is shared
-    within = (
-        st.integers(0, subject.n_heads - 1) if site == "head" else st.integers(-length, length - 1)
-    )
-    unit = st.tuples(st.integers(0, len(subject.hook_names[site]) - 1), within)
-    units = st.lists(unit, max_size=3).map(tuple)
-    edit = st.builds(
-        Edit, prompt, st.just(((7,), (30, 8))), units, prompt if patched else st.none()
-    )
-    edits = data.draw(st.lists(edit, min_size=1, max_size=12))
-    fill = [x[0, 0] for x in subject.read([(9,)], site)] if filled else None
+    rng = np.random.default_rng(data.draw(st.integers(0, 2**32)))
+    queries = [random_query(subject, rng) for _ in range(rng.integers(1, 9))]
     assert subject.stages() is not None
-    expected = surprisal(hooked(subject), edits, site, fill)
-    assert surprisal(subject, edits, site, fill) == pytest.approx(expected, abs=1e-4)
+    expected = surprisal(hooked(subject), queries)
+    assert surprisal(subject, queries) == pytest.approx(expected, abs=1e-4)
 
 
 def test_shared_positions_and_layers_are_computed_once(loaded):
@@ -60,13 +79,14 @@ def test_shared_positions_and_layers_are_computed_once(loaded):
     blocks = [b._replace(mlp=lambda h, b=b: seen.append(len(h)) or b.mlp(h)) for b in stages.blocks]
     counting = replace(subject, stages=lambda: stages._replace(blocks=blocks))
     match, mismatch = PROMPTS[:2]
-    surprisal(
-        counting,
-        [Edit(mismatch, ((1,),), ((n, h),), match) for n in (0, 1) for h in (0, 1)],
-        "head",
-    )
+    patches = [edits_at("head", (head,), match) for head in np.ndindex(2, 2)]
+    surprisal(counting, [Query(mismatch, ((1,),), edits) for edits in patches])
     # Layer 0: two shared positions, then two each for match, mismatch and layer 0's two patches.
     assert seen == [2 + 2 * 4, 1 + 4]
+    seen.clear()
+    # A public edit takes the same path, and a short prompt is not computed to its source's length.
+    counting.run([(5,), (6,)], edits=Patch("0.0", (7,) * 9, positions=-1))
+    assert seen == [2 + 9] * 2
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from mechground.core.errors import MechgroundError, NotApplicable, is_out_of_memory
 from mechground.models.engine.examples import Prompt
-from mechground.models.engine.network import HEAD_INPUTS, Network
+from mechground.models.engine.network import HEAD_INPUTS, Network, require_numbers
 from mechground.models.engine.parts import Features, Stream, Streams
 from mechground.models.engine.wiring import Reached, parts_of, stop_with
 
@@ -46,7 +46,8 @@ class Graph:
     def __init__(self, network: Network) -> None:
         self.network = network
         try:
-            self.parts = parts_of(network)
+            with network.computing():
+                self.parts = parts_of(network)
         except AttributeError:
             raise self._refusal() from None
         self.sources, self.targets, self.spans = ["input"], list[tuple[str, str]](), list[Span]()
@@ -116,7 +117,8 @@ class Graph:
     @torch.no_grad()
     def run(self, prompts: Sequence[Prompt]) -> Trace:
         """Refuses the model unless its own stream on the first prompt is what the parts give."""
-        embedded, expected = self.embed(prompts), self.network.activations(prompts[:1], "resid")[-1]
+        embedded = self.embed(prompts)
+        expected = require_numbers(self.network.activations(prompts[:1], "resid")[-1])
         try:
             run = self.trace([embedded])
             error = (run.streams[-1][:1] - expected).norm(dim=-1)
@@ -129,7 +131,7 @@ class Graph:
         return run
 
     def log_probs(self, stream: Stream) -> Tensor:
-        return self.network.decode(stream[:, -1:])[:, 0]
+        return require_numbers(self.network.decode(stream[:, -1:])[:, 0])
 
     @torch.no_grad()
     def changes(self, run: Trace, base: Trace) -> Streams:

@@ -7,7 +7,7 @@ import torch
 from transformer_lens.head_detector import get_induction_head_detection_pattern
 
 from mechground.models.engine.examples import Prompt
-from mechground.models.engine.network import Network
+from mechground.models.engine.network import Network, require_numbers
 from mechground.models.engine.scoring import Bits
 
 
@@ -23,7 +23,7 @@ def induction_scores(network: Network, prompts: Sequence[Prompt]) -> Bits:
 
     def shares(rows: list[int]) -> Bits:
         batch = [prompts[row] for row in rows]
-        A = torch.stack(network.activations(batch, "mixing"), dim=1).abs()
+        A = require_numbers(torch.stack(network.activations(batch, "mixing"), dim=1)).abs()
         patterns = [get_induction_head_detection_pattern(torch.tensor([p])) for p in batch]
         wanted = torch.stack(patterns).to(A)[:, None, None]
         total = A.sum((-2, -1)).clamp(min=torch.finfo(A.dtype).tiny)

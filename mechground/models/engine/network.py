@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from threading import RLock
 from typing import Any, Literal, NamedTuple, TypeVar, get_args
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -12,12 +14,11 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from mechground.core.devices import full_precision
+from mechground.core.arithmetic import full_precision
 from mechground.core.errors import MechgroundError, NotApplicable, unknown
 from mechground.models.architectures.vlm.vision_input import VisionInput
 from mechground.models.engine.batching import in_batches, token_budget
 from mechground.models.engine.examples import Prompt
-from mechground.models.engine.rounding import InBfloat16
 from mechground.models.engine.tree import Stages
 from mechground.models.patches import PictureInput
 
@@ -35,6 +36,7 @@ T = TypeVar("T")
 
 _PARTS = {"resid": "residual stream", "mlp": "MLPs"}
 _PARTS |= dict.fromkeys(HEAD_INPUTS, "attention heads with queries, keys and values")
+_LOCKS = WeakKeyDictionary[Any, Any]()  # by model, which several networks may share
 
 
 @contextmanager
@@ -111,8 +113,14 @@ class Network:
     def device(self) -> torch.device:
         return next(self.model.parameters()).device
 
-    def arithmetic(self) -> AbstractContextManager[Any]:
-        return InBfloat16(self.size.tokens) if self.dtype == "bfloat16" else nullcontext()
+    @contextmanager
+    def computing(self) -> Iterator[None]:
+        """Use the model in true float32, while no other thread does.
+
+        Hooks are added to the model itself, so they would act on another thread's pass too.
+        """
+        with _LOCKS.setdefault(self.model, RLock()), full_precision():
+            yield
 
     def require(self, site: Site) -> None:
         if site in self.sites.refusals:
@@ -151,7 +159,7 @@ class Network:
     ) -> Iterator[tuple[list[int], T]]:
         """With `whole`, all of one length are one batch, whatever the budget."""
         budget = (lambda _: sum(lengths)) if whole else self._token_budget
-        return in_batches(lengths, full_precision()(work), budget)
+        return in_batches(lengths, self.computing()(work), budget)
 
     @cached_property
     def hook_points(self) -> dict[str, Any]:
@@ -163,7 +171,7 @@ class Network:
                 f"There is no token {strange[0]}. This model has 0 to {self.size.tokens - 1}."
             )
 
-    def as_batch(self, prompts: Sequence[Prompt]) -> NDArray[np.int64]:
+    def as_batch(self, prompts: Sequence[Prompt] | NDArray[np.int64]) -> NDArray[np.int64]:
         try:
             tokens = np.array(prompts, np.int64)
             _, length = tokens.shape
@@ -180,7 +188,7 @@ class Network:
     def hook_name(self, site: Site, layer: int) -> str:
         self.require(site)
         names = self.hook_names[site]
-        if not -len(names) <= layer < len(names):
+        if isinstance(layer, bool) or not -len(names) <= layer < len(names):
             raise MechgroundError(f"There is no layer {layer}. Choose from 0 to {len(names) - 1}.")
         return names[layer]
 
@@ -193,7 +201,6 @@ class Network:
         """
         return self.last_log_probs(prompts, hooks, 1)[:, 0]
 
-    @full_precision()
     def last_log_probs(
         self, prompts: Sequence[Prompt], hooks: Hooks | None, positions: int
     ) -> Float[Tensor, "batch pos vocab"]:
@@ -207,7 +214,7 @@ class Network:
             tokens = tokens.clamp(min=0)
         named += [(self.hook_name(*place), function) for place, function in (hooks or {}).items()]
         named.append(("unembed.hook_in", lambda resid: resid[:, -positions:]))
-        with arranged, attached(self.hook_points, named) as idle:
+        with self.computing(), arranged, attached(self.hook_points, named) as idle:
             logits = self.model(tokens, use_cache=False)
         if idle:  # it would be a wrong answer, in silence
             raise NotApplicable(f"this {self.architecture} model never runs the hook {min(idle)}")
@@ -227,24 +234,36 @@ class Network:
 
     def embed(self, tokens: ArrayLike) -> Float[Tensor, "... width"]:
         """The tokens' own embeddings, without any position's."""
-        return self.model.embed(torch.as_tensor(tokens, device=self.device))
+        with self.computing():
+            return self.model.embed(torch.as_tensor(tokens, device=self.device))
 
     def logits(self, resid: Float[Tensor, "batch pos width"]) -> Float[Tensor, "batch pos vocab"]:
         """From a residual stream, through all that follows the model's last block."""
-        if stages := self.stages():
-            return stages.logits(resid)
-        if self.readout is None:
-            raise NotApplicable(
-                f"the lens is refused on this {self.architecture} model: its output is not its "
-                "final norm and unembedding alone"
-            )
-        return self.readout(resid)
+        with self.computing():
+            if stages := self.stages():
+                return stages.logits(resid)
+            if self.readout is None:
+                raise NotApplicable(
+                    f"the lens is refused on this {self.architecture} model: its output is not its "
+                    "final norm and unembedding alone"
+                )
+            return self.readout(resid)
 
     def decode(self, resid: Float[Tensor, "batch pos width"]) -> Float[Tensor, "batch pos vocab"]:
         """Log-probabilities from a residual stream."""
         return self.logits(resid).log_softmax(-1)
 
 
+def require_numbers(outputs: Tensor) -> Tensor:
+    """Refuse NaN, which compares as neither higher nor lower and so could pass for a result."""
+    if outputs.isnan().any():
+        raise MechgroundError(
+            "The model's output is not a number (NaN), so it cannot be scored. Its weights may be "
+            "damaged or have diverged, or an edit or a hook may overflow."
+        )
+    return outputs
+
+
 def as_bits(log_probs: Tensor) -> NDArray[np.float64]:
     """Surprisal in bits from natural log-probabilities."""
-    return log_probs.detach().cpu().double().numpy() / -np.log(2)
+    return require_numbers(log_probs.detach().cpu()).double().numpy() / -np.log(2)

@@ -1,219 +1,289 @@
-"""Run examples with edits, for every probe. Each row of a batch has its own edit.
+"""Score targets after prompts, for every probe. Each row of a batch has edits of its own.
 
 A target of several tokens is scored by the chain rule: one pass for each token, after the prompt
 and the tokens before it. An edit holds in all of those passes.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from einops import rearrange
 from jaxtyping import Float
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
+from mechground.core.arithmetic import scoring_products
 from mechground.core.progress import progress
+from mechground.models.engine.edits import BY_POSITION as BY_POSITION  # OLD NAME
+from mechground.models.engine.edits import (  # OLD NAME
+    Cells,
+    Ints,
+    Layout,
+    Part,
+    Place,
+    edits_at,
+    lay_out,
+    take,
+)
+from mechground.models.engine.edits import Edit as NewEdit  # OLD NAME
+from mechground.models.engine.edits import EditSite as EditSite  # OLD NAME
+from mechground.models.engine.edits import Units as Units  # OLD NAME
 from mechground.models.engine.examples import Example, Positions, Prompt, chain_rule
-from mechground.models.engine.network import HEAD_INPUTS, Hooks, Network, Site, as_bits
-from mechground.models.engine.tree import Replacement, UnitSite, last_logits
+from mechground.models.engine.network import Hooks, Network, Site, as_bits, require_numbers
+from mechground.models.engine.tree import (
+    Replacement,  # OLD NAME
+    Stages,
+    last_logits,
+)
 
-Units = tuple[tuple[int, int], ...]  # (layer, head), or for `resid` and `mlp` (layer, position)
-EditSite = UnitSite | Literal["edge"]
-BY_POSITION = ("resid", "mlp")
 Bits = NDArray[np.float64]
 Matrices = Float[Tensor, "batch head dest src"]
+EditsByRow = Sequence[Sequence[NewEdit]]
 
 
-class Edit(NamedTuple):
-    """Score each of `targets` after `prompt`, with `units` changed."""
+class Query(NamedTuple):
+    """Score each of `targets` after `prompt`, with `edits` made in the order given."""
 
     prompt: Prompt
     targets: tuple[Prompt, ...]
-    units: Units = ()
-    source: Prompt | None = None  # as long as `prompt`; the units are taken from a run on it
-    ground: Positions = ()  # for the site `edge`
-    row: int = 0  # for a caller of `score_with` that keeps each edit's changes itself
+    edits: tuple[NewEdit, ...] = ()
 
 
 class Pass(NamedTuple):
-    """One forward pass of an edit, which ends after `begun` of a target's tokens."""
+    """One forward pass of a query, over its prompt and the `prefix` of some of its targets."""
 
-    edit: Edit
-    begun: Prompt
+    query: Query
+    prefix: Prompt
 
     @property
     def prompt(self) -> Prompt:
-        return self.edit.prompt + self.begun
+        return self.query.prompt + self.prefix
 
 
-def _padded(rows: Sequence[list[int]], filler: int) -> NDArray[np.int64]:
+def _padded(rows: Sequence[Sequence[int]], filler: int) -> Ints:
     width = max(map(len, rows))
-    return np.array([row + [filler] * (width - len(row)) for row in rows], np.int64)
+    return np.array([[*row, *[filler] * (width - len(row))] for row in rows], np.int64)
 
 
 def score_with(
     network: Network,
-    edits: Sequence[Edit],
-    work: Callable[[list[Pass], NDArray[np.int64]], Bits],
+    queries: Sequence[Query],
+    work: Callable[[list[Pass], Ints], Bits],
     shape: tuple[int, ...] = (),
-    together: bool = False,
+    length_of: Callable[[Pass], int] = lambda each: len(each.prompt),
 ) -> Bits:
-    """Bits as (edit, target, *shape), given how to score a batch of passes and their next tokens.
+    """Bits as (query, target, *shape), given how to score a batch of passes and their next tokens.
 
-    An edit that is asked for twice is run once. One with fewer targets than others ends in zeros.
-    With `together`, an edit's passes are batched as if all were as long as its longest.
+    A query that is asked twice is run once. One with fewer targets than others ends in zeros.
+    Passes are batched together if `length_of` gives the same number for them.
     """
-    places = {edit: place for place, edit in enumerate(dict.fromkeys(edits))}
+    numbers: dict[Query, int] = {}
+    asked = [numbers.setdefault(query, len(numbers)) for query in queries]
     chain = cache(chain_rule)
     links = [
-        (Pass(edit, begun), place, *link)
-        for edit, place in places.items()
-        for begun, link in chain(edit.targets).items()
+        (Pass(query, prefix), number, columns, tokens)
+        for query, number in numbers.items()
+        for prefix, (columns, tokens) in chain(query.targets).items()
     ]
-    links.sort(key=lambda link: link[0].prompt)  # prompts that begin alike then share their work
-    widest = max((len(edit.targets) for edit in places), default=1)
-    bits = np.zeros((len(places), widest + 1, *shape))  # the last column takes the padding
-
-    longest = cache(lambda targets: max(map(len, targets)))
-
-    def length(link: Pass) -> int:
-        begun = longest(link.edit.targets) - 1 if together else len(link.begun)
-        return len(link.edit.prompt) + begun
+    links.sort(key=lambda link: link[0].prompt)  # Prompts that begin alike then share their work.
+    widest = max((len(query.targets) for query in numbers), default=1)
+    bits = np.zeros((len(numbers), widest + 1, *shape))  # The last column takes the padding.
 
     def score(rows: list[int]) -> Bits:
         return work([links[row][0] for row in rows], _padded([links[row][3] for row in rows], 0))
 
-    with progress("scoring", len(links), "prompt", transient=True) as bar, network.arithmetic():
-        for rows, found in network.in_batches([length(link[0]) for link in links], score):
+    products = scoring_products(network.dtype, network.size.tokens)
+    with progress("scoring", len(links), "prompt", transient=True) as bar, products:
+        for rows, found in network.in_batches([length_of(link[0]) for link in links], score):
             columns = _padded([links[row][2] for row in rows], widest)
             np.add.at(bits, (np.array([[links[row][1]] for row in rows]), columns), found)
             bar.update(len(rows))
-    return bits[[places[edit] for edit in edits], :widest]
+    return bits[asked, :widest]
 
 
-def _mask(network: Network, passes: list[Pass], rows: int, width: int) -> NDArray[np.bool_]:
-    """(layer, row, unit). A position that a pass has not reached yet is left out."""
-    mask = np.zeros((network.n_layers + 1, rows, width), bool)
-    cells = np.array(
-        [(layer, row, unit) for row, p in enumerate(passes) for layer, unit in p.edit.units], int
-    ).reshape(-1, 3)
-    mask[tuple(cells[cells[:, 2] < width].T)] = True
-    return mask
+def _sources(edits: EditsByRow, first: int = 0) -> dict[Prompt, int]:
+    """Number the distinct prompts that the edits patch from."""
+    distinct = dict.fromkeys(edit.source for of_row in edits for edit in of_row if edit.source)
+    return {source: number for number, source in enumerate(distinct, first)}
 
 
-def _as_hooks(network: Network, change: Replacement) -> Hooks:
-    layouts = {"head": "l b head -> l b 1 head 1", "edge": "l b head -> l b head 1 1"}
-    site = "head" if change.site in HEAD_INPUTS else change.site
-    layout = layouts.get(site, "l b pos -> l b pos 1")
-    mask = rearrange(torch.from_numpy(change.mask), layout).to(network.device)
+@torch.no_grad()
+def _source_activations(
+    network: Network, sources: list[Prompt], layout: Layout
+) -> dict[Place, Float[Tensor, "source pos ..."]]:
+    """Run the sources without edits, and keep their activations wherever a patch needs them."""
+    places = [place for place in layout if any(c.sources is not None for c in layout[place])]
 
-    def replaced(layer: int, activation: Tensor) -> Tensor:
-        if change.edges is not None:
-            edges = torch.from_numpy(change.edges[:, None]).to(network.device)
-            return activation.masked_fill(mask[layer] & edges, network.sites.cut_value)
-        if change.sources is not None:
-            return torch.where(mask[layer], activation[change.sources], activation)
-        return torch.where(mask[layer], change.fill[layer] if change.fill else 0.0, activation)
+    def read(rows: list[int]) -> dict[Place, Tensor]:
+        seen: dict[Place, Tensor] = {}
+        hooks: Hooks = {place: partial(seen.__setitem__, place) for place in places}
+        network.next_log_probs([sources[row] for row in rows], hooks)
+        return seen
 
-    layers = np.flatnonzero(change.mask.any((1, 2))).tolist()
-    return {(change.site, layer): partial(replaced, layer) for layer in layers}
+    by_place = defaultdict[Place, dict[int, Tensor]](dict)
+    for rows, seen in network.in_batches(list(map(len, sources)), read):
+        for place, activations in seen.items():
+            by_place[place].update(zip(rows, activations, strict=True))
+    return {
+        place: pad_sequence([by_row[row] for row in sorted(by_row)], batch_first=True)
+        for place, by_row in by_place.items()
+    }
+
+
+def _hooked_log_probs(
+    network: Network, prompts: Sequence[Prompt], edits: EditsByRow, hooks: Hooks
+) -> Float[Tensor, "batch vocab"]:
+    """Run equally long prompts through the hooked model. `hooks` see what the edits have made."""
+    sources = _sources(edits)
+    layout = lay_out(edits, (len(prompts), len(prompts[0])), sources, network.heads_at)
+    on_sources = _source_activations(network, list(sources), layout)
+
+    def edited(place: Place, cells: Cells, activation: Tensor) -> Tensor:
+        if place[0] == "edge":
+            cuts = torch.from_numpy(cells.cut_edges()).to(network.device)
+            return activation.masked_fill(cuts, network.sites.cut_value)
+        rows, positions = np.nonzero(cells.positions)
+        heads = activation.flatten(2).unflatten(2, (cells.heads.shape[1], -1)).clone()
+        old, donated = heads[rows, positions], None
+        if cells.sources is not None:
+            origins = cells.sources[rows], cells.source_positions[rows, positions]
+            donated = on_sources[place][origins].reshape_as(old)
+        heads[rows, positions] = cells.apply(old, rows, donated)
+        return heads.reshape_as(activation)
+
+    def hook(place: Place, activation: Tensor) -> Tensor:
+        for cells in layout[place]:
+            activation = edited(place, cells, activation)
+        replaced = hooks[place](activation) if place in hooks else None
+        return activation if replaced is None else replaced
+
+    return network.next_log_probs(prompts, {**hooks, **{p: partial(hook, p) for p in layout}})
+
+
+def _tree_log_probs(
+    network: Network, stages: Stages, prompts: Sequence[Prompt], edits: EditsByRow
+) -> tuple[Float[Tensor, "distinct vocab"], Ints]:
+    """Run prompts of any lengths as a tree, together with the sources of their patches."""
+    if (pictures := network.pictures) is not None:
+        words = stages.embed
+        stages = stages._replace(embed=lambda ids: pictures.embed(ids, words(ids.clamp(min=0))))
+    sources = _sources(edits, len(prompts))
+    batch = [*prompts, *sources]
+    tokens = network.as_batch(_padded(batch, 0))
+    layout = lay_out(edits, (len(batch), tokens.shape[1]), sources, network.heads_at)
+    lengths = np.array([len(prompt) for prompt in batch])
+    logits, rows = last_logits(stages, tokens, network.device, layout, lengths)
+    return logits.log_softmax(-1), rows[: len(prompts)]
+
+
+def _stages_for(network: Network, edits: EditsByRow) -> Stages | None:
+    """The tree's stages, or None if only the hooked model can make these edits."""
+    sites = {part.site for at in {edit.at for row in edits for edit in row} for part in at}
+    for site in sorted(sites):
+        network.require(site)
+    stages = network.stages()
+    if stages and "edge" in sites and not all(block.mix_without for block in stages.blocks):
+        return None
+    return stages
+
+
+def _longest(prompt: Prompt, edits: Sequence[NewEdit]) -> int:
+    """The length that a prompt and its sources are padded to in a tree."""
+    return max([len(prompt), *(len(edit.source) for edit in edits if edit.source)])
+
+
+def log_probs(
+    network: Network, prompts: Sequence[Prompt], edits: EditsByRow, hooks: Hooks | None = None
+) -> Float[Tensor, "prompt vocab"]:
+    """Log-probabilities of the token after each prompt, under that prompt's edits.
+
+    The hooked model runs if there are `hooks` or gradients are enabled. With `hooks`, all prompts
+    of one length are one batch.
+    """
+
+    def work(rows: list[int]) -> Tensor:
+        batch = [prompts[row] for row in rows]
+        placed = [[edit.continued(len(prompts[row]), ()) for edit in edits[row]] for row in rows]
+        if stages is None:
+            return _hooked_log_probs(network, batch, placed, hooks or {})
+        return take(*_tree_log_probs(network, stages, batch, placed))
+
+    with network.computing():
+        stages = None if hooks or torch.is_grad_enabled() else _stages_for(network, edits)
+        lengths = list(map(_longest, prompts, edits) if stages else map(len, prompts))
+        batches = list(network.in_batches(lengths, work, whole=bool(hooks)))
+    order = np.argsort([row for rows, _ in batches for row in rows]).tolist()
+    return torch.cat([found for _, found in batches])[order]
 
 
 @torch.no_grad()
 def batch_bits(
-    network: Network,
-    prompts: Sequence[Prompt],
-    targets: NDArray[np.int64],
-    change: Replacement | None = None,
+    network: Network, prompts: Sequence[Prompt], targets: Ints, edits: EditsByRow = ()
 ) -> Bits:
-    """Surprisal as (prompt, target), as a tree if the model allows.
+    """Surprisal as (prompt, target), in one batch. The edits' positions count from the start.
 
-    The prompts must be equally long, except in a tree with no `change`. There the shorter ones are
-    padded at their end, so that a prompt shares all its work with its continuations.
+    The batch runs as a tree if the model allows. Otherwise the prompts must be equally long.
     """
+    if edits is None or isinstance(edits, Replacement):  # OLD NAME
+        edits = _from_replacement(prompts, edits) if edits else ()  # OLD NAME
     wanted = torch.as_tensor(targets, device=network.device)
-    if (stages := network.stages()) is None or not stages.can_make(change):
-        return as_bits(
-            network.next_log_probs(prompts, change and _as_hooks(network, change)).gather(1, wanted)
-        )
-    if (pictures := network.pictures) is not None:
-        words = stages.embed
-        stages = stages._replace(embed=lambda ids: pictures.embed(ids, words(ids.clamp(min=0))))
-    ends = np.array([len(prompt) - 1 for prompt in prompts])
-    tokens = network.as_batch([(*p, *[0] * (ends.max() + 1 - len(p))) for p in prompts])
-    logits, rows = last_logits(
-        stages, tokens, network.device, change, ends if np.ptp(ends) else None
-    )
-    return as_bits(logits.log_softmax(-1)[torch.from_numpy(rows)[:, None], wanted])
+    with network.computing():
+        if (stages := _stages_for(network, edits)) is None:
+            return as_bits(_hooked_log_probs(network, prompts, edits, {}).gather(1, wanted))
+        distinct, rows = _tree_log_probs(network, stages, prompts, edits)
+    return as_bits(distinct[torch.from_numpy(rows)[:, None], wanted])
 
 
-def _replaced(
-    network: Network,
-    site: UnitSite,
-    fill: Sequence[Tensor] | None,
-    passes: list[Pass],
-    tokens: NDArray[np.int64],
-) -> Bits:
-    """The sources run in the same batch, after the edits."""
-    prompts = [p.prompt for p in passes]
-    if not any(p.edit.units for p in passes):
-        return batch_bits(network, prompts, tokens)
-    sources = [p.edit.source + p.begun if p.edit.source and p.edit.units else () for p in passes]
-    rows = {s: row for row, s in enumerate(dict.fromkeys(filter(None, sources)), len(passes))}
-    prompts += rows
-    width = len(prompts[0]) if site in BY_POSITION else network.heads_at(site)
-    mask = _mask(network, passes, len(prompts), width)
-    taken = [*(rows.get(source, row) for row, source in enumerate(sources)), *rows.values()]
-    change = Replacement(site, mask, np.array(taken) if rows else None, fill)
-    return batch_bits(network, prompts, np.pad(tokens, [(0, len(rows)), (0, 0)]), change)[
-        : len(passes)
-    ]
-
-
-def _within(places: Sequence[Sequence[int]], length: int) -> NDArray[np.bool_]:
-    """(row, position), true at each row's places."""
-    mask = np.zeros((len(places), length), bool)
-    for row, positions in enumerate(places):
-        mask[row, list(positions)] = True
+def _within(positions: Sequence[Sequence[int]], length: int) -> NDArray[np.bool_]:
+    """A mask of (row, position) that is true at each row's positions."""
+    mask = np.zeros((len(positions), length), bool)
+    for row, of_row in enumerate(positions):
+        mask[row, list(of_row)] = True
     return mask
 
 
-def _reach(network: Network, ground: Positions, length: int) -> list[int]:
-    """A convolution carries the ground into the next few positions."""
+def _reach(network: Network, ground: Positions, length: int) -> Positions:
+    """The ground, and the next few positions if a convolution carries the ground into them."""
     offsets = range(network.sites.convolution_reach + 1)
-    return sorted({n + offset for n in ground for offset in offsets if n + offset < length})
+    return tuple(sorted({n + offset for n in ground for offset in offsets if n + offset < length}))
 
 
-def _cut(network: Network, passes: list[Pass], tokens: NDArray[np.int64]) -> Bits:
-    length = len(passes[0].prompt)
-    dest = _within([range(len(p.edit.prompt) - 1, length) for p in passes], length)
-    src = _within([_reach(network, p.edit.ground, length) for p in passes], length)
-    heads = _mask(network, passes, len(passes), network.n_heads)
-    change = Replacement("edge", heads, edges=dest[:, :, None] & src[:, None, :])
-    return batch_bits(network, [p.prompt for p in passes], tokens, change)
+def _edits_of(network: Network, each: Pass) -> list[NewEdit]:
+    """A pass's edits, with positions that count from the start."""
+    edits = [edit.continued(len(each.query.prompt), each.prefix) for edit in each.query.edits]
+    for number, edit in enumerate(edits):
+        if edit.source_positions and not edit.source:  # It cuts edges.
+            hidden = _reach(network, edit.source_positions, len(each.prompt))
+            edits[number] = edit._replace(source_positions=hidden)
+    return edits
 
 
-def surprisal(
-    network: Network,
-    edits: Sequence[Edit],
-    site: EditSite = "resid",
-    fill: Sequence[Tensor] | None = None,
-) -> Bits:
-    """Surprisal in bits, as (edit, target).
+def surprisal(network: Network, queries: Sequence[Query], site="resid", fill=None) -> Bits:
+    """Surprisal in bits, as (query, target)."""
+    queries = [_from_old(query, site, fill) for query in queries]  # OLD NAME
+    edits = [query.edits for query in queries]
+    longest_prefix = cache(lambda targets: max(map(len, targets)) - 1)
+    is_edited = any(edits)
 
-    Either every edit with units has a source or none has. Without sources, units are set to their
-    layer's `fill`, by default zero. A head is replaced at every position. At the site `edge` the
-    units are heads, in which the positions that predict the target cannot read the ground.
-    """
-    if not any(edit.units for edit in edits):
-        plain = partial(_replaced, network, "resid", None)
-        return score_with(network, edits, plain, together=network.stages() is not None)
-    network.require(site)
-    work = partial(_cut, network) if site == "edge" else partial(_replaced, network, site, fill)
-    return score_with(network, edits, work)
+    def length_in_tree(each: Pass) -> int:
+        """Without edits a query's passes go into one batch, where they share the prompt's work."""
+        prefix = len(each.prefix) if is_edited else longest_prefix(each.query.targets)
+        return _longest(each.query.prompt, each.query.edits) + prefix
+
+    def work(passes: list[Pass], tokens: Ints) -> Bits:
+        prompts = [each.prompt for each in passes]
+        if not is_edited:
+            return batch_bits(network, prompts, tokens)
+        return batch_bits(network, prompts, tokens, [_edits_of(network, each) for each in passes])
+
+    with network.computing():
+        if _stages_for(network, edits) is None:
+            return score_with(network, queries, work)
+        return score_with(network, queries, work, length_of=length_in_tree)
 
 
 def score_examples(network: Network, examples: Sequence[tuple[Prompt, Prompt]]) -> Bits:
@@ -222,8 +292,8 @@ def score_examples(network: Network, examples: Sequence[tuple[Prompt, Prompt]]) 
     for prompt, target in examples:
         targets = columns.setdefault(prompt, {})
         targets.setdefault(target, len(targets))
-    edits = [Edit(prompt, tuple(targets)) for prompt, targets in columns.items()]
-    rows = dict(zip(columns, surprisal(network, edits), strict=True))
+    queries = [Query(prompt, tuple(targets)) for prompt, targets in columns.items()]
+    rows = dict(zip(columns, surprisal(network, queries), strict=True))
     return np.array([rows[prompt][columns[prompt][target]] for prompt, target in examples])
 
 
@@ -247,11 +317,11 @@ def with_gradients(
         for row, example in enumerate(examples)
         for place, token in enumerate(example.target)
     ]
-    with torch.enable_grad():
+    with torch.enable_grad(), network.computing():
         longest = max(len(example.target) for example in examples)
-        log_probs = network.last_log_probs([e.fed for e in examples], hooks, longest)
+        predicted = network.last_log_probs([e.fed for e in examples], hooks, longest)
         # A sum, not a mean: each example's gradient must not depend on the size of its batch.
-        loss = -log_probs[tuple(torch.tensor(cells).T)].sum()
+        loss = -require_numbers(predicted[tuple(torch.tensor(cells).T)]).sum()
         gradients = torch.autograd.grad(loss, kept)
     return [(x.detach(), gradient) for x, gradient in zip(kept, gradients, strict=True)]
 
@@ -304,6 +374,35 @@ def flows(network: Network, examples: Sequence[Example]) -> list[Flow]:
         for rows, sums in network.in_batches([4 * len(e.fed) for e in examples], reduced):
             for row, into_target, *rest in zip(rows, *sums, strict=True):
                 reach = _reach(network, examples[row].ground, into_target.shape[-1])
-                found[row] = Flow(into_target[..., reach], *rest)
+                found[row] = Flow(into_target[..., list(reach)], *rest)
             bar.update(len(rows))
     return [found[row] for row in range(len(examples))]
+
+
+# OLD NAMES, to the end of the file
+class Edit(NamedTuple):
+    prompt: Prompt
+    targets: tuple[Prompt, ...]
+    units: Units = ()
+    source: Prompt | None = None
+    ground: Positions = ()
+
+
+def _from_old(query, site, fill):
+    if isinstance(query, Query):
+        return query
+    edits = edits_at(site, query.units, query.source, query.ground, fill)
+    return Query(query.prompt, query.targets, edits)
+
+
+def _from_replacement(prompts, change):
+    edits = [[] for _ in prompts]
+    for layer, row, unit in np.argwhere(change.mask).tolist():
+        if change.edges is None:
+            source = None if change.sources is None else tuple(prompts[change.sources[row]])
+            edits[row] += edits_at(change.site, ((layer, unit),), source, (), change.fill)
+        else:
+            for dest, src in np.argwhere(change.edges[row]).tolist():
+                part = Part("edge", layer, unit)
+                edits[row].append(NewEdit((part,), (dest,), source_positions=(src,)))
+    return edits

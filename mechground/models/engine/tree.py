@@ -1,27 +1,25 @@
 """A forward pass that computes nothing twice.
 
-A batch of prompts is a tree: prompts that begin alike share those positions. An intervention
-forks its prompt off the tree at the layer and position where it first changes something. Only the
-last position leaves the last layer. The hooked model is the slow twin, and gives the same numbers.
+A batch of prompts is a tree: prompts that begin alike share those positions. An edit forks its
+prompt off the tree at the layer and position where it first changes something. Only the last
+position leaves the last layer. The hooked model gives the same numbers more slowly.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
-from einops import rearrange
 from jaxtyping import Bool, Float, Int
 from numpy.typing import NDArray
 from torch import Tensor
 
+from mechground.models.engine.edits import Cells, EditSite, Ints, Layout, take
+from mechground.models.engine.edits import UnitSite as UnitSite  # OLD NAME
 from mechground.models.engine.parts import Sublayer
 
-UnitSite = Literal["head", "resid", "mlp", "q", "k", "v"]
 Nodes = Float[Tensor, "node _"]
-Ints = NDArray[np.int64]
 
 
 class Block(NamedTuple):
@@ -37,164 +35,164 @@ class Block(NamedTuple):
     mix_without: Callable[[Tensor, bool, Bool[Tensor, "row head dest src"]], Tensor] | None = None
     parallel: bool = False  # the MLP reads the stream from before the heads wrote to it
     # For the sites q, k and v: how many heads of what `project` shares lie before and after each.
-    margins: Mapping[str, tuple[int, int]] = {}
+    margins: Mapping[EditSite, tuple[int, int]] = {}
     parts: Callable[[], list[Sublayer]] = list  # the same layer for a circuit's graph, if it can be
 
 
 class Stages(NamedTuple):
+    """A model as the functions that the tree calls."""
+
     embed: Callable[[Int[Tensor, " node"]], Nodes]
     place: Callable[[Int[Tensor, " node"]], Nodes] | None  # the embedding of a position
     blocks: Sequence[Block]
     logits: Callable[[Nodes], Nodes]
 
-    def can_make(self, change: "Replacement | None") -> bool:
-        return not change or change.site != "edge" or all(b.mix_without for b in self.blocks)
 
-
-class Replacement(NamedTuple):
-    site: UnitSite | Literal["edge"]
-    mask: NDArray[np.bool_]  # layer, prompt, head or position
-    sources: Ints | None = None  # for each prompt, the untouched one in the batch to take from
-    fill: Sequence[Tensor] | None = None  # by layer, where there are no sources; by default zero
-    edges: NDArray[np.bool_] | None = None  # prompt, dest, src: what the masked heads cannot read
-
-
-def _take(values: Tensor, rows: Ints | None) -> Tensor:
-    if rows is None:
-        return values
-    return values.index_select(0, torch.from_numpy(rows).to(values.device))
+class Replacement(NamedTuple):  # OLD NAME
+    site: str
+    mask: NDArray[np.bool_]
+    sources: Ints | None = None
+    fill: Sequence[Tensor] | None = None
+    edges: NDArray[np.bool_] | None = None
 
 
 @dataclass(frozen=True)
 class _Tree:
-    nodes: Ints  # prompt, position: equal where all keys up to there are equal
-    cells: Ints  # for each node, one flat index into `nodes` at which it stands
+    """Cells of a batch share a node if their keys are equal up to there.
+
+    Nodes are numbered position by position. Padding gets no nodes of its own: it points to some
+    other node, which is harmless because no earlier position can read it.
+    """
+
+    nodes: Ints  # row, position
+    is_padding: NDArray[np.bool_]  # row, position
+    cells: tuple[Ints, Ints]  # for each node, a row and a position at which it stands
+    distinct: Ints  # one row for each distinct sequence of keys
 
     @classmethod
-    def of(cls, keys: Ints) -> "_Tree":
+    def of(cls, keys: Ints, is_padding: NDArray[np.bool_]) -> "_Tree":
+        keys = np.where(is_padding, np.iinfo(np.int64).min, keys)
         order = np.lexsort(keys.T[::-1])
-        fresh = np.ones(keys.shape, bool)
-        fresh[1:] = np.logical_or.accumulate(keys[order[1:]] != keys[order[:-1]], axis=1)
+        is_new = np.ones(keys.shape, bool)
+        is_new[1:] = np.logical_or.accumulate(keys[order[1:]] != keys[order[:-1]], axis=1)
+        distinct = order[is_new[:, -1]]
+        is_new &= ~is_padding[order]
         nodes = np.empty(keys.shape, np.int64)
-        nodes[order] = fresh.T.cumsum().reshape(fresh.T.shape).T - 1
-        positions, places = np.nonzero(fresh.T)
-        return cls(nodes, order[places] * keys.shape[1] + positions)
+        nodes[order] = is_new.T.cumsum().reshape(is_new.T.shape).T - 1
+        positions, ranks = np.nonzero(is_new.T)
+        return cls(nodes, is_padding, (order[ranks], positions), distinct)
 
-    def distinct_prompts(self) -> Ints:
-        return self.cells[self.nodes[:, -1].min() :] // self.nodes.shape[1]
+    def forked(self, labels: Ints) -> tuple["_Tree", Ints]:
+        """Split nodes whose cells have different labels. Also gives each new node's old number."""
+        tree = _Tree.of(self.nodes + len(self.cells[0]) * labels, self.is_padding)
+        return tree, self.nodes[tree.cells]
 
-    def distinct_rows(self) -> tuple[Ints, Ints]:
-        """Each distinct prompt's nodes, and where among them all each node is to be found."""
-        rows = self.nodes[self.distinct_prompts()]
-        found = np.empty(len(self.cells), np.int64)
-        found[rows.ravel()] = np.arange(rows.size)
-        return rows, found
-
-
-def _kinds(rows: NDArray[np.bool_]) -> Ints:
-    """A number for each row, which equal rows share."""
-    return np.unique(np.packbits(rows, axis=1), axis=0, return_inverse=True)[1]
+    def in_distinct_rows(self) -> Ints:
+        """Where each node stands when the distinct rows are laid end to end."""
+        ranks = np.zeros(len(self.nodes), np.int64)
+        ranks[self.distinct] = np.arange(len(self.distinct))
+        return ranks[self.cells[0]] * self.nodes.shape[1] + self.cells[1]
 
 
 def _cut(
-    tree: _Tree, change: Replacement | None, layer: int
-) -> tuple[_Tree, NDArray[np.bool_] | None, Ints | None]:
-    """The tree after a layer's edges are cut, each distinct row's cuts, and each node's old one."""
-    if change is None or change.edges is None or not change.mask[layer].any():
-        return tree, None, None
-    heads, edges = change.mask[layer], change.edges
-    sources = _kinds(rearrange(edges, "b dest src -> (b dest) src")).reshape(tree.nodes.shape)
-    kind = _kinds(heads)[:, None] + len(heads) * sources
-    changed = heads.any(-1, keepdims=True) & edges.any(-1)
-    forked = _Tree.of(tree.nodes + len(tree.cells) * changed * (1 + kind))
-    prompts = forked.distinct_prompts()
-    cuts = heads[prompts, :, None, None] & edges[prompts, None]
-    return forked, cuts, tree.nodes.ravel()[forked.cells]
+    tree: _Tree, edits: Sequence[Cells], *carried: Nodes
+) -> tuple[_Tree, NDArray[np.bool_] | None, *tuple[Nodes, ...]]:
+    """The tree after a layer's edges are cut, each distinct row's cuts, and the carried values."""
+    for cells in edits:
+        tree, old = tree.forked(cells.positions * (1 + cells.kinds[:, None]))
+        carried = tuple(take(values, old) for values in carried)
+    cuts = [cells.cut_edges(tree.distinct) for cells in edits]
+    return tree, np.logical_or.reduce(cuts) if cuts else None, *carried
 
 
-def _fork(
-    tree: _Tree, values: Nodes, change: Replacement | None, site: UnitSite, layer: int
-) -> tuple[_Tree, Nodes, Ints | None]:
-    """The tree and the values after a site's replacement, and each new node's old one."""
-    if change is None or change.site != site or not change.mask[layer].any():
-        return tree, values, None
-    mask, (prompts, length) = change.mask[layer], tree.nodes.shape
-    if site == "head":
-        mask = np.broadcast_to(mask[:, None], (prompts, length, mask.shape[1]))
-        kind = _kinds(mask[:, 0])[:, None]
-    else:
-        mask, kind = mask[:, -length:, None], np.zeros((prompts, 1), np.int64)
-    count = len(tree.cells)
-    donors = (
-        np.full_like(tree.nodes, count) if change.sources is None else tree.nodes[change.sources]
-    )
-    changed = mask.any(-1) & (donors != tree.nodes)
-    forked = _Tree.of(tree.nodes + count * changed * (1 + donors + (count + 1) * kind))
-    at = np.unravel_index(forked.cells, tree.nodes.shape)
-    units = rearrange(values, "node (unit size) -> node unit size", unit=mask.shape[-1])
-    new: Tensor | float = change.fill[layer] if change.fill else 0.0
-    if change.sources is not None:
-        new = _take(units, donors[at])
-    chosen = torch.from_numpy(mask[at][..., None]).to(values.device)
-    replaced = torch.where(chosen, new, _take(units, tree.nodes[at]))
-    return forked, rearrange(replaced, "node unit size -> node (unit size)"), tree.nodes[at]
+def _edit(
+    tree: _Tree,
+    edits: Sequence[Cells],
+    values: Nodes,
+    *carried: Nodes,
+    margins: tuple[int, int] = (0, 0),
+) -> tuple[_Tree, Nodes, *tuple[Nodes, ...]]:
+    """The tree and `values` after some edits, and the `carried` values on the new tree's nodes.
 
-
-def _among_shared(change: Replacement | None, block: Block) -> Replacement | None:
-    """A change to q, k or v, as one to heads among all three."""
-    if change is None or change.site not in block.margins:
-        return None
-    margins = block.margins[change.site]
-    fill = change.fill and [F.pad(heads, (0, 0, *margins)) for heads in change.fill]
-    return Replacement("head", np.pad(change.mask, [(0, 0), (0, 0), margins]), change.sources, fill)
+    `margins` counts the heads of `values` that lie before and after those that the edits address.
+    """
+    for cells in edits:
+        count, length = len(values), tree.nodes.shape[1]
+        skipped = cells.positions.shape[1] - length  # The last layer may keep only one position.
+        changed, donors = cells.positions[:, skipped:], np.full_like(tree.nodes, count)
+        if cells.sources is not None:
+            donors = tree.nodes[
+                cells.sources[:, None], cells.source_positions[:, skipped:] - skipped
+            ]
+            if not (cells.scale or cells.vectors):
+                changed = changed & (donors != tree.nodes)
+        tree, old = tree.forked(changed * (1 + donors + (count + 1) * cells.kinds[:, None]))
+        nodes = np.flatnonzero(changed[tree.cells])
+        rows, positions = (index[nodes] for index in tree.cells)
+        addressed = slice(margins[0], margins[0] + cells.heads.shape[1])
+        heads = values.unflatten(1, (addressed.stop + margins[1], -1))
+        donated = (
+            None if cells.sources is None else take(heads[:, addressed], donors[rows, positions])
+        )
+        edited = cells.apply(take(heads[:, addressed], old[nodes]), rows, donated)
+        heads = take(heads, old)
+        heads[torch.from_numpy(nodes).to(values.device), addressed] = edited
+        values, carried = heads.flatten(1), tuple(take(each, old) for each in carried)
+    return tree, values, *carried
 
 
 def last_logits(
     stages: Stages,
     prompts: Ints,
     device: torch.device,
-    change: Replacement | None = None,
-    ends: Ints | None = None,
+    edits: Layout = {},  # noqa: B006  (it is never changed)
+    lengths: Ints | None = None,
 ) -> tuple[Float[Tensor, "distinct vocab"], Ints]:
-    """The distinct next-token logits of equally long prompts, and which row is each prompt's.
+    """The distinct next-token logits of a batch, and which of them belongs to each prompt.
 
-    With `ends`, each prompt is read at that position, and what follows it is padding.
+    What follows a prompt's length is padding. The edits' sources are rows of the same batch.
     """
-    tree = _Tree.of(prompts)
-    stream = stages.embed(torch.from_numpy(prompts.ravel()[tree.cells]).to(device))
+    positions = np.arange(prompts.shape[1])
+    lengths = np.full(len(prompts), len(positions)) if lengths is None else lengths
+    tree = _Tree.of(prompts, positions >= lengths[:, None])
+    only_last_is_needed = not tree.is_padding.any() and all(
+        (cells.source_positions[:, -1] == positions[-1]).all()
+        for of_place in edits.values()
+        for cells in of_place
+    )
+    stream = stages.embed(torch.from_numpy(prompts[tree.cells]).to(device))
     if stages.place:
-        stream = stream + stages.place(torch.from_numpy(tree.cells % prompts.shape[1]).to(device))
+        stream = stream + stages.place(torch.from_numpy(tree.cells[1].copy()).to(device))
     for layer, block in enumerate(stages.blocks):
-        tree, stream, _ = _fork(tree, stream, change, "resid", layer)
+        at = {site: cells for (site, n), cells in edits.items() if n == layer}
+        tree, stream = _edit(tree, at.get("resid", ()), stream)[:2]
         shared, kept = block.project(stream)
-        tree, shared, old = _fork(tree, shared, _among_shared(change, block), "head", layer)
-        stream, kept = _take(stream, old), _take(kept, old)
-        tree, cuts, old = _cut(tree, change, layer)
-        stream, shared, kept = (_take(values, old) for values in (stream, shared, kept))
-        rows, found = tree.distinct_rows()
-        last = layer == len(stages.blocks) - 1 and ends is None
-        by_row = _take(shared, rows.ravel()).unflatten(0, rows.shape)
+        for site, margins in block.margins.items():
+            tree, shared, stream, kept = _edit(
+                tree, at.get(site, ()), shared, stream, kept, margins=margins
+            )
+        tree, cuts, stream, shared, kept = _cut(tree, at.get("edge", ()), stream, shared, kept)
+        rows = tree.nodes[tree.distinct]
+        last = only_last_is_needed and layer == len(stages.blocks) - 1
+        by_row = take(shared, rows.ravel()).unflatten(0, rows.shape)
         if cuts is None:
             mixed = block.mix(by_row, last).flatten(0, 1)
         else:
-            assert block.mix_without, "see Stages.can_make"
+            assert block.mix_without, "only the hooked model can cut this model's edges"
             mixed = block.mix_without(by_row, last, torch.from_numpy(cuts).to(device)).flatten(0, 1)
-        if last:  # nodes are numbered position by position, so these come last
-            tree, stream, kept = (
-                _Tree.of(tree.nodes[:, -1:]),
-                stream[-len(rows) :],
-                kept[-len(rows) :],
-            )
-        heads = block.heads(mixed if last else _take(mixed, found), kept)
-        beside = block.mlp(stream) if block.mlp and block.parallel else None
-        tree, heads, old = _fork(tree, heads, change, "head", layer)
-        stream = block.write(_take(stream, old), heads)
+        if last:  # The last position's nodes have the highest numbers.
+            tree = _Tree.of(tree.nodes[:, -1:], tree.is_padding[:, -1:])
+            stream, kept, lengths = stream[-len(rows) :], kept[-len(rows) :], np.ones_like(lengths)
+        else:
+            mixed = take(mixed, tree.in_distinct_rows())
+        beside = [block.mlp(stream)] if block.mlp and block.parallel else []
+        heads = block.heads(mixed, kept)
+        tree, heads, stream, *beside = _edit(tree, at.get("head", ()), heads, stream, *beside)
+        stream = block.write(stream, heads)
         if block.mlp:
-            update = block.mlp(stream) if beside is None else _take(beside, old)
-            tree, update, old = _fork(tree, update, change, "mlp", layer)
-            stream = _take(stream, old) + block.after_mlp(update)
-    tree, stream, _ = _fork(tree, stream, change, "resid", len(stages.blocks))
-    if ends is None:
-        return stages.logits(stream), tree.nodes[:, -1]
-    nodes, rows = np.unique(tree.nodes[np.arange(len(ends)), ends], return_inverse=True)
-    return stages.logits(_take(stream, nodes)), rows
+            update = beside[0] if beside else block.mlp(stream)
+            tree, update, stream = _edit(tree, at.get("mlp", ()), update, stream)
+            stream = stream + block.after_mlp(update)
+    tree, stream = _edit(tree, edits.get(("resid", len(stages.blocks)), ()), stream)[:2]
+    nodes, rows = np.unique(tree.nodes[np.arange(len(prompts)), lengths - 1], return_inverse=True)
+    return stages.logits(take(stream, nodes)), rows

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from mechground.core.errors import NotApplicable
 from mechground.models.architectures.stages import unhooked
-from mechground.models.engine.network import Network
+from mechground.models.engine.network import Network, require_numbers
 from mechground.models.engine.parts import weight_and_bias
 
 Vectors = Float[Tensor, "*batch width"]
@@ -41,7 +41,7 @@ def unembedding_at(network: Network, streams: Vectors) -> Unembedding:
     weight, bias = weight_and_bias(unhooked(network.model.unembed))
     found = Unembedding(weight, bias + weight @ shift, (norm(alike) - shift) / alike, centres)
     rebuilt = found.normalised(streams)[:1] @ weight.T + found.bias
-    expected = network.logits(streams[None, :1])[0]
+    expected = require_numbers(network.logits(streams[None, :1])[0])
     if not (rebuilt - expected).abs().max() <= 1e-4 * expected.abs().max():
         raise NotApplicable(
             f"this {network.architecture} model's logits are more than a norm and an unembedding"

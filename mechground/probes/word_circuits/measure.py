@@ -70,16 +70,18 @@ def word_circuits(subject: Subject, stimuli: Stimuli, settings: Sample = DEFAULT
     batches = list(in_small_batches(graph, prompts, read, "word circuits"))
     order = np.argsort([row for rows, _ in batches for row in rows]).tolist()
     features, streams = (torch.cat([found[n] for _, found in batches])[order] for n in (0, 1))
-    unembedding = unembedding_at(subject, streams)
+    with subject.computing():
+        unembedding = unembedding_at(subject, streams)
     readers = unembedding.weight[[contrast.match.target[0] for contrast in words]]
     tables = []
     for rank, ((layer, head), qkv) in enumerate(zip(heads, features.unbind(1), strict=True), 1):
         (q, k, v), writes = qkv.unbind(1), graph.parts[attentions[layer]].writes
         assert writes is not None
-        matrices = {
-            "ov": unembedding.normalised(v @ writes.weight[head]) @ readers.T,
-            "qk": k @ q.T / q.shape[-1] ** 0.5,
-        }
+        with subject.computing():
+            matrices = {
+                "ov": unembedding.normalised(v @ writes.weight[head]) @ readers.T,
+                "qk": k @ q.T / q.shape[-1] ** 0.5,
+            }
         table = pd.DataFrame(map(Contrast.table_labels, words)).assign(
             layer=layer, head=head, rank=rank
         )

@@ -1,0 +1,100 @@
+"""The one place that chooses precision and kernels, for scoring, gradients, encoders and training.
+
+A result must not depend on what the calling program has set in torch, and the caller gets its
+settings back afterwards. torch is imported late, because a cached report only needs
+`describe_arithmetic` and never loads it.
+"""
+
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any
+
+
+def describe_arithmetic(dtype: str = "float32") -> dict[str, str]:
+    """The choice for a model that is scored in `dtype`, as the record of a report stores it."""
+    return {"block_products": dtype, "everything_else": "float32", "kernels": "torch"}
+
+
+@contextmanager
+def _ieee_float32() -> Iterator[None]:
+    """Stop torch from rounding float32 to TF32 or bfloat16, as cuDNN does even by default."""
+    import torch
+
+    backends: Any = torch.backends
+    operations = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
+    operations += [backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn]
+    before = [operation.fp32_precision for operation in operations]
+    for operation in operations:
+        operation.fp32_precision = "ieee"
+    # torch keeps this older setting apart, and raises an error when the two disagree.
+    matmul_precision = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(matmul_precision)
+        for operation, precision in zip(operations, before, strict=True):
+            operation.fp32_precision = "none"  # A value that was inherited stays inherited.
+            if operation.fp32_precision != precision:
+                operation.fp32_precision = precision
+
+
+# torch's settings belong to the whole process. The first thread to need them changes them, and the
+# last one to finish restores them.
+_lock, _settings, _users = threading.Lock(), ExitStack(), 0
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Compute in true float32, whatever TF32 or autocast settings the caller has."""
+    import torch
+
+    global _users
+    with _lock:
+        if not _users:
+            _settings.enter_context(_ieee_float32())
+        _users += 1
+    try:
+        with ExitStack() as stack:
+            for device_type in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
+                stack.enter_context(torch.autocast(device_type, enabled=False))
+            yield
+    finally:
+        with _lock:
+            _users -= 1
+            if not _users:
+                _settings.close()
+
+
+def scoring_products(dtype: str, vocabulary: int) -> AbstractContextManager[Any]:
+    """Compute the products with the blocks' weights in `dtype`. All else stays in float32.
+
+    The unembedding, which has `vocabulary` rows, is left out, because GPT-2's logits lie near
+    −100, where bfloat16 moves in steps of a half.
+    """
+    if dtype == "float32":
+        return nullcontext()
+    import torch
+
+    class InBfloat16(torch.overrides.TorchFunctionMode):
+        def __torch_function__(
+            self, func: Any, types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            is_block = func is torch.nn.functional.linear and len(args[1]) != vocabulary
+            if is_block or func is torch.addmm:  # GPT-2's Conv1D uses addmm.
+                rounded = [x if x is None else x.bfloat16() for x in args]
+                return func(*rounded, **kwargs or {}).float()
+            return func(*args, **kwargs or {})
+
+    return InBfloat16()
+
+
+def has_native_bfloat16(device: Any) -> bool:
+    """Whether the device has instructions for bfloat16. Emulating them is slower than float32."""
+    import torch
+
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    features = torch.cpu.get_capabilities()
+    return device.type == "cpu" and bool(features.get("avx512_bf16") or features.get("amx_bf16"))

@@ -118,6 +118,11 @@ def test_the_date_is_in_the_hash_and_in_the_methods(tmp_path, monkeypatch):
         assert stimuli.fingerprint() != before
 
 
+def test_a_shown_prompt_does_not_name_the_pictures_file(tmp_path):
+    _, stimuli, *_ = picture_chat(tmp_path, template())
+    assert stimuli.shown(0).tokens == ["<IMG>", "What do you see?", "I can see the"]
+
+
 FAULTS = {
     "template failed: Give a system turn": "{{ raise_exception('Give a system turn.') }}",
     "template failed: division by zero": "{{ 1 / 0 }}",
@@ -143,6 +148,7 @@ def test_a_faulty_or_absent_template_stops_that_model_alone(tmp_path, no_drawing
     reasons = report.summary["failed"].values()
     for message, reason in zip([*FAULTS, "no chat template"], reasons, strict=True):
         assert message in reason
+    assert '"chat_date": "2024-07-26"' in (tmp_path / "out/summary.json").read_text()
     page = report.page.read_bytes()
     with pytest.raises(MechgroundError, match=r"^This model has no chat template"):
         mechground.make_report(model=folders[-2], **options)

@@ -8,7 +8,7 @@ import peft
 import pytest
 import torch
 import transformers as hf
-from prose_models import save_prose_model
+from prose_models import save_prose_model, write_stimuli
 from safetensors.torch import load_file, save_file
 from tiny_models import WORDS, save_tiny, tiny_model
 from tiny_vlms import FAMILIES, save_vlm, tiny_vlm
@@ -20,6 +20,7 @@ from mechground import MechgroundError, NotApplicable, load_subject
 from mechground.models.architectures import mamba2
 from mechground.models.architectures.build import build_tokenizer, save_model
 from mechground.models.loading.export import write_hooked_transformer
+from mechground.vision.encoder import load_encoder
 
 PROMPT = (5, 9, 11, 47)
 TOKENIZER = build_tokenizer(WORDS)
@@ -70,6 +71,16 @@ def test_a_tokenizer_that_cannot_follow_tokenizer_json_is_refused(tmp_path):
     (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "ByT5Tokenizer"}')
     with pytest.raises(MechgroundError, match=r"ByT5Tokenizer gives other tokens than tokenizer\."):
         load_subject(tmp_path)
+
+
+def test_a_bos_beyond_the_embedding_is_named(tmp_path):
+    folder = save_prose_model(tmp_path / "model")
+    tokenizer = hf.AutoTokenizer.from_pretrained(folder)
+    tokenizer.add_special_tokens({"bos_token": "<start>"})
+    tokenizer.save_pretrained(folder)
+    stimuli = mechground.load_stimuli(write_stimuli(tmp_path / "s.csv"), kind="prose")
+    with pytest.raises(MechgroundError, match=r"<start>.*embedding"):
+        mechground.probes.grounding_gain(load_subject(folder), stimuli.with_bos())
 
 
 CHANGES = {
@@ -244,7 +255,11 @@ def test_loading_leaves_the_global_random_state_alone(hub, tmp_path, trained):
     vlm, processor = save_vlm(tmp_path / "vlm", "llava")
     model, bridge, run = tiny_model("gpt2").train(), bridged(tiny_model("llama")), trained("lstm")
     files = mechground.open_run(tmp_path / "gpt2").checkpoint().files
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 28}
+    hf.Dinov2Model(hf.Dinov2Config(**sizes)).save_pretrained(tmp_path / "encoder")
+    hf.BitImageProcessorPil().save_pretrained(tmp_path / "encoder")
     loaders = {
+        "encoder": lambda: load_encoder(str(tmp_path / "encoder")),
         "folder": lambda: load_subject(tmp_path / "base"),
         "hub": lambda: load_subject("lab/tiny"),
         "adapter": lambda: load_subject(tmp_path / "adapter"),

@@ -28,7 +28,7 @@ from mechground.models.engine.examples import Positions, Prompt
 from mechground.models.tokenising import tokenise, unknown_id
 from mechground.stimuli.album import FOIL_PICTURES, Album, from_annotations, from_csv
 from mechground.stimuli.base import ShownPrompt, Stimuli, Trait, Wording
-from mechground.stimuli.contexts import BLANKED, Context, Pictures, Prose
+from mechground.stimuli.contexts import BLANKED, IMAGE_TOKEN, Context, Pictures, Prose
 from mechground.stimuli.contrasts import Contrast, Frame, shuffled
 from mechground.stimuli.flaws import LeftOut
 from mechground.stimuli.forms.images import ImageStimuli
@@ -266,5 +266,4 @@ class ChatStimuli(InChatTemplate, ImageStimuli):
     def shown(self, item: int) -> ShownPrompt:
         context = self.contexts[item]
         assert context.prose is not None
-        picture = self._names()[context.image or 0]
-        return ShownPrompt([picture, context.prose.environment, context.prose.utterance], [0])
+        return ShownPrompt([IMAGE_TOKEN, context.prose.environment, context.prose.utterance], [0])

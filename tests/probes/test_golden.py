@@ -58,6 +58,11 @@ def test_every_table_is_as_released(name, tmp_path, no_drawing):
 
 
 def assert_same(old, new, file):
+    if file.stem == "head_tokens":  # Rounding decides the order of tokens that rise almost alike.
+        distinct = old["bits"].map(lambda bits: np.abs(np.diff(bits)).min() > 1e-5)
+        old, new = (
+            table.assign(tokens=table["tokens"].where(distinct, "")) for table in (old, new)
+        )
     for column in old:
         expected, found = (table[column].explode().infer_objects() for table in (old, new))
         if expected.dtype.kind == "f":

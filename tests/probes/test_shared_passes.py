@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -9,7 +10,7 @@ from prose_models import save_prose_model, write_stimuli
 
 import mechground
 from mechground import ProbeSettings, probes
-from mechground.probes.shared import passes
+from mechground.models.engine import scoring
 
 SETTINGS = ProbeSettings(prompts=6, foils=1, control_draws=2, threshold=0.02)
 TABLES = [
@@ -23,6 +24,7 @@ TABLES = [
     probes.copy_scores,
     probes.copying_against_gain,
     probes.patch_aggregate_heads,
+    partial(probes.patch_sites, sites=["head"]),
 ]
 
 
@@ -34,13 +36,13 @@ def case(tmp_path_factory):
 
 
 def test_no_pass_is_run_twice_and_no_number_changes(case, monkeypatch):
-    (subject, stimuli), counts, run = case, Counter(), passes._run
+    (subject, stimuli), counts, run = case, Counter(), scoring.batch_bits
 
-    def counting(subject, wanted):
-        counts.update(one._replace(fill=one.fill is not None) for one in wanted)
-        return run(subject, wanted)
+    def counting(network, prompts, targets, edits=()):
+        counts.update(zip(prompts, map(tuple, edits or [()] * len(prompts)), strict=True))
+        return run(network, prompts, targets, edits)
 
-    monkeypatch.setattr(passes, "_run", counting)
+    monkeypatch.setattr(scoring, "batch_bits", counting)
     alone = [table(subject, stimuli, SETTINGS) for table in TABLES]
     assert max(counts.values()) > 2
     counts.clear()

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 
 from mechground.core.errors import NotApplicable, note
-from mechground.models.engine.scoring import Bits, Units
+from mechground.models.engine.edits import Units
+from mechground.models.engine.scoring import Bits
 from mechground.models.subject import Subject
 from mechground.probes.ablation import Settings, SingleHeadSettings
 from mechground.probes.shared.controls import SetTest

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import torch
 
-from mechground.models.engine.changes import Change, Changed, Unit, changed_log_probs
+from mechground.models.engine.edits import Edit, Part
 from mechground.models.engine.network import as_bits
-from mechground.models.engine.scoring import Bits
+from mechground.models.engine.scoring import Bits, log_probs
 from mechground.models.subject import Subject
 from mechground.probes.content import FOILS, REFERENTS
 from mechground.probes.probe import Sample
@@ -89,13 +89,12 @@ def raised_tokens(subject: Subject, stimuli: Stimuli, settings: Sample = DEFAULT
     for contrast in sorted(firsts.values(), key=lambda c: c.index)[:REFERENTS]:
         foils = shuffled(contrast.foils, settings.seed, contrast.index)[:FOILS]
         outputs = subject.read([contrast.frame.example(foil, ()).prompt for foil in foils], "head")
-        changes = (
-            Change((Unit("head", layer, head),), (-1,), vector=outputs[layer][:, -1, head].mean(0))
+        edits = [
+            [Edit((Part("head", layer, head),), (-1,), vector=outputs[layer][:, -1, head].mean(0))]
             for layer, head in leading
-        )
-        changed = [Changed(contrast.match.prompt, (change,)) for change in changes]
-        log_probs = changed_log_probs(subject, [Changed(contrast.match.prompt), *changed])
-        bits = as_bits(log_probs[:, : len(subject.tokenizer)])
+        ]
+        predicted = log_probs(subject, [contrast.match.prompt] * (1 + len(edits)), [[], *edits])
+        bits = as_bits(predicted[:, : len(subject.tokenizer)])
         likely, rises = bits[0].argsort(kind="stable")[:_LIKELY], bits[1:] - bits[0]
         for rank, ((layer, head), rise) in enumerate(zip(leading, rises, strict=True), 1):
             top = likely[(-rise[likely]).argsort(kind="stable")[:_TOKENS]]

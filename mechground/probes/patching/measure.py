@@ -18,9 +18,8 @@ import pandas as pd
 from mechground.core.errors import MechgroundError, note, unknown
 from mechground.core.head_names import Head
 from mechground.core.validation import names_in
+from mechground.models.engine.edits import Units, UnitSite
 from mechground.models.engine.examples import Example
-from mechground.models.engine.scoring import Units
-from mechground.models.engine.tree import UnitSite
 from mechground.models.subject import Subject
 from mechground.probes.patching import PatchingSettings, SufficiencySettings
 from mechground.probes.probe import Sample
@@ -34,7 +33,6 @@ from mechground.probes.shared.scoring import (
     as_they_are,
     contrasts_of,
     mean_bits,
-    positions_from,
     restoring,
     tidy,
 )
@@ -51,14 +49,12 @@ def _places(match: Example) -> Iterator[tuple[dict[str, Any], Sequence[int]]]:
     The label `region` means the same in prompts of different lengths.
     """
     last, start, end = len(match.prompt) - 1, match.ground[0], match.ground[-1]
-    ground = [*match.ground[:-1], *positions_from(match, end)]
-    yield {"position": start, "region": "last" if start == last else "ground"}, ground
-    for position in sorted(set(range(start, end)) - set(ground)):
+    yield {"position": start, "region": "last" if start == last else "ground"}, match.ground
+    for position in sorted(set(range(start, end)) - set(match.ground)):
         yield {"position": position, "region": "between"}, [position]
     for offset, position in enumerate(range(end + 1, last + 1), 1):
         region = f"+{offset}" if offset <= _NAMED_OFFSETS else "later"
-        where = {"position": position, "region": "last" if position == last else region}
-        yield where, positions_from(match, position)
+        yield {"position": position, "region": "last" if position == last else region}, [position]
 
 
 def _patches(

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mechground.models.engine.examples import Prompt
-from mechground.models.engine.scoring import Bits, Edit, score_examples, surprisal
+from mechground.models.engine.scoring import Bits, Query, score_examples, surprisal
 from mechground.models.subject import Subject
 from mechground.probes.shared.scoring import in_chunks
 from mechground.stimuli.base import Stimuli
@@ -41,9 +41,9 @@ class _Grid:
         self.columns = {t: n for n, t in enumerate(dict.fromkeys([*self.targets, *scored]))}
         self.word_columns = [self.columns[target] for target in scored]
 
-    def edits(self) -> list[Edit]:
+    def queries(self) -> list[Query]:
         all_targets = tuple(self.columns)
-        return [Edit(p, all_targets if p in self.matches else self.targets) for p in self.rows]
+        return [Query(p, all_targets if p in self.matches else self.targets) for p in self.rows]
 
     def _of_foils(self, bits: Bits, foils: Sequence[Hashable]) -> Bits:
         return bits[[self.foil_rows[foil] for foil in foils]] if foils else np.array([np.nan])
@@ -88,9 +88,9 @@ def gain_of(subject: Subject, contrasts: Sequence[Contrast], ranked: bool = True
     words = words if ranked and 1 < len(words) <= _MOST_RANKED else {}
     grids = (_Grid(frame, contrasts, words) for frame, contrasts in by_frame.items())
     rows: list[dict[str, Any]] = []
-    for chunk, edits in in_chunks((grid, grid.edits()) for grid in grids):
+    for chunk, queries in in_chunks((grid, grid.queries()) for grid in grids):
         ends, to_rescore = np.cumsum([len(grid.rows) for grid in chunk]), []
-        for grid, bits in zip(chunk, np.split(surprisal(subject, edits), ends[:-1]), strict=True):
+        for grid, bits in zip(chunk, np.split(surprisal(subject, queries), ends[:-1]), strict=True):
             for contrast in grid.contrasts:
                 rows.append(row := grid.table_row(contrast, bits))
                 if words:

@@ -87,20 +87,15 @@ def _estimated(subject: Subject, contrasts: Sequence[Contrast]) -> Bits:
 def _patched(subject: Subject, contrasts: Sequence[Contrast], heads: Sequence[Head]) -> Bits:
     """Give the real effects by contrast and head. They are cached even if their passes are not."""
     cache: dict[tuple[Pair, ...], dict[Head, float]] = subject.remembered("patched effects", dict)
-    pairs, cases = list(map(_pairs, contrasts)), {}
-    for own in pairs:
-        if new := [(head,) for head in heads if head not in cache.setdefault(own, {})]:
-            side = [
-                (p.mismatch, Ending(p.match.prompt, p.ending) if p.ending else p.match) for p in own
-            ]
-            cases[own] = Case([(), *new], [side])
-    for (own, case), bits in zip(
-        cases.items(), mean_bits(subject, "head", cases.values()), strict=True
-    ):
-        cache[own].update(
-            zip((head for (head,) in case.sets[1:]), bits[0] - bits[1:, 0], strict=True)
-        )
-    return np.array([[cache[own][head] for head in heads] for own in pairs])
+    keys, cases = list(map(_pairs, contrasts)), {}
+    for pairs in keys:
+        if new := [(head,) for head in heads if head not in cache.setdefault(pairs, {})]:
+            side = [(mismatch, Ending(m.prompt, n) if n else m) for m, mismatch, n in pairs]
+            cases[pairs] = Case([(), *new], [side])
+    for pairs, bits in zip(cases, mean_bits(subject, "head", cases.values()), strict=True):
+        for (head,), patched in zip(cases[pairs].sets[1:], bits[1:, 0], strict=True):
+            cache[pairs][head] = bits[0, 0] - patched
+    return np.array([[cache[pairs][head] for head in heads] for pairs in keys])
 
 
 def effects_of(

@@ -10,23 +10,21 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from mechground.core.errors import NotApplicable
+from mechground.models.engine.edits import EditSite, Units, UnitSite, edits_at
 from mechground.models.engine.examples import Example, Prompt
-from mechground.models.engine.scoring import Bits, Edit, EditSite, Units, surprisal
-from mechground.models.engine.tree import UnitSite
+from mechground.models.engine.scoring import Bits, Query, surprisal
 from mechground.models.subject import Subject
 from mechground.probes.probe import Foils
-from mechground.probes.shared.passes import HeadPass, target_bits
+from mechground.probes.shared.passes import cached_surprisal
 from mechground.series.settings import ProbeSettings
 from mechground.stimuli import Stimuli
 from mechground.stimuli.contrasts import Contrast
 
 DEFAULTS = ProbeSettings()
 SITES: tuple[UnitSite, ...] = ("resid", "head", "mlp")
-_EDITS_AT_A_TIME = 20_000
+_QUERIES_AT_A_TIME = 20_000
 
-T, Job = TypeVar("T"), TypeVar("Job")
-# A side holds the examples whose surprisal is averaged, each with the source to patch from, if any.
-Side = Sequence[tuple[Example, "Source | None"]]
+T = TypeVar("T")
 
 
 class Ending(NamedTuple):
@@ -36,7 +34,8 @@ class Ending(NamedTuple):
     positions: int
 
 
-Source = Example | Ending
+# A side holds the examples whose surprisal is averaged, each with the source to patch from, if any.
+Side = Sequence[tuple[Example, Example | Ending | None]]
 
 
 def contrasts_of(subject: Subject, stimuli: Stimuli, settings: Foils) -> list[Contrast]:
@@ -59,51 +58,37 @@ class Case(NamedTuple):
     sets: Sequence[Units]
     sides: Sequence[Side]
 
-    def head_passes(self, fill: Sequence[Tensor] | None) -> list[tuple[HeadPass, Prompt]]:
-        jobs = []
-        for heads, (example, source) in product(self.sets, chain(*self.sides)):
-            ending = source.positions if isinstance(source, Ending) else None
-            first = HeadPass(
-                example.prompt, heads, source and source.prompt, ending, fill and tuple(fill)
-            )
-            jobs.append((first, example.target))
-        return jobs
-
-    def edits(self) -> list[Edit]:
-        return [
-            Edit(
-                e.prompt, (e.target,), units, source.prompt if source and units else None, e.ground
-            )
-            for units in self.sets
-            for side in self.sides
-            for e, source in side
-        ]
+    def queries(self, site: EditSite, fill: Sequence[Tensor] | None) -> list[Query]:
+        queries = []
+        for units, (example, source) in product(self.sets, chain(*self.sides)):
+            edits = edits_at(site, units, source.prompt if source else None, example.ground, fill)
+            if isinstance(source, Ending):
+                positions = tuple(range(-source.positions, 0))
+                edits = tuple(edit._replace(positions=positions) for edit in edits)
+            queries.append(Query(example.prompt, (example.target,), edits))
+        return queries
 
 
-def in_chunks(jobs: Iterable[tuple[T, list[Job]]]) -> Iterator[tuple[list[T], list[Job]]]:
-    """Few enough jobs at a time that their list of edits stays small."""
-    owners, edits = list[T](), list[Job]()
+def in_chunks(jobs: Iterable[tuple[T, list[Query]]]) -> Iterator[tuple[list[T], list[Query]]]:
+    """Group the jobs and their queries into chunks that are small enough to hold in memory."""
+    owners, queries = list[T](), list[Query]()
     for owner, more in jobs:
         owners.append(owner)
-        edits += more
-        if len(edits) >= _EDITS_AT_A_TIME:
-            yield owners, edits
-            owners, edits = [], []
+        queries += more
+        if len(queries) >= _QUERIES_AT_A_TIME:
+            yield owners, queries
+            owners, queries = [], []
     if owners:
-        yield owners, edits
+        yield owners, queries
 
 
 def mean_bits(
     subject: Subject, site: EditSite, cases: Iterable[Case], fill: Sequence[Tensor] | None = None
 ) -> list[Bits]:
-    """For each case, mean surprisal as (set, side). An empty side gives NaN."""
-    means = []
-    jobs = ((case, case.head_passes(fill) if site == "head" else case.edits()) for case in cases)
-    for chunk, edits in in_chunks(jobs):
-        bits = (
-            target_bits(subject, edits) if site == "head" else surprisal(subject, edits, site)[:, 0]
-        )
-        start = 0
+    """Give each case's mean surprisal, by set and side. An empty side gives NaN."""
+    means, score = [], cached_surprisal if site == "head" else surprisal
+    for chunk, queries in in_chunks((case, case.queries(site, fill)) for case in cases):
+        bits, start = score(subject, queries).ravel(), 0
         for sets, sides in chunk:
             ends = np.cumsum([len(side) for side in sides])
             found = bits[start : start + len(sets) * ends[-1]].reshape(len(sets), ends[-1])
@@ -117,7 +102,7 @@ def mean_bits(
 def tidy(
     contrasts: Sequence[Contrast], axes: Mapping[str, Sequence[Any]], **values: ArrayLike
 ) -> pd.DataFrame:
-    """A row for each contrast and each cell of `axes`. Values have the shape (contrast, *axes)."""
+    """Make a row for each contrast and cell of `axes`. Values have the shape (contrast, *axes)."""
     cells = pd.MultiIndex.from_product(list(axes.values()), names=list(axes)).to_frame(index=False)
     table = pd.DataFrame(map(Contrast.table_labels, contrasts)).merge(cells, how="cross")
     shape = (len(contrasts), *map(len, axes.values()))
@@ -126,13 +111,6 @@ def tidy(
 
 def head_axes(subject: Subject) -> dict[str, Sequence[Any]]:
     return {"layer": range(subject.n_layers), "head": range(subject.n_heads)}
-
-
-def positions_from(example: Example, position: int) -> range:
-    """The last position stands for all that predict a token of the target."""
-    return range(
-        position, len(example.fed) if position == len(example.prompt) - 1 else position + 1
-    )
 
 
 def require_streams(subject: Subject, stimuli: Stimuli) -> None:

@@ -134,10 +134,10 @@ def test_a_set_that_was_cut_is_reported_with_its_counts_and_the_whole_sets_effec
     detail = findings(group, "ablation")[0].detail
     assert all(number in detail for number in ("6.0", "2.0", "1.0", f"{whole.mean:.2f}"))
     assert len(check_agreement(group)) > 2
-    stored = planted.ablation(grounded())  # an earlier release's table has none of the columns
-    drawn = [figures(g, "ablation")["ablation_aggregate_gain"].data for g in (group, stored)]
+    uncut = planted.ablation(grounded())
+    drawn = [figures(g, "ablation")["ablation_aggregate_gain"].data for g in (group, uncut)]
     assert [data["series"].nunique() for data in drawn] == [3, 2]
-    entry = keys(stored)["ablation_tests"][0]
+    entry = keys(uncut)["ablation_tests"][0]
     assert (entry["whole_lost"], entry["control_passing"]) == (entry["lost"], 0)
 
 
@@ -337,7 +337,7 @@ def test_whether_a_head_is_an_aggregate_head(score, expected):
 )
 def test_the_finding_and_the_figures_take_their_heads_from_one_ranking(effect, raising, lowering):
     group = planted.patterns(planted.heads(grounded()))  # L1H2 has the most saliency
-    plant(group, "head_effects", planted.every_head(group), effect=effect)
+    plant(group, "head_effects", planted.every_head(group), effect=effect, patched=True)
     assert [clear_heads(group, 0, sign) for sign in (1, -1)] == [raising, lowering]
     drawn, top = figures(group, "head_effects"), by_effect(group, 0)["name"].iloc[0]
     assert set(drawn["mechanism"].data["head"].dropna()) == {*raising, *lowering}

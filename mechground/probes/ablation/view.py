@@ -45,15 +45,13 @@ from mechground.stats.judgement import EVIDENCE_BITS
 _BY = ["role", "selection", "mode"]
 _AS_IN_PAPER: dict[str, Any] = {"selection": "per-prompt", "mode": "zero"}
 _MEASURED = [f"{name}{end}" for name in ("intact", "ablated", "control") for end in ("", "_gain")]
-_WHOLE = ["whole", "whole_gain"]  # with every head that passed the threshold ablated
 
 
 def _prepared(rows: pd.DataFrame, keep_sinks: bool = False) -> pd.DataFrame:
     """A sink is no gather head, so the page leaves out the gather sets that hold one."""
     has_sink = (rows["role"] == "gather") & (rows["sink_heads"] > 0)
-    whole = {name: rows.get(name, rows[name.replace("whole", "ablated")]) for name in _WHOLE}
-    rows = rows.assign(left_out=has_sink & (not keep_sinks), unpaired=rows["ablated"], **whole)
-    rows = on_judged_prompts(rows, "ablated", [*_MEASURED, *_WHOLE], _BY)
+    rows = rows.assign(left_out=has_sink & (not keep_sinks), unpaired=rows["ablated"])
+    rows = on_judged_prompts(rows, "ablated", [*_MEASURED, "whole", "whole_gain"], _BY)
     for side, prefix in (("ablated", ""), ("control", "control_"), ("whole", "whole_")):
         rows[f"{prefix}cost"] = rows[side] - rows["intact"]
         rows[f"{prefix}lost"] = rows["intact_gain"] - rows[f"{side}_gain"]

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from mechground.core.progress import counted, listing
+from mechground.probes.shared.controls import MOST_OPPOSING
 from mechground.probes.shared.effects import EffectTable
 from mechground.probes.shared.leaders import by_effect, clear_heads
 from mechground.probes.shared.set_view import (
@@ -32,7 +33,6 @@ from mechground.report.group import Group
 from mechground.report.view import Across, Overlay, Placement, View
 from mechground.stats.judgement import EVIDENCE_BITS, Reason
 
-MOST_OPPOSING = 4
 _BY_SIZE = ("k", "Heads in the set (k)")
 _QUESTIONS = {
     "zeroed": "Do a few heads carry the gain?",

@@ -81,15 +81,12 @@ def _overlays(group: Group) -> Iterator[Overlay]:
         yield Overlay("ground_restored", title, read_after(rows), RESTORED, "layer", "After layer")
 
 
-def _with_whole_set(rows: pd.DataFrame) -> pd.DataFrame:
-    rows = rows.assign(whole=rows.get("whole", rows["restored"]))
-    return on_judged_prompts(rows, "restored", ["gain", "restored", "control", "whole"])
-
-
 _SUFFICIENCY = EffectTable(
     "sufficiency",
     {"patched": Effect("restored", "control", beside=["gain", "whole", *SET_SIZES], p="p")},
-    prepare=_with_whole_set,
+    prepare=lambda rows: on_judged_prompts(
+        rows, "restored", ["gain", "restored", "control", "whole"]
+    ),
     amend=with_limits,
 )
 

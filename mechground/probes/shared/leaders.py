@@ -28,7 +28,7 @@ def effects(group: Group) -> pd.DataFrame:
     head, and so a step that they stored is ranked by the estimates.
     """
     table, place = group.tables["head_effects"], ["step", "layer", "head"]
-    patched = table.assign(patched=table.get("patched", False)).groupby(place)["patched"].all()
+    patched = table.groupby(place)["patched"].all()
     heads = _EFFECTS.means(group).join(patched, on=place)
     return heads.assign(
         ranked=heads["patched"] | ~heads.groupby("step")["patched"].transform("any")

@@ -32,8 +32,7 @@ def on_judged_prompts(
     The judged prompts are those with a control that are not `left_out`. If no prompt of a cell has
     a control, they are all that have a value in the column `treated`.
     """
-    usual = {"passing": rows["heads"], "control_passing": 0.0, "left_out": False}
-    rows = rows.assign(**{name: value for name, value in usual.items() if name not in rows})
+    rows = rows.assign(left_out=rows.get("left_out", False))
     fair = rows["control"].notna() & ~rows["left_out"]
     any_fair = fair.groupby([rows[column] for column in ("step", *by)]).transform("any")
     judged = fair | (rows[treated].notna() & ~rows["left_out"] & ~any_fair)
@@ -67,7 +66,7 @@ def _cut(rows: pd.DataFrame) -> pd.DataFrame:
 
 def was_cut(table: pd.DataFrame) -> bool:
     """Whether any set in a probe's table holds fewer heads than passed the threshold."""
-    return bool((table.get("passing", 0) > table["heads"]).any())
+    return bool((table["passing"] > table["heads"]).any())
 
 
 def sides(table: pd.DataFrame, chosen: str, control: str, whole: str) -> dict[str, str]:

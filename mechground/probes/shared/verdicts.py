@@ -1,6 +1,5 @@
 """What the claims and the onsets of several probes share in a study."""
 
-
 import numpy as np
 import pandas as pd
 

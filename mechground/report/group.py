@@ -200,15 +200,8 @@ class Group:
 
     @cached_property
     def rounding_bits(self) -> float:
-        """The error of narrow arithmetic, which every judgement in bits must survive.
-
-        It is the mean size of a prompt's error, at the checkpoint where that is largest. Errors of
-        both signs would partly cancel in a mean, so this is on the safe side.
-        """
-        if not self.has("rounding"):
-            return 0.0
-        table = self.tables["rounding"]
-        return float(table["error"].abs().groupby(table["step"]).mean().max())
+        """The measured error of narrow arithmetic, which every judgement in bits must survive."""
+        return max((view.rounding(self) for view in self.filled_views()), default=0.0)
 
     def judge_each(
         self, rows: pd.DataFrame, measure: str, control: str | None = None, **options: Any

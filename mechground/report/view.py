@@ -138,6 +138,8 @@ class View:
     sheets: Callable[[Group], Mapping[str, pd.DataFrame]] = lambda group: {}  # CSV files, by name
     # Keys for the top level of the summary, which belong to no single checkpoint.
     overall: Callable[[Group], Mapping[str, Any]] = lambda group: {}
+    # The error in bits that the view's table shows for arithmetic narrower than float32.
+    rounding: Callable[[Group], float] = lambda group: 0.0
     placement: Placement = field(default_factory=Placement)
     across: Across = field(default_factory=Across)
     # The judgements at a step by name, from which the view's findings and claims are made.

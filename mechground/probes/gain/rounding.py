@@ -8,6 +8,15 @@ from mechground.report.group import Group
 from mechground.report.view import Placement, View
 
 
+def _error(group: Group) -> float:
+    """The mean size of a prompt's error, at the checkpoint where that is largest.
+
+    Errors of both signs would partly cancel in a mean, so this is on the safe side.
+    """
+    table = group.tables["rounding"]
+    return float(table["error"].abs().groupby(table["step"]).mean().max())
+
+
 def _findings(group: Group) -> Iterator[Finding]:
     table, dtype = group.tables["rounding"], group.first.record.precision
     detail = (
@@ -32,5 +41,6 @@ VIEW = View(
         "rounding": group.rounding_bits,
         "largest_rounding": group.tables["rounding"]["error"].abs().max(),
     },
+    rounding=_error,
     placement=Placement(GROUNDING),
 )

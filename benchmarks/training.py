@@ -12,7 +12,8 @@ import transformers
 import mechground
 from benchmarks.race import OURS, Lap, Row, agreement, race
 from benchmarks.setting import Setting
-from mechground.core.devices import choose_device, has_native_bfloat16
+from mechground.core.arithmetic import has_native_bfloat16
+from mechground.core.devices import choose_device
 from mechground.core.progress import log
 from mechground.models.architectures.build import build_tokenizer
 from mechground.models.loading.hooked import make_subject

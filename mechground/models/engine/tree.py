@@ -30,7 +30,7 @@ class Block(NamedTuple):
     heads: Callable[[Nodes, Nodes], Nodes]  # of the mixed and the kept: the heads, side by side
     write: Callable[[Nodes, Nodes], Nodes]  # of the stream and the heads: the new stream
     mlp: Callable[[Nodes], Nodes] | None = None
-    after_mlp: Callable[[Nodes], Nodes] = lambda update: update  # a norm, which follows any edit
+    after_mlp: Callable[[Nodes], Nodes] = lambda update: update  # a norm, which precedes any edit
     # As `mix`, without some edges. None if only the hooked model can cut them.
     mix_without: Callable[[Tensor, bool, Bool[Tensor, "row head dest src"]], Tensor] | None = None
     parallel: bool = False  # the MLP reads the stream from before the heads wrote to it
@@ -190,9 +190,9 @@ def last_logits(
         tree, heads, stream, *beside = _edit(tree, at.get("head", ()), heads, stream, *beside)
         stream = block.write(stream, heads)
         if block.mlp:
-            update = beside[0] if beside else block.mlp(stream)
+            update = block.after_mlp(beside[0] if beside else block.mlp(stream))
             tree, update, stream = _edit(tree, at.get("mlp", ()), update, stream)
-            stream = stream + block.after_mlp(update)
+            stream = stream + update
     tree, stream = _edit(tree, edits.get(("resid", len(stages.blocks)), ()), stream)[:2]
     nodes, rows = np.unique(tree.nodes[np.arange(len(prompts)), lengths - 1], return_inverse=True)
     return stages.logits(take(stream, nodes)), rows

@@ -143,7 +143,8 @@ def test_the_default_lens_is_ridge_regression_on_samples_checked_on_other_prose(
         fitting, "sample_text", lambda *given: samples.append(sample_text(*given)) or samples[0]
     )
     state = torch.get_rng_state()
-    lens = probes.fit_lens(subject)
+    with torch.autocast(subject.device.type):  # the caller's arithmetic must not reach the fit
+        lens = probes.fit_lens(subject)
     assert torch.equal(state, torch.get_rng_state())
     texts = samples[0][0].cpu()
     assert (texts[:, 0] == 2).all()

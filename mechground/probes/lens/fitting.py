@@ -58,6 +58,11 @@ class Lens:
         return resid + resid @ self.weight[layer].T + self.bias[layer]
 
 
+def _logit_lens(layers: int, width: int, device: torch.device) -> Lens:
+    bias = torch.zeros(layers, width, device=device)
+    return Lens(bias.new_zeros(layers, width, width), bias)
+
+
 def weights_hash(subject: Subject) -> str:
     total = hashlib.sha256()
     for weight in subject.model.parameters():
@@ -72,7 +77,7 @@ def least_squares(streams: Streams, device: torch.device) -> Lens:
     expected to explain as much variance as it leaves, so nothing is tuned.
     """
     final, width = streams[-1].to(device), streams.shape[-1]
-    lens = Lens(*(final.new_empty(len(streams) - 1, *[width] * axes) for axes in (2, 1)))
+    lens = _logit_lens(len(streams) - 1, width, device)
     for layer, h in enumerate(stream.to(device) for stream in streams[:-1]):
         change, deviation = final - h, h.std(0, correction=0)
         # A coordinate that is all but constant here may vary in a prompt, so it is not magnified.
@@ -168,11 +173,11 @@ def _special_prefix(subject: Subject) -> tuple[int, ...]:
 
 
 def _fit_on_samples(subject: Subject, seed: int) -> Lens:
-    """The first word of a text is left out, as many models give it a huge stream."""
+    """Fit on samples, leaving out each one's first word, which many models give a huge stream."""
     prose = files(__package__).joinpath("passages.toml").read_text(encoding="utf-8")
     passages = [subject.token_ids(passage) for passage in tomllib.loads(prose)["passages"]]
     tokens, prefix = [token for passage in passages for token in passage], _special_prefix(subject)
-    if 2 * tokens.count(subject.unknown_id) >= len(tokens):
+    if 2 * sum(token == subject.unknown_id for token in tokens) >= len(tokens):
         raise NotApplicable("its tokenizer lacks most words of the prose that would check one")
     room = (subject.size.max_tokens or SAMPLED_TOKENS) - len(prefix) - 1
     count = min(_SAMPLE_LENGTH, room)
@@ -190,7 +195,7 @@ def _fit_on_samples(subject: Subject, seed: int) -> Lens:
 
 
 def _fit_on_text(subject: Subject, text: Windows, settings: Settings) -> Lens:
-    """A quarter of the text is kept back to measure the KL."""
+    """Fit on three quarters of `text`, and measure the KL on the rest."""
     if len(text) < 2:
         raise NotApplicable("there is too little held-out text to fit a tuned lens on")
     window, prefix = text.shape[1], _special_prefix(subject)
@@ -199,8 +204,7 @@ def _fit_on_text(subject: Subject, text: Windows, settings: Settings) -> Lens:
     test, fit = np.split(text, [max(1, min(len(text) // 4, _MAX_TEST_TOKENS // window))])
     if subject.tagged or isinstance(subject.pictures, PictureInput):
         # A model that was trained here starts from the logit lens, as in Belrose et al.
-        shape = (subject.n_layers, subject.size.width, subject.size.width)
-        start = Lens(*(torch.zeros(shape[:axes], device=subject.device) for axes in (3, 2)))
+        start = _logit_lens(subject.n_layers, subject.size.width, subject.device)
     else:
         batches = _in_batches(subject, fit[: SAMPLED_TOKENS // window], len(prefix) + 1)
         start = least_squares(torch.cat([batch.cpu() for batch in batches], dim=1), subject.device)
@@ -212,13 +216,13 @@ def _fit_on_text(subject: Subject, text: Windows, settings: Settings) -> Lens:
 def fit_lens(subject: Subject, settings: Settings = DEFAULTS) -> Lens:
     """Fit a tuned lens on `subject.held_out`, or else on text that the model itself samples."""
     subject.require("resid")
-    if subject.held_out is not None:
-        lens = _fit_on_text(subject, subject.held_out, settings)
-    else:
-        try:
-            lens = _fit_on_samples(subject, settings.seed)
-        except NotApplicable as reason:
-            raise NotApplicable(
-                f"there is no held-out text to fit a tuned lens on, and {reason}"
-            ) from None
+    with subject.computing():
+        if subject.held_out is not None:
+            lens = _fit_on_text(subject, subject.held_out, settings)
+        else:
+            try:
+                lens = _fit_on_samples(subject, settings.seed)
+            except NotApplicable as reason:
+                lack = "there is no held-out text to fit a tuned lens on"
+                raise NotApplicable(f"{lack}, and {reason}") from None
     return replace(lens, model_hash=weights_hash(subject))

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from mechground.core.errors import MechgroundError, NotApplicable, note
 from mechground.models.engine.network import as_bits
-from mechground.models.engine.scoring import Bits, Edit, Pass, score_with
+from mechground.models.engine.scoring import Bits, Pass, Query, score_with
 from mechground.models.subject import Subject
 from mechground.probes.lens import Settings
 from mechground.probes.lens.fitting import Lens, fit_lens, weights_hash
@@ -46,8 +46,8 @@ def tuned_lens(
                 bits[:, 0, kind, layer] = as_bits(subject.decode(read)[rows, 0, targets])
         return bits
 
-    edits = [Edit(e.prompt, (e.target,)) for c in contrasts for e in (c.match, *c.mismatches)]
-    bits = score_with(subject, edits, read_out, (len(kinds), len(layers)))
+    queries = [Query(e.prompt, (e.target,)) for c in contrasts for e in (c.match, *c.mismatches)]
+    bits = score_with(subject, queries, read_out, (len(kinds), len(layers)))
     bits = bits.reshape(len(contrasts), -1, len(kinds), len(layers))
     kl = [lens.kl_bits[kind] for kind in kinds] if lens else np.nan
     axes = {"lens": kinds, "layer": layers}

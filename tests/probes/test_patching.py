@@ -19,10 +19,16 @@ PEERS = {
 }
 
 
+@pytest.fixture
+def run(trained):
+    """A test that turns gradients off needs its model to be trained beforehand."""
+    return trained()
+
+
 @pytest.mark.parametrize("site", PEERS)
 @torch.no_grad()
-def test_patch_equals_transformer_lens_patching(trained, site):
-    subject, rows = trained().subject(device="cpu"), pd.read_csv(PAIRS)
+def test_patch_equals_transformer_lens_patching(run, site):
+    subject, rows = run.subject(device="cpu"), pd.read_csv(PAIRS)
     clean, corrupt, answers, foils = (
         torch.tensor([subject.encode(t) for t in rows[c]]) for c in rows
     )
@@ -41,8 +47,8 @@ def test_patch_equals_transformer_lens_patching(trained, site):
 
 
 @torch.no_grad()
-def test_the_sweeps_patching_equals_transformer_lens_in_both_directions(trained):
-    subject, stimuli = trained().subject(device="cpu"), few(trained().stimuli(), 2, 1)
+def test_the_sweeps_patching_equals_transformer_lens_in_both_directions(run):
+    subject, stimuli = run.subject(device="cpu"), few(run.stimuli(), 2, 1)
     table, item = (
         probes.patch_sites(subject, stimuli).query("item == 0"),
         contrasts_of(subject, stimuli, DEFAULTS)[0],

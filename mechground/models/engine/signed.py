@@ -21,7 +21,7 @@ from torch import Tensor
 
 from mechground.core.progress import progress
 from mechground.models.engine.examples import Example
-from mechground.models.engine.network import Hooks, Network, attached
+from mechground.models.engine.network import Hooks, Network, Site, attached
 from mechground.models.engine.scoring import Bits, with_gradients
 
 MIDPOINTS = 5
@@ -44,8 +44,8 @@ class _Activations(NamedTuple):
 def _read(network: Network, examples: Sequence[Example]) -> list[_Activations]:
     def read(rows: list[int]) -> list[_Activations]:
         seen: list[Tensor] = []
-        places = [("resid", 0), *(("head", layer) for layer in range(network.n_layers))]
-        hooks: Hooks = dict.fromkeys(places, lambda x: seen.append(x.clone()))
+        places: list[tuple[Site, int]] = [("head", layer) for layer in range(network.n_layers)]
+        hooks: Hooks = dict.fromkeys([("resid", 0), *places], lambda x: seen.append(x.clone()))
         network.next_log_probs([examples[row].fed for row in rows], hooks)
         return list(map(_Activations, seen[0], torch.stack(seen[1:], dim=1)))
 

@@ -133,7 +133,7 @@ def zeroed(subject: Subject, tests: Sequence[SetTest]) -> pd.DataFrame:
     bits. `control` and `control_cost` are the same for other heads of the same layers.
     """
     outcome = experiment(subject, tests, as_they_are, match_and_gain)
-    match, gain = (Outcome(*part) for part in np.moveaxis(outcome, -1, 0))
+    match, gain = (Outcome(*part) for part in np.moveaxis(np.stack(outcome), -1, 0))
     return set_table(tests).assign(
         gain=gain.intact,
         gain_lost=gain.intact - gain.chosen,

@@ -21,7 +21,7 @@ def with_cache(subject: Subject) -> Subject:
 
 def expect(subject: Subject, prompt: Prompt, targets: Iterable[Prompt]) -> None:
     """Have every pass on `prompt` also score `targets`, so that no later table must repeat it."""
-    tokens = subject.remembered("scored tokens", dict)
+    tokens: dict[Prompt, dict[int, int]] = subject.remembered("scored tokens", dict)
     for target in targets:
         for n, token in enumerate(target):
             columns = tokens.setdefault(prompt + target[:n], {})

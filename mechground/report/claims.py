@@ -25,13 +25,7 @@ _OUTCOMES = {
     Outcome.TOO_SMALL: "an effect too small to count",
     Outcome.NO_EFFECT: "no effect",
     Outcome.OPPOSITE: "the opposite effect",
-    None: "the groups disagree",
 }
-
-
-def _badge(verdict: str, outcome: Outcome | None) -> str:
-    is_plain = (verdict, outcome) == (SUPPORTED, Outcome.EFFECT)
-    return verdict if is_plain else f"{verdict}: {_OUTCOMES[outcome]}"
 
 
 class Evidence(NamedTuple):
@@ -56,7 +50,11 @@ class Evidence(NamedTuple):
 
     @property
     def badge(self) -> str:
-        return _badge(self.verdict, self.outcome)
+        """The verdict with its finer outcome, as in "inconclusive: not tested (few seeds)"."""
+        if (self.verdict, self.outcome) == (SUPPORTED, Outcome.EFFECT):
+            return self.verdict
+        reason = f" ({self.reason.replace('_', ' ')})" if self.reason else ""
+        return f"{self.verdict}: {_OUTCOMES[self.outcome]}{reason}"
 
     def with_seeds(self, seeds: int) -> "Evidence":
         """A claim is about training in general, so too few seeds leave it untested."""
@@ -82,21 +80,28 @@ class Verdict(NamedTuple):
     groups: dict[str, Evidence]
 
     @property
+    def _deciding(self) -> Evidence | None:
+        """The strongest evidence among the conclusive groups, or else among all of them.
+
+        It is None if the conclusive groups disagree.
+        """
+        conclusive = [each for each in self.groups.values() if each.verdict != INCONCLUSIVE]
+        if len({each.verdict for each in conclusive}) > 1:
+            return None
+        among = conclusive or self.groups.values() or [Evidence.untested(Reason.NOT_RUN, "")]
+        return max(among, key=lambda each: each.outcome.strength)
+
+    @property
     def verdict(self) -> str:
-        conclusive = {evidence.verdict for evidence in self.groups.values()} - {INCONCLUSIVE}
-        return conclusive.pop() if len(conclusive) == 1 else INCONCLUSIVE
+        return self._deciding.verdict if self._deciding else INCONCLUSIVE
 
     @property
     def outcome(self) -> Outcome | None:
-        """The strongest outcome among the groups that set the verdict. None if groups disagree."""
-        if {SUPPORTED, NOT_SUPPORTED} <= {evidence.verdict for evidence in self.groups.values()}:
-            return None
-        outcomes = [each.outcome for each in self.groups.values() if each.verdict == self.verdict]
-        return max(outcomes, key=lambda outcome: outcome.strength, default=Outcome.NOT_TESTED)
+        return self._deciding.outcome if self._deciding else None
 
     @property
     def badge(self) -> str:
-        return _badge(self.verdict, self.outcome)
+        return self._deciding.badge if self._deciding else f"{INCONCLUSIVE}: the groups disagree"
 
     def finding(self) -> Finding:
         each = [f"{name} ({found.badge}): {found.detail}" for name, found in self.groups.items()]

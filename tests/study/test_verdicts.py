@@ -183,11 +183,12 @@ def test_grounding_needs_three_seeds_of_the_architectures_own_control(
 def test_a_badge_tells_the_kinds_of_inconclusive_apart():
     control = {"control": "shuffle-within", "gain": 1.0}
     rival = {"arch": "llama", "gain": 1.0}
-    studies = [{"gain": 1.1}, control], [{}], [{}, control, rival, control | rival]
+    studies = [[{"gain": 1.1}, control], [{}], [{"seeds": 2}, control]]
+    studies.append([{}, control, rival, control | rival])
     found = [judged("transformers_ground", *kinds) for kinds in studies]
     assert {verdict.verdict for verdict in found} == {"inconclusive"}
-    assert [v.record()["outcome"] for v in found] == ["too_close", "not_tested", "mixed"]
-    assert len({verdict.badge for verdict in found}) == 3
+    assert [v.record()["outcome"] for v in found] == ["too_close", *["not_tested"] * 2, "mixed"]
+    assert len({verdict.badge for verdict in found}) == 4
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The project's promises: its layering, its public surface, its versions and its wheel."""
 
 import ast
+import graphlib
 import re
 import shutil
 import tomllib
@@ -85,3 +86,17 @@ def test_only_the_stimuli_know_their_forms():
     branching = re.compile(r"isinstance\(.*(Pairs|Stimuli)\)|\.form (==|!=|in)")
     files = (f for f in (ROOT / "mechground").rglob("*.py") if "stimuli" not in f.parts)
     assert not [file for file in files if branching.search(file.read_text())]
+
+
+def test_no_modules_import_each_other():
+    """Late imports count, and so do those that are only for type checkers."""
+    files = {
+        ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): file
+        for file in (ROOT / "mechground").rglob("*.py")
+    }
+    graph = {}
+    for module, file in files.items():
+        names = (name if name in files else name.rpartition(".")[0] for name in imported(file))
+        graph[module] = {name for name in names if name in files} - {module}
+    assert sum(map(len, graph.values())) > 1000
+    graphlib.TopologicalSorter(graph).prepare()

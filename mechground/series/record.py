@@ -4,14 +4,15 @@ from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
+from mechground.core.arithmetic import describe_arithmetic
 from mechground.core.files import plain
 from mechground.core.hashing import digest
 from mechground.series.base import Series
 from mechground.series.checkpoint import Checkpoint
 from mechground.stimuli.base import Stimuli
 
-# These say where the inputs came from. Two records that differ only here give the same numbers.
-_NAMES = ("model", "stimuli", "chat_date")
+# These only describe. Two records that differ only here give the same numbers, up to rounding.
+_NAMES = ("model", "stimuli", "chat_date", "arithmetic")
 # Only the tables that declare one of these depend on it.
 _OPTIONAL = ("boxes", "text", "frames")
 
@@ -34,6 +35,7 @@ class Record:
     frames: str | None = None  # a user's own, for the reference tests
     training: str | None = None  # the run's held-out data, speakers and unseen words
     precision: str = "float32"
+    arithmetic: dict[str, str] = field(default_factory=dict)  # the precision's details, and kernels
     settings: dict[str, Any] = field(default_factory=dict)  # the seed, budgets and thresholds
     checkpoints: list[dict[str, Any]] = field(default_factory=list)
 
@@ -59,6 +61,7 @@ class Record:
             frames=digest(stimuli.reference_frames) if stimuli.reference_frames else None,
             training=training if series.manifest or any(seen) else None,
             precision=series.dtype,
+            arithmetic=describe_arithmetic(series.dtype),
             settings=plain(dict(settings)),
         )
 

@@ -86,7 +86,6 @@ def test_a_bos_beyond_the_embedding_is_named(tmp_path):
 CHANGES = {
     "forward": lambda mlp: setattr(mlp, "forward", torch.zeros_like),
     "activation": lambda mlp: setattr(mlp, "act_fn", torch.nn.GELU()),
-    "hook": lambda mlp: mlp.register_forward_hook(lambda _, __, output: 0.9 * output),
 }
 
 
@@ -95,7 +94,7 @@ CHANGES = {
 def test_a_change_that_the_weights_do_not_show_is_refused(change, dtype):
     model = tiny_model("llama").to(dtype)
     CHANGES[change](model.model.layers[1].mlp)
-    with pytest.raises(MechgroundError, match="a module, a `forward` or a hook has changed it"):
+    with pytest.raises(MechgroundError, match="a module or a `forward` has changed it"):
         load_subject(model, tokenizer=TOKENIZER)
 
 
@@ -116,11 +115,12 @@ def test_an_unchanged_model_is_accepted_and_left_as_it_was(family, dtype, wrap):
     assert_is_model(subject, tiny_model(family).to(dtype).float())
 
 
-def test_a_hook_on_a_bridge_is_not_dropped_in_silence():
-    bridge = bridged(tiny_model("gpt2"))
+def test_a_callers_hook_stays_on_their_model_and_is_not_copied():
+    bridge, tokens = bridged(tiny_model("gpt2")), torch.tensor([[5, 6, 7]])
     bridge.add_hook("blocks.0.attn.hook_z", lambda z, hook: 0 * z)
-    with pytest.raises(MechgroundError, match="hook has changed it"):
-        load_subject(bridge)
+    hooked = bridge(tokens)
+    assert_is_model(load_subject(bridge), tiny_model("gpt2"))
+    assert torch.equal(bridge(tokens), hooked)
 
 
 def test_changed_rotary_frequencies_are_kept_and_flash_attention_is_not_called():
@@ -138,7 +138,8 @@ def test_a_change_to_the_image_encoder_is_refused(family):
     model, processor = tiny_vlm(family)
     assert_is_model(load_subject(model, tokenizer=processor), model, (40, 41, 42))
     patches = next(module for module in model.modules() if "Conv" in type(module).__name__)
-    patches.register_forward_hook(lambda _, __, output: -output)
+    convolve = patches.forward
+    patches.forward = lambda pixels: -convolve(pixels)
     with pytest.raises(MechgroundError, match="has changed it"):
         load_subject(model, tokenizer=processor)
 

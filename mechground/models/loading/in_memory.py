@@ -1,5 +1,6 @@
 """A subject from a model that the caller has loaded. Hooking changes a model, so it gets a copy."""
 
+from collections import OrderedDict
 from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import replace
@@ -51,7 +52,7 @@ def _as_float32(tensors: dict[str, Any]) -> dict[str, Any]:
 
 @torch.no_grad()
 def _gives_same_output(subject: Subject, model: PreTrainedModel) -> bool:
-    """Run the caller's own modules once, in float32 and without dropout, and restore them."""
+    """Run the caller's own modules once, in float32 and with no dropout or hook."""
     vision: Any = subject.pictures
     prompt = trial_tokens(subject.size.tokens, subject.size.max_tokens)[0].tolist()
     inputs = {"input_ids": torch.tensor([prompt])}
@@ -64,7 +65,8 @@ def _gives_same_output(subject: Subject, model: PreTrainedModel) -> bool:
         for module in model.modules():
             restore.callback(vars(module).update, dict(vars(module)))
             wide = {kind: _as_float32(vars(module)[kind]) for kind in ("_parameters", "_buffers")}
-            vars(module).update(wide, training=False)
+            hooks: Any = {kind: OrderedDict() for kind in ("_forward_hooks", "_forward_pre_hooks")}
+            vars(module).update(wide | hooks, training=False)
         if "flash" in (attention := model.config._attn_implementation or ""):  # it lacks float32
             restore.callback(setattr, model.config, "_attn_implementation", attention)
             model.config._attn_implementation = "eager"
@@ -102,8 +104,8 @@ def copied_subject(given: Any, tokenizer: Any, device: str) -> Subject:
         subject = load.as_subject(name, copy, tokenizer, lambda _: processor)
         if not _gives_same_output(subject, model):
             raise MechgroundError(
-                f"{name} gives other logits than a copy of its config and weights, so a module, a "
-                "`forward` or a hook has changed it. Load it unchanged, and make your change with "
-                "edits= or on `subject.model`."
+                f"{name} gives other logits than a copy of its config and weights, so a module or "
+                "a `forward` has changed it. Load it unchanged, and make your change with edits= "
+                "or on `subject.model`."
             )
     return replace(subject, name=name)

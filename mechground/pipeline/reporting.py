@@ -29,7 +29,6 @@ from mechground.series.discarding import discard_probed_weights, require_discard
 from mechground.series.exported import export_tables, require_our_tables
 from mechground.series.opening import open_model, open_series
 from mechground.stimuli import StimuliSource
-from mechground.stimuli.norms import load_norms
 
 if TYPE_CHECKING:
     from mechground.models.subject import Subject
@@ -113,7 +112,7 @@ def report_on(
 ) -> Report:
     """Probe each entry and write the page. `named` has the flags that name the entries."""
     thumbnails, failures = thumbnails or Thumbnails(), failures or _Failures()
-    norms = None if request.norms is None else load_norms(request.norms, request.norms_language)
+    norms = request.ages()
     plans = []  # all are checked before any is probed
     for series, label, may_fail in entries:
         with failures.recording(label or series.name, may_fail):

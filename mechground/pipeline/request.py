@@ -27,6 +27,7 @@ from mechground.stimuli import StimuliSource
 from mechground.stimuli.album import Album
 from mechground.stimuli.base import Stimuli, Trait
 from mechground.stimuli.forms.chat import ChatStimuli
+from mechground.stimuli.norms import Norms, load_norms
 from mechground.stimuli.reference_frames import read_reference_frames, reference_name
 
 DTYPES = ("float32", "bfloat16")
@@ -121,6 +122,10 @@ class Request:
         options = {n: str(v) for n, v in self.given().items() if n not in (*files, "custom")}
         versions = [(table.name, table.version) for table in tables]
         return digest(options, versions, list(files), *files.values())
+
+    def ages(self) -> Norms | None:
+        """The ages at which children learn words, if any were asked for."""
+        return None if self.norms is None else load_norms(self.norms, self.norms_language)
 
     def stimuli_for(
         self, series: Series, settings: ProbeSettings, store: Store, device: str

@@ -39,7 +39,7 @@ def _flops(cell: Cell) -> tuple[float, float]:
     search = recipe.search_steps * len(recipe.search_scales) if recipe.lr_scale == "search" else 0
     tokens = (recipe.steps + search) * recipe.batch * recipe.window
     stimuli = _stimuli(recipe.stimuli, kind=cell.kind)
-    tables = select_probes(cell.probes, [], stimuli.traits).tables
+    tables = select_probes(cell.request.probes, [], stimuli.traits).tables
     probing = probing_flops(model, stimuli, tables, recipe.probes.model_dump(), has_text=True)
     return 6 * _weights(recipe) * tokens * model.slowdown, probing * len(recipe.schedule)
 

@@ -14,7 +14,6 @@ from mechground.report.overlays import colours, overlaid
 from mechground.report.results import Results
 from mechground.report.summary import keys_at
 from mechground.report.view import StudyPart, Topic, View
-from mechground.stimuli.norms import load_norms
 from mechground.study.plan import Cell
 
 
@@ -30,9 +29,10 @@ def make_groups(members: Mapping[Cell, Results], views: Sequence[View]) -> list[
     for cells in by_name.values():
         cell = cells[0]
         label = " ".join(v for key, v in cell.labels.items() if v and (key, v) not in omitted)
-        norms = load_norms(cell.norms, cell.norms_language) if cell.norms else None
         design = Design(cell.labels, cell.resolved.withheld_words, cell.setting)
-        groups.append(Group([members[each] for each in cells], views, label, design, norms))
+        groups.append(
+            Group([members[each] for each in cells], views, label, design, cell.request.ages())
+        )
     return groups
 
 

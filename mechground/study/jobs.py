@@ -39,9 +39,7 @@ class Job:
 
     @cached_property
     def request(self) -> Request:
-        """The cell's `overrides` are for its recipe, which has the probes' settings already."""
-        asked = Request.of(vars(self.cell) | {"overrides": None})
-        return replace(asked, annotations=self.annotations, custom=self.custom)
+        return replace(self.cell.request, annotations=self.annotations, custom=self.custom)
 
     @cached_property
     def _status_file(self) -> StatusFile:

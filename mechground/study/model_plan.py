@@ -3,26 +3,18 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
-
-from pydantic import Field
+from typing import NamedTuple
 
 from mechground.core.errors import MechgroundError
 from mechground.pipeline.request import Request
-from mechground.probes.catalogue import select_probes
 from mechground.series.settings import ProbeSettings
 from mechground.stimuli.loading import BUILT_IN as BUILT_IN_STIMULI
-from mechground.stimuli.reference_frames import read_reference_frames, reference_name
-from mechground.study.keys import Paths, StudyTable, Word, Words, beside
+from mechground.stimuli.reference_frames import reference_name
+from mechground.study.keys import Grid, Paths, beside, built_in_or_file
 
 
-class ModelGrid(StudyTable):
+class ModelGrid(Grid):
     model: Paths  # hub names, or folders beside the study file
-    name: Word = ""  # added to each model's own
-    set: dict[str, Any] = Field({})
-    probes: Words | None = None
-    condition: str | None = None
-    reference_frames: str | None = None
     chat: bool = False
 
 
@@ -34,21 +26,10 @@ class ModelCell(NamedTuple):
 
 def _request(grid: ModelGrid, folder: Path) -> Request:
     overrides = dict(grid.set)
-    stimuli = str(overrides.pop("stimuli", "")) or None
-    if stimuli and stimuli.lower() not in BUILT_IN_STIMULI and not reference_name(stimuli):
-        stimuli = str((folder / stimuli).resolve())
-    if frames := grid.reference_frames and str((folder / grid.reference_frames).resolve()):
-        read_reference_frames(Path(frames))
-    select_probes(grid.probes, [])
+    stimuli = overrides.pop("stimuli", None)
+    stimuli = reference_name(stimuli) or built_in_or_file(stimuli, BUILT_IN_STIMULI, folder)
     overrides |= {f"probes.{key}": value for key, value in overrides.pop("probes", {}).items()}
-    request = Request(
-        stimuli=stimuli,
-        probes=grid.probes,
-        condition=grid.condition,
-        reference_frames=frames or None,
-        chat=grid.chat,
-        overrides=overrides,
-    )
+    request = grid.request(folder, stimuli=stimuli, overrides=overrides)
     request.settings_from(ProbeSettings())  # so that a wrong key is refused before any work
     return request
 

@@ -8,10 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-)
+from pydantic import BeforeValidator, Field
 
 from mechground.core.errors import MechgroundError, unknown
 from mechground.core.hashing import digest
@@ -19,12 +16,20 @@ from mechground.core.text import read_toml
 from mechground.core.validation import explained
 from mechground.corpus.selection import Selection
 from mechground.corpus.worlds import WORLDS
-from mechground.game.sweep import Grid, make_grid
-from mechground.probes.catalogue import select_probes
+from mechground.game.sweep import Grid as GameGrid
+from mechground.game.sweep import make_grid
+from mechground.pipeline.request import Request
 from mechground.stimuli.loading import BUILT_IN as BUILT_IN_STIMULI
-from mechground.stimuli.norms import WORDBANK, load_norms
-from mechground.stimuli.reference_frames import read_reference_frames
-from mechground.study.keys import Numbers, Paths, StudyTable, Word, Words, beside
+from mechground.study.keys import (
+    Grid,
+    Numbers,
+    Paths,
+    StudyTable,
+    Word,
+    Words,
+    beside,
+    built_in_or_file,
+)
 from mechground.study.model_plan import ModelCell, ModelGrid, model_cells
 from mechground.training.recipe import DEFAULT, Recipe, built_in_recipes, load_recipe
 
@@ -54,19 +59,14 @@ class Corpus(StudyTable):
         return "image-captions" if self.images else self.kind
 
 
-class _Grid(StudyTable):
+class _RunGrid(Grid):
     corpus: Words
     arch: Words | None = None  # by default, the recipe's
     recipe: Paths = Field([DEFAULT])
     control: Words = Field(["none"])
     seeds: Numbers = Field([0])
-    name: Word = ""
-    set: dict[str, Any] = Field({})
-    probes: Words | None = None
     norms: str | None = None
     norms_language: str | None = None
-    condition: str | None = None
-    reference_frames: str | None = None
 
 
 class GameTable(StudyTable):
@@ -80,7 +80,7 @@ class GameTable(StudyTable):
     lengths: Numbers | None = None
     set: dict[str, Any] = Field({})
 
-    def grid(self) -> Grid:
+    def grid(self) -> GameGrid:
         return make_grid(
             False, self.losses, self.seeds, self.encoders, self.vocab_sizes, self.lengths, self.set
         )
@@ -95,14 +95,10 @@ class Cell:
     recipe: str  # a built-in name or an absolute path
     variant: str  # the name of its grid
     seed: int
-    overrides: dict[str, Any]
-    probes: list[str] | None
+    overrides: dict[str, Any]  # of its recipe
     resolved: Recipe
-    norms: str | None = None  # `wordbank` or an absolute path
-    norms_language: str | None = None
-    condition: str | None = None
+    request: Request = field(default_factory=Request)  # of its report
     kind: str = "transcripts"  # of its corpus, as far as the study file tells
-    reference_frames: str | None = None  # an absolute path
 
     @cached_property
     def labels(self) -> dict[str, str]:
@@ -171,7 +167,7 @@ def _grid(defaults: dict[str, Any], table: Any, where: str) -> Any:
     keys = defaults | keys | {"set": first | second}
     if "model" in keys and "corpus" in keys:
         raise MechgroundError(f"{where} has both `model` and `corpus`. Give one of them.")
-    return _checked(ModelGrid if "model" in keys else _Grid, keys, where)
+    return _checked(ModelGrid if "model" in keys else _RunGrid, keys, where)
 
 
 def _model_plan(path: Path, grids: list[Any], has_more: bool) -> Plan:
@@ -186,46 +182,24 @@ def _model_plan(path: Path, grids: list[Any], has_more: bool) -> Plan:
         raise MechgroundError(f"{path}: {str(error).replace('--set:', 'set:')}") from None
 
 
-def _cells(grid: _Grid, corpora: dict[str, Corpus], folder: Path) -> list[Cell]:
+def _cells(grid: _RunGrid, corpora: dict[str, Corpus], folder: Path) -> list[Cell]:
     overrides = dict(grid.set)
     if misplaced := sorted(overrides.keys() & {"arch", "control"}):
         raise MechgroundError(f"Give {misplaced[0]} as a key of the grid, not under `set`.")
-    if str(overrides.get("stimuli", "frames")).lower() not in BUILT_IN_STIMULI:
-        overrides["stimuli"] = str((folder / str(overrides["stimuli"])).resolve())
-    select_probes(grid.probes, [])
-    if frames := grid.reference_frames and str((folder / grid.reference_frames).resolve()):
-        read_reference_frames(Path(frames))
-    norms = grid.norms
-    if norms is not None:
-        norms = WORDBANK if norms.strip().lower() == WORDBANK else str((folder / norms).resolve())
-        load_norms(norms, grid.norms_language)
-    elif grid.norms_language is not None:
-        raise MechgroundError("norms_language picks a language of a file. Name that with `norms`.")
+    if "stimuli" in overrides:
+        overrides["stimuli"] = built_in_or_file(overrides["stimuli"], BUILT_IN_STIMULI, folder)
+    request = grid.request(folder)
     archs: list[str | None] = list(dict.fromkeys(grid.arch or [None]))  # type: ignore[list-item]
     axes = [list(dict.fromkeys(axis)) for axis in (grid.corpus, grid.recipe, grid.control)]
     seeds, cells = list(dict.fromkeys(grid.seeds)), list[Cell]()
     for (corpus, recipe, control), arch in itertools.product(itertools.product(*axes), archs):
-        built_in = recipe.lower() in built_in_recipes()
-        source = recipe.lower() if built_in else str((folder / recipe).resolve())
+        source = built_in_or_file(recipe, built_in_recipes(), folder) or DEFAULT
         changes = overrides | ({"control": control} if "control" in grid.model_fields_set else {})
-        resolved = load_recipe(source, arch, changes, corpora[corpus].recipe_kind)
+        kind = corpora[corpus].recipe_kind
+        resolved = load_recipe(source, arch, changes, kind)
         cells += [
-            Cell(
-                corpus,
-                resolved.arch,
-                source,
-                grid.name,
-                s,
-                changes,
-                grid.probes,
-                resolved,
-                norms,
-                grid.norms_language,
-                grid.condition,
-                corpora[corpus].recipe_kind,
-                frames,
-            )
-            for s in seeds
+            Cell(corpus, resolved.arch, source, grid.name, seed, changes, resolved, request, kind)
+            for seed in seeds
         ]
         if len(cells) > MAX_CELLS:
             break
@@ -283,10 +257,7 @@ def read_plan(path: Path) -> Plan:
     seen, groups = set(), dict[str, Cell]()
     for cell in cells:
         first = groups.setdefault(cell.group, cell)
-        asked = [
-            (c.resolved, c.probes, c.norms, c.norms_language, c.condition, c.reference_frames)
-            for c in (first, cell)
-        ]
+        asked = [(each.resolved, each.request.given()) for each in (first, cell)]
         if cell.name in seen or asked[0] != asked[1]:
             raise MechgroundError(
                 f"{path}: two grids both make {cell.group}. Give one of them a `name`."

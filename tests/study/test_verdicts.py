@@ -131,7 +131,7 @@ def runs(seeds=3, arch="gpt2", control="none", name="", without=(), layers_set=N
             return plant(table, p, seed, rng).assign(seed=seed)
 
         made = Planted({t: cache(partial(planted, t)) for t in tables if t not in without})
-        cell = Cell("c", arch, "tiny", name, seed, overrides, None, recipe)
+        cell = Cell("c", arch, "tiny", name, seed, overrides, recipe)
         found[cell] = Results(run, STIMULI, ProbeSettings(), None, STEPS, made)
     return found
 

@@ -1,6 +1,5 @@
 """A subject from a model that the caller has loaded. Hooking changes a model, so it gets a copy."""
 
-from collections import OrderedDict
 from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import replace
@@ -50,6 +49,15 @@ def _as_float32(tensors: dict[str, Any]) -> dict[str, Any]:
     return tensors | {key: tensor.float() for key, tensor in narrowed(in_16_bits).items()}
 
 
+def _silence_hooks(module: torch.nn.Module, restore: ExitStack) -> None:
+    """A subject does not get the caller's hooks. Those of transformers collect hidden states."""
+    for hooks in (module._forward_hooks, module._forward_pre_hooks):
+        for key, hook in hooks.items():
+            if not getattr(hook, "__module__", "").startswith("transformers."):
+                restore.callback(hooks.__setitem__, key, hook)
+                hooks[key] = lambda *_: None
+
+
 @torch.no_grad()
 def _gives_same_output(subject: Subject, model: PreTrainedModel) -> bool:
     """Run the caller's own modules once, in float32 and with no dropout or hook."""
@@ -65,8 +73,8 @@ def _gives_same_output(subject: Subject, model: PreTrainedModel) -> bool:
         for module in model.modules():
             restore.callback(vars(module).update, dict(vars(module)))
             wide = {kind: _as_float32(vars(module)[kind]) for kind in ("_parameters", "_buffers")}
-            hooks: Any = {kind: OrderedDict() for kind in ("_forward_hooks", "_forward_pre_hooks")}
-            vars(module).update(wide | hooks, training=False)
+            vars(module).update(wide, training=False)
+            _silence_hooks(module, restore)
         if "flash" in (attention := model.config._attn_implementation or ""):  # it lacks float32
             restore.callback(setattr, model.config, "_attn_implementation", attention)
             model.config._attn_implementation = "eager"

@@ -13,6 +13,7 @@ from mechground.core import validation
 
 NAME = "standin"
 aten = torch.ops.aten
+has_float64 = True  # A script may turn this off, to stand in for MPS.
 # As on CUDA, their indices may be on the CPU. The tensor that is indexed may not.
 _INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
 
@@ -67,9 +68,12 @@ def _run(op, *args, **kwargs):
         return args[1]
     _require_one_device(op, args, kwargs)
     found = op(*tree_map(_on_cpu, args), **tree_map(_on_cpu, kwargs))
+    stays = kwargs.get("device") != torch.device("cpu")
+    if stays and not has_float64 and getattr(found, "dtype", None) == torch.float64:
+        raise TypeError(f"{op} made a float64 tensor, which Apple's MPS refuses")
     if op._schema.is_mutable and op._schema.returns:
         return kwargs.get("out", args[0])
-    if kwargs.get("device") == torch.device("cpu"):
+    if not stays:
         return found
     return tree_map(lambda value: Held(value) if torch.is_tensor(value) else value, found)
 
@@ -85,7 +89,9 @@ def register():
     global _libraries  # their kernels last as long as they do
     _setup_privateuseone_for_python_backend(NAME)
     torch.__future__.set_swap_module_params_on_conversion(True)  # so tied weights stay tied
-    getattr(torch, NAME).get_amp_supported_dtype = lambda: [torch.bfloat16]
+    backend = getattr(torch, NAME)
+    backend.get_amp_supported_dtype = lambda: [torch.bfloat16]
+    backend.get_rng_state = backend.set_rng_state = lambda *_: None  # It draws on the CPU.
     _libraries = every, named = [torch.library.Library(name, "IMPL") for name in ("_", "aten")]
     every.fallback(_run, "PrivateUse1")
     for op in (aten.empty_strided.default, aten._copy_from.default):  # torch.tensor skips that

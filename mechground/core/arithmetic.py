@@ -98,3 +98,24 @@ def has_native_bfloat16(device: Any) -> bool:
         return torch.cuda.get_device_capability(device)[0] >= 8
     features = torch.cpu.get_capabilities()
     return device.type == "cpu" and bool(features.get("avx512_bf16") or features.get("amx_bf16"))
+
+
+def trains_faster_in_bfloat16(device: Any, is_transformer: bool) -> bool:
+    """On a CPU that is known only for a Transformer, with Intel's AMX instructions."""
+    import torch
+
+    if device.type == "cpu":
+        return is_transformer and bool(torch.cpu.get_capabilities().get("amx_bf16"))
+    return has_native_bfloat16(device)
+
+
+@contextmanager
+def training_products(device: Any, bfloat16: bool, has_dropout: bool) -> Iterator[None]:
+    """Choose the precision and the kernels of a forward pass in training."""
+    import torch
+
+    from mechground.core.cpu_kernels import CpuKernels
+
+    kernels = CpuKernels() if device.type == "cpu" and (bfloat16 or has_dropout) else nullcontext()
+    with torch.autocast(device.type, torch.bfloat16, enabled=bfloat16), kernels:
+        yield

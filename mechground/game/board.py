@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from mechground.core.errors import MechgroundError
 from mechground.core.hashing import digest
-from mechground.core.progress import listing
+from mechground.core.progress import listing, log
 from mechground.game.settings import GameSettings
 from mechground.vision.encoder import Encoder
 from mechground.vision.features import cache_features, cache_noise
@@ -48,7 +48,8 @@ def _features(
     file, faults = cache_features(paths, encoder, None, cache)
     if faults:
         named = [f"{paths[row].name}: {reason}" for row, reason in faults.items()]
-        notes.append(f"Left out {len(faults)} images. {listing(named, 3)}.")
+        log.warning("cannot read %s", listing(named, 3))  # A note would put the names on the page.
+        notes.append(f"Left out {len(faults)} images that cannot be read.")
     features = np.load(file)[:, 0].astype(np.float32)
     if not np.isfinite(features).all():
         raise MechgroundError(f"{encoder.name} gives features that are not finite. Choose another.")

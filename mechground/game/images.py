@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mechground.core.errors import MechgroundError
-from mechground.core.progress import listing
+from mechground.core.progress import listing, log
 from mechground.core.spreadsheets import LIMIT_MB, read_rows
 from mechground.core.text import read_text
 from mechground.vision.boxes import read_supercategories
@@ -19,7 +19,7 @@ PAIR_COLUMNS = ("image_0", "image_1")
 class Categories(NamedTuple):
     members: dict[str, list[Path]]  # an image may be in several
     synthetic: bool
-    notes: list[str]
+    notes: list[str]  # They reach the page, so the names of files go to the log instead.
 
 
 def read_categories(images: Path, annotations: Path | None) -> Categories:
@@ -35,9 +35,8 @@ def read_categories(images: Path, annotations: Path | None) -> Categories:
                 "--annotations with a COCO instances file."
             )
         if loose := [path.name for path in folder if path.parent == images]:
-            notes.append(
-                f"Left out {len(loose)} images in no category's folder: {listing(loose, 4)}."
-            )
+            log.warning("in no category's folder: %s", listing(loose, 4))
+            notes.append(f"Left out {len(loose)} images in no category's folder.")
         return Categories(members, False, notes)
     groups, synthetic = read_supercategories(annotations)
     absent = {}
@@ -55,10 +54,8 @@ def read_categories(images: Path, annotations: Path | None) -> Categories:
             "file that goes with these images."
         )
     if absent:
-        first = min(absent)
-        notes.append(
-            f"Left out {len(absent):,} annotated images, such as {first}: {absent[first]}."
-        )
+        log.warning("%s: %s", min(absent), absent[min(absent)])
+        notes.append(f"Left out {len(absent):,} annotated images that could not be found.")
     return Categories(members, synthetic, notes)
 
 
@@ -129,4 +126,6 @@ def read_pairs(path: Path, images: Path) -> tuple[list[tuple[Path, Path]], list[
             faults.append(f"{path.name}, line {line}: {name}: {fault}")
     if not pairs:
         raise MechgroundError(f"No pair can be used. {faults[0]}.")
-    return pairs, [f"Left out {len(faults)} pairs. {listing(faults, 3)}."] if faults else []
+    if faults:
+        log.warning("%s", listing(faults, 3))
+    return pairs, [f"Left out {len(faults)} pairs that cannot be used."] if faults else []

@@ -33,7 +33,9 @@ class GroupEvaluator:
     def __init__(self, group: Group, device: torch.device) -> None:
         self.group, self.features = group, torch.from_numpy(group.features).to(device)
         # Identical inputs must get identical scores, which a batched product does not promise.
-        self.twin = np.unique(group.features, axis=0, return_index=True, return_inverse=True)[1:]
+        self.duplicates = np.unique(group.features, axis=0, return_index=True, return_inverse=True)[
+            1:
+        ]
         self.sample = np.sort(np.random.default_rng(0).permutation(len(group.labels))[:MAX_ITEMS])
         self.image_ranks = unit_ranks(cosine_distances(group.features[self.sample]))
 
@@ -46,7 +48,7 @@ class GroupEvaluator:
         spoken = speaker(by_speaker).messages
         heard, seen = F.normalize(listener(spoken), dim=1), F.normalize(by_listener, dim=1)
         messages, chances = spoken.cpu().numpy(), []
-        first, same = self.twin
+        first, same = self.duplicates
         for label in np.unique(self.group.labels):
             rows = np.flatnonzero(self.group.labels == label)
             distinct, column = np.unique(first[same[rows]], return_inverse=True)

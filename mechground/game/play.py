@@ -12,6 +12,7 @@ from jaxtyping import Float
 from numpy.typing import NDArray
 from torch import Tensor
 
+from mechground.core.arithmetic import full_precision
 from mechground.core.errors import MechgroundError
 from mechground.core.progress import progress
 from mechground.game.agents import Listener, Speaker
@@ -72,7 +73,7 @@ class Learner:
         candidates: Float[Tensor, "batch candidate width"],
         draws: Float[Tensor, "batch length"],
     ) -> tuple[float, float]:
-        """Gives the batch's summed cross-entropy in nats, and how many targets were found."""
+        """Take one step. Return the batch's summed cross-entropy in nats, and its hits."""
         speaker, listener, targets = self.speaker.train(), self.listener.train(), candidates[:, 0]
         by_speaker = speaker.see(targets)
         speech = speaker(by_speaker, draws)
@@ -102,6 +103,8 @@ class Learner:
         return ce.sum().item(), (best[:, 0] / best.sum(1)).sum().item()
 
 
+@torch.enable_grad()
+@full_precision()
 def play(
     board: Board, settings: GameSettings, loss: str, seed: int, device: torch.device
 ) -> dict[str, Any]:

@@ -34,9 +34,8 @@ class GameSettings(BaseModel):
     speaker_lr: _Positive = 0.01  # both for Adam
     listener_lr: _Positive = 0.001
     entropy: float = Field(default=0.1, ge=0)  # ours: the bonus, which is over the message's length
-    rank_strength: _Positive = (
-        1e-3  # ours: close to true ranks; at 1, soft Spearman of cosines is Pearson
-    )
+    # Ours. It gives nearly the true ranks. At 1, the soft Spearman of cosines would be Pearson's.
+    rank_strength: _Positive = 1e-3
 
     # The sample of images and its split. No image is drawn twice: the rarest category goes first.
     per_category: int = Field(default=100, ge=4, le=2000)

@@ -12,14 +12,15 @@ from torch import Tensor
 
 
 def soft_rank(values: Float[Tensor, " n"], strength: float) -> Float[Tensor, " n"]:
-    """From 1 for the smallest. True ranks as `strength` nears 0; linear in `values` if large."""
-    scaled, order = (values.double() / strength).sort()
-    excess = scaled - torch.arange(1, len(values) + 1, device=values.device)
-    edges = isotonic_regression(excess.detach().cpu().numpy()).blocks
-    sizes = torch.as_tensor(np.diff(edges), dtype=torch.long, device=values.device)
+    """Ranks from 1 for the smallest. They become the true ranks as `strength` nears 0."""
+    # Apple's MPS has no float64, and scipy needs the values on the CPU anyway.
+    scaled, order = (values.cpu().double() / strength).sort()
+    excess = scaled - torch.arange(1, len(values) + 1)
+    edges = isotonic_regression(excess.detach().numpy()).blocks
+    sizes = torch.as_tensor(np.diff(edges), dtype=torch.long)
     block = torch.repeat_interleave(sizes)
     pooled = excess.new_zeros(len(sizes)).index_add(0, block, excess) / sizes
-    return torch.empty_like(scaled).scatter(0, order, scaled - pooled[block]).to(values.dtype)
+    return torch.empty_like(scaled).scatter(0, order, scaled - pooled[block]).to(values)
 
 
 def soft_unit_ranks(

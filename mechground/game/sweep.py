@@ -34,7 +34,7 @@ _SYNTHETIC_SCENES, _SYNTHETIC_SEEDS = 400, 3
 
 @dataclass(frozen=True)
 class Cell:
-    """One run."""
+    """One run of the game: a cell of the grid of encoders, channels, losses and seeds."""
 
     board: "Board"
     settings: GameSettings
@@ -52,7 +52,7 @@ class Cell:
         return self.folder / "runs" / f"{digest(*parts)}.json"
 
     def stored(self) -> dict[str, Any] | None:
-        """None if it is absent or damaged: it can always be played again."""
+        """The run's record, or None if it is absent or damaged and must be played again."""
         try:
             return read_manifest(self.path, FORMAT, ("epochs", "final", "messages", "device"))
         except MechgroundError:

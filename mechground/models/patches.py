@@ -28,7 +28,7 @@ Features = NDArray[np.float16] | Sequence[NDArray[np.float16]]  # picture, patch
 
 
 class PatchEmbedder(nn.Module):
-    """No weights when the widths agree; otherwise LLaVA's two-layer MLP."""
+    """Projects patch features by LLaVA's two-layer MLP. It has no weights if the widths agree."""
 
     def __init__(self, feature_width: int, width: int) -> None:
         super().__init__()
@@ -93,7 +93,3 @@ class PictureInput:
     def arranged(self, tokens: Tensor) -> AbstractContextManager[None]:
         """Patches are attended to as words are."""
         return nullcontext()
-
-    def seconds_to_encode(self) -> float:
-        """They come as features."""
-        return 0.0

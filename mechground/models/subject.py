@@ -38,7 +38,7 @@ class Subject(Network):
     tokenizer: Any = field(repr=False)
     held_out: NDArray[np.int32] | None = field(default=None, repr=False)  # windows of token ids
     exposure: Exposure = field(default=Exposure(), repr=False)
-    # Set by a caller that keeps the weights and the stimuli as they are, so probes can share work.
+    # A cache through which probes share work. Set it only while weights and stimuli stay the same.
     memory: dict[Any, Any] | None = field(default=None, repr=False)
 
     @cached_property
@@ -61,7 +61,7 @@ class Subject(Network):
         super().require_known(ids, patches=patches)
 
     def token_ids(self, text: str) -> Prompt:
-        """As `encode`, for a caller that deals with unknown words itself."""
+        """Token ids with no BOS, and no warning about unknown words."""
         return plain_ids(self.tokenizer, text)
 
     def _require_suitable(self, text: str) -> None:
@@ -88,10 +88,10 @@ class Subject(Network):
         return listing([repr(word) for word in words if self.unknown_id in self.token_ids(word)])
 
     def _as_prompt(self, prompt: str | Sequence[int]) -> Prompt:
-        """Text begins with the special tokens that the tokenizer puts first by itself."""
+        """Token ids of a prompt. Text gets the special tokens that the tokenizer puts first."""
         if not isinstance(prompt, str):
             return as_ids(prompt, "A prompt")
-        self.encode(prompt)  # for its warning
+        self.encode(prompt)  # It warns of unknown words.
         return tokenise(self.tokenizer, prompt).prompt
 
     def _continued(self, prompt: str | Prompt, target: str) -> tuple[Prompt, Prompt]:
@@ -133,7 +133,8 @@ class Subject(Network):
         """
         if self.pictures is None:
             raise NotApplicable("this model was not trained on pictures")
-        return self.pictures.ids(features)
+        with self.computing():  # Two threads must not give one id to two pictures.
+            return self.pictures.ids(features)
 
     @property
     def unknown_id(self) -> int | None:
@@ -158,7 +159,7 @@ class Subject(Network):
         return self.memory[key]
 
     def _as_prompts(self, prompts: Prompts) -> list[Prompt]:
-        """One text stands for a list of it alone."""
+        """Tokenise and check a list of prompts. A single text counts as a list of one."""
         if not (listed := [prompts] if isinstance(prompts, str) else list(prompts)):
             raise MechgroundError("Give at least one prompt.")
         found = list(map(self._as_prompt, listed))
@@ -191,19 +192,16 @@ class Subject(Network):
         listed = self._as_prompts(prompts)
         lengths = list(map(len, listed))
 
-        def padded(rows: list[int]) -> list[Tensor]:
+        def padded(rows: list[int]) -> Iterable[tuple[Tensor, ...]]:
             gap = max(lengths) - lengths[rows[0]]
             sides = {"mixing": (gap, 0, gap, 0), "edge": (gap, 0, gap, 0)}
             layers = self.activations([listed[row] for row in rows], site, grad)
             after_positions = (0, 0) * (layers[0].ndim - 2)
             pad = sides.get(site, (*after_positions, gap, 0))
-            return [F.pad(layer, pad, value=torch.nan) for layer in layers]
+            return zip(*(F.pad(layer, pad, value=torch.nan) for layer in layers), strict=True)
 
         with torch.set_grad_enabled(grad):
-            batches = list(self.in_batches(lengths, padded))
-            order = np.argsort([row for rows, _ in batches for row in rows]).tolist()
-            by_layer = zip(*(layers for _, layers in batches), strict=True)
-            return [torch.cat(parts)[order] for parts in by_layer]
+            return list(map(torch.stack, zip(*self.by_row(lengths, padded), strict=True)))
 
     def top_k(self, prompt: Any, k: int = 10, *, edits: Edits = ()) -> Any:
         """The `k` likeliest next tokens, each as its text and its probability.

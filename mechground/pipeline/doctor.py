@@ -54,24 +54,24 @@ def _trained(data: Path, arch: str, device: torch.device) -> tuple[Run, str]:
         out, overrides = data.with_name(f"{arch}-{name}"), _RECIPE | changes
         return train(data, out, recipe="tiny", arch=arch, overrides=overrides, device=where)
 
-    # Compiling takes most of a minute, so one architecture stands for all.
+    # Compiling takes most of a minute, so only one architecture is compiled.
     compiled = device.type == "cuda" and arch == TRAINABLE[0]
     tried = run("tried", str(device), compile="on" if compiled else "off")
     first, last = (checkpoint.record() for checkpoint in tried.checkpoints)
     before, after = first["validation_bits"], last["validation_bits"]
-    said = f"loss {before:.2f} to {after:.2f} bits in {last['precision']}"
+    summary = f"loss {before:.2f} to {after:.2f} bits in {last['precision']}"
     if not after < before:
-        raise MechgroundError(f"{said}, which is no fall")
+        raise MechgroundError(f"{summary}, which is no fall")
     if (device.type, last["precision"]) != ("cpu", "float32"):
         expected = run("plain", "cpu", precision="float32").checkpoint().record()["validation_bits"]
-        said += f" (float32 on the CPU: {expected:.2f})"
+        summary += f" (float32 on the CPU: {expected:.2f})"
         if abs(after - expected) > _LOSS_BITS:
-            raise MechgroundError(said)
-    return tried, f"{said}, {last['kernels']} kernels"
+            raise MechgroundError(summary)
+    return tried, f"{summary}, {last['kernels']} kernels"
 
 
 def largest_difference(found: pd.DataFrame, expected: pd.DataFrame) -> float:
-    """Refuses one that is more than rounding can explain."""
+    """The largest difference between two tables. It is an error if rounding cannot explain it."""
     if found.shape != expected.shape:
         raise MechgroundError(f"{len(found)} rows, but {len(expected)} on the CPU")
     largest = 0.0
@@ -85,7 +85,7 @@ def largest_difference(found: pd.DataFrame, expected: pd.DataFrame) -> float:
 
 
 def _probed(run: Run, device: torch.device) -> tuple[str, list[str]]:
-    """The CPU runs the hooked model, so that there is a comparison even if the device is a CPU."""
+    """Compare each probe on the device with the CPU's hooked model. Return a summary and faults."""
     tried = replace(run.subject(device=str(device)), memory={})
     plain = replace(run.subject(device="cpu"), memory={}, stages=lambda: None)
     stimuli, settings = run.stimuli(), run.settings.model_dump()
@@ -100,7 +100,7 @@ def _probed(run: Run, device: torch.device) -> tuple[str, list[str]]:
             except NotApplicable:
                 continue
             gaps.append(largest_difference(table.run(tried, stimuli, settings), expected))
-        except Exception as error:  # whatever it is, it is what the user came to find
+        except Exception as error:  # Any failure is a finding of this check.
             faults.append(f"{table.name}: {first_line(error)}")
     return f"{len(gaps) - 1} tables within {max(gaps):.0e} of the CPU's hooked model", faults
 
@@ -117,7 +117,7 @@ def _examined(data: Path, arch: str, device: torch.device) -> tuple[str, list[st
 
 
 def examine(device: str = "auto") -> Iterator[str]:
-    """Lines to print, as they come. It ends with an error if any check failed."""
+    """Yield the lines to print, and raise an error at the end if any check failed."""
     yield f"Python {platform.python_version()} on {platform.system()} {platform.machine()}"
     yield ", ".join(f"{name} {version}" for name, version in layout.library_versions().items())
     cuda = torch.version.cuda
@@ -131,9 +131,9 @@ def examine(device: str = "auto") -> Iterator[str]:
             prepare(corpus, data)
         for arch in TRAINABLE:
             with _only_warnings():
-                said, faults = _examined(data, arch, chosen)
+                summary, faults = _examined(data, arch, chosen)
             failed += [arch] if faults else []
-            for line in [f"FAILED  {fault}" for fault in faults] or [f"ok      {said}"]:
+            for line in [f"FAILED  {fault}" for fault in faults] or [f"ok      {summary}"]:
                 yield f"  {arch:<{max(map(len, TRAINABLE))}}  {line}"
     if failed:
         raise MechgroundError(f"Checks failed on {describe_device(chosen)}: {', '.join(failed)}.")

@@ -29,7 +29,7 @@ _SITES = (*SITES, *HEAD_INPUTS)
 
 
 def _targets(contrast: Contrast) -> tuple[Prompt, ...]:
-    """The right ones, then the wrong ones."""
+    """The right answers, followed by the wrong ones."""
     if contrast.sets:
         return tuple((token,) for tokens in contrast.sets for token in tokens)
     return contrast.match.target, contrast.rival
@@ -122,7 +122,7 @@ def patch(
     condition: str | None = None,
     allow_pickle: bool = False,
 ) -> pd.DataFrame:
-    """One row a site: the share of the clean-minus-corrupt logit difference that is restored when
+    """For each site, the share of the clean-minus-corrupt logit difference that is restored when
     its clean activation is put into the corrupt run, as a ratio of means over the pairs.
 
     `model` is a subject, a checkpoint, a run folder (its last checkpoint) or a hub name. A pair

@@ -17,7 +17,7 @@ _FEWEST_WORDS = 8
 
 
 def _packed(rounds: list[list[int]], room: int, alone: bool) -> Iterator[list[int]]:
-    """As many whole rounds as fit, again and again. One that is too long is cut."""
+    """Pack whole rounds into texts of at most `room` tokens. A longer round stays alone."""
     text: list[int] = []
     for one_round in rounds:
         if text and (alone or len(text) + len(one_round) > room):
@@ -43,9 +43,8 @@ def anchored_windows(
             f"window={patches + 64}, or prepare with a smaller --grid."
         )
     is_env, opens = (stream_mask(dataset.vocabulary, stream) for stream in ("ENV", None))
-    opens &= np.array(dataset.vocabulary) != speaker_token(
-        ANSWER
-    )  # an answer stays with its question
+    # An answer stays in one round with its question.
+    opens &= np.array(dataset.vocabulary) != speaker_token(ANSWER)
     alone = dataset.manifest["kind"] == "image-captions"
     windows, captions = [], []
     for episode, image in zip(episodes, images.tolist(), strict=True):

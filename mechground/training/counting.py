@@ -49,14 +49,14 @@ def count_gains(windows: Windows, words: list[str]) -> pd.DataFrame:
         topic    P(v | u) = the mean of the direct P(v | c) over every other token c, weighted by
                             the positive pointwise mutual information between u and c
 
-    The second never looks at u and v together, so it shows what shared company alone can give.
+    The second never looks at u and v together, so it shows what shared contexts alone can give.
     """
     ids, (count, length) = {t: i for i, t in enumerate(windows.vocabulary)}, windows.train.shape
     cells = np.repeat(np.arange(count, dtype=np.int32), length), windows.train.clip(min=0).ravel()
-    holds = sparse.csc_array((np.ones(count * length, bool), cells), (count, len(ids))).astype(
+    occurs = sparse.csc_array((np.ones(count * length, bool), cells), (count, len(ids))).astype(
         float
     )
-    n = holds.sum(axis=0)
+    n = occurs.sum(axis=0)
     words = [
         w
         for w in words
@@ -66,13 +66,13 @@ def count_gains(windows: Windows, words: list[str]) -> pd.DataFrame:
         return pd.DataFrame({"word": [], "direct": [], "topic": []})
     env, lan = ([ids[word_token(word, stream)] for word in words] for stream in ("ENV", "LAN"))
     # Each is (token, word).
-    with_env, with_lan = ((holds.T @ holds[:, columns]).toarray() for columns in (env, lan))
+    with_env, with_lan = ((occurs.T @ occurs[:, columns]).toarray() for columns in (env, lan))
     given = (with_lan + n[lan] / count) / (n[:, None] + 1)
-    company = np.log((with_env * count / np.outer(n.clip(min=1), n[env])).clip(min=1))
-    company[env, range(len(words))] = 0
-    itself = company[lan].T  # v is no company of its own
-    summed = company.T @ given - itself * given[lan, range(len(words))]
-    weight = company.sum(0)[:, None] - itself
+    ppmi = np.log((with_env * count / np.outer(n.clip(min=1), n[env])).clip(min=1))
+    ppmi[env, range(len(words))] = 0
+    self_weight = ppmi[lan].T  # v does not count as its own context.
+    summed = ppmi.T @ given - self_weight * given[lan, range(len(words))]
+    weight = ppmi.sum(0)[:, None] - self_weight
     topic = np.where(weight > 1e-9, summed / weight.clip(min=1e-9), n[lan] / count)
 
     def gain(probabilities: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ def check_log(name: str | None) -> None:
 
 @contextmanager
 def curves(run: Path, wanted: bool, first_step: int) -> Iterator[AddPoints]:
-    """TensorBoard hides what an interrupted attempt wrote from `first_step` on."""
+    """Yield a function that logs points. Earlier points from `first_step` on are hidden."""
     if not wanted:
         yield lambda step, values: None
         return

@@ -47,7 +47,7 @@ def _conflict(run: Path, differences: list[str]) -> Conflict:
 
 
 def require_same_recipe(run: Path, recipe: Recipe) -> None:
-    """As much as `train` would refuse, without needing the dataset. Nothing is written."""
+    """Refuse a recipe that differs from the run's, without reading the dataset or writing."""
     if not ((run / layout.MANIFEST).is_file() and has_trained(run)):
         return
     earlier = read_run_manifest(run)

@@ -40,7 +40,7 @@ def _hardware(recipe: Recipe, device: torch.device) -> dict[str, Any]:
 
 
 def _save_checkpoint(trainer: Trainer, run: Path, facts: dict[str, Any]) -> float | None:
-    """Gives its validation loss in bits."""
+    """Write a checkpoint, and return its validation loss in bits."""
     tally, validation_bits = trainer.tally, trainer.validation_bits()
     record = {
         "step": tally.step,
@@ -60,11 +60,11 @@ def _save_checkpoint(trainer: Trainer, run: Path, facts: dict[str, Any]) -> floa
 
 
 def _show(tally: Tally, loss: float | None, gain: float | None, add_points: AddPoints) -> None:
-    said = [f"step {tally.step}: {tally.tokens:,} tokens seen"]
-    said.append("no held-out text" if loss is None else f"validation loss {loss:.3f} bits")
+    parts = [f"step {tally.step}: {tally.tokens:,} tokens seen"]
+    parts.append("no held-out text" if loss is None else f"validation loss {loss:.3f} bits")
     if gain is not None:
-        said.append(f"gain about {gain:z.1f} bits")
-    log.info("%s", ", ".join(said))
+        parts.append(f"gain about {gain:z.1f} bits")
+    log.info("%s", ", ".join(parts))
     add_points(tally.step, {"loss/validation_bits": loss, "gain/sampled_bits": gain})
 
 
@@ -73,21 +73,21 @@ def _last_record(run: Path) -> dict[str, Any]:
     return next((read_json(record) for record in reversed(records) if is_whole(record)), {})
 
 
-def _in_its_own_precision(run: Path, recipe: Recipe) -> Recipe:
-    """`auto` follows the machine on which a run starts, and not one on which it goes on."""
+def _with_first_precision(run: Path, recipe: Recipe) -> Recipe:
+    """A resumed run keeps the precision that `auto` chose on the machine where it started."""
     if recipe.precision != "auto" or not has_trained(run):
         return recipe
     return recipe.model_copy(update={"precision": _last_record(run).get("precision", "auto")})
 
 
-def _remark(facts: dict[str, Any], message: str) -> None:
-    """Later checkpoints carry it, so that the run's report says it too."""
+def _warn_and_record(facts: dict[str, Any], message: str) -> None:
+    """Log a warning, and store it in later checkpoints so that the run's report repeats it."""
     log.warning("%s", message)
     facts["notes"] = list(dict.fromkeys([*facts["notes"], message]))
 
 
 def _resume(trainer: Trainer, run: Path) -> dict[str, Any]:
-    """Restore the saved state, if it is whole. Gives how the run was last trained, if known."""
+    """Restore the saved state if it is whole, and return how the run was last trained."""
     facts = _last_record(run)
     if is_whole(state := run / layout.RESUME):
         try:
@@ -108,7 +108,7 @@ def _announce_changes(before: dict[str, Any], now: dict[str, Any]) -> None:
     keys = [key for key in _ALTERS_THE_WEIGHTS if before.get(key, now[key]) != now[key]]
     if keys:
         changes = ", ".join(f"{key} {now[key]} (was {before[key]})" for key in keys)
-        _remark(
+        _warn_and_record(
             now,
             f"Training went on with other settings: {changes}. The weights differ from those of "
             "a run that was never stopped.",
@@ -138,7 +138,7 @@ def _train_and_save(
                 loss = trainer.update()
                 add_points(tally.step, {"loss/train_bits": loss})
                 bar.update()
-                save_if_due()  # first, as a state on disk implies every checkpoint up to it
+                save_if_due()  # A saved state implies that all checkpoints up to it exist.
                 if due := tally.step in schedule:
                     tally.loss_sum_bits, tally.loss_steps = 0.0, 0
                 overdue = time.monotonic() - saved_at > _SAVE_EVERY_SECONDS
@@ -165,21 +165,21 @@ def run_training(
     device: torch.device,
     processes: Processes,
     steps: list[int],
-    noted: dict[str, Any],
+    extra_facts: dict[str, Any],
     with_curves: bool,
 ) -> None:
-    """Write the checkpoints at `steps`, with `noted` in each one's record. Others stay as they are.
+    """Write the checkpoints at `steps`, with `extra_facts` in each one's record.
 
     Those after the saved state come first, so that mending an earlier one loses no progress.
     """
-    recipe = _in_its_own_precision(run, recipe)
+    recipe = _with_first_precision(run, recipe)
     parameters = _count_parameters(recipe, windows)
     require_disk_space(run, parameters, len(steps))
     scale = recipe.lr_scale
     if scale == "search":
         scale = search_lr_scale(recipe, windows, seed, device, run / layout.SEARCH, processes)
     trainer = Trainer(recipe, windows, seed, float(scale), device, processes)
-    facts = _hardware(recipe, device) | noted
+    facts = _hardware(recipe, device) | extra_facts
     facts |= {"parameters": parameters, "lr_scale": scale, "processes": processes.count}
     log.info(
         "training %s, %s parameters, on %s in %s with %s kernels",
@@ -191,7 +191,7 @@ def run_training(
         min(recipe.search_scales),
         max(recipe.search_scales),
     ):
-        _remark(facts, f"The best lr_scale, {scale:g}, is at an end of search_scales.")
+        _warn_and_record(facts, f"The best lr_scale, {scale:g}, is at an end of search_scales.")
     if has_trained(run):
         _announce_changes(before, facts)
     if resumed_at := trainer.tally.step:
@@ -209,7 +209,7 @@ def run_training(
             "no saved state leads to step %d, so training starts again from step 0", steps[0]
         )
         if device.type != "cpu":  # only on the CPU does one seed always give the same weights
-            _remark(
+            _warn_and_record(
                 facts,
                 f"Step {steps[0]} was trained again, and may not follow the checkpoints before it "
                 "exactly.",

@@ -17,7 +17,7 @@ _ALIGNMENT = 64  # tensor cores need the vocabulary padded to reach their speed
 Logits = Float[Tensor, "token vocab"]
 
 
-def _nats_leaving_slope(logits: Logits, at: Int[Tensor, "token 1"]) -> Float[Tensor, "token 1"]:
+def _loss_leaving_gradient(logits: Logits, at: Int[Tensor, "token 1"]) -> Float[Tensor, "token 1"]:
     """Each target's loss. `logits` become their gradient: the softmax, less 1 at the target."""
     if logits.dtype == torch.bfloat16:  # the sums need float32, the gradient does not
         log_probs = logits.log_softmax(1, dtype=torch.float32)
@@ -33,31 +33,31 @@ def _nats_leaving_slope(logits: Logits, at: Int[Tensor, "token 1"]) -> Float[Ten
 class _SummedCrossEntropy(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, hidden: Tensor, weight: Tensor, targets: Tensor, learning: bool
+        ctx: Any, hidden: Tensor, weight: Tensor, targets: Tensor, needs_grad: bool
     ) -> Tensor:
         total, rows, vocab = weight.new_zeros(()), _ROWS.get(hidden.device.type, 256), len(weight)
         if autocast := torch.is_autocast_enabled(hidden.device.type):
             weight = F.pad(weight.bfloat16(), (0, 0, 0, -vocab % _ALIGNMENT))
-        for_hidden, for_weight = torch.zeros_like(hidden), total.new_zeros(weight.shape)
-        for h, wanted, slot in zip(
-            *(t.split(rows) for t in (hidden, targets, for_hidden)), strict=True
+        hidden_grad, weight_grad = torch.zeros_like(hidden), total.new_zeros(weight.shape)
+        for h, wanted, rows_grad in zip(
+            *(t.split(rows) for t in (hidden, targets, hidden_grad)), strict=True
         ):
             logits = h @ weight.T
             logits[:, vocab:] = -torch.inf
-            total += _nats_leaving_slope(logits, wanted[:, None]).sum()
-            if learning:
-                slot.copy_(logits @ weight)
-                if autocast:  # which skips in-place products
-                    for_weight += logits.T @ h
+            total += _loss_leaving_gradient(logits, wanted[:, None]).sum()
+            if needs_grad:
+                rows_grad.copy_(logits @ weight)
+                if autocast:  # Autocast does not apply to in-place products.
+                    weight_grad += logits.T @ h
                 else:
-                    for_weight.addmm_(logits.T, h)
-        ctx.save_for_backward(for_hidden, for_weight[:vocab])
+                    weight_grad.addmm_(logits.T, h)
+        ctx.save_for_backward(hidden_grad, weight_grad[:vocab])
         return total
 
     @staticmethod
-    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor, Tensor, None, None]:
-        for_hidden, for_weight = ctx.saved_tensors
-        return outer * for_hidden, outer * for_weight, None, None
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        hidden_grad, weight_grad = ctx.saved_tensors
+        return upstream * hidden_grad, upstream * weight_grad, None, None
 
 
 def summed_cross_entropy(

@@ -29,7 +29,7 @@ class Processes:
             PartialState().wait_for_everyone()
 
     def add_up(self, tensors: Sequence["Tensor"]) -> None:
-        """In place, and in one message."""
+        """Sum the tensors over all processes, in place and with a single all-reduce."""
         if self.count > 1:
             import torch
 

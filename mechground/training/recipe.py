@@ -91,11 +91,11 @@ class Recipe(Shape):
         return sorted({*self.checkpoints, self.steps})
 
     def flat(self) -> dict[str, Any]:
-        """With keys as `--set` takes them."""
+        """The recipe as one dictionary, with the keys that `--set` takes."""
         return dict(_flatten(self.model_dump()))
 
     def shortened(self, windows: int) -> Self:
-        """With no more steps than `max_epochs` passes over so many windows take."""
+        """The recipe with its steps cut to at most `max_epochs` passes over `windows` windows."""
         steps = math.ceil(self.max_epochs * windows / self.batch)
         if not 0 < steps < self.steps:
             return self
@@ -124,7 +124,7 @@ def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 
 def _files(source: StrPath, folder: Path, depth: int = 0) -> list[tuple[Path, dict[str, Any]]]:
-    """A recipe file after those that it builds on, with keys such as `mamba2.lr`."""
+    """Read a recipe's base files and then the recipe itself, with keys such as `mamba2.lr`."""
     name = built_in_name(source, built_in_recipes())
     path = _FOLDER / f"{name}.toml" if name else folder / source
     if not path.is_file():
@@ -174,7 +174,7 @@ def _lay_over(values: dict[str, Any], changes: Mapping[str, Any]) -> None:
 
 
 def _typed(key: str, value: Any) -> Any:
-    """Text, as from the command line, as the TOML value that it spells, if it spells one."""
+    """Parse text from the command line as a TOML value. Other text stays text."""
     if not isinstance(value, str) or key == "stimuli" or (key == "withhold" and value[:1] != "["):
         return str(value) if isinstance(value, Path) else value
     try:

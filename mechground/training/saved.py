@@ -16,7 +16,7 @@ _CHECKPOINT_FILES = (
 
 
 _STATE_COPIES = 3  # of the weights: themselves, and AdamW's two moments
-_WORTH_SAYING = 1e9  # bytes
+_LARGE_RUN = 1e9  # bytes
 
 
 def _damaged_file(checkpoint: Path, with_projector: bool) -> Path | None:
@@ -39,13 +39,13 @@ def unsaved_steps(run: Path, schedule: list[int], with_projector: bool) -> dict[
 
 
 def has_trained(run: Path) -> bool:
-    """Whether it holds more than the initial weights, which take no time to make again."""
+    """Whether the run holds more than its initial weights, which take no time to make again."""
     checkpoints = set((run / layout.CHECKPOINTS).glob("[!.]*")) - {layout.checkpoint_folder(run, 0)}
     return bool(checkpoints) or (run / layout.RESUME).exists()
 
 
 def require_disk_space(run: Path, parameters: int, checkpoints: int) -> None:
-    """A new state is written before the old one goes, so there must be room for two."""
+    """Refuse if the checkpoints will not fit, beside two copies of the state for resuming."""
     states = 1 if (run / layout.RESUME).exists() else 2
     needed = 4 * parameters * (checkpoints + states * _STATE_COPIES)
     free = shutil.disk_usage(run).free
@@ -55,7 +55,7 @@ def require_disk_space(run: Path, parameters: int, checkpoints: int) -> None:
             f"{run}: training {sizes}. Free some space, choose an --out on another disk, or "
             "start a run that saves fewer steps with --set checkpoints=N,N."
         )
-    if needed >= _WORTH_SAYING:
+    if needed >= _LARGE_RUN:
         log.info(
             "this run %s. `report --discard-weights` frees most of it once it is probed", sizes
         )

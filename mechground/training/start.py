@@ -195,11 +195,19 @@ def _train(
             from mechground.training.loop import run_training
 
             # With these, a checkpoint that is taken out of its run still knows what it saw.
-            noted = {key: manifest.get(key) for key in ("speakers", "common_speakers")}
-            noted["unseen"] = unseen_tokens(pd.read_parquet(run / layout.COUNTS))
+            extra_facts = {key: manifest.get(key) for key in ("speakers", "common_speakers")}
+            extra_facts["unseen"] = unseen_tokens(pd.read_parquet(run / layout.COUNTS))
             chosen = choose_device(device)
             run_training(
-                run, recipe, windows, seed, chosen, processes, list(unsaved), noted, with_curves
+                run,
+                recipe,
+                windows,
+                seed,
+                chosen,
+                processes,
+                list(unsaved),
+                extra_facts,
+                with_curves,
             )
         else:
             log.info("%s is already trained", run)

@@ -4,7 +4,7 @@ import json
 import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -17,7 +17,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from mechground.core.arithmetic import full_precision, has_native_bfloat16
+from mechground.core.arithmetic import full_precision, training_products, trains_faster_in_bfloat16
 from mechground.core.errors import MechgroundError
 from mechground.core.files import atomic
 from mechground.core.progress import log
@@ -28,7 +28,6 @@ from mechground.models.architectures.registry import REGISTRY, TRANSFORMERS
 from mechground.models.patches import PatchEmbedder
 from mechground.training.anchored import Tokens
 from mechground.training.compiling import CompiledBlocks
-from mechground.training.cpu_kernels import CpuKernels
 from mechground.training.loss import summed_cross_entropy
 from mechground.training.optimizers import lr_factor, make_optimizers
 from mechground.training.processes import ALONE, Processes
@@ -39,8 +38,8 @@ _PAD = SPECIAL_TOKENS.index(PAD)
 _WORTH_COMPILING = 5000  # steps; a short run would not earn back the wait
 
 
-def _targets(windows: Tokens) -> int:
-    """Patches and padding are never predicted."""
+def _count_targets(windows: Tokens) -> int:
+    """Count the tokens that are predicted, which excludes patches and padding."""
     return int((windows[:, 1:] > _PAD).sum())
 
 
@@ -51,20 +50,16 @@ class Diverged(MechgroundError):
 @dataclass
 class Tally:
     step: int = 0
-    tokens: int = 0  # padding aside
-    seconds: float = 0.0  # in updates alone
+    tokens: int = 0  # not counting padding
+    seconds: float = 0.0  # spent in updates
     loss_sum_bits: float = 0.0  # since the last checkpoint
     loss_steps: int = 0
 
 
 def uses_bfloat16(recipe: Recipe, device: torch.device) -> bool:
-    """On a CPU, `auto` takes it only where it is known to be quicker: a Transformer, with AMX."""
     if recipe.precision != "auto":
         return recipe.precision == "bfloat16"
-    if device.type == "cpu":
-        has_amx = bool(torch.cpu.get_capabilities().get("amx_bf16"))
-        return has_amx and REGISTRY[recipe.arch].family == TRANSFORMERS
-    return has_native_bfloat16(device)
+    return trains_faster_in_bfloat16(device, REGISTRY[recipe.arch].family == TRANSFORMERS)
 
 
 def trained_modules(recipe: Recipe, windows: Windows, device: torch.device) -> nn.ModuleList:
@@ -96,10 +91,10 @@ class Trainer:
         self.model: Any = self.trained[0]
         self.embedder = cast(PatchEmbedder, self.trained[1])
         self.optimizers = make_optimizers(self.trained, recipe, lr_scale)
-        self.piece = recipe.batch  # windows at a time
-        helps = device.type == "cuda" and REGISTRY[recipe.arch].family == TRANSFORMERS
-        usual = helps and recipe.steps >= _WORTH_COMPILING
-        wanted = usual if recipe.compile == "auto" else recipe.compile == "on"
+        self.micro_batch = recipe.batch  # windows in one forward pass
+        compiling_helps = device.type == "cuda" and REGISTRY[recipe.arch].family == TRANSFORMERS
+        by_default = compiling_helps and recipe.steps >= _WORTH_COMPILING
+        wanted = by_default if recipe.compile == "auto" else recipe.compile == "on"
         self.final_hidden = partial(architecture_named(recipe.arch).final_hidden, self.model)
         self._compiled = CompiledBlocks(self.model) if wanted else None
 
@@ -118,15 +113,13 @@ class Trainer:
             yield
 
     def _summed_nats(self, windows: Tokens, bfloat16: bool) -> Tensor:
-        """The loss over the tokens that `_targets` counts."""
-        if not (self._compiled and self._compiled.working):  # which is quickest with one shape
+        """The loss over the tokens that `_count_targets` counts."""
+        if not (self._compiled and self._compiled.working):  # Compiled code wants one shape.
             windows = windows[:, : np.flatnonzero((windows != _PAD).any(axis=0))[-1] + 1]
         tokens = torch.from_numpy(windows).to(self.device, torch.long)
         rows, places = np.nonzero(windows[:, 1:] > _PAD)
         scored = torch.from_numpy(rows * windows.shape[1] + places).to(self.device)
-        helped = self.device.type == "cpu" and (bfloat16 or self.recipe.dropout)
-        kernels = CpuKernels() if helped else nullcontext()
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=bfloat16), kernels:
+        with training_products(self.device, bfloat16, bool(self.recipe.dropout)):
             embedded = self.model.get_input_embeddings()(tokens.clamp(min=0))
             if self.windows.features is not None:
                 embedded = self.embedder(tokens, embedded, self.windows.features)
@@ -139,20 +132,23 @@ class Trainer:
         share = batch[self.processes.rank :: self.processes.count]
         while True:
             self.trained.zero_grad()
-            mean, size = torch.zeros((), device=self.device), min(self.piece, len(share))
+            mean, size = torch.zeros((), device=self.device), min(self.micro_batch, len(share))
             try:
                 with self._seeded(self.tally.step + 1):
                     for start in range(0, len(share), size):
                         loss = self._summed_nats(share[start : start + size], self.bfloat16)
-                        (loss / _targets(batch)).backward()
-                        mean += loss.detach() / _targets(batch)
+                        (loss / _count_targets(batch)).backward()
+                        mean += loss.detach() / _count_targets(batch)
                 return mean
             except torch.OutOfMemoryError:
                 if size == 1:
                     raise
-                self.piece = size // 2
-                log.warning("out of memory: each batch now runs %d windows at a time", self.piece)
+                self.micro_batch = size // 2
+                log.warning(
+                    "out of memory: each batch now runs %d windows at a time", self.micro_batch
+                )
 
+    @torch.enable_grad()
     @full_precision()
     def update(self) -> float:
         """Take one step, and give its batch's loss in bits."""
@@ -186,17 +182,17 @@ class Trainer:
     @torch.no_grad()
     @full_precision()
     def validation_bits(self) -> float | None:
-        """Mean loss per held-out token, in float32. It also vouches for the weights to be saved."""
+        """Mean loss per held-out token, in float32. It refuses weights that have diverged."""
         self.model.eval()
         held_out = self.windows.held_out[: self.recipe.validation_windows]
         windows = held_out if len(held_out) else self.windows.train[:1]
         share = windows[self.processes.rank :: self.processes.count]
         total = torch.zeros((), device=self.device)
-        for start in range(0, len(share), self.piece):
-            total += self._summed_nats(share[start : start + self.piece], False)
+        for start in range(0, len(share), self.micro_batch):
+            total += self._summed_nats(share[start : start + self.micro_batch], False)
         self.processes.add_up([total])
         self._require_finite(total, self.tally.step)
-        return total.item() / _targets(windows) / math.log(2) if len(held_out) else None
+        return total.item() / _count_targets(windows) / math.log(2) if len(held_out) else None
 
     def save_state(self, path: Path, facts: dict[str, Any]) -> None:
         tensors: dict[str, Tensor] = {
@@ -213,7 +209,7 @@ class Trainer:
 
     @torch.no_grad()
     def restore_state(self, path: Path) -> dict[str, Any]:
-        """Gives the facts that were saved with it."""
+        """Load the weights and the optimisers' state, and return the facts saved with them."""
         with safe_open(path, "pt") as file:
             self.tally = Tally(**json.loads(file.metadata()["tally"]))
             facts: dict[str, Any] = json.loads(file.metadata().get("facts", "{}"))

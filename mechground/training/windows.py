@@ -34,7 +34,7 @@ class Windows:
     train: Tokens  # window, position
     held_out: Tokens  # in a fixed random order, and never shuffled by a control
     features: NDArray[np.float16] | None = None  # of the pictures whose patches the windows hold
-    captions: list[list[str]] | None = None  # with pictures: the words that each window's shows
+    captions: list[list[str]] | None = None  # the words for what each window's picture shows
 
 
 def shuffle_env(tokens: Tokens, is_env: NDArray[np.bool_], rng: np.random.Generator) -> Tokens:
@@ -73,7 +73,7 @@ def _cut(tokens: Tokens, is_env: NDArray[np.bool_], recipe: Recipe) -> Tokens:
 
 
 def _vocabulary(tokens: list[str], windows: Tokens, stimuli: Stimuli, size: int) -> list[str]:
-    """The test words always; then the paper's nouns and the prompts' words; then by frequency."""
+    """Choose the test words, then the paper's nouns and prompts' words, then frequent tokens."""
     counts = np.bincount(windows[windows >= 0], minlength=len(tokens))
     seen = [tokens[i] for i in np.argsort(-counts, kind="stable") if counts[i]]
     streams: list[Stream] = ["ENV", "LAN"] if stimuli.contexts[0].environment else ["LAN"]

@@ -14,7 +14,7 @@ from mechground.training.anchored import Tokens
 
 
 def withheld_forms(entries: Sequence[str], stimuli: Stimuli) -> dict[str, set[str]]:
-    """By word: the forms after its slashes, or those in the stimuli, or else English ones."""
+    """Each word's forms: those after its slashes, or those in the stimuli, or English ones."""
     given = {c.word: set(c.forms()) for c in stimuli.contexts if c.extra.get("forms")}
     forms: dict[str, set[str]] = {}
     for entry in entries:
@@ -41,13 +41,7 @@ def keeps_apart(
             raise MechgroundError(f"withhold: the corpus has no word {word!r}. Check its spelling.")
         spoken = np.flatnonzero(np.isin(windows, lan).any(axis=1))
         scenes = [windows[row] if captions is None else captions[row] for row in spoken]
-        kept[
-            [
-                row
-                for row, scene in zip(spoken, scenes, strict=True)
-                if not set(env).isdisjoint(scene)
-            ]
-        ] = False
+        kept[spoken] &= np.array([set(env).isdisjoint(scene) for scene in scenes], bool)
         found += sorted({vocabulary[i].rpartition(":")[0] for i in env + lan})
     if not kept.any():
         raise MechgroundError("withhold leaves no training window. Withhold fewer words.")

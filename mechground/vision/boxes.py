@@ -67,7 +67,7 @@ def _instances(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def _file_name(image: dict[str, Any]) -> str:
-    """LVIS gives only an address."""
+    """An image's file name. LVIS gives only a URL, which ends in it."""
     if "file_name" not in image and "coco_url" in image:
         return image["coco_url"].strip().rpartition("/")[2]
     return image["file_name"].strip()
@@ -152,14 +152,14 @@ def within_view(boxes: Sequence[Box], view: Box) -> list[Box]:
 
 
 def grid_cells(rows: int, columns: int, view: ArrayLike = (0, 0, 1, 1)) -> Cells:
-    """Row by row, over the part `view` of a picture. Padding lies beyond 0 to 1."""
+    """A grid's boxes, row by row, over the part `view` of a picture. Padding is outside 0 to 1."""
     left, top, right, bottom = np.asarray(view)
     x, y = np.meshgrid(np.linspace(left, right, columns + 1), np.linspace(top, bottom, rows + 1))
     return np.stack([x[:-1, :-1], y[:-1, :-1], x[1:, 1:], y[1:, 1:]], axis=-1).reshape(-1, 4)
 
 
 def grid_of(cells: Cells) -> bytes:
-    """Equal for pictures that have equally many tokens, in the same rows and columns."""
+    """A key that is equal for pictures that have their tokens in the same rows and columns."""
     return np.array(
         [np.unique(edges, return_inverse=True)[1] for edges in cells.T.round(6)]
     ).tobytes()
@@ -193,7 +193,7 @@ def box_mask(boxes: Sequence[Box], side: int | tuple[int, int]) -> NDArray[np.bo
 
 
 def control_mask(mask: NDArray[np.bool_], rng: np.random.Generator) -> NDArray[np.bool_]:
-    """Exactly as many pixels, none of them in `mask`, in a square around a random one."""
+    """Choose as many pixels as `mask` has, outside it, in a square around a random pixel."""
     free = np.argwhere(~mask)
     distance = np.abs(free - rng.choice(free)).max(axis=1)
     control = np.zeros_like(mask)
@@ -202,7 +202,7 @@ def control_mask(mask: NDArray[np.bool_], rng: np.random.Generator) -> NDArray[n
 
 
 def blanked(image: Image.Image, mask: NDArray[np.bool_]) -> Image.Image:
-    """Filled with ImageNet's mean colour, which an encoder normalises to zero."""
+    """Fill the mask with ImageNet's mean colour, which an encoder normalises to zero."""
     pixels = np.array(image)
     pixels[mask] = (124, 116, 104)
     return Image.fromarray(pixels)

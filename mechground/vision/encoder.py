@@ -21,6 +21,7 @@ from mechground.core.arithmetic import full_precision
 from mechground.core.devices import choose_device
 from mechground.core.errors import MechgroundError, first_line
 from mechground.core.quiet import quiet_transformers
+from mechground.core.randomness import keeping_random_state
 from mechground.vision.pictures import Crop, centre_crop, open_upright
 
 PIXELS = "pixels"  # no network and no weights: a patch is its own pixels, at a quarter of the size
@@ -110,7 +111,7 @@ def load_encoder(name: str, device: str = "auto", *, patches: bool = True) -> En
         )
     chosen, kinds = choose_device(device), ["DINOv2"] if patches else ["DINOv2", "CLIP", "ResNet"]
     try:
-        with quiet_transformers():
+        with quiet_transformers(), keeping_random_state(chosen):
             model = _load_model(name, kinds)
             settings, _ = ImageProcessingMixin.get_image_processor_dict(name)
         edge, side = _edge_and_side(settings)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from mechground.core.arithmetic import full_precision
 from mechground.core.damage import is_whole
 from mechground.core.errors import MechgroundError
 from mechground.core.files import write_array, write_json
@@ -24,7 +25,7 @@ def _content(path: Path) -> str | None:
     try:
         return digest(path)
     except OSError:
-        return None  # reported when it is opened
+        return None  # The fault is reported when the picture is opened.
 
 
 def cache_features(
@@ -60,7 +61,7 @@ def cache_features(
         raise MechgroundError(
             f"{folder}: too little free space. Free some, or use a smaller --grid."
         )
-    if not resuming:  # or it would vouch for the blank rows of the new file
+    if not resuming:  # An old record would say that the new file's blank rows are done.
         record.unlink(missing_ok=True)
     features = np.lib.format.open_memmap(file, "r+" if resuming else "w+", np.float16, shape)
     with progress("encoding", len(paths), "image", initial=state["done"]) as bar:
@@ -80,6 +81,7 @@ def cache_features(
 
 
 @torch.no_grad()
+@full_precision()
 def cache_noise(count: int, encoder: Encoder, folder: Path) -> Path:
     """The .npy file of whole-picture features for inputs whose every value is standard normal."""
     file = folder / f"noise-{digest(count, encoder.fingerprint)}.npy"

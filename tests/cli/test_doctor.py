@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 
 def with_stand_in(script, folder):
     start = "import mechground, pytest, stand_in_device, torch\nstand_in_device.register()\n"
-    env = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
+    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")])}
     return python("-c", start + script, cwd=folder, env=env)
 
 
@@ -43,6 +43,14 @@ def test_nor_do_pictures_circuits_or_the_game(shapes_data, shapes, tmp_path):
     save_vlm(tmp_path / "vlm", "idefics3")
     script = f"""
 from mechground.report import page, rendering
+stand_in_device.has_float64 = False
+with pytest.raises(TypeError, match="float64"):
+    torch.ones(2, device="standin").double()
+llama, prompts = mechground.load_subject("llama", device="standin"), [(3, 4, 5), (3, 4)]
+edits = [mechground.Add("mlp0", [0.5] * llama.size.width), mechground.Scale("1.0", 2)]
+edits.append(mechground.Patch("0.1", (6, 7, 8, 9), positions=-1, source_positions=1))
+for hooks in (None, {{("resid", 0): lambda x: x}}):
+    llama.run(prompts, hooks, edits=edits)
 page.publish = rendering.publish = lambda *_: None
 there, small = dict(device="standin"), dict(control_draws=1, prompts=2, patching_prompts=1)
 changes = dict(stimuli="shapes", steps=2)

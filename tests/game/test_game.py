@@ -61,14 +61,16 @@ def test_a_category_is_short_only_when_its_images_are_all_taken(members, most):
         assert len(mine) == most or (len(mine) < most and own <= set(taken))
 
 
-def test_a_sweep_resumes_and_equals_its_single_runs(folders, tmp_path, monkeypatch):
+def test_a_sweep_resumes_and_equals_its_single_runs(folders, tmp_path, monkeypatch, caplog):
     played, real = [], play.play
     monkeypatch.setattr(play, "play", lambda *a: played.append(a) or real(*a))
     (folders / "a/broken.png").write_text("no")
     options = {"encoders": "pixels", "overrides": SMALL, "seeds": [1, 2]}
     one = mechground.play_game(folders, tmp_path / "g", losses="CE", **options).summary
     assert len(played) == 2
-    assert all(any(word in note for note in one["notes"]) for word in ("broken.png", "rare"))
+    assert all(any(word in note for note in one["notes"]) for word in ("1 images", "rare"))
+    assert "broken.png" in caplog.text
+    assert "broken.png" not in str(one)
     next((tmp_path / "g/runs").iterdir()).write_text("{")
     swept = mechground.play_game(folders, tmp_path / "g", vocab_sizes=[3, 40], **options).summary
     assert (len(played), len(swept["runs"])) == (2 + 7, 8)
@@ -98,7 +100,7 @@ def test_pairs_in_winogrounds_layout_and_in_a_csv_agree(folders, tmp_path):
     )
     assert first["runs"] == second["runs"]
     assert first["runs"][0]["accuracy"]["pairs"] in (0, 0.25, 0.5, 0.75, 1)
-    assert (first["inputs"]["pairs"], "line 3: ex_2_img_0" in first["notes"][0]) == (4, True)
+    assert (first["inputs"]["pairs"], "Left out 1 pairs" in first["notes"][0]) == (4, True)
     (wino / "examples.jsonl").write_text('\n{"image_0": 1}')
     with pytest.raises(MechgroundError, match="line 2"):
         read_pairs(wino, folders)

@@ -12,7 +12,7 @@ import pytest
 import torch
 from helpers import few
 
-from mechground import MechgroundError, Patch, ProbeSettings, Zero, probes
+from mechground import MechgroundError, Patch, ProbeSettings, Zero, probes, train
 from mechground.core.arithmetic import full_precision
 from mechground.models.engine.edges import Trial, edge_scores
 from mechground.models.engine.graph import Graph
@@ -152,3 +152,14 @@ def test_outputs_that_are_not_numbers_are_refused(trained):
 def test_booleans_are_not_read_as_numbers(subject, call):
     with pytest.raises(MechgroundError, match="True"):
         call(subject)
+
+
+def test_training_ignores_the_callers_precision_and_gradient_mode(easy_data, tmp_path):
+    def losses(name):
+        options = {"recipe": "tiny", "overrides": {"steps": 3, "precision": "float32"}}
+        run = train(easy_data, tmp_path / name, device="cpu", **options)
+        return run.checkpoint().record()["validation_bits"]
+
+    expected = losses("alone")
+    with older_setting(), torch.no_grad():
+        assert losses("beside") == expected

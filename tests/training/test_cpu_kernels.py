@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from mechground.training.cpu_kernels import CpuKernels
+from mechground.core.cpu_kernels import CpuKernels
 
 
 @pytest.mark.parametrize("p", [0.1, 0.5, 0.9])

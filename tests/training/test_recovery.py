@@ -12,8 +12,8 @@ from transformers import PreTrainedTokenizerFast
 import mechground
 from mechground import MechgroundError
 from mechground.core import files
+from mechground.core.cpu_kernels import CpuKernels
 from mechground.training import loop
-from mechground.training.cpu_kernels import CpuKernels
 from mechground.training.recipe import load_recipe
 from mechground.training.trainer import Trainer
 

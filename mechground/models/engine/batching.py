@@ -11,11 +11,11 @@ from mechground.core.progress import log
 
 T = TypeVar("T")
 
-_MOST_TOKENS = {"cpu": 4096, "cuda": 32_768}  # more is no quicker
+_MOST_TOKENS = {"cpu": 4096, "cuda": 32_768}  # Larger batches are no faster.
 
 
 def token_budget(device: torch.device, floats_per_token: float) -> int:
-    """As many as fill at most half of the free memory.
+    """The number of tokens that fill at most half of the free memory.
 
     It is a power of two, so that small changes in that memory leave the rounding of sums alone.
     """
@@ -26,7 +26,7 @@ def token_budget(device: torch.device, floats_per_token: float) -> int:
 def in_batches(
     lengths: Sequence[int], work: Callable[[list[int]], T], budget_at: Callable[[int], int]
 ) -> Iterator[tuple[list[int], T]]:
-    """Indices and their `work`, given the budget at each length.
+    """Yield each batch's indices and their `work`. `budget_at` gives the tokens for a length.
 
     No batch is padded, and the budget halves if memory runs out all the same.
     """

@@ -3,8 +3,8 @@
 Every metric is larger when the clean answer is favoured, so a positive score helps that answer.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,11 +18,10 @@ from mechground.models.engine.graph import Edges, Graph
 
 POINTS = 5  # on the line from the corrupt embedding to the clean one
 
-# A token of a batch keeps every source's output and, for the backward pass, every activation. It
-# counts as this many usual ones at least, and one more for each so many numbers in those outputs.
+# A graph keeps every source's output for each token, and every activation for the backward pass.
+# So a token counts as one for each `_NUMBERS` numbers in those outputs, or `_LEAST_WEIGHT` if more.
 _LEAST_WEIGHT, _NUMBERS = 8, 15_000
 
-T = TypeVar("T")
 Values = NDArray[np.float64]
 LogProbs = Float[Tensor, "batch vocab"]
 
@@ -38,7 +37,7 @@ class Trial(NamedTuple):
 
 
 def _log_mass(log_probs: LogProbs, sets: Sequence[Sequence[int]]) -> Tensor:
-    """Zero for an empty set."""
+    """The log of each set's total probability. An empty set counts as certain, and gives zero."""
     inside = np.zeros(log_probs.shape, bool)
     for row, tokens in enumerate(sets):
         inside[row, list(tokens) or slice(None)] = True
@@ -56,29 +55,25 @@ def _metric(name: str, trials: Sequence[Trial], log_probs: LogProbs, clean: LogP
     return right - wrong
 
 
-def in_small_batches(
-    graph: Graph, prompts: Sequence[Prompt], work: Callable[[list[int]], T], label: str
-) -> Iterator[tuple[list[int], T]]:
+def weighted_lengths(graph: Graph, prompts: Sequence[Prompt]) -> list[int]:
+    """The lengths by which to batch a graph's prompts, which need more memory than usual."""
     width = graph.embed(prompts[:1]).shape[-1]
     weight = max(_LEAST_WEIGHT, len(graph.sources) * width // _NUMBERS)
-    with progress(label, len(prompts), "prompt", transient=True) as bar:
-        for rows, found in graph.network.in_batches([weight * len(p) for p in prompts], work):
-            yield rows, found
-            bar.update(len(rows))
+    return [weight * len(prompt) for prompt in prompts]
 
 
 def _by_item(
     graph: Graph, trials: Sequence[Trial], work: Callable[[list[Trial]], list[Tensor]], label: str
 ) -> Values:
-    """(item, value), from a batch's list of values."""
+    """Sum each item's trials, as (item, value). `work` gives a list of values for a batch."""
 
     def values(rows: list[int]) -> Values:
         return torch.stack(work([trials[row] for row in rows]), 1).cpu().double().numpy()
 
+    lengths = weighted_lengths(graph, [trial.clean for trial in trials])
     sums: dict[int, Values] = {}
-    for rows, found in in_small_batches(graph, [t.clean for t in trials], values, label):
-        for row, each in zip(rows, found, strict=True):
-            sums[trials[row].item] = sums.get(trials[row].item, 0) + each
+    for trial, found in zip(trials, graph.network.by_row(lengths, values, label), strict=True):
+        sums[trial.item] = sums.get(trial.item, 0) + found
     return np.stack([sums[item] for item in sorted(sums)])
 
 
@@ -90,10 +85,8 @@ def edge_scores(graph: Graph, trials: Sequence[Trial], metric: str, points: int 
 
     def summed(rows: list[int]) -> Values:
         batch = [trials[row] for row in rows]
-        corrupt, embedded = (
-            graph.run([t.corrupt for t in batch]),
-            graph.embed([t.clean for t in batch]),
-        )
+        corrupt = graph.run([t.corrupt for t in batch])
+        embedded = graph.embed([t.clean for t in batch])
         scores = embedded.new_zeros(graph.edges.shape)
         for point in range(points, 0, -1):
             with torch.enable_grad():
@@ -105,14 +98,18 @@ def edge_scores(graph: Graph, trials: Sequence[Trial], metric: str, points: int 
                 value = _metric(metric, batch, log_probs, clean).sum()
                 *gradients, last = torch.autograd.grad(value, [*run.inputs, run.streams[-1]])
             for n, (part, span) in enumerate(zip(graph.parts, graph.spans, strict=True)):
-                slopes = part.slopes(graph.seen(run.streams, n), gradients[n]).flatten(1)
-                scores[span.targets, : span.reach] += slopes @ changes[: span.reach].T
+                stream = graph.stream_read_by(run.streams, n)
+                at_stream = part.stream_gradients(stream, gradients[n])
+                scores[span.targets, : span.reach] += at_stream.flatten(1) @ changes[: span.reach].T
             scores[-1] += changes @ last.flatten()
         return scores.cpu().double().numpy()
 
     total = np.zeros(graph.edges.shape)
-    for _, scores in in_small_batches(graph, [t.clean for t in trials], summed, "scoring edges"):
-        total += scores
+    lengths = weighted_lengths(graph, [trial.clean for trial in trials])
+    with progress("scoring edges", len(trials), "prompt", transient=True) as bar:
+        for rows, scores in graph.network.in_batches(lengths, summed):
+            total += scores
+            bar.update(len(rows))
     return total / points / len({trial.item for trial in trials})
 
 
@@ -123,10 +120,8 @@ def circuit_values(
     """The metric for each item: on the clean prompt, on the corrupt one, and with each circuit."""
 
     def work(batch: list[Trial]) -> list[Tensor]:
-        corrupt, embedded = (
-            graph.run([t.corrupt for t in batch]),
-            graph.embed([t.clean for t in batch]),
-        )
+        corrupt = graph.run([t.corrupt for t in batch])
+        embedded = graph.embed([t.clean for t in batch])
         clean = graph.log_probs(graph.trace([embedded]).streams[-1])
         values = [
             _metric(metric, batch, x, clean) for x in (clean, graph.log_probs(corrupt.streams[-1]))
@@ -149,10 +144,8 @@ def path_values(
 
     def work(batch: list[Trial]) -> list[Tensor]:
         runs = graph.run([t.clean for t in batch]), graph.run([t.corrupt for t in batch])
-        changes, (clean, corrupt) = (
-            graph.changes(*runs),
-            (graph.log_probs(r.streams[-1]) for r in runs),
-        )
+        changes = graph.changes(*runs)
+        clean, corrupt = (graph.log_probs(run.streams[-1]) for run in runs)
         values = [_metric(metric, batch, log_probs, clean) for log_probs in (clean, corrupt)]
         for source in sources:
             log_probs = graph.log_probs(graph.with_added(runs[1], target, changes[source]))

@@ -18,7 +18,7 @@ class Example(NamedTuple):
 
 
 def chain_rule(targets: tuple[Prompt, ...]) -> dict[Prompt, tuple[list[int], list[int]]]:
-    """For each beginning of a target: which targets begin so, and their next tokens."""
+    """For each prefix of a target, list the targets that begin with it, and their next tokens."""
     links: dict[Prompt, tuple[list[int], list[int]]] = {}
     for column, target in enumerate(targets):
         for place, token in enumerate(target):

@@ -77,7 +77,7 @@ class Graph:
             self.inputs_of[span.targets, span.sources] = part.kind != "attention" or each_head
 
     def target_named(self, name: str) -> int:
-        """Such as L9H9.q, a9.h9.q, m3 or logits."""
+        """The number of the target with a name such as L9H9.q, a9.h9.q, m3 or logits."""
         spelled = re.sub(r"^l?(\d+)[h.](\d+)", r"a\1.h\2", name.strip().lower())
         names = [".".join(filter(None, target)) for target in self.targets]
         if spelled not in names:
@@ -100,23 +100,24 @@ class Graph:
             self.network.next_log_probs(prompts, {("resid", 0): partial(stop_with, found)})
         return found[0]
 
-    def seen(self, streams: Sequence[Stream], number: int) -> Stream:
-        """The stream that a part reads."""
+    def stream_read_by(self, streams: Sequence[Stream], number: int) -> Stream:
         return streams[number - self.parts[number].parallel]
 
     def trace(self, streams: Sequence[Stream], first_inputs: Features | None = None) -> Trace:
-        """Carry on from the last of `streams`. The next part's inputs may be given."""
+        """Continue a forward pass from the last of `streams`, or from the next part's inputs."""
         run = Trace(list(streams), [], [])
         for number, part in list(enumerate(self.parts))[len(streams) - 1 :]:
             given = None if run.inputs else first_inputs
-            run.inputs.append(part.read(self.seen(run.streams, number)) if given is None else given)
+            run.inputs.append(
+                part.read(self.stream_read_by(run.streams, number)) if given is None else given
+            )
             run.outputs.append(part.act(run.inputs[-1]))
             run.streams.append(run.streams[-1] + part.write(run.outputs[-1]))
         return run
 
     @torch.no_grad()
     def run(self, prompts: Sequence[Prompt]) -> Trace:
-        """Refuses the model unless its own stream on the first prompt is what the parts give."""
+        """Trace the prompts, and check on the first that the parts give the model's own stream."""
         embedded = self.embed(prompts)
         expected = require_numbers(self.network.activations(prompts[:1], "resid")[-1])
         try:
@@ -144,7 +145,7 @@ class Graph:
         return changes
 
     def pruned(self, kept: Edges) -> Edges:
-        """Without the edges on no path from the embedding to the logits, which change nothing."""
+        """Drop the edges that lie on no path from the embedding to the logits."""
         kept = kept.copy()
         for span in self.spans:
             fed = self.inputs_of[span.targets, span.sources].T @ kept[span.targets].any(1)
@@ -170,7 +171,7 @@ class Graph:
             if len(outputs):
                 reach, start = live[: span.reach].sum(), live[: span.sources.start].sum()
                 streams = torch.tensordot(weights[span.targets][inputs, :reach], changes[:reach], 1)
-                read = part.read_each(streams.add_(self.seen(corrupt.streams, n)), inputs)
+                read = part.read_each(streams.add_(self.stream_read_by(corrupt.streams, n)), inputs)
                 change = (
                     part.act(corrupt.inputs[n].index_copy(2, inputs, read)) - corrupt.outputs[n]
                 )
@@ -183,7 +184,7 @@ class Graph:
         for n, (part, span) in enumerate(zip(self.parts, self.spans, strict=True)):
             if target < span.targets.stop:
                 place = torch.tensor([target - span.targets.start], device=change.device)
-                read = part.read_each((self.seen(base.streams, n) + change)[None], place)
+                read = part.read_each((self.stream_read_by(base.streams, n) + change)[None], place)
                 inputs = base.inputs[n].index_copy(2, place, read)
                 return self.trace(base.streams[: n + 1], inputs).streams[-1]
         return base.streams[-1] + change

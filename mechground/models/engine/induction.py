@@ -17,9 +17,8 @@ def induction_scores(network: Network, prompts: Sequence[Prompt]) -> Bits:
 
     The library's `detect_head` takes text, and random tokens do not survive being decoded.
     """
-    found = np.full((len(prompts), network.n_layers, network.n_heads), np.nan)
     if "mixing" not in network.hook_names:
-        return found
+        return np.full((len(prompts), network.n_layers, network.n_heads), np.nan)
 
     def shares(rows: list[int]) -> Bits:
         batch = [prompts[row] for row in rows]
@@ -29,6 +28,4 @@ def induction_scores(network: Network, prompts: Sequence[Prompt]) -> Bits:
         total = A.sum((-2, -1)).clamp(min=torch.finfo(A.dtype).tiny)
         return ((A * wanted).sum((-2, -1)) / total).cpu().double().numpy()
 
-    for rows, of_rows in network.in_batches(list(map(len, prompts)), shares):
-        found[rows] = of_rows
-    return found
+    return np.stack(network.by_row(list(map(len, prompts)), shares))

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from mechground.core.arithmetic import full_precision
 from mechground.core.errors import MechgroundError, NotApplicable, unknown
+from mechground.core.progress import progress
 from mechground.models.architectures.vlm.vision_input import VisionInput
 from mechground.models.engine.batching import in_batches, token_budget
 from mechground.models.engine.examples import Prompt
@@ -43,7 +44,7 @@ _LOCKS = WeakKeyDictionary[Any, Any]()  # by model, which several networks may s
 def attached(
     points: Mapping[str, Any], hooks: Sequence[tuple[str, Callable]]
 ) -> Iterator[set[str]]:
-    """Gives the names of the hooks that have not run yet. Removes these hooks and no others."""
+    """Add hooks for a while, and yield the names of those that have not run yet."""
     idle = {name for name, _ in hooks}
 
     def adapted(name: str, function: Callable) -> Callable:
@@ -70,7 +71,7 @@ class Size(NamedTuple):
     width: int  # of an embedding
     tokens: int  # that the model has an embedding for
     max_tokens: int | None = None  # in a prompt
-    # Of the plain model. `model.parameters()` gives more, as TransformerLens copies fused weights.
+    # This counts the plain model's. TransformerLens copies fused weights, so `model` has more.
     parameters: int = 0
 
 
@@ -91,7 +92,7 @@ class Network:
     sites: Sites = field(default=Sites(), repr=False)
     # From the last residual stream to the model's own logits. None if that could not be rebuilt.
     readout: Callable[[Tensor], Tensor] | None = field(default=None, repr=False)
-    # Gives the stages for `tree`, or None whenever only the hooked model would be right.
+    # It gives the stages of the fast path, or None while only the hooked model would be right.
     stages: Callable[[], Stages | None] = field(default=lambda: None, repr=False)
     pictures: PictureInput | VisionInput | None = field(default=None, repr=False)
     batch_tokens: int | None = field(default=None, repr=False)
@@ -149,7 +150,7 @@ class Network:
         return groups or self.n_heads
 
     def _token_budget(self, length: int) -> int:
-        """A rough count of what a probe holds: activations, attention, and each prompt's logits."""
+        """Tokens in a batch, from a rough count of its activations, attention and logits."""
         streams = self.size.width * (8 * self.n_layers + 24)
         floats = streams + 4 * self.n_heads * length + 3 * self.size.tokens / length
         return self.batch_tokens or token_budget(self.device, floats)
@@ -157,9 +158,27 @@ class Network:
     def in_batches(
         self, lengths: Sequence[int], work: Callable[[list[int]], T], whole: bool = False
     ) -> Iterator[tuple[list[int], T]]:
-        """With `whole`, all of one length are one batch, whatever the budget."""
+        """Batch rows of equal length, and yield each batch's row numbers with its `work`.
+
+        With `whole`, all rows of one length are one batch, whatever the memory allows.
+        """
         budget = (lambda _: sum(lengths)) if whole else self._token_budget
         return in_batches(lengths, self.computing()(work), budget)
+
+    def by_row(
+        self,
+        lengths: Sequence[int],
+        work: Callable[[list[int]], Iterable[T]],
+        label: str = "reading",
+        whole: bool = False,
+    ) -> list[T]:
+        """Each row's result, in order, from `work` that gives one for each row of a batch."""
+        found: dict[int, T] = {}
+        with progress(label, len(lengths), "prompt", transient=True) as bar:
+            for rows, results in self.in_batches(lengths, work, whole):
+                found.update(zip(rows, results, strict=True))
+                bar.update(len(rows))
+        return [found[row] for row in range(len(lengths))]
 
     @cached_property
     def hook_points(self) -> dict[str, Any]:
@@ -204,7 +223,7 @@ class Network:
     def last_log_probs(
         self, prompts: Sequence[Prompt], hooks: Hooks | None, positions: int
     ) -> Float[Tensor, "batch pos vocab"]:
-        """As `next_log_probs`, after each of the prompts' last few `positions`."""
+        """Log-probabilities of the token after each of the prompts' last few `positions`."""
         tokens = torch.from_numpy(self.as_batch(prompts)).to(self.device)
         named: list[tuple[str, Callable]] = []
         arranged: AbstractContextManager[None] = nullcontext()
@@ -216,7 +235,7 @@ class Network:
         named.append(("unembed.hook_in", lambda resid: resid[:, -positions:]))
         with self.computing(), arranged, attached(self.hook_points, named) as idle:
             logits = self.model(tokens, use_cache=False)
-        if idle:  # it would be a wrong answer, in silence
+        if idle:  # The result would be wrong without any sign of it.
             raise NotApplicable(f"this {self.architecture} model never runs the hook {min(idle)}")
         return logits.log_softmax(-1)
 
@@ -238,7 +257,7 @@ class Network:
             return self.model.embed(torch.as_tensor(tokens, device=self.device))
 
     def logits(self, resid: Float[Tensor, "batch pos width"]) -> Float[Tensor, "batch pos vocab"]:
-        """From a residual stream, through all that follows the model's last block."""
+        """Pass a residual stream through all that follows the model's last block."""
         with self.computing():
             if stages := self.stages():
                 return stages.logits(resid)

@@ -20,7 +20,7 @@ class Affine(NamedTuple):
 
 
 class Sublayer(NamedTuple):
-    """Attention has an input for each head's q, then k, then v. The other kinds have one."""
+    """An attention, mixer or MLP. Attention has an input for each q, k and v, the others one."""
 
     kind: Literal["attention", "mixer", "mlp"]
     norm: Callable[[Tensor], Tensor]
@@ -44,16 +44,16 @@ class Sublayer(NamedTuple):
         weight, bias = self.reads
         return einsum(normed, weight[inputs], "n b t d, n s d -> b t n s") + bias[inputs]
 
-    def slopes(self, stream: Stream, gradient: Features) -> Streams:
-        """A gradient at the inputs, carried back to each one's stream before the norm."""
+    def stream_gradients(self, stream: Stream, gradient: Features) -> Streams:
+        """Backpropagate a gradient at the inputs to each one's stream before the norm."""
         if self.reads is None:
             back = rearrange(gradient, "b t n d -> n b t d")
         else:
             back = einsum(gradient, self.reads.weight, "b t n s, n s d -> n b t d")
         with torch.enable_grad():
             copies = stream.detach().repeat(len(back), 1, 1).requires_grad_()
-            (slope,) = torch.autograd.grad(self.norm(copies), copies, back.flatten(0, 1))
-        return slope.unflatten(0, back.shape[:2])
+            (at_stream,) = torch.autograd.grad(self.norm(copies), copies, back.flatten(0, 1))
+        return at_stream.unflatten(0, back.shape[:2])
 
     def write(self, outputs: Features) -> Stream:
         if self.writes is None:
@@ -69,13 +69,13 @@ class Sublayer(NamedTuple):
 
 
 def weight_and_bias(module: Any) -> tuple[Float[Tensor, "out in"], Float[Tensor, " out"]]:
-    """Of a Linear, or of GPT-2's Conv1D, which keeps its weight the other way round."""
+    """Read a Linear layer, or GPT-2's Conv1D, which stores its weight transposed."""
     weight = (module.weight if isinstance(module, nn.Linear) else module.weight.T).detach()
     return weight, weight.new_zeros(len(weight)) if module.bias is None else module.bias.detach()
 
 
 def by_head(projection: Any, heads: int) -> Affine:
-    """An output projection."""
+    """Split an output projection by the head that it reads."""
     weight, bias = weight_and_bias(projection)
     return Affine(rearrange(weight, "d (h s) -> h s d", h=heads), bias)
 

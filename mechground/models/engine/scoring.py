@@ -4,8 +4,7 @@ A target of several tokens is scored by the chain rule: one pass for each token,
 and the tokens before it. An edit holds in all of those passes.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -118,20 +117,14 @@ def _source_activations(
     """Run the sources without edits, and keep their activations wherever a patch needs them."""
     places = [place for place in layout if any(c.sources is not None for c in layout[place])]
 
-    def read(rows: list[int]) -> dict[Place, Tensor]:
+    def read(rows: list[int]) -> Iterable[tuple[Tensor, ...]]:
         seen: dict[Place, Tensor] = {}
         hooks: Hooks = {place: partial(seen.__setitem__, place) for place in places}
         network.next_log_probs([sources[row] for row in rows], hooks)
-        return seen
+        return zip(*map(seen.__getitem__, places), strict=True)
 
-    by_place = defaultdict[Place, dict[int, Tensor]](dict)
-    for rows, seen in network.in_batches(list(map(len, sources)), read):
-        for place, activations in seen.items():
-            by_place[place].update(zip(rows, activations, strict=True))
-    return {
-        place: pad_sequence([by_row[row] for row in sorted(by_row)], batch_first=True)
-        for place, by_row in by_place.items()
-    }
+    by_place = zip(places, *network.by_row(list(map(len, sources)), read), strict=True)
+    return {place: pad_sequence(by_source, batch_first=True) for place, *by_source in by_place}
 
 
 def _hooked_log_probs(
@@ -140,7 +133,7 @@ def _hooked_log_probs(
     """Run equally long prompts through the hooked model. `hooks` see what the edits have made."""
     sources = _sources(edits)
     layout = lay_out(edits, (len(prompts), len(prompts[0])), sources, network.heads_at)
-    on_sources = _source_activations(network, list(sources), layout)
+    on_sources = _source_activations(network, list(sources), layout) if sources else {}
 
     def edited(place: Place, cells: Cells, activation: Tensor) -> Tensor:
         if place[0] == "edge":
@@ -215,9 +208,7 @@ def log_probs(
     with network.computing():
         stages = None if hooks or torch.is_grad_enabled() else _stages_for(network, edits)
         lengths = list(map(_longest, prompts, edits) if stages else map(len, prompts))
-        batches = list(network.in_batches(lengths, work, whole=bool(hooks)))
-    order = np.argsort([row for rows, _ in batches for row in rows]).tolist()
-    return torch.cat([found for _, found in batches])[order]
+        return torch.stack(network.by_row(lengths, work, "scoring", whole=bool(hooks)))
 
 
 @torch.no_grad()
@@ -344,9 +335,9 @@ class Flow(NamedTuple):
 
 
 def flows(network: Network, examples: Sequence[Example]) -> list[Flow]:
-    """Each layer's matrices are reduced on the device, and only the sums leave it."""
+    """Each example's flow. The matrices are summed on the device, and only the sums leave it."""
 
-    def reduced(rows: list[int]) -> list[Bits]:
+    def reduced(rows: list[int]) -> list[Flow]:
         batch, device = [examples[row] for row in rows], network.device
         length = len(batch[0].fed)
         predicts, ground = (
@@ -366,17 +357,14 @@ def flows(network: Network, examples: Sequence[Example]) -> list[Flow]:
                 (later[..., 0] / later.sum(-1).clamp(min=torch.finfo(A.dtype).tiny)).mean(-1),
             )
             layers.append(sums)
-        return [torch.stack(p, dim=1).cpu().double().numpy() for p in zip(*layers, strict=True)]
+        by_kind = (torch.stack(p, dim=1).cpu().double().numpy() for p in zip(*layers, strict=True))
+        return [
+            Flow(into_target[..., list(_reach(network, example.ground, length))], *rest)
+            for example, into_target, *rest in zip(batch, *by_kind, strict=True)
+        ]
 
-    found: dict[int, Flow] = {}
     # The backward pass keeps every activation, so a batch takes a quarter of the usual tokens.
-    with progress("saliency", len(examples), "prompt", transient=True) as bar:
-        for rows, sums in network.in_batches([4 * len(e.fed) for e in examples], reduced):
-            for row, into_target, *rest in zip(rows, *sums, strict=True):
-                reach = _reach(network, examples[row].ground, into_target.shape[-1])
-                found[row] = Flow(into_target[..., list(reach)], *rest)
-            bar.update(len(rows))
-    return [found[row] for row in range(len(examples))]
+    return network.by_row([4 * len(e.fed) for e in examples], reduced, "saliency")
 
 
 # OLD NAMES, to the end of the file

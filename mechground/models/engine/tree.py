@@ -25,16 +25,16 @@ Nodes = Float[Tensor, "node _"]
 class Block(NamedTuple):
     """One layer, split so that only `mix` sees more than one position."""
 
-    project: Callable[[Nodes], tuple[Nodes, Nodes]]  # what a position shares, and what it keeps
-    mix: Callable[[Float[Tensor, "row pos _"], bool], Tensor]  # causal; if True, the last alone
-    heads: Callable[[Nodes, Nodes], Nodes]  # of the mixed and the kept: the heads, side by side
-    write: Callable[[Nodes, Nodes], Nodes]  # of the stream and the heads: the new stream
+    project: Callable[[Nodes], tuple[Nodes, Nodes]]  # for `mix`, and for `heads`
+    mix: Callable[[Float[Tensor, "row pos _"], bool], Tensor]  # True asks for the last position
+    heads: Callable[[Nodes, Nodes], Nodes]  # gives the heads' outputs, side by side
+    write: Callable[[Nodes, Nodes], Nodes]  # adds the heads' outputs to the stream
     mlp: Callable[[Nodes], Nodes] | None = None
     after_mlp: Callable[[Nodes], Nodes] = lambda update: update  # a norm, which precedes any edit
-    # As `mix`, without some edges. None if only the hooked model can cut them.
+    # This is `mix` with some edges cut. It is None if only the hooked model can cut them.
     mix_without: Callable[[Tensor, bool, Bool[Tensor, "row head dest src"]], Tensor] | None = None
     parallel: bool = False  # the MLP reads the stream from before the heads wrote to it
-    # For the sites q, k and v: how many heads of what `project` shares lie before and after each.
+    # For each of the sites q, k and v, how many heads lie before and after it in `mix`'s input.
     margins: Mapping[EditSite, tuple[int, int]] = {}
     parts: Callable[[], list[Sublayer]] = list  # the same layer for a circuit's graph, if it can be
 

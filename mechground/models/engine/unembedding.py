@@ -23,17 +23,19 @@ class Unembedding(NamedTuple):
     centres: bool
 
     def normalised(self, vectors: Vectors) -> Vectors:
-        """Any part of the streams, scaled as the whole of each is."""
+        """Scale parts of the streams by the factor that the norm applies to each whole stream."""
         return (vectors - self.centres * vectors.mean(-1, keepdim=True)) * self.gain
 
 
 @torch.no_grad()
 def unembedding_at(network: Network, streams: Vectors) -> Unembedding:
-    """The norm is measured rather than read, since families store its weight in different ways."""
+    """Linearise the final norm at `streams`. Families store its weight in different ways, so it is
+    measured rather than read.
+    """
     norm, ones = unhooked(network.model.ln_final), streams.new_ones(streams.shape[-1])
     shift = norm(0 * ones)
     centres = torch.allclose(norm(ones), shift, atol=1e-3)
-    # As long as each stream and with no mean, so that the norm scales it by the same number.
+    # `alike` has each stream's length and a mean of zero, so the norm scales it by the same factor.
     signs = (-ones).cumprod(0)
     alike = (
         signs * (streams - centres * streams.mean(-1, keepdim=True)).square().mean(-1, True).sqrt()

@@ -53,7 +53,7 @@ def _between(
 
 
 def _attend(network: Network, calls: Calls, layer: int, qkv: Features) -> Features:
-    """Where heads share keys and values, it runs once for each place in a group."""
+    """The heads' outputs. With shared keys and values it takes a pass for each head of a group."""
     q, k, v = qkv.chunk(3, dim=2)
     group, heads = network.n_heads // network.heads_at("k"), []
     names = [network.hook_names[site][layer] for site in HEAD_INPUTS]
@@ -69,7 +69,7 @@ def _feed_forward(network: Network, calls: Calls, layer: int, norm: str, normed:
 
 
 def parts_of(network: Network) -> list[Sublayer]:
-    """Without stages this is a guess at the usual layout, which `Graph` checks on every batch."""
+    """The model's sublayers. Without stages the usual layout is assumed, and `Graph` checks it."""
     network.require("head")
     stages = network.stages()
     if stages and (own := [part for block in stages.blocks for part in block.parts()]):

@@ -1,4 +1,4 @@
-"""Representational alignment inside a language model: the game's measure, on the other paper."""
+"""Representational alignment inside a language model, by the measure that the game uses."""
 
 from typing import Any
 
@@ -40,16 +40,15 @@ def _with_the_encoder(subject: Subject, features: np.ndarray, seed: int) -> list
     prompts = [subject.encode_picture(picture) for picture in features]
 
     def averaged(rows: list[int]) -> torch.Tensor:
-        return torch.stack(
-            [h.mean(1) for h in subject.activations([prompts[n] for n in rows], "resid")]
-        )
+        streams = subject.activations([prompts[row] for row in rows], "resid")
+        return torch.stack([stream.mean(1) for stream in streams], dim=1)
 
-    batches = [means for _, means in subject.in_batches([len(p) for p in prompts], averaged)]
-    seen = features.mean(1, dtype=np.float64)
+    by_layer = torch.stack(subject.by_row(list(map(len, prompts)), averaged), dim=1)
+    encoded = features.mean(1, dtype=np.float64)
     return [
-        {"space": "images", "layer": layer, "items": len(seen)}
-        | permuted_rsa(seen, inside, seed)._asdict()
-        for layer, inside in enumerate(torch.cat(batches, dim=1).cpu().numpy())
+        {"space": "images", "layer": layer, "items": len(encoded)}
+        | permuted_rsa(encoded, streams, seed)._asdict()
+        for layer, streams in enumerate(by_layer.cpu().numpy())
     ]
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 import torch
 from einops import einsum
 
-from mechground.models.engine.edges import Values, in_small_batches
+from mechground.models.engine.edges import Values, weighted_lengths
 from mechground.models.engine.examples import Prompt
 from mechground.models.engine.graph import Graph
 from mechground.models.engine.unembedding import unembedding_at
@@ -16,11 +16,14 @@ from mechground.stimuli import Stimuli
 from mechground.stimuli.contrasts import Contrast, sample
 
 
-def _at_the_fork(contrast: Contrast) -> tuple[Prompt, int, Prompt]:
-    """The prompt up to where the target and its rival part, and the next token of each."""
+def _at_the_fork(contrast: Contrast) -> tuple[Prompt, Prompt, Prompt]:
+    """The prompt up to where the target and its rival part, and the next token of each.
+
+    If one is a prefix of the other, it has no next token there.
+    """
     target, rival = contrast.match.target, contrast.rival
-    shared = max(n for n in range(len(target)) if target[:n] == rival[:n])
-    return contrast.match.prompt + target[:shared], target[shared], rival[shared : shared + 1]
+    shared = max(n for n in range(len(target) + 1) if target[:n] == rival[:n])
+    return contrast.match.prompt + target[:shared], target[shared:][:1], rival[shared:][:1]
 
 
 def attribute_logits(
@@ -29,7 +32,8 @@ def attribute_logits(
     """`logits` is each source's part in the match's logit of the target, less that of its rival.
 
     The source `bias` is all the biases together. A prompt's parts sum to its `total`, which is
-    the model's own difference. With no rival, as with pictures, the mean logit takes its place.
+    the model's own difference. Both are read at the first token in which they differ. The mean
+    logit stands in for one that has ended by then, or for the rival that a picture lacks.
     """
     graph = Graph(subject)
     contrasts = sample(contrasts_of(subject, stimuli, settings), settings.prompts, settings.seed)
@@ -42,9 +46,8 @@ def attribute_logits(
         unembedding = unembedding_at(subject, last)
         weights = last.new_zeros(len(rows), len(unembedding.bias))
         for place, row in enumerate(rows):
-            _, target, rival = forks[row]
-            weights[place, list(rival) or slice(None)] = -1 / (len(rival) or weights.shape[1])
-            weights[place, target] += 1
+            for sign, token in zip((1, -1), forks[row][1:], strict=True):
+                weights[place, list(token) or slice(None)] += sign / (len(token) or len(weights.T))
         written = [run.streams[0][None, :, -1]]
         biases = torch.zeros_like(written[0])
         for part, outputs in zip(graph.parts, run.outputs, strict=True):
@@ -56,8 +59,7 @@ def attribute_logits(
         total = (subject.logits(last[:, None])[:, 0] * weights).sum(-1, keepdim=True)
         return torch.cat([found, total], 1).cpu().double().numpy()
 
-    values = np.empty((len(forks), len(graph.sources) + 2))
-    for rows, found in in_small_batches(graph, [fork[0] for fork in forks], parts, "attribution"):
-        values[rows] = found
+    lengths = weighted_lengths(graph, [prompt for prompt, *_ in forks])
+    values = np.stack(subject.by_row(lengths, parts, "attribution"))
     sources = {"source": [*graph.sources, "bias"]}
     return tidy(contrasts, sources, logits=values[:, :-1], total=values[:, -1:])

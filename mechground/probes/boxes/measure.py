@@ -43,8 +43,8 @@ def blank_objects(subject: Subject, stimuli: Stimuli, settings: Foils = DEFAULTS
     )
 
 
-class _Seen(NamedTuple):
-    """One match, by the patches of its picture."""
+class _PictureFlow(NamedTuple):
+    """The saliency on one match, for each patch of its picture."""
 
     contrast: Contrast
     flow: Bits  # layer, head, patch: signed, into the positions that predict the word
@@ -57,8 +57,8 @@ class _Seen(NamedTuple):
         return self.contrast.table_labels() | found
 
 
-def _seen(subject: Subject, stimuli: Stimuli, settings: Sample) -> Iterator[_Seen]:
-    """Every boxed object, or without boxes a sample of the prompts."""
+def _picture_flows(subject: Subject, stimuli: Stimuli, settings: Sample) -> Iterator[_PictureFlow]:
+    """The flows for every boxed object, or for a sample of the prompts if there are no boxes."""
     stimuli = _pictured(stimuli)
     chosen = stimuli.boxed or stimuli
     assert chosen.pictures is not None
@@ -72,7 +72,7 @@ def _seen(subject: Subject, stimuli: Stimuli, settings: Sample) -> Iterator[_See
         if boxes := chosen.contexts[contrast.index].boxes:
             grid = math.isqrt(len(patches))  # so that a square grid's cells are whole pixels
             inside = covered(contrast.cells, box_mask(boxes, chosen.pictures.side // grid * grid))
-        yield _Seen(contrast, flow.from_ground[..., patches], inside)
+        yield _PictureFlow(contrast, flow.from_ground[..., patches], inside)
 
 
 def patch_saliency(subject: Subject, stimuli: Stimuli, settings: Sample = DEFAULTS) -> pd.DataFrame:
@@ -83,9 +83,9 @@ def patch_saliency(subject: Subject, stimuli: Stimuli, settings: Sample = DEFAUL
     each patch's left, top, right and bottom, as shares of the picture's width and height.
     """
     return pd.DataFrame(
-        seen.row(np.abs(seen.flow.sum(1)).sum(0))
-        | {"cells": np.asarray(seen.contrast.cells).ravel()}
-        for seen in _seen(subject, stimuli, settings)
+        picture.row(np.abs(picture.flow.sum(1)).sum(0))
+        | {"cells": np.asarray(picture.contrast.cells).ravel()}
+        for picture in _picture_flows(subject, stimuli, settings)
     )
 
 
@@ -95,17 +95,17 @@ def head_boxes(subject: Subject, stimuli: Stimuli, settings: Sample = DEFAULTS) 
     Objects tend to lie in the middle, and a head may too. So `usual` is the share that these boxes
     would hold of the head's mean saliency on the other pictures that have the same grid.
     """
-    seen = list(_seen(subject, stimuli, settings))
+    pictures = list(_picture_flows(subject, stimuli, settings))
     heads = leading_heads(subject, stimuli, settings)
-    rows, grids = [], [grid_of(np.asarray(one.contrast.cells)) for one in seen]
+    rows, grids = [], [grid_of(np.asarray(picture.contrast.cells)) for picture in pictures]
     for rank, (layer, head) in enumerate(heads, 1):
-        found = [one.row(np.abs(one.flow[layer, head])) for one in seen]
-        for one, row, grid in zip(seen, found, grids, strict=True):
+        found = [picture.row(np.abs(picture.flow[layer, head])) for picture in pictures]
+        for picture, row, grid in zip(pictures, found, grids, strict=True):
             others = [
                 other["shares"]
                 for other, other_grid in zip(found, grids, strict=True)
                 if other["context"] != row["context"] and other_grid == grid
             ]
-            usual = np.mean(others, axis=0) @ one.covered if others else np.nan
+            usual = np.mean(others, axis=0) @ picture.covered if others else np.nan
             rows.append(row | {"layer": layer, "head": head, "rank": rank, "usual": usual})
     return pd.DataFrame(rows)

@@ -24,11 +24,9 @@ def _scores(subject: Subject, graph: Graph, contrasts: list[Contrast], metric: s
 
 
 def score_edges(subject: Subject, stimuli: Stimuli, settings: EdgeSettings) -> pd.DataFrame:
-    """A row an edge. A positive `score` helps the clean answer. `items` counts the prompts."""
-    graph, contrasts = (
-        Graph(subject),
-        stimuli.circuit_sample(subject, settings.prompts, settings.seed),
-    )
+    """A row for each edge. A positive `score` helps the clean answer. `items` counts prompts."""
+    graph = Graph(subject)
+    contrasts = stimuli.circuit_sample(subject, settings.prompts, settings.seed)
     targets, sources = np.nonzero(graph.edges)
     names = np.array(graph.targets)[targets]
     return pd.DataFrame(
@@ -43,7 +41,7 @@ def score_edges(subject: Subject, stimuli: Stimuli, settings: EdgeSettings) -> p
 
 
 def top_edges(graph: Graph, scores: Values, size: int) -> Edges:
-    """Those of largest absolute score."""
+    """The `size` edges with the largest absolute scores."""
     order = np.where(graph.edges, -np.abs(scores), np.inf).argsort(axis=None, kind="stable")
     kept = np.zeros(graph.edges.size, bool)
     kept[order[:size]] = True
@@ -51,7 +49,7 @@ def top_edges(graph: Graph, scores: Values, size: int) -> Edges:
 
 
 def greedy_edges(graph: Graph, scores: Values, size: int) -> Edges:
-    """From the logits back: each time, the largest edge into a node that is in the circuit."""
+    """Grow a circuit back from the logits, each time by the largest edge into one of its nodes."""
     kept, open_edges = np.zeros_like(graph.edges), list[tuple[float, int, int]]()
     reached, new_targets = set[int](), [len(graph.targets) - 1]
     for _ in range(size):
@@ -72,14 +70,10 @@ def run_circuits(subject: Subject, stimuli: Stimuli, settings: Settings) -> pd.D
 
     `kind` is top, greedy or random. `connected` counts the edges on a path from end to end.
     """
-    graph, contrasts = (
-        Graph(subject),
-        stimuli.circuit_sample(subject, settings.prompts, settings.seed),
-    )
-    scores, rng = (
-        _scores(subject, graph, contrasts, settings.metric),
-        np.random.default_rng(settings.seed),
-    )
+    graph = Graph(subject)
+    contrasts = stimuli.circuit_sample(subject, settings.prompts, settings.seed)
+    scores = _scores(subject, graph, contrasts, settings.metric)
+    rng = np.random.default_rng(settings.seed)
     sizes = sorted(set(settings.sizes)) or [n for n in _SIZES if n < graph.edges.sum()][-5:]
     noises = rng.random((_RANDOM_DRAWS, *scores.shape))
     circuits = [

@@ -19,9 +19,9 @@ def _trials(item: int, contrast: Contrast, metric: str) -> Iterator[Trial]:
             f"The metric prob_diff needs answers of one token, and {contrast.word!r} or its foil "
             "has several. Use logit_diff or kl."
         )
-    for begun, (sides, tokens) in chain_rule((target, rival)).items():
+    for prefix, (sides, tokens) in chain_rule((target, rival)).items():
         right, wrong = ([t for s, t in zip(sides, tokens, strict=True) if s == n] for n in (0, 1))
-        yield Trial(item, clean + begun, corrupt + begun, right, wrong)
+        yield Trial(item, clean + prefix, corrupt + prefix, right, wrong)
 
 
 def trials_of(contrasts: Sequence[Contrast], metric: str) -> list[Trial]:

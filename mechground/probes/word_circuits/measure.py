@@ -9,6 +9,8 @@ the first token of word v, said after its own prompt:
 Each column's mean is taken off, as that is the same whatever the referent.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 import torch
@@ -16,7 +18,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from mechground.core.errors import NotApplicable
-from mechground.models.engine.edges import in_small_batches
+from mechground.models.engine.edges import weighted_lengths
 from mechground.models.engine.graph import Graph
 from mechground.models.engine.unembedding import unembedding_at
 from mechground.models.subject import Subject
@@ -31,7 +33,7 @@ _HEADS, _MOST_WORDS = 3, 100
 
 
 def _one_a_word(contrasts: list[Contrast]) -> list[Contrast]:
-    """Each word's first. Of words that begin with one token, the first stands for them all."""
+    """Each word's first contrast. Of words that share a first token, only the first is kept."""
     firsts: dict[int, Contrast] = {}
     for contrast in contrasts:
         firsts.setdefault(contrast.match.target[0], contrast)
@@ -58,18 +60,17 @@ def word_circuits(subject: Subject, stimuli: Stimuli, settings: Sample = DEFAULT
     attentions = [n for n, part in enumerate(graph.parts) if part.kind == "attention"]
     prompts = [c.match.prompt + c.match.target[:1] for c in words]
 
-    def read(rows: list[int]) -> tuple[Tensor, Tensor]:
-        """(row, head, q k or v, size), and the stream that predicts the word."""
+    def read(rows: list[int]) -> Iterable[tuple[Tensor, Tensor]]:
+        """For each word, its (head, q k or v, size) and the stream that predicts it."""
         run, ends = graph.run([prompts[r] for r in rows]), [words[r].match.ground[-1] for r in rows]
         found = []
         for layer, head in heads:
             q, k, v = run.inputs[attentions[layer]][:, :, head :: subject.n_heads].unbind(2)
             found.append(torch.stack([q[:, -1], *(x[range(len(rows)), ends] for x in (k, v))], 1))
-        return torch.stack(found, 1), run.streams[-1][:, -2]
+        return zip(torch.stack(found, 1), run.streams[-1][:, -2], strict=True)
 
-    batches = list(in_small_batches(graph, prompts, read, "word circuits"))
-    order = np.argsort([row for rows, _ in batches for row in rows]).tolist()
-    features, streams = (torch.cat([found[n] for _, found in batches])[order] for n in (0, 1))
+    by_word = subject.by_row(weighted_lengths(graph, prompts), read, "word circuits")
+    features, streams = map(torch.stack, zip(*by_word, strict=True))
     with subject.computing():
         unembedding = unembedding_at(subject, streams)
     readers = unembedding.weight[[contrast.match.target[0] for contrast in words]]

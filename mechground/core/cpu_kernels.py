@@ -40,9 +40,9 @@ def _attention(query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Ten
         return F.scaled_dot_product_attention(query, key, value, **options)
 
 
-_QUICKER: dict[Any, Any] = {F.dropout: _dropout, F.scaled_dot_product_attention: _attention}
+_FASTER: dict[Any, Any] = {F.dropout: _dropout, F.scaled_dot_product_attention: _attention}
 
 
 class CpuKernels(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return _QUICKER.get(func, func)(*args, **kwargs or {})
+        return _FASTER.get(func, func)(*args, **kwargs or {})

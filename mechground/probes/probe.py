@@ -96,6 +96,7 @@ class Probe:
     reads: Sequence[str] = ()  # other probes' tables that its views read; they are computed too
     needs: Sequence[Trait] = ()  # it is run unasked only for stimuli that have these
     on_request: bool = False  # it is run only when named
+    locates: bool = False  # it looks for the mechanism of gain, and is not run unasked without one
 
     @property
     def views(self) -> list[View]:

@@ -223,7 +223,7 @@ def report(
         str | None,
         Option(
             metavar="NAMES",
-            help=f"Some of {', '.join(flags.probe_names())}. Default: the usual ones.",
+            help=f"all, default, or some of {', '.join(flags.probe_names())}.",
         ),
     ] = None,
     steps: Steps = None,

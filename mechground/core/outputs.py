@@ -58,6 +58,7 @@ _KINDS = {
     "report": _Kind("a report", _SUMMARY, _REPORT_KEYS, summary_keys=_REPORT_KEYS),
     "circuit": _Kind("a circuit's page", _SUMMARY, f"{_REPORT_KEYS} circuit", (), _REPORT_KEYS),
     "tables": _Kind("a run's tables", "", ""),
+    "partial": _Kind("a page of the results so far", "", ""),
     "game": _Kind(
         "a game's folder",
         "game.json",
@@ -257,6 +258,12 @@ def require_safe_output(
 def written_files(out: Path, kind: str) -> list[Path]:
     """The files of this kind that we wrote in `out`, and that nobody has changed since."""
     return [out / name for name in sorted(_written(out, kind))]
+
+
+def remove_written(out: Path, kind: str) -> None:
+    """Remove our unchanged files of this kind, and their ledger."""
+    for file in (*written_files(out, kind), _ledger(out, kind)):
+        file.unlink(missing_ok=True)
 
 
 def is_intact(out: Path, kind: str, needed: str) -> bool:

@@ -1,16 +1,35 @@
 """Progress and warnings. Both go to standard error, so that standard output holds results only."""
 
+import io
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
 
 from tqdm.auto import tqdm
+from tqdm.std import tqdm as plain_tqdm
 
 log = logging.getLogger("mechground")
+_job_bar = ContextVar[Any]("job_bar", default=None)
 
 
-def progress(label: str, total: int, unit: str, initial: int = 0, transient: bool = False) -> tqdm:
+class _PartOfAJob(plain_tqdm):
+    """It shows itself as a few words in the job's bar, so that there is only one bar."""
+
+    def display(self, *_: Any, **__: Any) -> None:
+        if (job := _job_bar.get()) is not None:
+            job.set_postfix_str(f"{self.desc} {self.n:,}/{self.total:,}", refresh=False)
+            job.update(0)
+
+
+def progress(
+    label: str, total: float, unit: str, initial: int = 0, transient: bool = False, **options: Any
+) -> tqdm:
     """A progress bar that stays hidden for quick work and updates rarely in a log file."""
-    interval = 0.2 if sys.stderr.isatty() else 15.0
+    if _job_bar.get() is not None:
+        return _PartOfAJob(desc=label, total=total, initial=initial, delay=1, file=io.StringIO())
     return tqdm(
         desc=label,
         total=total,
@@ -19,9 +38,22 @@ def progress(label: str, total: int, unit: str, initial: int = 0, transient: boo
         disable=log.level > logging.WARNING,
         leave=not transient,
         delay=1 if sys.stderr.isatty() or not transient else 60,
-        mininterval=interval,
+        mininterval=0.2 if sys.stderr.isatty() else 15.0,
         maxinterval=60,
+        **options,
     )
+
+
+@contextmanager
+def job_progress(label: str, cost: float) -> Iterator[tqdm]:
+    """The one bar of a long job, which counts its estimated cost and shows the time left."""
+    layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed} so far, {remaining} left{postfix}"
+    with progress(label, cost, "", bar_format=layout, smoothing=0, miniters=0) as bar:
+        token = _job_bar.set(bar)
+        try:
+            yield bar
+        finally:
+            _job_bar.reset(token)
 
 
 def spelled_bytes(size: float) -> str:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from mechground.core.errors import MechgroundError
 from mechground.core.files import StrPath
-from mechground.core.outputs import require_safe_output
+from mechground.core.outputs import remove_written, require_safe_output
 from mechground.core.progress import counted
 from mechground.core.validation import check_device, names_in
 from mechground.pipeline.request import Request
@@ -17,9 +17,10 @@ from mechground.pipeline.sizing import announce_needs, largest_of
 from mechground.probes.custom import CustomProbe
 from mechground.probes.probe import Probe
 from mechground.probes.sweep import Sweep
+from mechground.probes.watching import JobWatcher
 from mechground.report.command import command
 from mechground.report.group import Group
-from mechground.report.page import write_report
+from mechground.report.page import write_partial_page, write_report
 from mechground.report.rendering import Report
 from mechground.report.results import Results
 from mechground.report.thumbnails import Thumbnails
@@ -122,16 +123,21 @@ def report_on(
             if own_results := _own_results(series, folder, request):
                 require_our_tables(own_results, [table.name for table in sweep.probes.tables])
             plans.append((sweep, own_results, label, may_fail))
-    groups, enclosing = [], []
-    for sweep, own_results, label, may_fail in plans:
-        with failures.recording(label or sweep.series.name, may_fail):
-            results = measured(sweep, request)
-            group = Group([results], sweep.probes.views, label, norms=norms, thumbnails=thumbnails)
-            if own_results:
-                export_tables(own_results, results.exported(), results.record)
-            else:
-                enclosing.append(group)
-            groups.append(group)
+    groups, enclosing = list[Group](), list[Group]()
+
+    def write_partial(sweep: Sweep) -> None:
+        label = next(label for each, _, label, _ in plans if each is sweep)
+        write_partial_page([*groups, Group([sweep.so_far()], sweep.probes.views, label)], folder)
+
+    with JobWatcher([sweep for sweep, *_ in plans], request.steps, write_partial):
+        for sweep, own_results, label, may_fail in plans:
+            with failures.recording(label or sweep.series.name, may_fail):
+                results, views = measured(sweep, request), sweep.probes.views
+                groups.append(Group([results], views, label, norms=norms, thumbnails=thumbnails))
+                if own_results:
+                    export_tables(own_results, results.exported(), results.record)
+                else:
+                    enclosing.append(groups[-1])
     failures.require_some(groups)
     report = write_report(
         groups,
@@ -142,6 +148,7 @@ def report_on(
         command=command("report", **named, **request.flags()),
         study_page=layout.study_page_from(folder),
     )
+    remove_written(folder, "partial")
     return replace(report, results=[group.first for group in groups])
 
 
@@ -194,7 +201,7 @@ def make_report(
     `annotations` or a CSV of `stimuli` describes. `split_images` lets its processor cut them into
     tiles.
 
-    The probes: `probes` names built-in ones (by default all), and `custom` adds your own.
+    The probes: `probes` names built-in ones, or `all`, and `custom` adds your own.
     `overrides` changes their settings, and `full` lifts their budgets. `text` is a file of prose
     for the tuned lens, in place of the model's own samples. `norms` are children's ages to set the
     words against: `wordbank` or a CSV file, of whose languages `norms_language` picks one.

@@ -67,6 +67,7 @@ class ProbeChoice(NamedTuple):
     tables: list[Table]
     views: list[View]  # of every probe, so that a page can say what was not run
     users_tables: frozenset[str] = frozenset()
+    needing_gain: frozenset[str] = frozenset()  # the tables to leave out if the model has no gain
 
 
 def _pooling(view: View) -> View:
@@ -85,15 +86,18 @@ def select_probes(
     traits: Collection[Trait] = ("tagged", "referents", "words"),
     given: Collection[str] = (),
 ) -> ProbeChoice:
-    """Those named, by default all that suit stimuli with these `traits`; then the user's own.
+    """The probes that are named, and then the user's own.
 
-    `given` are the settings that the user gave, some of which ask for a table.
+    The name `all` stands for all that suit stimuli with these `traits`, and `default` for those of
+    them that are run unasked. `given` are the settings that the user gave, some of which ask for a table.
     """
-    usual = [n for n, p in BUILT_IN.items() if not p.on_request and set(p.needs) <= set(traits)]
-    wanted = usual if names is None else [name.strip().lower() for name in names]
+    suitable = [name for name, probe in BUILT_IN.items() if set(probe.needs) <= set(traits)]
+    sets = {"all": suitable, "default": [n for n in suitable if not BUILT_IN[n].on_request]}
+    spelled = ["default"] if names is None else [name.strip().lower() for name in names]
+    wanted = [name for each in spelled for name in sets.get(each, [each])]
     for name in wanted:
         if name not in BUILT_IN:
-            raise unknown("probe", name, BUILT_IN)
+            raise unknown("probe", name, [*BUILT_IN, *sets])
     wanted += [n for n, p in BUILT_IN.items() if any(t.asked_by in given for t in p.tables)]
     added = users_probes(custom)
     if not (chosen := [*map(BUILT_IN.__getitem__, wanted), *added]):
@@ -107,8 +111,10 @@ def select_probes(
         raise unknown("table", name, known)
     tables = [t for probe in probes for t in probe.tables if not t.asked_by or t.asked_by in given]
     tables.sort(key=lambda table: not table.asked_by)  # a fault in such a setting shows at once
+    is_usual = names is None and not added and "heads" not in given
     return ProbeChoice(
         [table for table in tables if table.name in needed and set(table.needs) <= set(traits)],
         sorted((view for p in probes for view in p.views), key=lambda v: v.placement.topic.place),
         frozenset(table.name for probe in added for table in probe.tables),
+        frozenset(table.name for p in chosen if p.locates and is_usual for table in p.tables),
     )

@@ -3,8 +3,8 @@
 import gc
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -14,10 +14,9 @@ import pandas as pd
 from mechground.core.errors import MechgroundError, NotApplicable, ProbeWarning
 from mechground.core.hashing import digest
 from mechground.core.privacy import without_paths
-from mechground.core.progress import listing, log, progress
+from mechground.core.progress import listing, log
 from mechground.older.results import FormerKeys, former_items_note
 from mechground.probes.catalogue import ProbeChoice
-from mechground.probes.costs import in_words, probing_seconds
 from mechground.probes.probe import Table
 from mechground.report.results import Results
 from mechground.series import layout
@@ -26,6 +25,7 @@ from mechground.series.checkpoint import Checkpoint, Identity
 from mechground.series.record import Record
 from mechground.series.settings import ProbeSettings
 from mechground.series.store import Store, joined_steps
+from mechground.stats.judgement import Outcome, judge_each
 from mechground.stimuli import Stimuli
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 _LARGE = 30_000_000  # parameters
 _DISCARDED = "the weights were discarded before it was computed"
+_NO_GAIN = "the model has no gain to explain, and --probes did not ask for it"
 
 
 def _compute(
@@ -70,16 +71,37 @@ class _Unreadable(Exception):
     """One checkpoint cannot be used; the others still can."""
 
 
-class _Probed(NamedTuple):
-    """One checkpoint's tables, and their names in the store."""
+@contextmanager
+def _reading(checkpoint: Checkpoint) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise _Unreadable(f"{checkpoint.label}: {error.strerror}.") from None
+    except MechgroundError as error:
+        raise _Unreadable(str(error)) from None
 
+
+class _Probed(NamedTuple):
+    """One checkpoint's tables so far, and their names in the store."""
+
+    stamp: Any  # of its files, when they were hashed
     identity: Identity
     tables: dict[str, pd.DataFrame]
     entries: dict[str, str]
     outdated: list[str]  # the tables that an earlier version of their probe computed
 
 
-@dataclass
+class Watcher:
+    """What a sweep tells of its work. This one does nothing with it."""
+
+    def will_compute(self, sweep: "Sweep", step: int, table: Table) -> None:
+        pass
+
+    def has_finished(self, sweep: "Sweep", step: int, tables: Iterable[str]) -> None:
+        """These tables are computed, were found in the store, or are left out."""
+
+
+@dataclass(eq=False)
 class Sweep:
     """Each table is saved as soon as it is computed, so a killed sweep loses one at most."""
 
@@ -90,15 +112,18 @@ class Sweep:
     store: Store
     device: str
     more_settings: Mapping[str, Any] = field(default_factory=dict)  # that only a probe declares
-    _to_estimate: int = field(default=0, init=False)  # checkpoints
+    watcher: Watcher = field(default_factory=Watcher, init=False)
+    _probed: dict[int, _Probed] = field(default_factory=dict, init=False)  # by step
+    _loaded: "dict[int, Subject]" = field(default_factory=dict, init=False)  # one at most
 
     @cached_property
-    def _values(self) -> dict[str, Any]:
+    def values(self) -> dict[str, Any]:
+        """The value of every setting."""
         return self.settings.model_dump() | dict(self.more_settings)
 
     @cached_property
     def _record(self) -> Record:
-        read = {k: v for table in self.probes.tables for k, v in table.chosen(self._values).items()}
+        read = {k: v for table in self.probes.tables for k, v in table.chosen(self.values).items()}
         return Record.of(self.series, self.stimuli, read)
 
     @cached_property
@@ -116,145 +141,172 @@ class Sweep:
         """Each table's name in the store, and the tables for which an earlier release's stands."""
         entries, outdated = {t.name: self._entry(t, files) for t in self.probes.tables}, []
         for table in self.probes.tables if discarded else ():
-            former = self._former_keys.entries(files, table, table.chosen(self._values))
+            former = self._former_keys.entries(files, table, table.chosen(self.values))
             if found := next(filter(self.store.has, [entries[table.name], *former]), None):
                 outdated += [table.name] * (found != entries[table.name])
                 entries[table.name] = found
         return entries, outdated
 
-    def _load(self, checkpoint: Checkpoint) -> "Subject":
+    def _subject(self, checkpoint: Checkpoint) -> "Subject":
         from mechground.core.devices import choose_device
 
         choose_device(self.device)  # a wrong device is no fault of this checkpoint
-        try:
-            if checkpoint.parameters() >= _LARGE:
-                gc.collect()  # a hooked model refers to itself, so the last one may still be here
-            return replace(self.series.subject(checkpoint.step, device=self.device), memory={})
-        except MechgroundError as error:
-            raise _Unreadable(str(error)) from None
+        if checkpoint.step not in self._loaded:
+            self._loaded.clear()
+            with _reading(checkpoint):
+                if checkpoint.parameters() >= _LARGE:
+                    gc.collect()  # a hooked model refers to itself, so the last may still be here
+                subject = self.series.subject(checkpoint.step, device=self.device)
+            self._loaded[checkpoint.step] = replace(subject, memory={})
+        return self._loaded[checkpoint.step]
 
-    def _announce_time(self, tables: Sequence[Table]) -> None:
-        seconds = probing_seconds(self.series, self.stimuli, tables, self._values)
-        log.info(
-            "Probing %s will take %s on one core. Results are kept as they come.",
-            self.series.label,
-            in_words(seconds * self._to_estimate),
-        )
-        self._to_estimate = 0
-
-    def _probe(self, checkpoint: Checkpoint) -> _Probed:
-        """A checkpoint whose weights were discarded gives what the store has of it."""
-        try:
+    def _stored(self, checkpoint: Checkpoint) -> _Probed:
+        with _reading(checkpoint):
             stamp, identity = checkpoint.stamp(), checkpoint.identity()
-        except OSError as error:
-            raise _Unreadable(f"{checkpoint.label}: {error.strerror}.") from None
-        except MechgroundError as error:
-            raise _Unreadable(str(error)) from None
-        wanted, files, discarded = self.probes.tables, identity.whole, checkpoint.discarded
-        entries, outdated = self._entries(files, discarded) if files else ({}, [])
+        files = identity.whole
+        entries, outdated = self._entries(files, checkpoint.discarded) if files else ({}, [])
         read = {name: self.store.get(entry) for name, entry in entries.items()}
         found = {name: table for name, table in read.items() if table is not None}
-        missing = [table for table in wanted if table.name not in found]
-        if not missing or (discarded and found):
-            return _Probed(identity, found, entries, outdated)
-        subject = self._load(checkpoint)
-        if self._to_estimate:
-            self._announce_time(missing)
-        label = self.series.unit.spelled(checkpoint.step)
-        with progress(label, len(missing), "table", transient=True) as bar:
-            for table in missing:
-                # A user's probe may change the weights, so it shares nothing. It also runs last.
-                is_users = table.name in self.probes.users_tables
-                sharing = replace(subject, memory=None) if is_users else subject
-                bar.set_postfix_str(table.name, refresh=False)
-                found[table.name] = _compute(table, sharing, self.stimuli, self._values)
-                if checkpoint.stamp() != stamp:
-                    raise _Unreadable(f"{checkpoint.label}: it changed while it was being probed.")
-                if files:
-                    self.store.put(entries[table.name], found[table.name])
-                bar.update()
-        return _Probed(identity, found, entries, outdated)
+        return _Probed(stamp, identity, found, entries, outdated)
+
+    def _probe(self, checkpoint: Checkpoint, wanted: Sequence[Table]) -> _Probed:
+        """A checkpoint whose weights were discarded gives what the store has of it."""
+        if (step := checkpoint.step) not in self._probed:
+            self._probed[step] = self._stored(checkpoint)
+        probed = self._probed[step]
+        self.watcher.has_finished(self, step, probed.tables)
+        for table in () if checkpoint.discarded and probed.tables else wanted:
+            if table.name in probed.tables:
+                continue
+            subject = self._subject(checkpoint)
+            self.watcher.will_compute(self, step, table)
+            # A user's probe may change the weights, so it shares nothing. It also runs last.
+            if table.name in self.probes.users_tables:
+                subject = replace(subject, memory=None)
+            found = _compute(table, subject, self.stimuli, self.values)
+            if checkpoint.stamp() != probed.stamp:
+                raise _Unreadable(f"{checkpoint.label}: it changed while it was being probed.")
+            probed.tables[table.name] = found
+            if probed.entries:
+                self.store.put(probed.entries[table.name], found)
+            self.watcher.has_finished(self, step, [table.name])
+        return probed
 
     def store_step(self, step: int) -> None:
         """One checkpoint's share of a later `run`. Several processes may do this side by side."""
         with suppress(_Unreadable):  # `run` will say so
-            self._probe(self.series.checkpoint(step))
+            self._probe(self.series.checkpoint(step), self.probes.tables)
 
-    def _probe_all(self, checkpoints: Sequence[Checkpoint]) -> tuple[dict[int, _Probed], list[str]]:
-        """By step in rising order, and why the others were skipped."""
-        probed, faults = dict[int, _Probed](), list[str]()
-        self._to_estimate = 0 if self.series.manifest else len(checkpoints)
-        with progress("probing", len(checkpoints), "checkpoint") as bar:
-            # The last checkpoint comes first: it matters most, and the others must be of its model.
-            for checkpoint in reversed(checkpoints):
-                try:
-                    found = self._probe(checkpoint)
-                    if _shape(found) != _shape(next(iter(probed.values()), found)):
-                        raise _Unreadable(
-                            f"{checkpoint.label}: a different model from the last one."
-                        )
-                    probed[checkpoint.step] = found
-                except _Unreadable as fault:
-                    faults.insert(0, str(fault))
-                self._to_estimate = max(0, self._to_estimate - 1)
-                bar.update()
+    def _may_have_gain(self, checkpoint: Checkpoint) -> bool:
+        others = [t for t in self.probes.tables if t.name not in self.probes.needing_gain]
+        try:
+            gain = self._probe(checkpoint, others).tables.get("gain")
+        except _Unreadable:  # `run` will say so
+            return True
+        if gain is None or gain.attrs["skipped"]:
+            return True
+        [judgement] = judge_each(gain, "gain", by=()).values()
+        return judgement.outcome not in (Outcome.NO_EFFECT, Outcome.TOO_SMALL)
+
+    def _needless(self, checkpoints: Sequence[Checkpoint]) -> set[str]:
+        """The tables that would look for the mechanism of a gain that no checkpoint has.
+
+        Heads form before gain does, so this needs all of a finished training. A table that the run
+        has from an earlier report is kept.
+        """
+        series, results = self.series, self.series.results_folder()
+        kept = {file.stem for file in results.glob("*.parquet")} if results else set()
+        is_all = len(checkpoints) == len(series.steps) and series.is_whole and not series.unfinished
+        if not (is_all and (names := set(self.probes.needing_gain) - kept)):
+            return set()
+        return set() if any(map(self._may_have_gain, reversed(checkpoints))) else names
+
+    def run(self, checkpoints: Sequence[Checkpoint]) -> Results:
+        needless, faults = self._needless(checkpoints), list[str]()
+        wanted = [table for table in self.probes.tables if table.name not in needless]
+        # The last checkpoint comes first: it matters most, and the others must be of its model.
+        for checkpoint in reversed(checkpoints):
+            try:
+                found = self._probe(checkpoint, wanted)
+                if _shape(found) != _shape(self._probed[max(self._probed)]):
+                    raise _Unreadable(f"{checkpoint.label}: a different model from the last one.")
+            except _Unreadable as fault:
+                faults.insert(0, str(fault))
+                self._probed.pop(checkpoint.step, None)
+            self.watcher.has_finished(self, checkpoint.step, [t.name for t in self.probes.tables])
+        self._loaded.clear()
+        probed, self._probed = dict(sorted(self._probed.items())), {}
         if not probed:
             several = "No checkpoint could be read. " if len(faults) > 1 else ""
             raise MechgroundError(several + faults[-1])
-        return dict(sorted(probed.items())), faults
+        results = self._results(probed, [table.name for table in wanted])
+        for name, reason in results.skipped.items():
+            log.info("%s does not apply: %s", name, reason)
+        results.skipped |= dict.fromkeys(sorted(needless), _NO_GAIN)
+        notes = [f"Skipped the checkpoint {fault}" for fault in faults]
+        for message in (*notes, *_doubts(probed, wanted), *former_items_note(results.tables)):
+            results.note(message)
+        return results
 
-    def _doubts(self, probed: Mapping[int, _Probed]) -> Iterator[str]:
-        """Notes on checkpoints that are alike, or whose tables are missing or outdated."""
-        alike, lacking, outdated = defaultdict(list), defaultdict(list), defaultdict(list)
-        for step, found in probed.items():
-            alike[found.identity.weights].append(str(step))
-            absent = [table.name for table in self.probes.tables if table.name not in found.tables]
-            lacking[", ".join(absent)].append(str(step))
-            outdated[", ".join(found.outdated)].append(str(step))
-        for steps in (steps for steps in alike.values() if len(steps) > 1):
-            yield (
-                f"Steps {listing(steps)} have identical weights. Check that each holds its own "
-                "checkpoint."
-            )
-        for names in filter(None, lacking):
-            yield (
-                f"The weights of step {listing(lacking[names], 40)} were discarded before these "
-                f"tables were computed, so they lack them: {names}."
-            )
-        for names in filter(None, outdated):
-            yield (
-                f"The weights of step {listing(outdated[names], 40)} were discarded, so these "
-                f"tables are an earlier release's there, and their method may differ: {names}."
-            )
+    def so_far(self) -> Results:
+        """The last checkpoint's tables up to now, with the checkpoints that have all of those."""
+        last = self._probed[max(self._probed)]
+        probed = {
+            step: found
+            for step, found in sorted(self._probed.items())
+            if found.tables.keys() >= last.tables.keys() and _shape(found) == _shape(last)
+        }
+        return self._results(probed, list(last.tables), is_partial=True)
 
-    def run(self, checkpoints: Sequence[Checkpoint]) -> Results:
-        probed, faults = self._probe_all(checkpoints)
+    def _results(
+        self, probed: Mapping[int, _Probed], names: Sequence[str], is_partial: bool = False
+    ) -> Results:
         record, last = replace(self._record, checkpoints=[]), probed[max(probed)]
         results = Results(self.series, self.stimuli, self.settings, record, steps=list(probed))
-        results.model, notes = _model(last), [*self.series.notes, *self.stimuli.notes]
+        results.model, results.is_partial = _model(last), is_partial
+        notes, tables = [*self.series.notes, *self.stimuli.notes], {}
         for step, found in probed.items():
             record.add(checkpoint := self.series.checkpoint(step), found.identity.whole)
             notes += checkpoint.record().get("notes", ())
-        tables = {}
-        for name in (table.name for table in self.probes.tables):
-            parts = {
-                step: found.tables[name] for step, found in probed.items() if name in found.tables
-            }
+        for name in names:
+            parts = {step: p.tables[name] for step, p in probed.items() if name in p.tables}
             notes += [message for part in parts.values() for message in part.attrs["notes"]]
-            reason = last.tables[name].attrs["skipped"] if name in last.tables else _DISCARDED
-            if reason:
+            if reason := last.tables[name].attrs["skipped"] if name in last.tables else _DISCARDED:
                 results.skipped[name] = without_paths(reason)
-                log.info("%s does not apply: %s", name, reason)
                 continue
             parts = {step: part for step, part in parts.items() if not part.attrs["skipped"]}
             tables[name] = joined_steps(parts, results.seed)
             if last.entries:
                 results.entries[name] = {step: probed[step].entries[name] for step in parts}
         results.tables = tables
-        notes += [f"Skipped the checkpoint {fault}" for fault in faults]
-        for message in (*notes, *self._doubts(probed), *former_items_note(tables)):
+        for message in notes:
             results.note(message)
         return results
+
+
+def _doubts(probed: Mapping[int, _Probed], wanted: Sequence[Table]) -> Iterator[str]:
+    """Notes on checkpoints that are alike, or whose tables are missing or outdated."""
+    alike, lacking, outdated = defaultdict(list), defaultdict(list), defaultdict(list)
+    for step, found in probed.items():
+        alike[found.identity.weights].append(str(step))
+        absent = [table.name for table in wanted if table.name not in found.tables]
+        lacking[", ".join(absent)].append(str(step))
+        outdated[", ".join(found.outdated)].append(str(step))
+    for steps in (steps for steps in alike.values() if len(steps) > 1):
+        yield (
+            f"Steps {listing(steps)} have identical weights. Check that each holds its own "
+            "checkpoint."
+        )
+    for names in filter(None, lacking):
+        yield (
+            f"The weights of step {listing(lacking[names], 40)} were discarded before these "
+            f"tables were computed, so they lack them: {names}."
+        )
+    for names in filter(None, outdated):
+        yield (
+            f"The weights of step {listing(outdated[names], 40)} were discarded, so these "
+            f"tables are an earlier release's there, and their method may differ: {names}."
+        )
 
 
 def _model(found: _Probed) -> dict[str, Any]:

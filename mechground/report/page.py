@@ -2,17 +2,17 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from mechground.core.files import plain, write_bytes, write_json
-from mechground.core.outputs import replacing
+from mechground.core.outputs import record_file, replacing, written_files
 from mechground.core.privacy import without_paths
-from mechground.core.progress import counted, listing
+from mechground.core.progress import counted, listing, log
 from mechground.core.spreadsheets import csv_bytes
 from mechground.models.architectures.registry import title_of
 from mechground.report import comparison
@@ -27,12 +27,14 @@ from mechground.report.publish import PublishedFigure, publish
 from mechground.report.rendering import Report, fragment, render
 from mechground.report.sections import sections
 from mechground.report.summary import summarise
+from mechground.report.thumbnails import Thumbnails
 from mechground.report.unchanged import earlier_report, inputs_hash, record_inputs
 from mechground.report.view import OVERVIEW, Widget
 from mechground.series import layout
 from mechground.series.store import write_table
 
 _DATA_BYTES = 11e6  # for all runs together; with its libraries a page then stays under 15 MB
+_PARTIAL = "partial.html"
 _PRIVATE_SCRIPT = "private/words.js"  # a page on disk may run a file beside it, but not read one
 
 
@@ -189,6 +191,77 @@ def _take_private(widgets: dict[str, Any]) -> dict[str, Any]:
     return {name: widgets[name].pop("private") for name in holders}
 
 
+class _Page(NamedTuple):
+    html: bytes
+    articles: list[_Article]
+    overlay: Section | None  # the comparison, if there are several runs
+    differences: list[Finding]
+    paired: list[dict[str, Any]]  # the same differences, for the summary
+    private: list[dict[str, Any]]  # what lies beside the page, for each run
+
+
+def _page(
+    runs: Sequence[Group],
+    enclosing: Collection[Group] = (),
+    failed: Mapping[str, str] = {},
+    command: str = "",
+    study_page: str = "",
+) -> _Page:
+    several, articles = len(runs) > 1, []
+    for place, (group, label) in enumerate(zip(runs, _labels(runs), strict=True), 1):
+        group.label = label
+        tables = group.first.exported() if group in enclosing else {}
+        folder = f"{place}-{re.sub(r'[^A-Za-z0-9_-]+', '_', label)}/" if several else ""
+        named = {f"{place}/{name}" if several else name: t for name, t in tables.items()}
+        articles.append(_article(group, folder, named))
+    overlay, differences, paired = None, [], []
+    if several:
+        overlay, paired = comparison.comparison(runs), plain(comparison.differences(runs))
+        differences = comparison.difference_findings(runs)
+    widgets = list(dict.fromkeys(widget for article in articles for _, widget in article.widgets))
+    data = [article.data(_DATA_BYTES / len(runs)) for article in articles]
+    private = [_take_private(each["widgets"]) for each in data]
+    is_partial = runs[-1].first.is_partial
+    html = render(
+        "page.html",
+        {
+            "runs": data,
+            "comparison": overlay and {f.name: f.for_page(None) for f in overlay.figures},
+            "config": CONFIG,
+            "colours": COLOURS,
+        },
+        [*(widget.stem.with_suffix(".js") for widget in widgets), "page.js"],
+        [widget.library() for widget in widgets if widget.library],
+        runs=articles,
+        lead=runs[0].stimuli.wording.lead.split("`"),
+        widgets=widgets,
+        fragment=fragment,
+        synthetic=any(group.synthetic for group in runs),
+        comparison=overlay,
+        comparison_rows=comparison.comparison_rows(runs) if several else [],
+        differences=differences,
+        difference_rows=comparison.difference_rows(runs, paired),
+        failed=failed,
+        is_partial=is_partial,
+        private_script=_PRIVATE_SCRIPT if any(private) and not is_partial else None,
+        commands=[*training_commands(runs), *filter(None, [command])],
+        study_page=study_page,
+    )
+    return _Page(html, articles, overlay, differences, paired, private)
+
+
+def write_partial_page(runs: Sequence[Group], out: Path) -> None:
+    """Show what a running job has so far, beside the report that it will replace."""
+    if (file := out / _PARTIAL).exists() and file not in written_files(out, "partial"):
+        return  # it is the user's own
+    plain_runs = [replace(group, thumbnails=Thumbnails(wanted=False)) for group in runs]
+    is_first = not file.exists()
+    write_bytes(file, _page(plain_runs).html)
+    record_file(file, "partial")
+    if is_first:
+        log.info("%s has the results so far.", file)
+
+
 def write_report(
     runs: Sequence[Group],
     out: Path,
@@ -212,68 +285,33 @@ def write_report(
     if earlier := earlier_report(out, inputs, runs):
         return earlier
     reasons = {name: without_paths(why) for name, why in failed.items()}
-    several, synthetic, articles = len(runs) > 1, any(group.synthetic for group in runs), []
-    for place, (group, label) in enumerate(zip(runs, _labels(runs), strict=True), 1):
-        group.label = label
-        tables = group.first.exported() if group in enclosing else {}
-        folder = f"{place}-{re.sub(r'[^A-Za-z0-9_-]+', '_', label)}/" if several else ""
-        named = {f"{place}/{name}" if several else name: t for name, t in tables.items()}
-        articles.append(_article(group, folder, named))
+    page = _page(runs, enclosing, reasons, command, study_page)
     summaries = [summarise(group) for group in runs]
-    summary, overlay, differences, paired = summaries[0], None, [], []
-    published = [each for article in articles for each in article.published()]
-    if several:
-        overlay, paired = comparison.comparison(runs), plain(comparison.differences(runs))
-        differences = comparison.difference_findings(runs)
-        published += [
-            PublishedFigure(figure.name, figure, None, "", synthetic) for figure in overlay.figures
-        ]
-    if several or failed:
-        summary = summary | {"runs": summaries, "differences": paired, "failed": reasons}
+    summary = summaries[0]
+    if page.overlay or failed:
+        summary = summary | {"runs": summaries, "differences": page.paired, "failed": reasons}
     summary = summary | dict(more_keys)
-    widgets = list(dict.fromkeys(widget for article in articles for _, widget in article.widgets))
-    data = [article.data(_DATA_BYTES / len(runs)) for article in articles]
-    private = [_take_private(each["widgets"]) for each in data]
-    html = render(
-        "page.html",
-        {
-            "runs": data,
-            "comparison": overlay and {f.name: f.for_page(None) for f in overlay.figures},
-            "config": CONFIG,
-            "colours": COLOURS,
-        },
-        [*(widget.stem.with_suffix(".js") for widget in widgets), "page.js"],
-        [widget.library() for widget in widgets if widget.library],
-        runs=articles,
-        lead=runs[0].stimuli.wording.lead.split("`"),
-        widgets=widgets,
-        fragment=fragment,
-        synthetic=synthetic,
-        comparison=overlay,
-        comparison_rows=comparison.comparison_rows(runs) if several else [],
-        differences=differences,
-        difference_rows=comparison.difference_rows(runs, paired),
-        failed=reasons,
-        private_script=_PRIVATE_SCRIPT if any(private) else None,
-        commands=[*training_commands(runs), *filter(None, [command])],
-        study_page=study_page,
-    )
+    synthetic = any(group.synthetic for group in runs)
+    published = [each for article in page.articles for each in article.published()]
+    for figure in page.overlay.figures if page.overlay else ():
+        published.append(PublishedFigure(figure.name, figure, None, "", synthetic))
     findings = {
         f"{each.group.label}{' (synthetic data)' if each.group.synthetic else ''}": [
             finding for _, finding in each.findings
         ]
-        for each in articles
+        for each in page.articles
     }
-    findings |= {"Compared": differences} if differences else {}
+    findings |= {"Compared": page.differences} if page.differences else {}
     if failed:
         findings["Not in this report"] = [Finding(f"{n}:", why, "") for n, why in failed.items()]
     report = Report(out / "index.html", summary, findings)
     with replacing(out, kind) as new:
         write_json(new / "summary.json", summary)
-        write_bytes(new / "index.html", html)
-        if any(private):
-            write_bytes(new / _PRIVATE_SCRIPT, f"window.PRIVATE = {inline_json(private)};".encode())
-        for article in articles:
+        write_bytes(new / "index.html", page.html)
+        if any(page.private):
+            script = f"window.PRIVATE = {inline_json(page.private)};"
+            write_bytes(new / _PRIVATE_SCRIPT, script.encode())
+        for article in page.articles:
             for name, content in article.files.items():
                 write_bytes(new / f"{article.folder}{name}", content)
             for name, table in article.tables.items():

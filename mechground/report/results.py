@@ -27,6 +27,7 @@ class Results:
     model: dict[str, Any] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)  # table: reason
     notes: list[str] = field(default_factory=list)
+    is_partial: bool = False  # the sweep is still running, and will log the notes at its end
 
     @property
     def seed(self) -> int | None:
@@ -36,7 +37,8 @@ class Results:
         """The terminal gets the whole message, and the page gets it without its paths."""
         if (public := without_paths(message)) not in self.notes:
             self.notes.append(public)
-            log.warning("%s", message)
+            if not self.is_partial:
+                log.warning("%s", message)
 
     def stored_steps(self) -> set[int]:
         return {step for by_step in self.entries.values() for step in by_step}

@@ -39,7 +39,10 @@ class Job:
 
     @cached_property
     def request(self) -> Request:
-        return replace(self.cell.request, annotations=self.annotations, custom=self.custom)
+        """The probes are named, so that a seed with no gain still has every table of its group."""
+        probes = self.cell.request.probes or ["default"]
+        options: dict[str, Any] = {"annotations": self.annotations, "custom": self.custom}
+        return replace(self.cell.request, probes=probes, **options)
 
     @cached_property
     def _status_file(self) -> StatusFile:

@@ -25,6 +25,7 @@ from mechground.pipeline.sizing import (
 from mechground.probes.catalogue import select_probes
 from mechground.probes.costs import in_words
 from mechground.probes.probe import Probe
+from mechground.probes.watching import JobWatcher
 from mechground.report.group import Group
 from mechground.report.page import write_report
 from mechground.report.rendering import Report
@@ -58,7 +59,8 @@ class ModelJob:
         series = open_model(self.cell.model)
         announce_needs(series, self.request, device)
         sweep = self.request.sweep(series, self.out, device)
-        self.status_file.write_results(measured(sweep, self.request))
+        with JobWatcher([sweep], None):
+            self.status_file.write_results(measured(sweep, self.request))
 
     def memory_bytes(self) -> int:
         """About how much the model needs. It is 0 if that is unknown, and the job will say why."""

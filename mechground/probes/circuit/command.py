@@ -12,6 +12,7 @@ from mechground.probes.catalogue import ProbeChoice
 from mechground.probes.circuit import PROBE
 from mechground.probes.overrides import probe_settings
 from mechground.probes.sweep import Sweep
+from mechground.probes.watching import JobWatcher
 from mechground.report.command import command
 from mechground.report.group import Group
 from mechground.report.page import write_report
@@ -57,7 +58,8 @@ def find_circuit(
     series = open_model(model, revisions, allow_pickle)
     probes = ProbeChoice(list(PROBE.tables), PROBE.views)
     sweep = Sweep(series, pairs, settings, probes, store_of(series, out), device, more)
-    results = sweep.run(series.at_steps(steps))
+    with JobWatcher([sweep], steps):
+        results = sweep.run(series.at_steps(steps))
     if results.skipped:
         raise MechgroundError(f"No circuit can be found: {next(iter(results.skipped.values()))}.")
     repeated = command(

@@ -1,0 +1,96 @@
+"""What a user sees while a report is computed: the answer first, one bar, and a partial page."""
+
+import time
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from mechground.core.errors import MechgroundError
+from mechground.core.progress import job_progress, log
+from mechground.probes.costs import in_words, probing_seconds
+from mechground.probes.probe import Table
+from mechground.probes.shared.evidence import gain_judgement
+from mechground.probes.sweep import Sweep, Watcher
+from mechground.report.findings import amount
+from mechground.report.group import Group
+
+PAGE_SECONDS = 30.0  # at least, before a partial page and between two
+_PAGE_SHARE = 0.03  # of the job's time, which partial pages may take
+_VERDICT_TABLES = {"gain", "rounding", "conditions", "reference"}
+
+
+class JobWatcher(Watcher, ExitStack):
+    """Watches the sweeps of one job at these `steps`. It is silent if all is in the store."""
+
+    def __init__(
+        self, sweeps: Iterable[Sweep], steps: Any, write_page: Callable[[Sweep], Any] | None = None
+    ) -> None:
+        super().__init__()
+        self._write_page, self._page_due = write_page, time.monotonic() + PAGE_SECONDS
+        chosen = {sweep: [c.step for c in sweep.series.at_steps(steps)] for sweep in sweeps}
+        self._left = {
+            sweep: {(step, table.name) for step in at for table in sweep.probes.tables}
+            for sweep, at in chosen.items()
+        }
+        self._last_steps = {sweep: max(at) for sweep, at in chosen.items()}
+        self._seconds: dict[tuple[Sweep, str], float] = {}  # for one table at one step
+        self._bar: Any = None
+        self._computing: Table | None = None
+        for sweep in chosen:
+            sweep.watcher = self
+
+    def _seconds_left(self) -> float:
+        left = ((sweep, name) for sweep, tables in self._left.items() for _, name in tables)
+        return sum(self._seconds.get(each, 0.0) for each in left)
+
+    def _start(self) -> None:
+        """An estimate imports torch, so none is made until there is something to compute."""
+        for sweep in self._left:
+            with suppress(MechgroundError):  # its own sweep will name the fault
+                for table in sweep.probes.tables:
+                    seconds = probing_seconds(sweep.series, sweep.stimuli, [table], sweep.values)
+                    self._seconds[sweep, table.name] = seconds
+        names = ", ".join(sweep.series.label for sweep, left in self._left.items() if left)
+        log.info(
+            "Probing %s will take %s on one core. Results are kept as they come.",
+            names,
+            in_words(self._seconds_left()),
+        )
+        self._bar = self.enter_context(job_progress("probing", self._seconds_left() or 1))
+
+    def will_compute(self, sweep: Sweep, step: int, table: Table) -> None:
+        if self._bar is None:
+            self._start()
+        at = "" if len(sweep.series.steps) == 1 else f" at {sweep.series.unit.spelled(step)}"
+        self._bar.set_description_str(f"{sweep.series.name}{at}, {table.name}", refresh=False)
+        self._computing = table
+
+    def has_finished(self, sweep: Sweep, step: int, tables: Iterable[str]) -> None:
+        self._left[sweep] -= {(step, name) for name in tables}
+        computed, self._computing = self._computing, None
+        if computed and [computed.name] == tables:
+            self._bar.set_postfix_str("", refresh=False)
+            self._bar.update(self._seconds.get((sweep, computed.name), 0.0))
+            if step == self._last_steps[sweep] and computed.name in _VERDICT_TABLES:
+                self._answer(sweep, step, computed.name)
+            self._refresh_page(sweep)
+        elif self._bar is not None:  # what was not computed must not count as speed
+            self._bar.total = self._bar.n + self._seconds_left() or 1
+
+    def _answer(self, sweep: Sweep, step: int, table: str) -> None:
+        group, name = Group([sweep.so_far()], sweep.probes.views), sweep.series.name
+        if not group.has("gain"):
+            return
+        if table == "gain":
+            at = "" if group.is_single_model else f" at {group.spelled(step)}"
+            log.info("%s: Gain is %s%s.", name, amount(gain_judgement(group, step).estimate), at)
+        if not self._left[sweep] & {(step, each) for each in _VERDICT_TABLES}:
+            question, answer, _ = next(f for v in group.filled_views() for f in v.findings(group))
+            log.info("%s: Verdict: %s %s", name, question, answer)
+
+    def _refresh_page(self, sweep: Sweep) -> None:
+        start = time.monotonic()
+        if self._write_page and start >= self._page_due and any(self._left.values()):
+            self._write_page(sweep)
+            end = time.monotonic()
+            self._page_due = end + max(PAGE_SECONDS, (end - start) / _PAGE_SHARE)

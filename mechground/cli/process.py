@@ -1,5 +1,6 @@
 """Process-wide settings. Only the command line may change these; the library never does."""
 
+import gc
 import io
 import logging
 import os
@@ -52,4 +53,5 @@ def prepare_process() -> None:
     # Both libraries read these as they load.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    gc.set_threshold(100_000, 20, 100)  # the usual 700 makes importing torch a sixth slower
     keep_freed_memory()

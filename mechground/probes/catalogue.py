@@ -89,7 +89,8 @@ def select_probes(
     """The probes that are named, and then the user's own.
 
     The name `all` stands for all that suit stimuli with these `traits`, and `default` for those of
-    them that are run unasked. `given` are the settings that the user gave, some of which ask for a table.
+    them that are run unasked. `given` are the settings that the user gave, some of which ask for
+    a table.
     """
     suitable = [name for name, probe in BUILT_IN.items() if set(probe.needs) <= set(traits)]
     sets = {"all": suitable, "default": [n for n in suitable if not BUILT_IN[n].on_request]}

@@ -11,7 +11,6 @@ from importlib.metadata import distribution, version
 from pathlib import Path
 from typing import Any
 
-import vl_convert
 from platformdirs import user_cache_path
 
 from mechground.core.errors import MechgroundError
@@ -42,6 +41,8 @@ def vega_bundle() -> str:
     with suppress(OSError, EOFError, zlib.error):  # gzip's checksum tells a damaged file
         if script := gzip.decompress(file.read_bytes()).decode():
             return inline_script(script)
+    import vl_convert  # late, because a machine that only probes needs no drawing library
+
     script = vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;")
     with suppress(OSError, MechgroundError):
         write_bytes(file, gzip.compress(script.encode()))

@@ -8,7 +8,6 @@ from mechground.core.files import plain
 from mechground.probes.catalogue import select_probes
 from mechground.report.figure import Figure
 from mechground.report.group import Group
-from mechground.report.judgement import record
 
 NUMERAL = r"−?\d[\d,]*(?:\.\d+)?%?"
 ESTIMATE = rf"({NUMERAL})(?: bits| nats)? \((?:95% interval )?({NUMERAL}) to ({NUMERAL})"
@@ -68,7 +67,7 @@ def check_agreement(source):
         keys = plain(
             [v.overall(group) for v in views]
             + [v.summary(group, step) for v in views for step in group.steps]
-            + [record(j) for v in views for j in v.judgements(group, group.last).values()]
+            + [j.record() for v in views for j in v.judgements(group, group.last).values()]
         )
         values, ends = numbers_in(keys), np.array(intervals_in(keys)).reshape(-1, 2)
         ends = np.vstack([ends, -ends[:, ::-1]])  # a negative excess is written as "less than"

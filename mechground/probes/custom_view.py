@@ -5,9 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from mechground.report.estimates import select
 from mechground.report.figure import Figure
-from mechground.report.group import Group, cached
+from mechground.report.group import Group, cached, select
 from mechground.report.summary import CUSTOM
 from mechground.report.view import Placement, View
 from mechground.stats.estimation import LABELS

@@ -8,16 +8,15 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from mechground.models.architectures.registry import title_of
-from mechground.report.estimates import estimates, one
-from mechground.report.figure import Section
-from mechground.report.findings import Finding, bracketed
-from mechground.report.group import Group, cached
-from mechground.report.judgement import difference_finding, interval_of
+from mechground.report import charts
+from mechground.report.figure import Figure, Section
+from mechground.report.findings import Finding, bracketed, difference_finding
+from mechground.report.group import Group, cached, estimates, one
 from mechground.report.overlays import colours, overlaid
-from mechground.report.sizes import size_figures
 from mechground.report.view import Measure
 from mechground.stats.judgement import Judgement
 
+_LEAST_RANGE = 1.5  # the largest model over the smallest; below it, size is not what differs
 _MOST_IN_WORDS = 3  # runs
 
 
@@ -63,7 +62,7 @@ class Difference(NamedTuple):
         return (
             {"run": self.run, "against": self.against}
             | {"measure": self.measure.name, "title": self.measure.title}
-            | {"mean": mean.mean, "ci": interval_of(mean), "p": mean.p}
+            | {"mean": mean.mean, "ci": mean.ci, "p": mean.p}
             | {"prompts": mean.prompts, "words": mean.words}
             | {"comparisons": self.judgement.comparisons, "outcome": self.judgement.outcome}
         )
@@ -123,6 +122,42 @@ def difference_rows(
     return list(pairs.values())
 
 
+def _spelled(parameters: int) -> str:
+    return f"{parameters / 1e9:.1f}B" if parameters >= 1e9 else f"{parameters / 1e6:.3g}M"
+
+
+def _size_figures(runs: Sequence[Group]) -> list[Figure]:
+    """For models of several sizes, draw each measure against the number of parameters."""
+    parts = [
+        estimates(measure.rows, ["value"])[["mean", "low", "high"]].assign(
+            series=group.label, parameters=group.parameters, name=measure.name, title=measure.title
+        )
+        for group in runs
+        for measure in measures(group).values()
+        if measure.by_size and group.parameters
+    ]
+    if not parts:
+        return []
+    rows = pd.concat(parts, ignore_index=True)
+    if rows["parameters"].max() < _LEAST_RANGE * rows["parameters"].min():
+        return []
+    figures = []
+    for (name, title), data in rows.groupby(["name", "title"], sort=False):
+        data = data.drop(columns=["name", "title"]).astype({"series": colours(runs)})
+        chart, caption = charts.by_size(data, "Gain (bits)"), "The axis of size is logarithmic."
+        figures.append(Figure(f"{name}_by_size", f"{title}, by size", caption, data, chart))
+    others = rows[rows["name"] != rows["name"].iloc[0]].sort_values("parameters", kind="stable")
+    if len(others):
+        models = others["series"] + others["parameters"].map(lambda n: f" ({_spelled(n)})")
+        data = others.assign(model=models, series=others["name"]).drop(columns=["name", "title"])
+        chart = charts.intervals(data, "model", None, "Gain (bits)")
+        caption = "From the smallest model to the largest."
+        figures.insert(
+            0, Figure("tests_by_model", "Each model's reference tests", caption, data, chart)
+        )
+    return figures
+
+
 def comparison(runs: Sequence[Group]) -> Section:
     cautions = []
     scored = {frozenset(_identified(g, t)["identity"]) for g in runs for t, _ in headlines(g)}
@@ -139,7 +174,7 @@ def comparison(runs: Sequence[Group]) -> Section:
         "comparisons."
     )
     relative = len({group.model["layers"] for group in runs}) > 1
-    figures = size_figures({group: measures(group) for group in runs}, colours(runs))
+    figures = _size_figures(runs)
     figures += [figure for _, figure in overlaid(runs, colours(runs), relative)]
     figures = [replace(figure, name=f"compare_{figure.name}") for figure in figures]
     if len({group.model["architecture"] for group in runs}) > 1 and not any(

@@ -1,21 +1,44 @@
-"""A finding, and how the numbers in its sentences are written."""
+"""A finding, the sentences that every judgement shares, and how their numbers are written."""
 
 import math
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import count
 from typing import NamedTuple, Self
 
 import pandas as pd
 
+from mechground.core.progress import counted
+from mechground.stats.judgement import LEAST_WORDS, Judgement, Outcome, Reason
 from mechground.stats.means import Mean, Unit
 
 _MOST_DECIMALS = 5  # further digits would show only float32's rounding
+RANDOM_HEADS = "random heads of the same layers"  # the usual control
+_REASONS = {
+    Reason.NOT_RUN: "something that it needs was not run",
+    Reason.NO_GAIN: "there is no clear gain to explain",
+    Reason.NOTHING_TO_TEST: "there is nothing to test",
+    Reason.FEW_WORDS: "there are too few words",
+    Reason.FEW_SEEDS: "there are too few seeds",
+    Reason.NO_INTERVAL: "no interval could be computed",
+    Reason.NO_CONTROL: "there is no fair control",
+    Reason.WEAK_CONTROL: "the control may share the effect",
+    Reason.ROUNDING: "rounding could overturn it",
+}
 
 
 class Finding(NamedTuple):
     question: str
     answer: str  # one sentence
     detail: str
+
+    @classmethod
+    def of(
+        cls, question: str, judgement: Judgement, yes: str, stated: str, *more: str
+    ) -> "Finding":
+        """The usual finding about a judgement. See `answer_for` and `detail_for`."""
+        return cls(question, answer_for(judgement, yes), detail_for(judgement, stated, *more))
 
 
 class Quoted(str):
@@ -65,6 +88,14 @@ def head_name(layer: object, head: object) -> str:
     return f"L{layer}H{head}"
 
 
+def node_name(node: str) -> str:
+    """`a9.h9` is L9H9, `m0` MLP0, and Mamba-2's `a1` is the input that layer 1's heads share."""
+    numbers = re.findall(r"\d+", node)
+    if len(numbers) == 1:
+        return f"{'MLP' if node[0] == 'm' else 'L'}{numbers[0]}"
+    return head_name(*numbers) if numbers else node
+
+
 def p_value(value: float) -> str:
     return "p < 0.001" if value < 0.001 else f"p = {value:.3f}"
 
@@ -106,6 +137,88 @@ def brief(mean: Mean) -> str:
     return number(mean.mean) + (" bits" if mean.unit is Unit.BITS else "")
 
 
+def signed(mean: Mean, positive: str = "{} more", negative: str = "{} less") -> str:
+    """Put the mean's size into the template for its sign, so that no sentence says "loses −1"."""
+    return (negative if mean.mean < 0 else positive).format(
+        amount(replace(mean, mean=abs(mean.mean)))
+    )
+
+
 def joined(names: Sequence[str], conjunction: str = "and") -> str:
     """The names as a sentence lists them: "a, b and c"."""
     return f" {conjunction} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def answer_for(judgement: Judgement, yes: str = "", no: str = "", noun: str = "effect") -> str:
+    """A finding's answer, which is `yes` if there is a clear effect.
+
+    `no` may replace the usual answers for an effect that is ruled out.
+    """
+    outcome, reason = judgement.outcome, judgement.reason
+    if judgement.is_effect:
+        return yes
+    if no and outcome.rules_out:
+        return no
+    if reason is Reason.ROUNDING:
+        return "Rounding could overturn this, so run it again without --dtype."
+    if reason:
+        return f"This test cannot tell, because {_REASONS[reason]}."
+    if outcome is Outcome.TOO_CLOSE:
+        return "It is too close to call."
+    if judgement.deciding is judgement.excess:
+        return {
+            Outcome.NO_EFFECT: f"No: the {noun} is no larger than the control's.",
+            Outcome.TOO_SMALL: "No: the difference from the control is too small to count.",
+            Outcome.OPPOSITE: f"No: compared with the control, the {noun} goes the other way.",
+        }[outcome]
+    return {
+        Outcome.NO_EFFECT: f"No: there is no such {noun}.",
+        Outcome.TOO_SMALL: f"No: the {noun} is too small to count.",
+        Outcome.OPPOSITE: f"No: the {noun} goes the other way.",
+    }[outcome]
+
+
+def against_control(judgement: Judgement, control: str = RANDOM_HEADS) -> str:
+    """The sentence that compares the estimate with its control, or "" if there is none."""
+    if (excess := judgement.excess) is None or math.isnan(excess.mean):
+        return ""
+    test = "" if math.isnan(excess.p) else f" ({p_value(excess.p)})"
+    return f"That is {signed(excess)} than with {control}{test}."
+
+
+def shortfall(judgement: Judgement) -> str:
+    """The sentence that says why an outcome is not a clear effect, or "" if it is one."""
+    if judgement.reason is Reason.FEW_WORDS:
+        words = counted(judgement.tested.words, "word")
+        return f"It rests on {words}, and a finding needs {LEAST_WORDS}."
+    if judgement.outcome in (Outcome.EFFECT, Outcome.NOT_TESTED):
+        return ""
+    mean, comparisons, direction = judgement.deciding, judgement.comparisons, judgement.direction
+    threshold = brief(replace(mean, mean=(direction or 1) * judgement.threshold))
+    place = {1: f"above {threshold}", -1: f"below {threshold}", 0: f"over {threshold} from zero"}
+    if not judgement.threshold:
+        place = {1: "above zero", -1: "below zero", 0: "on one side of zero"}
+    subject = (
+        "the difference's whole interval" if mean is judgement.excess else "the whole interval"
+    )
+    corrected = f", widened for {comparisons:,} comparisons," if comparisons > 1 else ""
+    return f"To count, {subject}{corrected} must lie {place[direction]}."
+
+
+def detail_for(judgement: Judgement, stated: str, *more: str, control: str = RANDOM_HEADS) -> str:
+    """The estimate as `stated`, then how it compares with `control`, any shortfall, and `more`."""
+    stated = "" if math.isnan(judgement.estimate.mean) else stated
+    sentences = stated, against_control(judgement, control), shortfall(judgement), *more
+    return " ".join(filter(None, sentences))
+
+
+def difference_finding(question: str, measure: str, difference: Judgement, *more: str) -> Finding:
+    """The finding for a paired difference in `measure`, which may have either sign."""
+    mean = difference.estimate
+    size, side = brief(replace(mean, mean=abs(mean.mean))), "higher" if mean.mean > 0 else "lower"
+    answer = answer_for(difference, f"Its {measure} is {size} {side}.", noun="difference")
+    stated = (
+        f"On {counted(mean.prompts, 'pair')} of prompts, the difference is {amount(mean)}"
+        f"{'' if math.isnan(mean.p) else f', with an uncorrected {p_value(mean.p)}'}."
+    )
+    return Finding(question, answer, detail_for(difference, stated, *more))

@@ -7,21 +7,48 @@ from dataclasses import dataclass, field
 from functools import cached_property, wraps
 from typing import Any, Literal, NamedTuple, TypeVar
 
+import numpy as np
 import pandas as pd
 
 from mechground.core.progress import counted
 from mechground.report import charts
-from mechground.report.estimates import estimates, select
 from mechground.report.figure import Figure
 from mechground.report.results import Results
 from mechground.report.thumbnails import Thumbnails
 from mechground.series.base import Series
 from mechground.series.settings import ProbeSettings
+from mechground.stats.estimation import estimate_table
 from mechground.stats.judgement import Judgement, judge_each
 from mechground.stimuli.base import Stimuli
 from mechground.stimuli.norms import Norms
 
 Result = TypeVar("Result")
+
+
+def select(table: pd.DataFrame, **values: Any) -> pd.DataFrame:
+    """The rows whose columns have these values, or for a list, one of them."""
+    chosen = [
+        table[column].isin(value if isinstance(value, list) else [value]).to_numpy(bool)
+        for column, value in values.items()
+    ]
+    return table.take(np.flatnonzero(np.all(chosen, axis=0))) if chosen else table
+
+
+def one(table: pd.DataFrame, **values: Any) -> pd.Series:
+    """The first row with these values, or a row of NaN if there is none."""
+    rows = select(table, **values)
+    return rows.iloc[0] if len(rows) else pd.Series(np.nan, table.columns)
+
+
+def interval(row: pd.Series) -> list[float] | None:
+    """The 95% interval in a row of `estimates`, as summary.json gives it."""
+    return None if pd.isna(row["low"]) else [row["low"], row["high"]]
+
+
+def estimates(rows: pd.DataFrame, measures: Sequence[str], by: Sequence[str] = ()) -> pd.DataFrame:
+    """`mean`, `low`, `high`, `p`, `prompts` and `words` for each step, cell of `by` and measure."""
+    keys = ["step", *by]
+    return estimate_table(rows, measures, keys).sort_values(keys, kind="stable")
 
 
 def cached(function: Callable[..., Result]) -> Callable[..., Result]:
@@ -163,6 +190,10 @@ class Group:
         """A step as a sentence names it, such as "step 300" or "10,000,000 words"."""
         return self.run.unit.spelled(step)
 
+    def resolved(self, given: "Result | Callable[[Group], Result]") -> Result:
+        """A view may give a text as it is, or as a function of the group."""
+        return given(self) if callable(given) else given
+
     @cached_property
     def records(self) -> dict[int, dict[str, Any]]:
         """The first member's training log, by step."""
@@ -214,6 +245,22 @@ class Group:
     ) -> Judgement:
         """Judge all of `rows` as one cell, with the options of `judge_each`."""
         return self.judge_each(rows, measure, control, by=(), **options)[()]
+
+    def rows_of(
+        self, table: str, judged: Callable[["Group", int], Mapping[Any, Any]], by: Sequence[str]
+    ) -> pd.DataFrame:
+        """As `estimate`, for the `means` of what `judged` gives at each step of `table`.
+
+        Its keys are the cells of `by`: values for one column, and tuples otherwise.
+        """
+        rows = [
+            (step, *([cell] if len(by) == 1 else cell), name, m.mean, *m.interval(), m.p, m.prompts)
+            for step in self.steps_of(table)
+            for cell, judgement in judged(self, step).items()
+            for name, m in judgement.means.items()
+        ]
+        columns = ["step", *by, "measure", "mean", "low", "high", "p", "prompts"]
+        return pd.DataFrame(rows, columns=columns)
 
     def curve(
         self, name: str, title: str, caption: str, data: pd.DataFrame, axis: str, zero: bool = True

@@ -126,7 +126,7 @@ def methods(group: Group) -> str:
         if group.run.manifest
         else f"We studied {studied} ({shape}).",
         _probing(group),
-        *(view.methods(group) for view in group.filled_views()),
+        *(group.resolved(view.methods) for view in group.filled_views()),
         "Intervals are 95% t intervals that treat words and contexts as crossed samples, with "
         "Satterthwaite's degrees of freedom. They hold for this one model. A finding needs "
         f"{LEAST_WORDS} words or "
@@ -142,10 +142,7 @@ def training_commands(groups: Sequence[Group]) -> list[str]:
 
 def references(group: Group) -> list[str]:
     real, kind = bool(group.run.manifest) and not group.synthetic, group.run.kind
-    given = [
-        v.references(group) if callable(v.references) else v.references
-        for v in group.filled_views()
-    ]
+    given = [group.resolved(view.references) for view in group.filled_views()]
     cited = {
         GROUNDING_PAPER: True,
         **{reference: True for listed in given for reference in listed},

@@ -25,10 +25,11 @@ def _section(group: Group, topic: Topic) -> Section:
     filled = [view for view in group.filled_views() if view.placement.topic == topic]
     given = [entry for view in filled for entry in view.figures(group)]
     absent = _absent(group, [view for view in group.views if view.placement.topic == topic])
+    guides = dict.fromkeys(group.resolved(view.placement.guide) for view in filled)
     return Section(
         topic.name,
         topic.question,
-        " ".join(filter(None, dict.fromkeys(view.placement.guide(group) for view in filled))),
+        " ".join(filter(None, guides)),
         [entry.along(group.run.unit.axis) for entry in given if isinstance(entry, Figure)],
         [entry for entry in given if isinstance(entry, str)] + absent,
     )

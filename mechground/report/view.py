@@ -12,7 +12,6 @@ from mechground.report.claims import Claim
 from mechground.report.figure import Figure
 from mechground.report.findings import Finding
 from mechground.report.group import Group
-from mechground.report.judgement import record
 from mechground.stats.judgement import Judgement
 
 
@@ -88,14 +87,14 @@ class Placement(NamedTuple):
 
     topic: Topic = _USERS_TOPIC
     title: str = ""  # the page says "Title: not run." if the table is missing, unless this is empty
-    guide: Callable[[Group], str] = lambda group: ""  # how to read the section
+    guide: str | Callable[[Group], str] = ""  # how to read the section
     relevant: Callable[[Group], bool] = lambda group: True  # if not, its absence is not mentioned
     widget: Widget | None = None
 
 
 @dataclass
 class StudyPart:
-    """What a view makes of all of a study's groups together."""
+    """What the views make of all of a study's groups together. Each view adds to it."""
 
     figures: list[tuple[Topic, Figure]] = field(default_factory=list)
     # For a topic's table: the group's label, the column's title and the cell's text.
@@ -104,6 +103,14 @@ class StudyPart:
     records: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     keys: dict[str, dict[str, Any]] = field(default_factory=dict)
     files: dict[str, tuple[str, pd.DataFrame]] = field(default_factory=dict)  # caption, rows
+
+    def add_records(self, key: str, tables: Mapping[Group, pd.DataFrame]) -> None:
+        """List the rows of each group's table under `key` in summary.json."""
+        self.records.setdefault(key, []).extend(
+            {"group": group.label} | row
+            for group, table in tables.items()
+            for row in table.to_dict("records")
+        )
 
 
 class Across(NamedTuple):
@@ -117,7 +124,7 @@ class Across(NamedTuple):
     # Whether its summary, findings and figures can pool seeds. If so, a study shows them by group.
     pools: bool = False
     claims: Sequence[Claim[Group]] = ()
-    part: Callable[[Sequence[Group]], StudyPart] = lambda groups: StudyPart()
+    part: Callable[[StudyPart, Sequence[Group]], None] = lambda part, groups: None
 
 
 @dataclass(frozen=True)
@@ -129,7 +136,7 @@ class View:
     findings: Callable[[Group], Iterable[Finding]] = lambda group: ()
     # A sentence in a figure's place says why it is missing.
     figures: Callable[[Group], Iterable[Figure | str]] = lambda group: ()
-    methods: Callable[[Group], str] = lambda group: ""
+    methods: str | Callable[[Group], str] = ""
     keys: Sequence[str] = ()  # the summary's keys, which are null if the table is missing
     # A sentence for each of its terms, which the page gives where the term first appears.
     terms: Mapping[str, str] = field(default_factory=dict)
@@ -159,6 +166,6 @@ def judgements_of(group: Group) -> dict[str, dict[Any, Judgement]]:
 def judgement_records(group: Group) -> dict[str, dict[Any, dict[str, Any]]]:
     """The entry `judgements` of summary.json."""
     return {
-        table: {name: record(judgement) for name, judgement in judgements.items()}
+        table: {name: judgement.record() for name, judgement in judgements.items()}
         for table, judgements in judgements_of(group).items()
     }

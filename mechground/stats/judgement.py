@@ -157,6 +157,27 @@ class Judgement:
         """The same numbers, from which nothing may be concluded."""
         return replace(self, obstacle=reason)
 
+    def summary(self) -> dict[str, Any]:
+        """The keys of all of its means in summary.json."""
+        return {key: value for m in self.means.values() for key, value in m.summary().items()}
+
+    def record(self) -> dict[str, Any]:
+        """Its entry under `judgements` in summary.json."""
+        record: dict[str, Any] = {
+            "outcome": self.outcome.value,
+            "reason": self.reason and self.reason.value,
+            "unit": self.estimate.unit.value,
+            "p": self.tested.p,
+            "threshold": self.threshold,
+            "direction": self.direction,
+            "comparisons": self.comparisons,
+            "prompts": self.tested.prompts,
+            "words": self.tested.words,
+        }
+        for name in ("estimate", "control", "excess"):
+            record |= replace(getattr(self, name) or Mean(name), name=name).summary()
+        return record
+
 
 def not_tested(reason: Reason) -> Judgement:
     """The judgement of an effect for which there are no numbers."""

@@ -79,9 +79,18 @@ class Mean:
         return self.interval()[1]
 
     @property
+    def ci(self) -> list[float] | None:
+        """The 95% interval as summary.json gives it."""
+        return None if math.isnan(self.low) else [self.low, self.high]
+
+    @property
     def p(self) -> float:
         """The two-sided p-value against zero."""
         return self._sampling.p.item()
+
+    def summary(self) -> dict[str, Any]:
+        """Its keys in summary.json, which are `NAME` and `NAME_ci`."""
+        return {self.name: self.mean, f"{self.name}_ci": self.ci}
 
     def minus(self, other: "Mean") -> "Mean":
         """The difference from a mean over an independent sample."""
@@ -114,3 +123,11 @@ def means_by(
             name, mean, variance, degrees, units[name], prompts[n], words[n]
         )
     return dict(sorted(found.items()))
+
+
+def seed_mean(values: ArrayLike) -> Mean:
+    """The mean of one number a seed, without NaN. Its `words` and `prompts` count the seeds."""
+    kept = np.asarray(values, float)
+    n = len(kept := kept[np.isfinite(kept)])
+    mean, variance = kept.mean() if n else np.nan, kept.var(ddof=1) / n if n > 1 else np.nan
+    return Mean("mean", mean, variance, n - 1, Unit.PLAIN, n, n)

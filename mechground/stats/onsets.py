@@ -1,9 +1,11 @@
-"""When a curve appears: the step from which it stays above the middle of its rise."""
+"""When a curve appears, over all words or for each. A word never learnt has an infinite step."""
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from mechground.stats.estimation import column_means
+from mechground.stats.variance import Floats, crossed_means
 
 
 def half_way(curves: pd.DataFrame) -> pd.Series:
@@ -22,3 +24,63 @@ def half_way(curves: pd.DataFrame) -> pd.Series:
     share, gap = (middle - mean[n]) / (mean[n + 1] - mean[n]), steps[n + 1] - steps[n]
     at_onset = (1 - share) * curves.iloc[:, n] + share * curves.iloc[:, n + 1]
     return steps[n] + gap * (share + ((first + last) / 2 - at_onset) / (mean[n + 1] - mean[n]))
+
+
+def _zero_after(columns: NDArray[np.intp], steps: Floats, curves: Floats) -> Floats:
+    """For each row, where the line from one of its `columns` to the next crosses zero."""
+    before, after = (np.take_along_axis(curves, (columns + k)[:, None], 1)[:, 0] for k in (0, 1))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return steps[columns] + (steps[columns + 1] - steps[columns]) * before / (before - after)
+
+
+def _last_crossing(steps: Floats, curves: Floats) -> Floats:
+    """For each row, the step from which it stays above zero. NaN if it is never below."""
+    below = curves < 0
+    last_below = np.minimum(len(steps) - 1 - below[:, ::-1].argmax(axis=1), len(steps) - 2)
+    return np.where(below.any(axis=1), _zero_after(last_below, steps, curves), np.nan)
+
+
+def word_onsets(curves: pd.DataFrame, threshold: float) -> pd.DataFrame:
+    """Each word's `onset`, `low` and `high`. `curves` has a row for each word and context.
+
+    The onset is the step from which the word's mean stays above half of its last value. It is
+    interpolated, and no earlier than the first step. A word has one only if the 95% interval of its
+    last value, over its contexts, lies above `threshold`. With one context, the value must.
+
+    `low` and `high` are where the ends of the 95% band around (value − half of the last value)
+    cross zero. So the interval widens by itself where a curve is flat.
+    """
+    words, steps = curves.index.get_level_values("word"), curves.columns.to_numpy(float)
+    codes, names = pd.factorize(words)
+    places = pd.Series(codes).groupby(codes).cumcount().to_numpy()
+    values = np.full((places.max() + 1, len(names), len(steps)), np.nan)  # context, word, step
+    values[places, codes] = curves.to_numpy(float)
+    excess = (values - values[..., -1:] / 2).reshape(len(values), -1)
+    means = crossed_means(excess, np.arange(len(values)))  # here the contexts are the sample
+    mean, low, high = (part.reshape(values.shape[1:]) for part in (means.mean, *means.interval()))
+    learnt = 2 * np.fmin(low[:, -1], mean[:, -1]) > threshold
+    onset, latest = (np.fmax(_last_crossing(steps, curve), steps[0]) for curve in (mean, low))
+    earliest, known = np.nan_to_num(_last_crossing(steps, high)), learnt & ~np.isnan(low[:, -1])
+    return pd.DataFrame(
+        {
+            "onset": np.where(learnt, onset, np.inf),
+            "low": np.where(known, earliest, np.nan),
+            "high": np.where(known, latest, np.nan),
+        },
+        names.rename("word"),
+    )
+
+
+def surprisal_midpoints(surprisal: pd.DataFrame, threshold: float) -> pd.Series:
+    """The step at which each word's surprisal (a row) is first half-way to its last value.
+
+    The step is interpolated. A word has none unless its surprisal ends more than `threshold` below
+    where it began. Chang and Bergen take the middle of a fitted sigmoid instead. But surprisal
+    often falls in two stages, and a sigmoid then fits one of them, or runs off the end.
+    """
+    steps, curves = surprisal.columns.to_numpy(float), surprisal.to_numpy(float)
+    first, last = curves[:, :1], curves[:, -1:]
+    excess = curves - (first + last) / 2
+    before = np.maximum((excess <= 0).argmax(axis=1) - 1, 0)
+    fell = (first - last)[:, 0] > threshold
+    return pd.Series(np.where(fell, _zero_after(before, steps, excess), np.inf), surprisal.index)

@@ -6,10 +6,9 @@ from dataclasses import replace
 
 from mechground.core.progress import listing
 from mechground.report.claims import Verdict, judge
-from mechground.report.estimates import select
 from mechground.report.figure import Figure, Section
 from mechground.report.findings import Finding
-from mechground.report.group import Design, Group, ordinary
+from mechground.report.group import Design, Group, ordinary, select
 from mechground.report.overlays import colours, overlaid
 from mechground.report.results import Results
 from mechground.report.summary import keys_at
@@ -40,10 +39,10 @@ def _pooling(group: Group) -> list[View]:
     return [view for view in group.filled_views() if view.across.pools]
 
 
-def _own_part(group: Group) -> StudyPart:
+def _add_pooled(part: StudyPart, group: Group) -> None:
     """One group's keys and figures from the views that pool seeds, as a run's page has them."""
     keys = keys_at(group, group.last, _pooling(group))
-    part = StudyPart(keys={group.label: {key: v for key, v in keys.items() if v is not None}})
+    part.keys[group.label] |= {key: value for key, value in keys.items() if value is not None}
     for view in _pooling(group) if not group.is_control else ():
         for figure in (entry for entry in view.figures(group) if isinstance(entry, Figure)):
             data = select(figure.data, step=group.last) if figure.per_step else figure.data
@@ -51,12 +50,11 @@ def _own_part(group: Group) -> StudyPart:
             title = f"{figure.title}: {group.label}"
             shown = replace(figure, name=name, title=title, data=data, per_step=False)
             part.figures.append((view.placement.topic, shown))
-    return part
 
 
-def _overlaid(groups: Sequence[Group]) -> StudyPart:
+def _add_overlays(part: StudyPart, groups: Sequence[Group]) -> None:
     """The charts with a line for each group, drawn separately for each corpus."""
-    part, by_corpus = StudyPart(), defaultdict(list)
+    by_corpus = defaultdict(list)
     for group in groups:
         by_corpus[group.design.labels["corpus"]].append(group)
     for corpus, of_corpus in by_corpus.items():
@@ -66,25 +64,19 @@ def _overlaid(groups: Sequence[Group]) -> StudyPart:
             part.figures.append(
                 (topic, replace(figure, name=f"{figure.name}_{corpus}", title=title))
             )
-    return part
 
 
 def gather(groups: Sequence[Group], views: Sequence[View]) -> StudyPart:
-    """Merge every view's part into one, with the records in the order of their groups."""
-    whole, labels = StudyPart(), [group.label for group in groups]
-    for part in (
-        _overlaid(groups),
-        *(v.across.part(groups) for v in views),
-        *map(_own_part, groups),
-    ):
-        whole.figures += part.figures
-        whole.cells += part.cells
-        whole.files |= part.files
-        for key, records in part.records.items():
-            joined = [*whole.records.get(key, []), *records]
-            whole.records[key] = sorted(joined, key=lambda record: labels.index(record["group"]))
-        for label, keys in part.keys.items():
-            whole.keys.setdefault(label, {}).update(keys)
+    """Let every view add its part, and put the records in the order of their groups."""
+    labels = [group.label for group in groups]
+    whole = StudyPart(keys={label: {} for label in labels})
+    _add_overlays(whole, groups)
+    for view in views:
+        view.across.part(whole, groups)
+    for group in groups:
+        _add_pooled(whole, group)
+    for records in whole.records.values():
+        records.sort(key=lambda record: labels.index(record["group"]))
     return whole
 
 

@@ -80,7 +80,7 @@ def _result_keys(
         "verdicts": {verdict.claim.key: verdict.record() for verdict in verdicts},
         "groups": [
             {"name": g.label, **g.design.labels, "seeds": [member.seed for member in g.members]}
-            | whole.keys.get(g.label, {})
+            | whole.keys[g.label]
             for g in groups
         ],
         **whole.records,

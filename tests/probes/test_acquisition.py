@@ -13,9 +13,9 @@ from mechground import MechgroundError, load_stimuli
 from mechground.probes.distance.talk import held_out_utterances
 from mechground.report.page import write_report
 from mechground.report.view import judgements_of
+from mechground.stats.association import pooled_rho, rank_correlations
 from mechground.stats.judgement import Outcome
-from mechground.stats.ranks import pooled_rho, rank_correlations
-from mechground.stats.word_curves import surprisal_midpoints, word_onsets
+from mechground.stats.onsets import surprisal_midpoints, word_onsets
 from mechground.stimuli.norms import load_norms, written_age
 
 STEPS = np.array([0, 25, 50, 100, 150, 200, 300, 400, 500, 700, 900, 1200, 1500])

@@ -12,8 +12,8 @@ import mechground
 from mechground.probes.copying.view import COPIERS_ON_WORDS, LEADERS_ON_RANDOM
 from mechground.probes.shared.leaders import by_effect, clear_heads, leading_rows
 from mechground.probes.shared.set_view import deciding, explains_half, held_out
-from mechground.report.estimates import select
 from mechground.report.figure import Figure
+from mechground.report.group import select
 from mechground.report.summary import summarise
 from mechground.report.view import judgements_of
 from mechground.stats.judgement import Outcome, Reason

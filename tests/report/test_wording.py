@@ -1,17 +1,21 @@
 """The sentences, keys and rows that shared code makes from a judgement."""
 
+import numpy as np
+import pandas as pd
 import planted_results as planted
 import pytest
 
 from mechground.probes.shared.layers import leading_layers
-from mechground.report.judgement import Phrases, figure_rows, record, summary_keys
+from mechground.report.figure import named_series
+from mechground.report.findings import Finding, amount, brief
 from mechground.stats.means import Unit
 
-PHRASES = Phrases(
-    "Do they carry it?",
-    "Zeroing {heads} loses {estimate}.",
-    "Yes: they lose {estimate:brief} of {gain:brief}.",
-)
+
+def finding(judgement, *more):
+    lost, gain = judgement.estimate, *judgement.beside
+    yes = f"Yes: they lose {brief(lost)} of {brief(gain)}."
+    stated = f"Zeroing them loses {amount(lost)}."
+    return Finding.of("Do they carry it?", judgement, yes, stated, *more)
 
 
 def judged(lost, control, **options):
@@ -37,28 +41,29 @@ def judged(lost, control, **options):
     ],
 )
 def test_each_outcome_has_its_own_answer(lost, control, options, answer):
-    assert PHRASES.finding(judged(lost, control, **options)[1], heads="them").answer == answer
+    assert finding(judged(lost, control, **options)[1]).answer == answer
 
 
 def test_a_detail_gives_the_estimate_the_control_and_the_rule():
-    assert PHRASES.detail(judged(1, 2, comparisons=3)[1], "More.", heads="them") == (
+    assert finding(judged(1, 2, comparisons=3)[1], "More.").detail == (
         "Zeroing them loses 1.00 bits (95% interval 1.00 to 1.00). That is 1.00 bits (95% interval "
         "1.00 to 1.00) less than with random heads of the same layers (p < 0.001). To count, the "
         "difference's whole interval, widened for 3 comparisons, must lie above 0.10 bits. "
         "More."
     )
-    shares = Phrases("", "It wins {estimate}.").detail(judged(1, 0, unit=Unit.SHARE)[1])
-    assert "wins 100% (95% interval 100% to 100%). That is 100.0 percentage points (95%" in shares
+    shares = finding(judged(1, 0, unit=Unit.SHARE)[1]).detail
+    assert "loses 100% (95% interval 100% to 100%). That is 100.0 percentage points (95%" in shares
 
 
 def test_keys_and_rows_hold_the_numbers_of_the_estimator():
     group, judgement = judged(2.0, 0.5)
     expected = group.estimate("sets", ["lost"]).iloc[0]
-    keys = summary_keys(judgement)
-    assert {"control", "excess_ci", "gain", "p"} < set(keys)
+    keys = judgement.summary()
+    assert {"control", "excess_ci", "gain"} < set(keys)
     assert keys["lost_ci"] == pytest.approx([expected["low"], expected["high"]])
-    assert record(judgement)["estimate_ci"] == keys["lost_ci"]
-    rows = figure_rows(group, "sets", lambda *_: {4: judgement}, {"lost": "heads"}, by="k")
+    assert judgement.record()["estimate_ci"] == keys["lost_ci"]
+    means = group.rows_of("sets", lambda *_: {4: judgement}, ["k"])
+    rows = named_series(means, {"lost": "heads"}, "k")
     assert rows.values.tolist() == [[0, 4, "heads", keys["lost"], *keys["lost_ci"], 36]]
 
 
@@ -76,4 +81,20 @@ def test_the_leading_layer_is_named_with_those_that_tie(added, answer):
         group, "by", {"layer": range(4)}, added=lambda t: t["layer"].map(added.__getitem__)
     )
     leading = leading_layers(group, group.tables["by"], "added")
-    assert leading.finding("Where?", "Layer {layer} adds {estimate}.").answer == answer
+    assert leading.finding("Where?", "It adds most.").answer == answer
+
+
+@pytest.mark.parametrize(("layers", "stands_out"), [(2, True), (40, False)])
+def test_the_leading_layer_is_corrected_for_the_number_of_layers(layers, stands_out):
+    """Layer 1 has a t of 3 over 12 words (p = 0.012), and the others are clearly below it."""
+    spread = np.tile([-1, 1], 6) * np.sqrt(11) / 3
+    rows = pd.concat(
+        pd.DataFrame({"item": range(12), "word": range(12), "layer": layer}).assign(
+            added=spread + (1 if layer == 1 else -5)
+        )
+        for layer in range(layers)
+    )
+    leading = leading_layers(planted.results(), rows, "added")
+    assert (leading.top, leading.tied, leading.judgement.comparisons) == (1, [1], layers)
+    assert leading.judgement.estimate.p == pytest.approx(0.012, abs=0.001)
+    assert leading.stands_out == stands_out

@@ -9,7 +9,8 @@ from scipy.spatial.distance import pdist
 
 from benchmarks.plain_game import edit_distance
 from mechground import MechgroundError, ProbeWarning, rsa, topsim
-from mechground.stats.seeds import pearson, seed_mean
+from mechground.stats.association import pearson
+from mechground.stats.means import seed_mean
 from mechground.stats.similarity import permuted_rsa
 
 MESSAGES = st.lists(st.lists(st.integers(0, 3), max_size=6), min_size=4, max_size=12)

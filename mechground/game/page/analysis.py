@@ -11,9 +11,10 @@ import pandas as pd
 from mechground.core.files import plain
 from mechground.game.sweep import FORMAT, Cell, Game
 from mechground.report.claims import FEWEST_SEEDS
-from mechground.report.estimates import select
+from mechground.report.group import select
+from mechground.stats.association import pearson
 from mechground.stats.judgement import Judgement, Reason
-from mechground.stats.seeds import pearson, seed_mean
+from mechground.stats.means import seed_mean
 
 CHANNEL = ["encoder", "vocab_size", "length"]
 RUN = [*CHANNEL, "loss", "seed"]

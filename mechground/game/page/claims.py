@@ -9,10 +9,11 @@ import pandas as pd
 
 from mechground.game.page.analysis import SMALL_CHANGE, GameAnalysis
 from mechground.report.claims import FEWEST_SEEDS, Claim, Evidence, Verdict
-from mechground.report.estimates import select
 from mechground.report.findings import amount, number
+from mechground.report.group import select
+from mechground.stats.association import pearson
 from mechground.stats.judgement import Judgement, Reason, strongest, weakest
-from mechground.stats.seeds import pearson, seed_mean
+from mechground.stats.means import seed_mean
 
 _WEAK_R = 0.3  # a smaller correlation does not count
 _TO_IMAGES = {"rsa_si": "RSA_si", "rsa_li": "RSA_li"}

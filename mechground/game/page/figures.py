@@ -6,8 +6,8 @@ import pandas as pd
 
 from mechground.game.page.analysis import RSA, GameAnalysis, over_seeds
 from mechground.report import charts
-from mechground.report.estimates import select
 from mechground.report.figure import Figure, Section
+from mechground.report.group import select
 
 NAMES = {
     "accuracy": "Accuracy",

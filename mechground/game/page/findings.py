@@ -1,8 +1,7 @@
 """The game report's sentences, each computed from the tables by a fixed rule."""
 
 from mechground.game.page.analysis import GameAnalysis
-from mechground.report.findings import Finding, amount, joined
-from mechground.report.judgement import answer_without_effect
+from mechground.report.findings import Finding, amount, answer_for, joined
 from mechground.stats.judgement import strongest
 
 REFERENCES = (
@@ -26,10 +25,8 @@ _QUESTIONS = {
 def _above_chance(analysis: GameAnalysis, group: str) -> Finding:
     losses = analysis.leading(analysis.final)["loss"].unique()
     judged = {loss: analysis.beats_chance(group, loss) for loss in losses}
-    if clear := [loss for loss, judgement in judged.items() if judgement.is_effect]:
-        answer = f"Yes, under {joined(clear)}."
-    else:
-        answer = answer_without_effect(strongest(judged.values()))
+    clear = [loss for loss, judgement in judged.items() if judgement.is_effect]
+    answer = answer_for(strongest(judged.values()), f"Yes, under {joined(clear)}.")
     each = joined([f"{amount(j.estimate)} under {loss}" for loss, j in judged.items()])
     chance = analysis.board.groups[group].chance
     return Finding(_QUESTIONS[group], answer, f"Accuracy is {each}. Chance is {chance:.2f}.")

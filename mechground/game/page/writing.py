@@ -16,9 +16,9 @@ from mechground.game.page.figures import NAMES, game_sections
 from mechground.game.page.findings import REFERENCES, game_findings, game_methods
 from mechground.game.sweep import Cell, Game
 from mechground.report.embedding import inline_file
-from mechground.report.estimates import one, select
 from mechground.report.findings import bracketed
 from mechground.report.glossary import Glossary
+from mechground.report.group import one, select
 from mechground.report.rendering import Report, write_plain_page
 from mechground.report.thumbnails import Thumbnails
 

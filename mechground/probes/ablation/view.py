@@ -1,6 +1,6 @@
 """What removing the gather and aggregate heads does, and what removing each head alone does."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,22 +8,18 @@ from typing import Any
 import pandas as pd
 
 from mechground.core.progress import counted
-from mechground.probes.ablation.across import study_part
 from mechground.probes.shared.effects import Effect, EffectTable, Result
+from mechground.probes.shared.evidence import is_transformer
 from mechground.probes.shared.leaders import untried
-from mechground.probes.shared.roles import ROLES, a_sink, grid
+from mechground.probes.shared.roles import ROLES, a_sink, grid, has_role
 from mechground.probes.shared.set_view import (
-    LOST,
     Answer,
     as_evidence,
     held_out,
     set_answer,
-    signed,
     surprisal_in_words,
 )
 from mechground.probes.shared.threshold_sets import (
-    CAUSES,
-    GUIDE,
     SET_SIZES,
     limits_in_words,
     on_judged_prompts,
@@ -31,17 +27,19 @@ from mechground.probes.shared.threshold_sets import (
     was_cut,
     with_limits,
 )
-from mechground.probes.shared.topics import GATHER_PAPER
-from mechground.probes.shared.verdicts import is_transformer
+from mechground.probes.shared.topics import CAUSES, CAUSES_GUIDE, GATHER_PAPER, LOST
 from mechground.report import charts
 from mechground.report.claims import Claim
-from mechground.report.estimates import select
-from mechground.report.figure import Figure, dots, named_series
-from mechground.report.group import Group
-from mechground.report.judgement import interval_of
-from mechground.report.view import Across, Overlay, Placement, View
+from mechground.report.figure import Figure, dots, in_layer_order, named_series
+from mechground.report.findings import signed
+from mechground.report.group import Group, select
+from mechground.report.overlays import colours
+from mechground.report.results import Results
+from mechground.report.view import BY_LAYER, Across, Overlay, Placement, StudyPart, View
+from mechground.stats.estimation import holm
 from mechground.stats.judgement import EVIDENCE_BITS
 
+_HEAD = ["layer", "head"]
 _BY = ["role", "selection", "mode"]
 _AS_IN_PAPER: dict[str, Any] = {"selection": "per-prompt", "mode": "zero"}
 _MEASURED = [f"{name}{end}" for name in ("intact", "ablated", "control") for end in ("", "_gain")]
@@ -84,7 +82,7 @@ def _paper_keys(result: Result) -> dict[str, Any]:
     keys: dict[str, Any] = {end: result.means[name].mean for end, name in _PAPER_KEYS.items()}
     for end, effect in (("", "surprisal"), ("_gain", "zeroed")):
         excess = result[effect].tested
-        keys |= {f"{end}_excess_ci": interval_of(excess), f"{end}_p": excess.p}
+        keys |= {f"{end}_excess_ci": excess.ci, f"{end}_p": excess.p}
     keys["_prompts"], keys["_unfair_prompts"] = result.rows[["judged", "unfair"]].sum()
     return {result.cell["role"] + end: value for end, value in keys.items()}
 
@@ -116,7 +114,7 @@ def _answer(role: str, group: Group) -> Answer:
     strict = next((r["zeroed"] for r in _JUDGED.results(group) if r.cell == held_out_cell), None)
     if strict and not strict.reason:
         others = held_out(group.at_last("ablation"))
-        beyond = signed(strict.tested, "{} more", "{} less")
+        beyond = signed(strict.tested)
         more.append(f"Heads chosen on {others} lose {beyond} than their control.")
         yes = f"Yes, even when they are chosen on {others}." if strict.is_effect else yes
     sinks, sets = result.rows["left_out"].sum(), (result.rows["heads"] > 0).sum()
@@ -223,6 +221,44 @@ def _alone_figures(group: Group) -> Iterator[Figure]:
         )
 
 
+def _head_tests(group: Group, member: Results) -> pd.DataFrame:
+    """For each head of one run, whether zeroing it loses gain at the last step."""
+    table = member.table("heads", last=True)
+    scores = table.groupby(_HEAD)[[*ROLES, "sink"]].mean()
+    roles = scores[list(ROLES)] * has_role(scores, member.settings.threshold)
+    zeroed = select(member.table("head_ablation", last=True), mode="zero")
+    judged = group.judge_each(zeroed, "gain_lost", by=_HEAD)
+    lost = pd.DataFrame(
+        [(*head, j.estimate.mean, j.estimate.p, j.is_effect) for head, j in judged.items()],
+        columns=[*_HEAD, "gain_lost", "p", "needed"],
+    ).set_index(_HEAD)
+    tests = scores[list(ROLES)].join(lost[["gain_lost", "p"]])
+    tests["p_holm"] = holm(tests["p"])
+    tests["role"] = roles.idxmax(axis=1).where(roles.any(axis=1), "neither")
+    tests["needed"] = lost["needed"]
+    return pd.concat({(group.label, member.seed): tests}, names=["group", "seed"]).reset_index()
+
+
+def _study_part(part: StudyPart, groups: Sequence[Group]) -> None:
+    """Count the heads that each layer needs."""
+    runs = [_head_tests(g, m) for g in groups if g.has("head_ablation", "heads") for m in g.members]
+    if not runs:
+        return
+    tests = pd.concat(runs, ignore_index=True)
+    counts = tests.groupby(["group", "layer", "seed"], sort=False)["needed"].sum()
+    data = counts.groupby(["group", "layer"], sort=False).agg(mean="mean", low="min", high="max")
+    data = in_layer_order(data.reset_index().rename(columns={"group": "series"}))
+    data = data.astype({"series": colours(groups)})
+    caption = (
+        f"Heads whose zeroing clearly loses over {EVIDENCE_BITS} bit of gain, with Bonferroni's "
+        "correction for all heads of the run. The band is the range over seeds."
+    )
+    chart = charts.lines(data, "Heads", "layer", "Layer")
+    figure = Figure("needed_heads", "Heads that are needed", caption, data, chart)
+    part.figures.append((BY_LAYER, figure))
+    part.files["heads.csv"] = "Each head's test", tests
+
+
 _RULES = {
     "aggregate": (
         f"Supported if zeroing each prompt's heads loses over {EVIDENCE_BITS} bit of gain, and "
@@ -253,8 +289,8 @@ VIEW = (
         keys=["ablation", "ablation_variants", "ablation_tests"],
         references=[GATHER_PAPER],
         terms={"ablat": "Ablation replaces a head's output, to see whether it is needed."},
-        placement=Placement(CAUSES, "Ablation", guide=lambda group: GUIDE),
-        across=Across(overlays=_overlays, claims=_CLAIMS, part=study_part),
+        placement=Placement(CAUSES, "Ablation", CAUSES_GUIDE),
+        across=Across(overlays=_overlays, claims=_CLAIMS, part=_study_part),
     ),
     View(
         "head_ablation",

@@ -51,8 +51,8 @@ def _with_written_ages(words: pd.DataFrame, norms: Norms) -> pd.DataFrame:
     return words.assign(age=[written_age(age, observed) for age in words["age"]])
 
 
-def study_part(groups: Sequence[Group]) -> StudyPart:
-    part, tables = StudyPart(), []
+def study_part(part: StudyPart, groups: Sequence[Group]) -> None:
+    tables = []
     for group in (group for group in groups if group.has("gain")):
         runs = [
             estimates.word_measures(m.table("gain"), m.run.counts() if group.norms else None)
@@ -70,4 +70,3 @@ def study_part(groups: Sequence[Group]) -> StudyPart:
     if tables:
         table = pd.concat(tables).set_index(["group", "seed"]).reset_index()
         part.files["onsets.csv"] = "Each word's onset", table
-    return part

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from mechground.core.progress import counted
-from mechground.report.findings import p_value, quantity
-from mechground.report.judgement import answer_without_effect
+from mechground.report.findings import answer_for, p_value, quantity
+from mechground.report.group import interval
+from mechground.stats.association import pooled_rho, rank_correlations
 from mechground.stats.estimation import holm
 from mechground.stats.judgement import (
     ALPHA,
@@ -19,8 +20,7 @@ from mechground.stats.judgement import (
     not_tested,
     strongest,
 )
-from mechground.stats.ranks import pooled_rho, rank_correlations
-from mechground.stats.word_curves import surprisal_midpoints, word_onsets
+from mechground.stats.onsets import surprisal_midpoints, word_onsets
 from mechground.stimuli.norms import Norms
 
 MEASURES = {
@@ -117,8 +117,7 @@ def summarised(runs: Sequence[pd.DataFrame], found: pd.DataFrame, norms: Norms) 
         summary[name] = entry = dict[str, Any]()
         for partial, prefix in {False: "", True: "partial_"}.items():
             row = rows.set_index("partial").reindex([partial]).iloc[0]
-            ends = [row["low"], row["high"]] if pd.notna(row["low"]) else None
-            values = {"rho": row["mean"], "rho_ci": ends, "p": row["p"], "p_holm": row["p_holm"]}
+            values = {"rho": row["mean"], "rho_ci": interval(row), **row[["p", "p_holm"]]}
             entry |= {prefix + key: value for key, value in values.items()}
     return summary
 
@@ -132,7 +131,7 @@ def _spelled(row: pd.Series) -> str:
 
 def verdict(found: pd.DataFrame) -> str:
     if found.empty:
-        return answer_without_effect(not_tested(Reason.FEW_WORDS))
+        return answer_for(not_tested(Reason.FEW_WORDS))
     if not (judged := judgements(found)):
         return "This test cannot tell without the words' frequencies."
     sides = {Outcome.EFFECT: "with", Outcome.OPPOSITE: "against"}
@@ -140,7 +139,7 @@ def verdict(found: pd.DataFrame) -> str:
         f"{MEASURES[m]} goes {sides[j.outcome]}" for m, j in judged.items() if j.outcome in sides
     ]
     if not clear:
-        return answer_without_effect(strongest(judged.values()))
+        return answer_for(strongest(judged.values()))
     return f"Beyond frequency, {' and '.join(clear)} children's order."
 
 

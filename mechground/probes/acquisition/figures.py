@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mechground.probes.acquisition.estimates import MEASURES
-from mechground.probes.shared.evidence import GAIN
+from mechground.probes.shared.topics import GAIN
 from mechground.report import charts
 from mechground.report.figure import Figure
 from mechground.stimuli.norms import Observed, written_age

@@ -10,10 +10,9 @@ from mechground.core.progress import counted, listing
 from mechground.probes.acquisition import estimates, figures
 from mechground.probes.acquisition.across import study_part
 from mechground.probes.shared.evidence import has_counts
-from mechground.report.estimates import interval
 from mechground.report.figure import Figure
 from mechground.report.findings import Finding
-from mechground.report.group import Group, cached
+from mechground.report.group import Group, cached, interval
 from mechground.report.view import Across, Placement, Topic, View
 from mechground.stats.judgement import EVIDENCE_BITS, Judgement
 

@@ -5,9 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from mechground.report.estimates import select
 from mechground.report.figure import Figure
-from mechground.report.group import Group
+from mechground.report.group import Group, select
 from mechground.report.view import Placement, Topic, View
 from mechground.stats.similarity import PERMUTATIONS
 
@@ -47,18 +46,14 @@ VIEW = View(
     "alignment",
     _summary,
     figures=_figures,
-    methods=lambda group: (
-        "Alignment is Spearman's correlation between pairwise cosine distances (RSA), against "
-        f"{PERMUTATIONS} shuffles of the items."
-    ),
+    methods="Alignment is Spearman's correlation between pairwise cosine distances (RSA), against "
+    f"{PERMUTATIONS} shuffles of the items.",
     keys=["word_alignment", "image_alignment"],
     placement=Placement(
         Topic("alignment", "Do the two sides arrange things alike?", 70),
         "Alignment",
-        guide=lambda group: (
-            "RSA correlates how similar two things are on one side with how similar they are on "
-            "the other. Shuffling one side shows what chance gives."
-        ),
+        guide="RSA correlates how similar two things are on one side with how similar they are on "
+        "the other. Shuffling one side shows what chance gives.",
         relevant=lambda group: "tagged" in group.stimuli.traits,
     ),
 )

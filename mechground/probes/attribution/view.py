@@ -4,24 +4,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from mechground.probes.shared.effects import Effect, EffectTable, Result
-from mechground.probes.shared.names import node_name
 from mechground.probes.shared.topics import WRITING
 from mechground.report.figure import Figure, dots
-from mechground.report.findings import Finding, number
+from mechground.report.findings import Finding, amount, node_name, number
 from mechground.report.group import Group
-from mechground.report.judgement import Phrases
 from mechground.report.view import Placement
 from mechground.stats.means import Unit
 
 _DRAWN = 12
 _WRITTEN = EffectTable(
     "attribution", {"writes": Effect("logits", rule={"unit": Unit.PLAIN})}, ["source"]
-)
-_PHRASES = Phrases(
-    WRITING.question,
-    "In a match, the word's logit minus {rival} is {total}. The largest part of that, {estimate}, "
-    "comes directly from {part}.",
-    "{part} has the largest direct effect.",
 )
 
 
@@ -44,8 +36,12 @@ def _summary(group: Group, step: int) -> dict[str, Any]:
 
 def _findings(group: Group) -> Iterator[Finding]:
     top, means = _top_writer(group, group.last), _WRITTEN.means(group, step=group.last)
-    part, total = node_name(top.cell["source"]), number(means["mean"].sum())
-    yield _PHRASES.finding(top["writes"], rival=_rival(group), total=total, part=part)
+    part, writes = node_name(top.cell["source"]), top["writes"]
+    stated = (
+        f"In a match, the word's logit minus {_rival(group)} is {number(means['mean'].sum())}. "
+        f"The largest part of that, {amount(writes.estimate)}, comes directly from {part}."
+    )
+    yield Finding.of(WRITING.question, writes, f"{part} has the largest direct effect.", stated)
 
 
 def _figures(group: Group) -> Iterator[Figure]:
@@ -77,9 +73,7 @@ VIEW = _WRITTEN.view(
     placement=Placement(
         WRITING,
         "Direct logit attribution",
-        guide=lambda group: (
-            "Every part of the model adds to the stream from which the answer is read. This counts "
-            "only what it adds directly, and not what it does through later layers."
-        ),
+        "Every part of the model adds to the stream from which the answer is read. This counts "
+        "only what it adds directly, and not what it does through later layers.",
     ),
 )

@@ -5,9 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from mechground.report.estimates import select
 from mechground.report.findings import head_name
-from mechground.report.group import Group
+from mechground.report.group import Group, select
 from mechground.report.view import Widget
 from mechground.stimuli.contrasts import shuffled
 

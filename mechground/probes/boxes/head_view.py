@@ -7,9 +7,8 @@ from mechground.core.progress import counted, listing
 from mechground.probes.boxes.view import TOPIC, has_boxes, has_pictures
 from mechground.probes.shared.effects import Effect, EffectTable, Result
 from mechground.report.figure import Figure, head_dots, named_series
-from mechground.report.findings import Finding, amount, brief
+from mechground.report.findings import Finding, amount, answer_for, brief
 from mechground.report.group import Group
-from mechground.report.judgement import answer_without_effect
 from mechground.report.view import Placement
 from mechground.stats.judgement import Judgement, weakest
 from mechground.stats.means import Unit
@@ -51,8 +50,7 @@ def _findings(group: Group) -> Iterator[Finding]:
         detail += f" On other pictures, that head puts {brief(usual)} in the same place."
     extent = "Yes" if 2 * len(looking) > len(heads) else "In part"
     yes = f"{extent}: it is clear in {len(looking)} of {counted(len(heads), 'head')}."
-    answer = yes if looking else answer_without_effect(_looks(best))
-    yield Finding("Do the leading heads look at the object?", answer, detail)
+    yield Finding("Do the leading heads look at the object?", answer_for(_looks(best), yes), detail)
 
 
 def _figures(group: Group) -> Iterator[Figure]:

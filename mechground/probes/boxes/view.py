@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from mechground.probes.boxes import gallery
 from mechground.probes.shared.effects import Effect, EffectTable
 from mechground.report.figure import Figure, named_series
-from mechground.report.findings import Finding, amount, brief
+from mechground.report.findings import Finding, amount, answer_for, brief, detail_for
 from mechground.report.group import Group
-from mechground.report.judgement import Phrases
 from mechground.report.view import Placement, Topic
 from mechground.stats.means import Unit
 
@@ -15,12 +14,6 @@ TOPIC = Topic("pictures", "Where in the picture?", 20)
 _BLANKING = EffectTable("blanking", {"object": Effect("gain", "control")})
 _SALIENCY = EffectTable(
     "patch_saliency", {"inside": Effect("inside", "area", rule={"unit": Unit.SHARE})}
-)
-_PHRASES = Phrases(
-    "Does it rely on the object itself?",
-    "Blanking the object changes the word's surprisal by {estimate}.",
-    "Yes: blanking it costs {excess:brief} more than blanking another area.",
-    "an equal area blanked elsewhere",
 )
 
 
@@ -40,7 +33,11 @@ def _findings(group: Group) -> Iterator[Finding]:
             f"Its box holds {amount(shares['inside'])} of the saliency, in "
             f"{brief(shares['area'])} of the area."
         )
-    yield _PHRASES.finding(_BLANKING.result(group)["object"], in_box)
+    blanked = _BLANKING.result(group)["object"]
+    yes = f"Yes: blanking it costs {brief(blanked.tested)} more than blanking another area."
+    stated = f"Blanking the object changes the word's surprisal by {amount(blanked.estimate)}."
+    detail = detail_for(blanked, stated, in_box, control="an equal area blanked elsewhere")
+    yield Finding("Does it rely on the object itself?", answer_for(blanked, yes), detail)
 
 
 def _blanking_figures(group: Group) -> Iterator[Figure]:
@@ -90,11 +87,9 @@ VIEW = (
         placement=Placement(
             TOPIC,
             "Saliency by patch",
-            guide=lambda group: (
-                "The brighter a patch, the more saliency flows from it to the word; an orange "
-                "frame is the object's box. A patch embedding also carries its surroundings, so "
-                "blanking pixels is the stricter test."
-            ),
+            guide="The brighter a patch, the more saliency flows from it to the word; an orange "
+            "frame is the object's box. A patch embedding also carries its surroundings, so "
+            "blanking pixels is the stricter test.",
             relevant=has_pictures,
             widget=gallery.WIDGET,
         ),

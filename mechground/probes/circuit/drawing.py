@@ -6,9 +6,9 @@ import re
 import numpy as np
 import pandas as pd
 
-from mechground.probes.shared.names import node_name
 from mechground.report import charts
 from mechground.report.charts import calculated, hidden_axis, layer
+from mechground.report.findings import node_name
 
 _INPUTS = {"q": "query", "k": "key", "v": "value", "": "other"}
 _PLATE = (46, 16)  # a node's width and height in pixels, when the chart is at its narrowest

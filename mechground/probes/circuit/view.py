@@ -10,13 +10,11 @@ import pandas as pd
 from mechground.core.progress import counted, listing
 from mechground.probes.circuit.drawing import edge_names, graph_chart
 from mechground.probes.shared.effects import Effect, EffectTable, as_ratio
-from mechground.probes.shared.leaders import EAP_IG_PAPER
+from mechground.probes.shared.topics import EAP_IG_PAPER
 from mechground.report import charts
-from mechground.report.estimates import select
 from mechground.report.figure import Figure, named_series
-from mechground.report.findings import Finding, brief
-from mechground.report.group import Group, cached
-from mechground.report.judgement import Phrases, interval_of
+from mechground.report.findings import Finding, amount, answer_for, brief
+from mechground.report.group import Group, cached, select
 from mechground.report.view import Across, Overlay, Placement, Topic, View
 from mechground.stats.judgement import Judgement
 from mechground.stats.means import Unit
@@ -32,11 +30,7 @@ _METRICS = {
     "kl": "negative KL divergence from the clean prediction",
 }
 _ACROSS = ("size", "Edges in the circuit")
-_PHRASES = Phrases(
-    "Do a few edges suffice?",
-    "A {kind} with {edges} has a faithfulness of {estimate}, and random ones have {random}.",
-    "{extent}: {edges} keep {estimate:brief} of the effect.",
-)
+_QUESTION = "Do a few edges suffice?"
 
 
 def _metric(group: Group) -> str:
@@ -102,7 +96,7 @@ def _summary(group: Group, step: int) -> dict[str, Any]:
         (kind, size), mean = result.cell.values(), result["enough"].estimate
         name = "faithfulness" if kind == "top" else f"{kind}_faithfulness"
         keys.setdefault(name, {})[size] = mean.mean
-        keys.setdefault(f"{name}_ci", {})[size] = interval_of(mean)
+        keys.setdefault(f"{name}_ci", {})[size] = mean.ci
     return keys
 
 
@@ -121,21 +115,21 @@ def _sufficient(group: Group) -> Finding:
     )
     if not gap.is_effect:
         unclear = "There is no clear difference between the prompts for a circuit to explain."
-        return Finding(_PHRASES.question, _PHRASES.answer(gap) if gap.reason else unclear, ends)
+        return Finding(_QUESTION, answer_for(gap) if gap.reason else unclear, ends)
     chosen = [r for r in _CIRCUITS.results(group) if r.cell["kind"] != "random"]
     chosen.sort(key=lambda result: -result["enough"].estimate.mean)
     enough = [result for result in chosen if result["enough"].is_effect]
     best = min(enough, key=lambda result: result.cell["size"]) if enough else chosen[0]
     random = _CIRCUITS.result(group, kind="random", size=best.cell["size"])["enough"]
-    edges = len(group.at_last("edge_scores"))
-    return _PHRASES.finding(
-        best["enough"] if enough else replace(best["enough"], threshold=0.0),
-        ends,
-        extent="Yes" if enough else "In part",
-        kind="greedy circuit" if best.cell["kind"] == "greedy" else "circuit of the largest scores",
-        edges=f"{best.cell['size']:,} of {counted(edges, 'edge')}",
-        random=brief(random.estimate),
+    edges = f"{best.cell['size']:,} of {counted(len(group.at_last('edge_scores')), 'edge')}"
+    kind = "greedy circuit" if best.cell["kind"] == "greedy" else "circuit of the largest scores"
+    kept = best["enough"] if enough else replace(best["enough"], threshold=0.0)
+    yes = f"{'Yes' if enough else 'In part'}: {edges} keep {brief(kept.estimate)} of the effect."
+    stated = (
+        f"A {kind} with {edges} has a faithfulness of {amount(kept.estimate)}, and random ones "
+        f"have {brief(random.estimate)}."
     )
+    return Finding.of(_QUESTION, kept, yes, stated, ends)
 
 
 def _findings(group: Group) -> Iterator[Finding]:
@@ -228,11 +222,9 @@ VIEW = View(
     placement=Placement(
         _TOPIC,
         "The circuit",
-        guide=lambda group: (
-            "An edge leads from the input or a part of the model to a later part, or to the "
-            "logits. Its score estimates how much of the difference between the two prompts it "
-            "carries."
-        ),
+        guide="An edge leads from the input or a part of the model to a later part, or to the "
+        "logits. Its score estimates how much of the difference between the two prompts it "
+        "carries.",
         relevant=lambda group: "circuits" in group.skipped,
     ),
     across=Across(overlays=_overlays),

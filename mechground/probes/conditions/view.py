@@ -1,25 +1,17 @@
 """Each condition's gain and accuracy, and how the conditions differ on paired rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
 import pandas as pd
 
-from mechground.probes.shared.evidence import GAIN
+from mechground.probes.shared.topics import GAIN
 from mechground.report import charts
-from mechground.report.estimates import select
 from mechground.report.figure import Figure
-from mechground.report.findings import Finding
-from mechground.report.group import Group, cached
-from mechground.report.judgement import (
-    difference_finding,
-    figure_rows,
-    fill,
-    interval_of,
-    mean_keys,
-)
+from mechground.report.findings import Finding, amount, difference_finding
+from mechground.report.group import Group, cached, select
 from mechground.report.view import Across, Overlay, Placement, Topic, View
 from mechground.stats.estimation import holm
 from mechground.stats.judgement import Judgement
@@ -79,12 +71,12 @@ def _summary(group: Group, step: int) -> dict[str, Any]:
     p_holms = holm([j.estimate.p for j in differences.values()])
     return {
         "conditions": {
-            name: mean_keys(*j.means.values()) | {"prompts": j.estimate.prompts // seeds}
+            name: j.summary() | {"prompts": j.estimate.prompts // seeds}
             for name, j in _conditions(group, step).items()
         },
         "condition_differences": [
             {"condition": name, "against": against, "mean": j.estimate.mean}
-            | {"ci": interval_of(j.estimate), "p": j.estimate.p, "p_holm": p_holm}
+            | {"ci": j.estimate.ci, "p": j.estimate.p, "p_holm": p_holm}
             | {"pairs": j.estimate.prompts // seeds}
             for ((name, against), j), p_holm in zip(differences.items(), p_holms, strict=True)
         ],
@@ -93,39 +85,38 @@ def _summary(group: Group, step: int) -> dict[str, Any]:
 
 def _findings(group: Group) -> Iterator[Finding]:
     """The page compares each condition with the first. summary.json has every pair."""
-    conditions, first = _conditions(group, group.last), _names(group)[0]
+    first = _names(group)[0]
+    said = {
+        name: f"In “{name}”, gain is {amount(gain.estimate)} and accuracy {amount(*gain.beside)}."
+        for name, gain in _conditions(group, group.last).items()
+    }
     for name, difference in [*_against_first(group, group.last).items()][:_MOST_FINDINGS]:
         question = f"Does “{name}” differ from “{first}”?"
-        sides = " ".join(
-            fill("In “{name}”, gain is {gain} and accuracy {accuracy}.", conditions[n], name=n)
-            for n in (name, first)
-            if n in conditions
-        )
+        sides = " ".join(said[n] for n in (name, first) if n in said)
         if difference.estimate.prompts:
             yield difference_finding(question, "gain", difference, sides)
         else:
             yield Finding(question, "They share no word, so they cannot be paired.", sides)
 
 
-def _rows(group: Group, measure: str) -> pd.DataFrame:
-    rows = figure_rows(group, "conditions", _conditions, {measure: ""}, by="condition")
-    return rows.drop(columns="series").rename(columns={"condition": "series"})
+def _rows(group: Group, judged: Callable[[Group, int], Any], measure: str) -> pd.DataFrame:
+    rows = select(group.rows_of("conditions", judged, ["series"]), measure=measure)
+    return rows.drop(columns=["measure", "p"])
 
 
 def _figures(group: Group) -> Iterator[Figure]:
     caption = "Each condition has only its own mismatches."
-    yield group.curve("condition_gain", "Gain by condition", caption, _rows(group, "gain"), GAIN)
+    data = _rows(group, _conditions, "gain")
+    yield group.curve("condition_gain", "Gain by condition", caption, data, GAIN)
 
     caption = "How often the word is likelier after the match. Chance is a half."
-    data = _rows(group, "accuracy")
+    data = _rows(group, _conditions, "accuracy")
     figure = group.curve("condition_accuracy", "Accuracy by condition", caption, data, "Accuracy")
     dots = charts.intervals(data, "series", None, "Accuracy", baseline=0.5)
     yield replace(figure, chart=dots) if len(group.steps) == 1 else figure
 
-    first = _names(group)[0]
-    rows = figure_rows(group, "conditions", _against_first, {"difference": ""}, by="condition")
-    if len(rows := rows.dropna(subset="mean")):
-        data = rows.drop(columns="condition").assign(series=rows["condition"] + f" − {first}")
+    if len(data := _rows(group, _against_first, "difference").dropna(subset="mean")):
+        data = data.assign(series=data["series"] + f" − {_names(group)[0]}")
         caption = "A word's nth row in one condition is paired with its nth row in the other."
         axis = "Difference in gain (bits)"
         yield group.curve("condition_differences", "Paired differences", caption, data, axis)
@@ -143,10 +134,8 @@ VIEW = View(
     _summary,
     _findings,
     _figures,
-    lambda group: (
-        "Conditions were scored apart. Their differences pair each word's nth rows, with "
-        "Bonferroni's correction for the number of differences."
-    ),
+    "Conditions were scored apart. Their differences pair each word's nth rows, with "
+    "Bonferroni's correction for the number of differences.",
     keys=["conditions", "condition_differences"],
     placement=Placement(
         _TOPIC,

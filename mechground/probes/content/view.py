@@ -5,12 +5,10 @@ from typing import Any
 
 from mechground.core.progress import counted
 from mechground.probes.shared.effects import Effect, EffectTable, Result
-from mechground.probes.shared.set_view import signed
 from mechground.probes.shared.topics import CARRIED
 from mechground.report.figure import Figure, head_dots, named_series
-from mechground.report.findings import Finding, joined
+from mechground.report.findings import Finding, answer_for, joined, signed
 from mechground.report.group import Group
-from mechground.report.judgement import answer_without_effect
 from mechground.report.view import Placement
 from mechground.stats.judgement import strongest
 
@@ -44,7 +42,7 @@ def _carrying(heads: list[Result], *parts: str) -> list[str]:
 def _findings(group: Group) -> Iterator[Finding]:
     heads = _CONTENT.results(group)
     first = heads[0]
-    rise = {part: signed(first[part].estimate, "{} more", "{} less") for part in _PARTS}
+    rise = {part: signed(first[part].estimate) for part in _PARTS}
     if not _has_categories(group):
         detail = (
             f"Patched in alone, {first.name} raises the word {rise['raised']} than the other test "
@@ -69,10 +67,8 @@ def _findings(group: Group) -> Iterator[Finding]:
         f"{f'; the category outweighs the word in {joined(mostly)}' if mostly else ''}."
     )
     best = strongest(head[part] for head in heads for part in ("own_word", "category"))
-    answer = yes if best.is_effect else answer_without_effect(best)
-    if best.outcome.rules_out:
-        answer = "No one head carries enough of either to count, beyond its control."
-    yield Finding(_QUESTION, answer, detail)
+    no = "No one head carries enough of either to count, beyond its control."
+    yield Finding(_QUESTION, answer_for(best, yes, no), detail)
 
 
 def _figures(group: Group) -> Iterator[Figure]:

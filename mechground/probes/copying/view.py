@@ -19,11 +19,9 @@ from mechground.probes.shared.set_view import (
 )
 from mechground.probes.shared.topics import CARRIED
 from mechground.report import charts
-from mechground.report.estimates import select
-from mechground.report.figure import Figure, dots
-from mechground.report.findings import Finding, amount, brief, head_name
-from mechground.report.group import Group, cached
-from mechground.report.judgement import Phrases, figure_rows, mean_keys, summary_keys
+from mechground.report.figure import Figure, dots, named_series
+from mechground.report.findings import Finding, amount, answer_for, brief, detail_for, head_name
+from mechground.report.group import Group, cached, select
 from mechground.report.view import Placement
 from mechground.stats.judgement import Judgement, Reason, not_tested, weakest
 from mechground.stats.means import Unit
@@ -36,11 +34,6 @@ _COPIERS = EffectTable(
     SET_EFFECTS,
     prepare=lambda rows: with_restorable(select(rows, test=COPIERS_ON_WORDS)),
     comparisons=lambda _: 2,  # either zeroing or patching would do
-)
-_GENERIC = Phrases(
-    "Is it generic copying?",
-    "On repeated random tokens, the model gains {estimate}.",
-    "The leading heads matter more to {task}: {shares}.",
 )
 
 
@@ -94,23 +87,23 @@ def _judgements(group: Group, step: int) -> dict[str, Judgement]:
 
 def _summary(group: Group, step: int) -> dict[str, Any]:
     scores, result = select(_scores(group), step=step), _COPIERS.result(group, step)
-    lost = {task: summary_keys(j, p=None) for task, j in _shares_lost(group, step).items()}
+    lost = {task: j.summary() for task, j in _shares_lost(group, step).items()}
     copiers = {"heads": result.rows["chosen"].iloc[0].split()} | result.summary()
     return {
         "induction_scores": grid(scores, "induction"),
         "copying_scores": grid(scores, "copying"),
-        "copying": mean_keys(*_copies(group, step).means.values())
+        "copying": _copies(group, step).summary()
         | {"shares_lost": lost or None, "copying_heads": copiers},
     }
 
 
 def _generic(group: Group) -> Finding:
     copies, lost = _copies(group, group.last), _shares_lost(group, group.last)
-    question, detail = _GENERIC.question, _GENERIC.detail(copies)
-    if copies.outcome.rules_out:
-        return Finding(question, "No: the model does not copy random tokens.", detail)
+    question = "Is it generic copying?"
+    stated = f"On repeated random tokens, the model gains {amount(copies.estimate)}."
+    detail, no = detail_for(copies, stated), "No: the model does not copy random tokens."
     if not copies.is_effect:
-        return Finding(question, _GENERIC.answer(copies), detail)
+        return Finding(question, answer_for(copies, no=no), detail)
     difference, shares = _difference(group, group.last), ""
     if lost:
         words, random = lost["gain"], lost["copying"]
@@ -125,7 +118,8 @@ def _generic(group: Group) -> Finding:
         shares = f"zeroing them loses {brief(words.estimate)} of gain and "
         shares += f"{brief(random.estimate)} of copying"
     task = "gain" if difference.direction > 0 else "copying"
-    return Finding(question, _GENERIC.answer(difference, task=task, shares=shares), detail)
+    yes = f"The leading heads matter more to {task}: {shares}."
+    return Finding(question, answer_for(difference, yes), detail)
 
 
 def _findings(group: Group) -> Iterator[Finding]:
@@ -156,19 +150,13 @@ def _by_head(group: Group) -> Figure:
         at = " at the last step" if len(group.steps) > 1 else ""
         caption += f" The highest induction scores{at} are those of {listing(top)}."
     chart = charts.scatter(data, *axes, fitted=False)
-    return Figure(
-        "copying_scores",
-        "Each head's effect on the word and on copying",
-        caption,
-        data,
-        chart,
-        True,
-    )
+    title = "Each head's effect on the word and on copying"
+    return Figure("copying_scores", title, caption, data, chart, True)
 
 
 def _figures(group: Group) -> Iterator[Figure]:
     yield _by_head(group)
-    if len(data := figure_rows(group, "copying", _shares_lost, _SERIES, by="task")):
+    if len(data := named_series(group.rows_of("copying", _shares_lost, ["task"]), _SERIES, "task")):
         caption = "Copying is the gain on repeated random tokens. Both tasks need a clear gain."
         yield dots("copying_lost", "Zeroing the leading heads", caption, data, "task", "Share lost")
     if _copies(group, group.last).is_effect:

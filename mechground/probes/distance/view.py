@@ -5,12 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from mechground.probes.shared.evidence import GAIN
-from mechground.probes.shared.topics import LIMITS
+from mechground.probes.shared.topics import GAIN, LIMITS
 from mechground.report import charts
-from mechground.report.estimates import select
 from mechground.report.figure import Figure, named_series
-from mechground.report.group import Group
+from mechground.report.group import Group, select
 from mechground.report.view import Across, Overlay, Placement, View
 
 _TITLE, _ACROSS = "Gain over distance", ("distance", "Talk in between (tokens)")

@@ -7,14 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mechground.probes.shared.evidence import GAIN, gain_judgement, means
-from mechground.probes.shared.verdicts import add_onset, last_gains, onset
+from mechground.probes.shared.evidence import add_onset, gain_judgement, last_gains, means, onset
+from mechground.probes.shared.topics import GAIN
 from mechground.report import charts
-from mechground.report.estimates import select
 from mechground.report.figure import Figure
 from mechground.report.findings import amount, number
-from mechground.report.group import Group
-from mechground.report.judgement import mean_keys
+from mechground.report.group import Group, select
 from mechground.report.view import RUNS, StudyPart, Topic
 from mechground.series import layout
 from mechground.stats.estimation import by_prompt, column_means
@@ -60,15 +58,15 @@ def _withheld(group: Group, groups: Sequence[Group]) -> Iterator[dict[str, Any]]
                 yield {"group": group.label, "predictor": name, "windows": windows} | found
 
 
-def study_part(groups: Sequence[Group]) -> StudyPart:
-    part = StudyPart(records={"onsets": [], "withheld": []})
+def study_part(part: StudyPart, groups: Sequence[Group]) -> None:
+    part.records |= {"onsets": [], "withheld": []}
     scored = [group for group in groups if group.has("gain")]
-    keys = ["gain", "gain_ci", "gain_by_seed", *_BESIDE_GAIN]
-    part.keys = {group.label: dict.fromkeys(keys) for group in groups}
+    for group in groups:
+        part.keys[group.label] |= dict.fromkeys(["gain", "gain_ci", "gain_by_seed", *_BESIDE_GAIN])
     for group in scored:
         gain, gains = gain_judgement(group, group.last), last_gains(group)
         by_seed = column_means(gains.unstack("seed")[[m.seed for m in group.members]]).mean
-        part.keys[group.label] = mean_keys(gain.estimate) | {"gain_by_seed": by_seed}
+        part.keys[group.label] |= gain.summary() | {"gain_by_seed": by_seed}
         beside = select(means(group), step=group.last, measure=_BESIDE_GAIN)
         part.keys[group.label] |= beside.set_index("measure")["mean"].to_dict()
         part.cells.append((RUNS, group.label, "Seeds", str(len(group.members))))
@@ -87,4 +85,3 @@ def study_part(groups: Sequence[Group]) -> StudyPart:
             chart = charts.intervals(data, "predictor", None, GAIN)
             figure = Figure(name, f"Withheld words: {group.label}", _COUNTS, data, chart)
             part.figures.append((_WITHHOLDING, figure))
-    return part

@@ -10,12 +10,10 @@ import pandas as pd
 
 from mechground.core.progress import counted
 from mechground.models.architectures.registry import REGISTRY, TRANSFORMERS, ModelFamily
-from mechground.probes.shared.evidence import gain_judgement
-from mechground.probes.shared.verdicts import last_gains
+from mechground.probes.shared.evidence import gain_judgement, last_gains
 from mechground.report.claims import FEWEST_SEEDS, Claim, Evidence
-from mechground.report.findings import amount
+from mechground.report.findings import amount, detail_for
 from mechground.report.group import Group
-from mechground.report.judgement import Phrases
 from mechground.stats.association import correlations, r_squared_changes
 from mechground.stats.estimation import by_prompt, difference
 from mechground.stats.judgement import EVIDENCE_BITS, Judgement, Reason, weakest
@@ -64,10 +62,9 @@ def _grounds(claims_effect: bool, group: Group, groups: Sequence[Group]) -> Evid
     paired = difference(last_gains(group), last_gains(control))
     [excess] = Mean.each_of(paired, "excess", Unit.BITS, gain.tested.prompts, gain.tested.words)
     gain = replace(gain, control=gain_judgement(control, control.last).estimate, excess=excess)
-    phrases = Phrases(
-        "", "Gain is {estimate}.", control=f"{control.label} ({len(control.members)} seeds)"
-    )
-    return Evidence.of(gain, phrases.detail(gain), claims_effect)
+    against = f"{control.label} ({len(control.members)} seeds)"
+    detail = detail_for(gain, f"Gain is {amount(gain.estimate)}.", control=against)
+    return Evidence.of(gain, detail, claims_effect)
 
 
 def _rises_and_falls(group: Group, _: Sequence[Group]) -> Evidence:

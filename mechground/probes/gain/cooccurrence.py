@@ -7,14 +7,12 @@ import numpy as np
 import pandas as pd
 
 from mechground.probes.gain.claims import FEWEST_WORDS, count_correlations
-from mechground.probes.shared.evidence import GAIN, by_word, grounded, has_counts, means
-from mechground.probes.shared.topics import LIMITS
+from mechground.probes.shared.evidence import by_word, grounded, has_counts, means
+from mechground.probes.shared.topics import GAIN, LIMITS
 from mechground.report import charts
-from mechground.report.estimates import interval, one
 from mechground.report.figure import Figure, named_series
-from mechground.report.findings import Finding, quantity
-from mechground.report.group import Group, cached
-from mechground.report.judgement import answer_without_effect
+from mechground.report.findings import Finding, answer_for, quantity
+from mechground.report.group import Group, cached, interval, one
 from mechground.report.view import Across, Overlay, Placement, View
 from mechground.stats.association import pooled_correlations, pooled_r_squared
 from mechground.stats.judgement import Judgement, Outcome, Reason, not_tested
@@ -64,7 +62,7 @@ def _findings(group: Group) -> Iterator[Finding]:
         return
     judgement = _judgement(group, group.last)
     if reason := _why_untested(group):
-        yield Finding(_QUESTION, answer_without_effect(judgement), reason)
+        yield Finding(_QUESTION, answer_for(judgement), reason)
         return
     last, peak = one(_r2(group), step=group.last), one(_r2(group).nlargest(1, "mean"))
     detail = f"R² between a word's gain and its log co-occurrence is {quantity(last, '')}."

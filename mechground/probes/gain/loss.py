@@ -35,15 +35,13 @@ def _figures(group: Group) -> Iterator[Figure]:
         yield group.curve("loss", _TITLE, caption, data, _AXIS, False)
 
 
-def _study_part(groups: Sequence[Group]) -> StudyPart:
-    part = StudyPart()
+def _study_part(part: StudyPart, groups: Sequence[Group]) -> None:
     for group in groups:
         last = pd.Series([losses[-1] for losses in _by_seed(group)], dtype=float)
         mean = last.mean(skipna=False)
-        part.keys[group.label] = {"validation_bits": mean, "validation_bits_by_seed": [*last]}
+        part.keys[group.label] |= {"validation_bits": mean, "validation_bits_by_seed": [*last]}
         if pd.notna(mean):
             part.cells.append((RUNS, group.label, "Last validation loss", f"{number(mean)} bits"))
-    return part
 
 
 VIEW = View(

@@ -10,20 +10,18 @@ from mechground.probes.gain import cooccurrence, loss, words
 from mechground.probes.gain.across import study_part
 from mechground.probes.gain.claims import CLAIMS
 from mechground.probes.shared.evidence import (
-    GAIN,
     association,
     by_word,
+    clear_since,
     gain_judgement,
     grounded,
     means,
 )
-from mechground.probes.shared.topics import GROUNDING
+from mechground.probes.shared.topics import GAIN, GROUNDING
 from mechground.report import charts
-from mechground.report.estimates import interval, select
 from mechground.report.figure import Figure, named_series
-from mechground.report.findings import Finding, amount
-from mechground.report.group import Group, cached
-from mechground.report.judgement import Phrases, clear_since, figure_rows, fill, summary_keys
+from mechground.report.findings import Finding, amount, brief
+from mechground.report.group import Group, cached, interval, select
 from mechground.report.view import Across, Overlay, Placement, View
 from mechground.stats.judgement import EVIDENCE_BITS, Judgement, Outcome
 from mechground.stats.means import Unit
@@ -53,7 +51,7 @@ def _summary(group: Group, step: int) -> dict[str, Any]:
     return rows["mean"].to_dict() | {
         "gain_ci": interval(rows.loc["gain"]),
         "near_gain_ci": interval(rows.loc["near_gain"]),
-        **summary_keys(_judgements(group, step)["accuracy"], p=None),
+        **_judgements(group, step)["accuracy"].summary(),
         "times_as_likely": 2 ** rows.loc["gain", "mean"],
         "median_rank": group.at("gain", step)["rank"].median(),
         "word_gain": select(by_word(group), step=step).set_index("word")["gain"].to_dict(),
@@ -68,26 +66,26 @@ def _accuracy(group: Group) -> Iterator[Finding]:
     accuracy, rows = _judgements(group, group.last)["accuracy"], group.at_last("gain")
     if not accuracy.estimate.prompts:
         return
-    answer = "The word is likelier after the match {accuracy:brief} of the time."
-    effect = (
-        "The word is likelier after the match in {accuracy} of comparisons with a mismatch, where "
-        "chance is 50%."
+    question, (right, first) = "How often is it right?", accuracy.means.values()
+    answer = f"The word is likelier after the match {brief(right)} of the time."
+    stated = (
+        f"The word is likelier after the match in {amount(right)} of comparisons with a mismatch, "
+        "where chance is 50%."
     )
-    if accuracy.means["ranked_first"].prompts:
+    if first.prompts:
         answer = (
             f"{answer[:-1]}, and is the likeliest of the {rows['word'].nunique():,} test words in "
-            "{ranked_first:brief} of prompts."
+            f"{brief(first)} of prompts."
         )
-        effect += (
-            " After its match it is the likeliest test word in {ranked_first} of prompts, and its "
-            f"median rank among them is {rows['rank'].median():g}. A word outside the test may be "
-            "likelier still."
+        stated += (
+            f" After its match it is the likeliest test word in {amount(first)} of prompts, and "
+            f"its median rank among them is {rows['rank'].median():g}. A word outside the test may "
+            "be likelier still."
         )
-    phrases = Phrases("How often is it right?", effect, answer)
     if accuracy.outcome is Outcome.NOT_TESTED:
-        yield phrases.finding(accuracy)
+        yield Finding.of(question, accuracy, answer, stated)
     else:  # the shares answer the question whether or not they beat chance
-        yield Finding(phrases.question, fill(answer, accuracy), fill(effect, accuracy))
+        yield Finding(question, answer, stated)
 
 
 def _when(group: Group) -> Finding:
@@ -145,7 +143,8 @@ def _figures(group: Group) -> Iterator[Figure]:
     yield group.curve("gain", "Grounding gain", f"{caption} {size}", data, GAIN)
 
     names = {"accuracy": "match beats mismatch", "ranked_first": "likeliest test word"}
-    if len(data := figure_rows(group, "gain", _judgements, names).dropna(subset="mean")):
+    shares = group.rows_of("gain", _judgements, ["judged"])
+    if len(data := named_series(shares, names).dropna(subset="mean")):
         caption = f"By chance, a match beats its mismatch half of the time. {size}"
         yield group.curve("accuracy", "Accuracy", caption, data, "Share")
     if (rows := _categories(group)) is not None:

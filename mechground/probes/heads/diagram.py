@@ -12,10 +12,9 @@ from mechground.probes.shared.evidence import grounded
 from mechground.probes.shared.leaders import by_effect, clear_heads, estimated_steps
 from mechground.report import charts
 from mechground.report.charts import COLOURS, INK, SOFT, Spec, calculated, hidden_axis, layer
-from mechground.report.estimates import select
 from mechground.report.figure import Figure
 from mechground.report.findings import number
-from mechground.report.group import Group
+from mechground.report.group import Group, select
 from mechground.report.view import OVERVIEW, Placement, View
 
 _RAISING, _LOWERING = 5, 2  # the most heads that are drawn in each direction

@@ -12,7 +12,6 @@ from mechground.probes.heads.patterns import pattern_figure
 from mechground.probes.shared.controls import LEADING
 from mechground.probes.shared.evidence import grounded
 from mechground.probes.shared.leaders import (
-    EAP_IG_PAPER,
     by_effect,
     clear_heads,
     effects,
@@ -22,13 +21,11 @@ from mechground.probes.shared.leaders import (
     leading_rows,
 )
 from mechground.probes.shared.roles import grid
-from mechground.probes.shared.topics import HEADS
+from mechground.probes.shared.topics import EAP_IG_PAPER, HEADS
 from mechground.report import charts
-from mechground.report.estimates import estimates, interval, select
 from mechground.report.figure import Figure, head_dots, in_layer_order
-from mechground.report.findings import Finding, amount, joined, number
-from mechground.report.group import Group
-from mechground.report.judgement import answer_without_effect
+from mechground.report.findings import Finding, amount, answer_for, joined, number
+from mechground.report.group import Group, estimates, interval, select
 from mechground.report.view import Across, Overlay, Placement, View
 from mechground.stats.estimation import LABELS
 from mechground.stats.judgement import EVIDENCE_BITS
@@ -64,9 +61,7 @@ def _findings(group: Group) -> Iterator[Finding]:
         f"in {len(clear) or 'none'} of them."
     )
     yes = f"{names[0]} leads{f', then {joined(following)}' if following else ''}."
-    answer = yes if judgement.is_effect else answer_without_effect(judgement)
-    if judgement.outcome.rules_out:
-        answer = "The top head alone restores too little to count."
+    answer = answer_for(judgement, yes, "The top head alone restores too little to count.")
     yield Finding(HEADS.question, answer, detail)
 
 
@@ -148,10 +143,8 @@ VIEW = View(
     placement=Placement(
         HEADS,
         "Head effects",
-        guide=lambda group: (
-            "A head's effect is the gain that it restores when it alone is patched from the match "
-            "into the mismatch. The leading heads, on all of this page, have the highest effects."
-        ),
+        "A head's effect is the gain that it restores when it alone is patched from the match "
+        "into the mismatch. The leading heads, on all of this page, have the highest effects.",
     ),
     across=Across(_overlays),
 )

@@ -10,9 +10,8 @@ import pandas as pd
 from mechground.probes.shared.leaders import by_effect, effects
 from mechground.probes.shared.roles import ROLES, SINK_SHARE, ranked, scores
 from mechground.report.embedding import circuitsvis_bundle
-from mechground.report.estimates import select
 from mechground.report.findings import head_name
-from mechground.report.group import Group
+from mechground.report.group import Group, select
 from mechground.report.view import Widget
 
 _INT16_MAX = 32_767

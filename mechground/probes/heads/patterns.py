@@ -7,9 +7,8 @@ import pandas as pd
 
 from mechground.probes.shared.roles import weight_name
 from mechground.report import charts
-from mechground.report.estimates import select
 from mechground.report.figure import Figure
-from mechground.report.group import Group
+from mechground.report.group import Group, select
 
 
 def first_match(group: Group) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """Which heads gather the referent, and which carry it to the word."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -8,29 +8,29 @@ from typing import Any
 import pandas as pd
 
 from mechground.core.progress import counted, listing
-from mechground.probes.heads.across import overlays, study_part
 from mechground.probes.heads.explorer import WIDGET
 from mechground.probes.heads.patterns import pattern_figure
-from mechground.probes.shared.evidence import grounded
+from mechground.probes.shared.evidence import add_onset, grounded, onset
 from mechground.probes.shared.roles import (
     ROLES,
     SINK_SHARE,
     a_sink,
     candidates,
     grid,
+    has_role,
     ranked,
     scores,
     weight_name,
 )
 from mechground.probes.shared.topics import GATHER_PAPER, HEADS, SALIENCY_PAPER
-from mechground.report.estimates import interval, select
-from mechground.report.figure import Figure, named_series
-from mechground.report.findings import Finding, amount, head_name, number
-from mechground.report.group import Group, cached
-from mechground.report.judgement import answer_without_effect
-from mechground.report.view import Across, Placement, View
+from mechground.report import charts
+from mechground.report.figure import Figure, in_layer_order, named_series
+from mechground.report.findings import Finding, amount, answer_for, head_name, number
+from mechground.report.group import Group, cached, interval, ordinary, select
+from mechground.report.view import Across, Overlay, Placement, StudyPart, View
+from mechground.stats.estimation import LABELS, estimate_table
 from mechground.stats.judgement import Judgement, strongest
-from mechground.stats.means import Unit
+from mechground.stats.means import Mean, Unit
 
 _AGGREGATE = "Are there aggregate heads, as in the paper?"
 _KEYS = {"flow": "head_saliency", "aggregate": "aggregate_scores", "gather": "gather_scores"}
@@ -66,10 +66,8 @@ def _which(group: Group) -> Finding:
         f"runs from the referent to the word. The score is clearly above the threshold in "
         f"{len(clear) or 'none'} of {len(heads)} heads."
     )
-    best = strongest(heads.values())
-    answer = f"Yes: {listing(clear, 4)}." if clear else answer_without_effect(best)
-    if best.outcome.rules_out:
-        answer = "No: on average over the words, every head stays below the threshold."
+    no = "No: on average over the words, every head stays below the threshold."
+    answer = answer_for(strongest(heads.values()), f"Yes: {listing(clear, 4)}.", no)
     return Finding(_AGGREGATE, answer, detail)
 
 
@@ -121,6 +119,48 @@ def _figures(group: Group) -> Iterator[Figure | str]:
         yield f"Every head is {a_sink(group)}, so none is a gather head."
 
 
+@cached
+def _counted(group: Group, by: str) -> pd.DataFrame:
+    """How many heads have each role, on each prompt, at each step or in each layer of the last."""
+    table = group.tables["heads"] if by == "step" else group.at_last("heads")
+    roles = has_role(table, group.settings.threshold)
+    keys = [table[name] for name in (*LABELS, by) if name in table]
+    return roles.groupby(keys, dropna=False).sum().reset_index()
+
+
+def _curve(counts: pd.DataFrame, role: str, by: str) -> pd.DataFrame:
+    found = estimate_table(counts.fillna({"seed": 0}), [role], [by])
+    return found.assign(low=found["low"].clip(lower=0))  # no count is negative
+
+
+def _lag(gain: pd.Series, heads: pd.Series) -> pd.Series:
+    """By prompt, how many steps the onset of gain comes after that of the heads.
+
+    Heads are scored on a sample of the prompts. The lag takes its spread from those prompts, and
+    its mean from the difference between the two onsets.
+    """
+    paired = gain.reindex(heads.index) - heads
+    return paired + (Mean.of(gain).mean - Mean.of(heads).mean - Mean.of(paired).mean)
+
+
+def _overlays(group: Group) -> Iterator[Overlay]:
+    """Count the heads that reach the threshold. An attention sink is no gather head."""
+    axis, by_step = "Heads a prompt", _curve(_counted(group, "step"), "aggregate", "step")
+    yield Overlay("aggregate_heads", "Aggregate heads", by_step, axis)
+    for role in ROLES:
+        data = in_layer_order(_curve(_counted(group, "layer"), role, "layer"))
+        title = f"{role.capitalize()} heads by layer"
+        yield Overlay(f"{role}_by_layer", title, data, axis, *charts.LAYER)
+
+
+def _study_part(part: StudyPart, groups: Sequence[Group]) -> None:
+    for group in ordinary(groups, "heads", "gain"):
+        heads = onset(_counted(group, "step"), "aggregate")
+        add_onset(part, group, "aggregate heads", "Aggregate heads appear", heads)
+        lag = _lag(onset(group.tables["gain"], "gain"), heads)
+        add_onset(part, group, "lag", "Gain lags by", lag)
+
+
 def _guide(group: Group) -> str:
     sinks = int((select(scores(group, "sink"), step=group.last)["mean"] > SINK_SHARE).sum())
     return (
@@ -159,7 +199,7 @@ VIEW = (
             "(attention )?sink": "A sink is a head that mostly reads the first token.",
         },
         placement=Placement(HEADS, "Gather and aggregate scores", guide=_guide, widget=WIDGET),
-        across=Across(overlays, part=study_part),
+        across=Across(_overlays, part=_study_part),
     ),
     View(findings=_headless, placement=Placement(HEADS)),
 )

@@ -1,35 +1,33 @@
 """Maps of activation patching, the aggregate heads' sufficiency, and the edge knock-out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pandas as pd
 
-from mechground.probes.patching.across import (
-    CLAIM,
-    ground_part,
-    middle_edges,
-    restored_at_the_ground,
-    study_part,
-)
 from mechground.probes.shared.effects import Effect, EffectTable
+from mechground.probes.shared.evidence import last_gains, without_mechanism
+from mechground.probes.shared.layers import NO_MIDDLE, middle_layers
 from mechground.probes.shared.leaders import untried
-from mechground.probes.shared.set_view import LOST, RESTORED
 from mechground.probes.shared.threshold_sets import (
-    CAUSES,
-    GUIDE,
     SET_SIZES,
     limits_in_words,
     on_judged_prompts,
     sides,
     with_limits,
 )
+from mechground.probes.shared.topics import CAUSES, CAUSES_GUIDE, LOST, RESTORED
 from mechground.report import charts
-from mechground.report.estimates import estimates, one, select
+from mechground.report.claims import Claim, Evidence
 from mechground.report.figure import Figure, dots, in_layer_order, named_series, read_after
-from mechground.report.group import Group, cached
-from mechground.report.view import Across, Overlay, Placement, Topic, View
+from mechground.report.findings import signed
+from mechground.report.group import Group, cached, estimates, one, ordinary, select
+from mechground.report.view import BY_LAYER, Across, Overlay, Placement, StudyPart, Topic, View
+from mechground.stats.estimation import by_prompt, column_means, estimate_table
+from mechground.stats.judgement import Judgement, Reason
+from mechground.stats.means import Mean
 
+_CUT = "In one layer, the last position is kept from reading the referent."
 _REGIONS = ["ground", "between", "+1", "+2", "+3", "later", "last"]
 _SITES = {"resid": "the residual stream", "head": "heads", "mlp": "MLPs"}
 _DIRECTIONS = {
@@ -75,8 +73,20 @@ def _figures(group: Group) -> Iterator[Figure]:
             yield Figure(f"patch_{site}_{direction}", f"{verb} {what}", caption, data, chart, True)
 
 
+@cached
+def _restored_at_the_ground(group: Group) -> pd.DataFrame:
+    """The gain restored by patching the referent's position, by layer, at the last step."""
+    rows = select(group.at_last("patching"), site="resid", direction="restore", region="ground")
+    return estimate_table(rows, ["effect"], ["layer"])[["layer", "mean", "low", "high"]]
+
+
+def _ground_part(part: StudyPart, groups: Sequence[Group]) -> None:
+    restored = {group: _restored_at_the_ground(group) for group in ordinary(groups, "patching")}
+    part.add_records("ground_restored", restored)
+
+
 def _overlays(group: Group) -> Iterator[Overlay]:
-    if len(rows := restored_at_the_ground(group)):
+    if len(rows := _restored_at_the_ground(group)):
         title = "Patching the referent's position alone"
         yield Overlay("ground_restored", title, read_after(rows), RESTORED, "layer", "After layer")
 
@@ -135,6 +145,66 @@ def _knockout_figures(group: Group) -> Iterator[Figure]:
     yield dots("knockout", "Cutting the one edge", caption, data, "layer", LOST, row_title="Layer")
 
 
+def _lost_by_layer(group: Group, step: int) -> pd.DataFrame:
+    """A column for each layer's cut. Layer −1, the cut in all layers at once, is left out."""
+    return by_prompt(group.at("knockout", step).query("layer >= 0"), ["gain_lost"], ["layer"])
+
+
+def _middle_edges(group: Group, step: int) -> Judgement:
+    return middle_layers(group, _lost_by_layer(group, step))
+
+
+def _through_training(group: Group) -> pd.DataFrame:
+    rows = group.estimate("knockout", ["gain_lost"], ["layer"])
+    return rows.loc[rows["layer"] >= 0, ["step", "layer", "mean", "low", "high"]]
+
+
+def _figure_by_step(group: Group, rows: pd.DataFrame) -> Figure:
+    data = in_layer_order(rows)
+    chart = charts.effect_map(data, charts.LAYER, ("step", charts.STEP), ("mean", LOST))
+    title = f"Cutting one layer's edge, through training: {group.label}"
+    return Figure(f"knockout_{group.stem}", title, _CUT, data, chart)
+
+
+def _knockout_part(part: StudyPart, groups: Sequence[Group]) -> None:
+    if not (by_step := {g: _through_training(g) for g in ordinary(groups, "knockout")}):
+        return
+    last = {g: select(rows, step=g.last).drop(columns="step") for g, rows in by_step.items()}
+    part.add_records("knockout", last)
+    part.add_records("knockout_by_step", by_step)
+    data = in_layer_order(pd.DataFrame(part.records["knockout"]))
+    chart = charts.effect_map(data, charts.LAYER, ("group", ""), ("mean", LOST))
+    caption = f"{_CUT} At the last checkpoint."
+    figures = [Figure("knockout", "Cutting one layer's edge", caption, data, chart)]
+    figures += [_figure_by_step(g, steps) for g, steps in by_step.items() if len(g.steps) > 1]
+    part.figures += [(BY_LAYER, figure) for figure in figures]
+
+
+def _evidence(group: Group, _: Sequence[Group]) -> Evidence:
+    if lacking := without_mechanism(group):
+        return lacking
+    if (judgement := _middle_edges(group, group.last)).reason is Reason.NOTHING_TO_TEST:
+        return Evidence.of(judgement, NO_MIDDLE)
+    lost = column_means(_lost_by_layer(group, group.last)).mean
+    detail = (
+        f"A cut in a middle layer loses {signed(judgement.estimate)} than "
+        f"one in an outer layer. The cut in layer {lost.argmax()} of 0 to {len(lost) - 1} loses "
+        f"most, {lost.max():z.2f} of a gain of {Mean.of(last_gains(group)).mean:z.2f} bits."
+    )
+    return Evidence.of(judgement, detail)
+
+
+_CLAIM = Claim(
+    "middle_edges",
+    "The referent is read in the middle layers.",
+    "Supported if cutting the edge from the referent to the last position loses more gain in the "
+    "middle half of the layers than in the others, on average. Not supported if it loses less. "
+    "Inconclusive if there is no clear gain.",
+    lambda group: group.has("knockout"),
+    _evidence,
+)
+
+
 VIEW = (
     View(
         "patching",
@@ -148,12 +218,10 @@ VIEW = (
         placement=Placement(
             Topic("patching", "Which path does the referent take?", 65),
             "Patching",
-            guide=lambda group: (
-                "One activation at a time is swapped between the match and the mismatch. Blue "
-                "cells carry the referent; orange ones work against it."
-            ),
+            guide="One activation at a time is swapped between the match and the mismatch. Blue "
+            "cells carry the referent; orange ones work against it.",
         ),
-        across=Across(_overlays, part=ground_part),
+        across=Across(_overlays, part=_ground_part),
     ),
     _SUFFICIENCY.view(
         _sufficiency_summary,
@@ -161,7 +229,7 @@ VIEW = (
         _sufficiency_figures,
         "For sufficiency, only a prompt's aggregate heads were patched into the mismatch.",
         keys=["sufficiency"],
-        placement=Placement(CAUSES, "Sufficiency", guide=lambda group: GUIDE),
+        placement=Placement(CAUSES, "Sufficiency", CAUSES_GUIDE),
     ),
     View(
         "knockout",
@@ -173,7 +241,7 @@ VIEW = (
         ),
         keys=["knockout"],
         placement=Placement(CAUSES, "Edge knock-out"),
-        across=Across(claims=[CLAIM], part=study_part),
-        judgements=lambda group, step: {"middle_layers": middle_edges(group, step)},
+        across=Across(claims=[_CLAIM], part=_knockout_part),
+        judgements=lambda group, step: {"middle_layers": _middle_edges(group, step)},
     ),
 )

@@ -6,17 +6,14 @@ from typing import Any
 import pandas as pd
 
 from mechground.probes.shared.roles import grid
+from mechground.probes.shared.topics import LOST, RESTORED
 from mechground.report import charts
-from mechground.report.estimates import select
 from mechground.report.figure import Figure
-from mechground.report.group import Group
+from mechground.report.group import Group, select
 from mechground.report.view import Placement, Topic, View
 
 _SITES = {"q": "queries", "k": "keys", "v": "values"}
-_MEASURES = {
-    "restored": ("Restoring", "Gain restored (bits)"),
-    "gain_lost": ("Zeroing", "Gain lost (bits)"),
-}
+_MEASURES = {"restored": ("Restoring", RESTORED), "gain_lost": ("Zeroing", LOST)}
 
 
 def _means(group: Group) -> pd.DataFrame:
@@ -59,10 +56,8 @@ VIEW = View(
     placement=Placement(
         Topic("qkv", "Through queries, keys or values?", 66),
         "Queries, keys and values",
-        guide=lambda group: (
-            "A head's queries and keys decide where it looks, and its values what it passes on. "
-            "Each is patched from the match into the mismatch, or set to zero."
-        ),
+        guide="A head's queries and keys decide where it looks, and its values what it passes on. "
+        "Each is patched from the match into the mismatch, or set to zero.",
         relevant=lambda group: "qkv" in group.skipped,
     ),
 )

@@ -8,14 +8,13 @@ import pandas as pd
 from mechground.core.hashing import digest
 from mechground.core.progress import counted, listing
 from mechground.probes.reference.verdict import RULE, outcomes, status, verdict
-from mechground.probes.shared.evidence import GAIN, association, gain_judgement
+from mechground.probes.shared.evidence import association, clear_since, gain_judgement
+from mechground.probes.shared.topics import GAIN
 from mechground.report import charts
 from mechground.report.claims import Claim, Evidence
-from mechground.report.estimates import select
-from mechground.report.figure import Figure
-from mechground.report.findings import Finding, amount, brief, joined, number
-from mechground.report.group import Group, cached
-from mechground.report.judgement import answer_without_effect, clear_since, figure_rows, mean_keys
+from mechground.report.figure import Figure, named_series
+from mechground.report.findings import Finding, amount, answer_for, brief, joined, number
+from mechground.report.group import Group, cached, select
 from mechground.report.view import OVERVIEW, Across, Measure, Overlay, Placement, Topic, View
 from mechground.stats.judgement import Judgement, Reason, not_tested, strongest
 from mechground.stimuli.reference_frames import CONTROLS, PLAIN, TESTS
@@ -74,7 +73,7 @@ def _verdict(group: Group, step: int) -> str:
 
 def _summary(group: Group, step: int) -> dict[str, Any]:
     def keys(judged: Judgement) -> dict[str, Any]:
-        return mean_keys(judged.estimate) | {"items": judged.estimate.prompts // len(group.members)}
+        return judged.estimate.summary() | {"items": judged.estimate.prompts // len(group.members)}
 
     tests = {
         name: keys(test) | {"accuracy": test.means["accuracy"].mean, "outcome": status(test)}
@@ -103,12 +102,12 @@ def _answer(group: Group) -> str:
             f"{joined(passed)}, beside an ordinary gain of {brief(gain.estimate)}{only}."
         )
     if not gain.is_effect:
-        return answer_without_effect(gain)
+        return answer_for(gain)
     associated = f"The word is associated with its referent, by {brief(gain.estimate)}, but"
     if not tests:
         return f"{associated} whether the model picks it out could not be tested."
     if (closest := strongest(tests.values())).reason is Reason.ROUNDING:
-        return answer_without_effect(closest)
+        return answer_for(closest)
     best_size = f"its highest gain in a test is {number(max(sizes.values()))} bits"
     if closest.outcome.rules_out:
         return f"{associated} the model does not pick the referent out: {best_size}."
@@ -145,7 +144,7 @@ def _findings(group: Group) -> Iterator[Finding]:
 def _rows(group: Group) -> pd.DataFrame:
     """Ordinary gain, the controls and the tests, each with its `name` and its kind as `series`."""
     kinds = {"gain": "ordinary gain"} | dict.fromkeys(CONTROLS, "control")
-    rows = figure_rows(group, "reference", _judgements, {"gain": ""}, by="name")
+    rows = named_series(group.rows_of("reference", _judgements, ["name"]), {"gain": ""}, "name")
     return rows.assign(series=[kinds.get(name, "reference test") for name in rows["name"]])
 
 

@@ -9,10 +9,9 @@ from mechground.probes.shared.evidence import grounded
 from mechground.probes.shared.layers import LeadingLayers, leading_layers
 from mechground.probes.shared.topics import LAYERS, SALIENCY_PAPER
 from mechground.report import charts
-from mechground.report.estimates import interval, select
 from mechground.report.figure import Figure, in_layer_order
-from mechground.report.findings import Finding
-from mechground.report.group import Group, cached
+from mechground.report.findings import Finding, amount
+from mechground.report.group import Group, cached, interval, select
 from mechground.report.view import Across, Overlay, Placement, View
 from mechground.stats.means import Unit
 
@@ -35,8 +34,12 @@ def _peak(group: Group, step: int) -> LeadingLayers:
 
 def _findings(group: Group) -> Iterator[Finding]:
     if grounded(group):
-        peak = "Saliency from the referent peaks in layer {layer}. In nats, it is {estimate} there."
-        yield _peak(group, group.last).finding("In which layer is the referent read?", peak)
+        peak = _peak(group, group.last)
+        stated = (
+            f"Saliency from the referent peaks in layer {peak.top}. In nats, it is "
+            f"{amount(peak.judgement.estimate)} there."
+        )
+        yield peak.finding("In which layer is the referent read?", stated)
 
 
 def _figures(group: Group) -> Iterator[Figure]:
@@ -74,9 +77,7 @@ VIEW = View(
         "prediction. It is in nats, and a nat is 1.44 bits."
     },
     placement=Placement(
-        LAYERS,
-        "Saliency",
-        guide=lambda group: "Saliency shows which layer carries the referent to the word.",
+        LAYERS, "Saliency", "Saliency shows which layer carries the referent to the word."
     ),
     across=Across(overlays=_overlays),
 )

@@ -7,11 +7,8 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from mechground.probes.shared.evidence import grounded
-from mechground.report.estimates import select
-from mechground.report.figure import Figure
 from mechground.report.findings import Finding, head_name
-from mechground.report.group import Group, cached
-from mechground.report.judgement import mean_keys
+from mechground.report.group import Group, cached, select
 from mechground.report.view import View
 from mechground.stats.judgement import Judgement
 from mechground.stats.means import Mean
@@ -57,7 +54,8 @@ class Result:
     def summary(self) -> dict[str, Any]:
         """The summary keys `NAME` and `NAME_ci` of every mean, after the head if there is one."""
         head = {"head": "{layer}.{head}".format(**self.cell)} if "head" in self.cell else {}
-        return head | mean_keys(*self.means.values()) | self.p_values
+        keys = {key: value for m in self.means.values() for key, value in m.summary().items()}
+        return head | keys | self.p_values
 
 
 @dataclass(frozen=True)
@@ -76,7 +74,7 @@ class EffectTable:
 
     def results(self, group: Group, step: int | None = None) -> list[Result]:
         """The results of every cell at a step, which is by default the last."""
-        return _results(group, self, group.last if step is None else step)
+        return list(_results(group, self, group.last if step is None else step).values())
 
     def result(self, group: Group, step: int | None = None, **cell: Any) -> Result:
         return next(r for r in self.results(group, step) if cell.items() <= r.cell.items())
@@ -97,29 +95,20 @@ class EffectTable:
         self,
         summary: Callable[[Group, int], Mapping[str, Any]],
         findings: Callable[[Group], Iterable[Finding]],
-        figures: Callable[[Group], Iterable[Figure | str]],
-        methods: Callable[[Group], str] | str,
+        *others: Any,
         **parts: Any,
     ) -> View:
-        """Make the table's view. It has findings only if there is a clear gain to explain."""
+        """Make the table's `View`, which has findings only if there is a clear gain to explain."""
         parts.setdefault("judgements", self.judgements)
         return View(
-            self.table,
-            summary,
-            lambda group: findings(group) if grounded(group) else (),
-            figures,
-            methods if callable(methods) else lambda group: methods,
-            **parts,
+            self.table, summary, lambda g: findings(g) if grounded(g) else (), *others, **parts
         )
 
 
 @cached
-def _results(group: Group, declared: EffectTable, step: int) -> list[Result]:
-    rows, by, effects = (
-        declared.prepare(group.at(declared.table, step)),
-        declared.by,
-        declared.effects,
-    )
+def _results(group: Group, declared: EffectTable, step: int) -> dict[Any, Result]:
+    rows = declared.prepare(group.at(declared.table, step))
+    by, effects = declared.by, declared.effects
     judged: dict[Any, dict[str, Judgement]] = {}
     for name, (measure, control, excess, beside, _, rule) in effects.items():
         cells = group.judge_each(
@@ -128,27 +117,20 @@ def _results(group: Group, declared: EffectTable, step: int) -> list[Result]:
         comparisons = declared.comparisons(len(cells))
         for key, judgement in cells.items():
             judged.setdefault(key, {})[name] = replace(judgement, comparisons=comparisons)
-    results = []
+    results = {}
     for key, judgements in judged.items():
         cell = dict(zip(by, [key] if len(by) == 1 else key, strict=True))
         if amend := declared.amend:
             cell_rows = select(rows, **cell)
             judgements = {name: amend(j, cell_rows) for name, j in judgements.items()}
         p_values = {e.p: judgements[name].tested.p for name, e in effects.items() if e.p}
-        results.append(Result(cell, judgements, p_values, rows))
+        results[key] = Result(cell, judgements, p_values, rows)
     return results
 
 
 @cached
 def _means(group: Group, declared: EffectTable) -> pd.DataFrame:
-    rows = [
-        (step, *result.cell.values(), name, mean.mean, *mean.interval(), mean.p, mean.prompts)
-        for step in group.steps_of(declared.table)
-        for result in declared.results(group, step)
-        for name, mean in result.means.items()
-    ]
-    columns = ["step", *declared.by, "measure", "mean", "low", "high", "p", "prompts"]
-    means = pd.DataFrame(rows, columns=columns)
+    means = group.rows_of(declared.table, lambda g, step: _results(g, declared, step), declared.by)
     if "head" in declared.by:
         means["name"] = list(map(head_name, means["layer"], means["head"]))
     return means

@@ -5,10 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from mechground.report.estimates import select
 from mechground.report.findings import Finding, joined
-from mechground.report.group import Group
-from mechground.report.judgement import Phrases
+from mechground.report.group import Group, select
 from mechground.stats.judgement import Judgement, Reason, not_tested
 from mechground.stats.means import Mean, Unit
 
@@ -29,15 +27,13 @@ class LeadingLayers(NamedTuple):
     def stands_out(self) -> bool:
         return self.judgement.is_effect and len(self.tied) <= max(1, len(self.layers) / 2)
 
-    def finding(self, question: str, effect: str) -> Finding:
-        """`effect` describes the top layer, with the fields `{layer}` and `{estimate}`."""
+    def finding(self, question: str, stated: str) -> Finding:
+        """`stated` is the sentence that gives the top layer's estimate."""
         tied = joined([str(layer) for layer in self.tied])
         answer = f"Most in layer{'s' if len(self.tied) > 1 else ''} {tied}."
         ties = f"Layers {tied} cannot be told apart." if len(self.tied) > 1 else ""
         span = f"Layers run from 0 to {max(self.layers, default=0)}."
-        found = Phrases(question, effect, answer).finding(
-            self.judgement, ties, span, layer=self.top
-        )
+        found = Finding.of(question, self.judgement, answer, stated, ties, span)
         if self.stands_out or self.judgement.reason:
             return found
         return found._replace(answer="No layer clearly stands out.")

@@ -5,15 +5,9 @@ import pandas as pd
 from mechground.probes.shared.controls import LEADING, leading
 from mechground.probes.shared.effects import Effect, EffectTable
 from mechground.probes.shared.roles import grid
-from mechground.report.estimates import select
 from mechground.report.findings import head_name
-from mechground.report.group import Group, cached
+from mechground.report.group import Group, cached, select
 from mechground.stats.judgement import Judgement, Reason
-
-EAP_IG_PAPER = (
-    "Hanna, Pezzelle and Belinkov (2024). Have faith in faithfulness: Going beyond circuit "
-    "overlap when finding model mechanisms. COLM."
-)
 
 _EFFECTS = EffectTable(
     "head_effects", {"effect": Effect("effect", rule={"direction": 0})}, ["layer", "head"]

@@ -3,9 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from mechground.report.estimates import select
 from mechground.report.findings import head_name
-from mechground.report.group import Group, cached
+from mechground.report.group import Group, cached, select
 
 ROLES = ("aggregate", "gather")
 SINK_SHARE = 0.5  # of a head's attention on the first position, above which it is a sink

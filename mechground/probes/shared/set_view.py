@@ -7,14 +7,22 @@ from typing import NamedTuple
 import pandas as pd
 
 from mechground.probes.shared.effects import Effect, Result
-from mechground.probes.shared.verdicts import without_mechanism
+from mechground.probes.shared.evidence import without_mechanism
+from mechground.probes.shared.topics import GAIN
 from mechground.report.claims import Evidence
 from mechground.report.figure import Figure, dots, named_series
-from mechground.report.findings import Finding, amount, brief, head_name, joined
+from mechground.report.findings import (
+    Finding,
+    against_control,
+    answer_for,
+    brief,
+    head_name,
+    joined,
+    shortfall,
+    signed,
+)
 from mechground.report.group import Group
-from mechground.report.judgement import against_control, answer_without_effect, shortfall
 from mechground.stats.judgement import LEAST_WORDS, Judgement
-from mechground.stats.means import Mean
 
 # The first column beside an effect is the whole gain, of which the effect is a part.
 SET_EFFECTS = {
@@ -24,7 +32,6 @@ SET_EFFECTS = {
     ),
     "surprisal": Effect("cost", "control_cost", "excess_cost"),
 }
-LOST, RESTORED = "Gain lost (bits)", "Gain restored (bits)"
 # For each intervention: its name, and what a positive and a negative estimate mean.
 _WORDS = {
     "zeroed": ("zeroing {}", "lowers gain by {}", "raises gain by {}"),
@@ -34,7 +41,6 @@ _WORDS = {
         "lowers the word's log-probability by {}",
     ),
 }
-_CONTROL = "random heads of the same layers"
 
 
 class Answer(NamedTuple):
@@ -79,13 +85,6 @@ def held_out(rows: pd.DataFrame) -> str:
     return "other words and contexts" if has_quarters else "other words"
 
 
-def signed(mean: Mean, positive: str, negative: str) -> str:
-    """Put the mean's size into the template for its sign, so that no sentence says "loses −1"."""
-    return (negative if mean.mean < 0 else positive).format(
-        amount(replace(mean, mean=abs(mean.mean)))
-    )
-
-
 def explains_half(judgement: Judgement) -> bool:
     return judgement.is_effect and 2 * judgement.estimate.mean >= judgement.beside[0].mean
 
@@ -116,7 +115,7 @@ def effect_in_words(result: Result, effect: str, heads: str) -> str:
     if judgement.estimate.mean < 0:  # "more" must then mean further in the direction just stated
         excess = replace(judgement.tested, mean=-judgement.tested.mean)
         judgement = replace(judgement, excess=excess)
-    return f"{stated} {against_control(judgement, _CONTROL)}".strip()
+    return f"{stated} {against_control(judgement)}".strip()
 
 
 def surprisal_in_words(result: Result) -> str:
@@ -145,8 +144,7 @@ def set_answer(
     )
     stated = [effect_in_words(result, effect, heads) for effect in measured]
     detail = " ".join(filter(None, [*stated, shortfall(judgement), *more]))
-    answer = yes if judgement.is_effect else answer_without_effect(judgement)
-    return Answer(judgement, Finding(question, answer, detail))
+    return Answer(judgement, Finding(question, answer_for(judgement, yes), detail))
 
 
 def as_evidence(
@@ -173,4 +171,4 @@ def set_figure(name: str, title: str, caption: str, means: pd.DataFrame) -> Figu
         for edit, e in edits.items()
     ).dropna(subset="mean")
     caption += f" Up to {data['prompts'].max():,} prompts."
-    return dots(name, title, caption, data, "edit", "Gain (bits)")
+    return dots(name, title, caption, data, "edit", GAIN)

@@ -12,14 +12,8 @@ import pandas as pd
 from mechground.core.progress import counted
 from mechground.probes.shared.effects import Result
 from mechground.report.findings import number
-from mechground.report.view import Topic
 from mechground.stats.judgement import Judgement, Reason
 
-CAUSES = Topic("ablation", "Do those heads cause it?", 60)
-GUIDE = (
-    "Heads are needed if removing them loses more gain than removing other heads of the same "
-    "layers. They are enough if patching them alone brings the gain back."
-)
 # How many heads passed the threshold, how many were tested, and how many of a control's passed.
 SET_SIZES = ["passing", "tested_heads", "control_passing"]
 

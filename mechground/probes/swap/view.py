@@ -8,9 +8,8 @@ from mechground.probes.shared.effects import Effect, EffectTable
 from mechground.probes.shared.set_view import held_out, tested_sets
 from mechground.probes.shared.topics import CARRIED
 from mechground.report.figure import Figure, named_series
-from mechground.report.findings import Finding, amount, brief
+from mechground.report.findings import RANDOM_HEADS, Finding, amount, answer_for, brief, detail_for
 from mechground.report.group import Group
-from mechground.report.judgement import Phrases
 from mechground.report.view import Placement
 from mechground.stats.judgement import weakest
 from mechground.stats.means import Unit
@@ -24,7 +23,7 @@ _SWAP = EffectTable(
         "majority": Effect("swapped", rule=_SHARE | {"threshold": 0.5}),
     },
 )
-_CONTROLS = {"beyond_control": "random heads of the same layers", "beyond_unpatched": "no patch"}
+_CONTROLS = {"beyond_control": RANDOM_HEADS, "beyond_unpatched": "no patch"}
 
 
 def _summary(group: Group, step: int) -> dict[str, Any]:
@@ -34,23 +33,20 @@ def _summary(group: Group, step: int) -> dict[str, Any]:
 
 def _findings(group: Group) -> Iterator[Finding]:
     result, k = _SWAP.result(group), int(group.at_last("swap")["k"].iloc[0])
-    judgement = weakest(result[name] for name in _CONTROLS)
-    phrases = Phrases(
-        "Does swapping heads swap the answer?",
-        "With the top {heads} patched in from another scene, that scene's word beats this scene's "
-        "own in {estimate} of prompts.",
-        "{often}: the other scene's word wins in {estimate:brief} of prompts, against "
-        "{control_share} with other heads.",
-        next(control for name, control in _CONTROLS.items() if result[name] is judgement),
-    )
+    swap = weakest(result[name] for name in _CONTROLS)
     unpatched, control = (result.means[name] for name in ("unpatched", "control_swapped"))
-    yield phrases.finding(
-        judgement,
-        f"It wins in {amount(unpatched)} with no patch, and in {amount(control)} with the control.",
-        heads=counted(k, "head"),
-        often="Yes" if result["majority"].is_effect else "Sometimes",
-        control_share=brief(control),
+    yes = (
+        f"{'Yes' if result['majority'].is_effect else 'Sometimes'}: the other scene's word wins in "
+        f"{brief(swap.estimate)} of prompts, against {brief(control)} with other heads."
     )
+    detail = detail_for(
+        swap,
+        f"With the top {counted(k, 'head')} patched in from another scene, that scene's word beats "
+        f"this scene's own in {amount(swap.estimate)} of prompts.",
+        f"It wins in {amount(unpatched)} with no patch, and in {amount(control)} with the control.",
+        control=next(words for name, words in _CONTROLS.items() if result[name] is swap),
+    )
+    yield Finding("Does swapping heads swap the answer?", answer_for(swap, yes), detail)
 
 
 def _figures(group: Group) -> Iterator[Figure]:

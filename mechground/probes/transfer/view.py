@@ -7,9 +7,8 @@ from mechground.probes.shared.effects import Effect, EffectTable
 from mechground.probes.shared.set_view import held_out, tested_sets
 from mechground.probes.shared.topics import CARRIED
 from mechground.report.figure import Figure, dots, named_series
-from mechground.report.findings import Finding, brief
+from mechground.report.findings import Finding, amount, answer_for, brief, detail_for, joined
 from mechground.report.group import Group
-from mechground.report.judgement import Phrases
 from mechground.report.view import Placement
 from mechground.stats.judgement import strongest
 
@@ -17,11 +16,6 @@ DIRECTIONS = ("picture to text", "text to picture")
 _SERIES = {"moved": "leading heads", "control": "control heads", "gain": "the source's own gain"}
 _TRANSFER = EffectTable(
     "transfer", {"moved": Effect("moved", "control", beside=["gain"])}, ["direction"]
-)
-_PHRASES = Phrases(
-    "Is there one code for pictures and words?",
-    "From {direction}, copying the leading heads' output moves the word by {estimate}.",
-    "{ways}: the leading heads carry {carried}.",
 )
 
 
@@ -34,15 +28,17 @@ def _summary(group: Group, step: int) -> dict[str, Any]:
 def _findings(group: Group) -> Iterator[Finding]:
     ways = {r.cell["direction"]: r["moved"] for r in _TRANSFER.results(group)}
     carried = [f"{brief(j.estimate)} from {name}" for name, j in ways.items() if j.is_effect]
-    answer = _PHRASES.answer(
-        strongest(ways.values()),
-        ways="Yes, both ways" if len(carried) == len(ways) else "It is clear in one direction only",
-        carried=" and ".join(carried),
+    extent = "Yes, both ways" if len(carried) == len(ways) else "It is clear in one direction only"
+    yes = f"{extent}: the leading heads carry {joined(carried)}."
+    moves = "copying the leading heads' output moves the word by"
+    detail = " ".join(
+        detail_for(way, f"From {name}, {moves} {amount(way.estimate)}.")
+        for name, way in ways.items()
     )
-    detail = " ".join(_PHRASES.detail(j, direction=name) for name, j in ways.items())
     if carried:
         detail += " It may be a code for the word that is to be said, and not for the thing."
-    yield Finding(_PHRASES.question, answer, detail)
+    answer = answer_for(strongest(ways.values()), yes)
+    yield Finding("Is there one code for pictures and words?", answer, detail)
 
 
 def _figures(group: Group) -> Iterator[Figure]:

@@ -10,9 +10,8 @@ from mechground.probes.shared.effects import Effect, EffectTable
 from mechground.probes.shared.topics import WRITING
 from mechground.report import charts
 from mechground.report.figure import Figure, head_dots, named_series
-from mechground.report.findings import Finding, head_name, percent
+from mechground.report.findings import Finding, amount, head_name, percent
 from mechground.report.group import Group
-from mechground.report.judgement import Phrases
 from mechground.report.view import Placement
 from mechground.stats.means import Unit
 
@@ -31,12 +30,6 @@ _CIRCUITS = EffectTable(
     ["rank", "layer", "head"],
     lambda rows: rows.assign(ov_first=(rows["ov_beaten"] == 1) * 1.0),
 )
-_PHRASES = Phrases(
-    "Does a head turn the referent into its word?",
-    "Through its OV circuit, {head} raises a referent's own word above {estimate} of the other "
-    "words, where chance is 50%.",
-    "{extent}: {head} puts the right word first for {firsts}.",
-)
 
 
 def _findings(group: Group) -> Iterator[Finding]:
@@ -44,13 +37,16 @@ def _findings(group: Group) -> Iterator[Finding]:
         _CIRCUITS.results(group),
         key=lambda head: (head["beats_chance"].outcome.strength, head.means["ov_beaten"].mean),
     )
-    first = best.means["ov_first"]
-    yield _PHRASES.finding(
-        best["beats_chance"],
-        head=best.name,
-        extent="Yes" if best["mostly_first"].is_effect else "In part",
-        firsts=f"{first.mean * first.words:.0f} of {counted(first.words, 'word')}",
+    first, beats = best.means["ov_first"], best["beats_chance"]
+    yes = (
+        f"{'Yes' if best['mostly_first'].is_effect else 'In part'}: {best.name} puts the right "
+        f"word first for {first.mean * first.words:.0f} of {counted(first.words, 'word')}."
     )
+    stated = (
+        f"Through its OV circuit, {best.name} raises a referent's own word above "
+        f"{amount(beats.estimate)} of the other words, where chance is 50%."
+    )
+    yield Finding.of("Does a head turn the referent into its word?", beats, yes, stated)
 
 
 def _cells(rows: pd.DataFrame, column: str) -> pd.DataFrame:

@@ -164,14 +164,15 @@ def _cells(
     source_positions = np.tile(np.arange(length), (n_rows, 1))
     numbers: dict[tuple[Tensor | None, tuple[int, ...], Positions], int] = {}
     for row, edit, of_layer in edited:
-        positions[row, slice(None) if edit.positions is None else edit.positions] = True
+        for position in [slice(None)] if edit.positions is None else edit.positions:
+            positions[row, position] = True
         for head in of_layer:
             heads[row, head] = True
         cut = () if edit.source else edit.source_positions or ()
         kinds[row] = numbers.setdefault((edit.vector, of_layer, cut), len(numbers))
         if edit.source:
             source_rows[row] = sources[edit.source]
-            if edit.source_positions:
+            if edit.source_positions and edit.source_positions != edit.positions:
                 source_positions[row, edit.positions] = edit.source_positions
         elif cut:
             hidden[row, cut] = True

@@ -65,7 +65,10 @@ class Pass(NamedTuple):
 
 def _padded(rows: Sequence[Sequence[int]], filler: int) -> Ints:
     width = max(map(len, rows))
-    return np.array([[*row, *[filler] * (width - len(row))] for row in rows], np.int64)
+    return np.array(
+        [row if len(row) == width else [*row, *[filler] * (width - len(row))] for row in rows],
+        np.int64,
+    )
 
 
 def score_with(
@@ -186,7 +189,7 @@ def _stages_for(network: Network, edits: EditsByRow) -> Stages | None:
 
 def _longest(prompt: Prompt, edits: Sequence[NewEdit]) -> int:
     """The length that a prompt and its sources are padded to in a tree."""
-    return max([len(prompt), *(len(edit.source) for edit in edits if edit.source)])
+    return max([len(prompt)] + [len(edit.source) for edit in edits if edit.source])
 
 
 def log_probs(

@@ -17,7 +17,6 @@ from torch.nn.utils.rnn import pad_sequence
 
 from mechground.core.arithmetic import scoring_products
 from mechground.core.progress import progress
-from mechground.models.engine.edits import BY_POSITION as BY_POSITION  # OLD NAME
 from mechground.models.engine.edits import (  # OLD NAME
     Cells,
     Ints,
@@ -29,7 +28,6 @@ from mechground.models.engine.edits import (  # OLD NAME
     take,
 )
 from mechground.models.engine.edits import Edit as NewEdit  # OLD NAME
-from mechground.models.engine.edits import EditSite as EditSite  # OLD NAME
 from mechground.models.engine.edits import Units as Units  # OLD NAME
 from mechground.models.engine.examples import Example, Positions, Prompt, chain_rule
 from mechground.models.engine.network import Hooks, Network, Site, as_bits, require_numbers

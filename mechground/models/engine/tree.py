@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from mechground.models.engine.edits import Cells, EditSite, Ints, Layout, take
-from mechground.models.engine.edits import UnitSite as UnitSite  # OLD NAME
 from mechground.models.engine.parts import Sublayer
 
 Nodes = Float[Tensor, "node _"]
@@ -96,13 +95,13 @@ class _Tree:
 
 def _cut(
     tree: _Tree, edits: Sequence[Cells], *carried: Nodes
-) -> tuple[_Tree, NDArray[np.bool_] | None, *tuple[Nodes, ...]]:
+) -> tuple[_Tree, NDArray[np.bool_] | None, Sequence[Nodes]]:
     """The tree after a layer's edges are cut, each distinct row's cuts, and the carried values."""
     for cells in edits:
         tree, old = tree.forked(cells.positions * (1 + cells.kinds[:, None]))
         carried = tuple(take(values, old) for values in carried)
     cuts = [cells.cut_edges(tree.distinct) for cells in edits]
-    return tree, np.logical_or.reduce(cuts) if cuts else None, *carried
+    return tree, np.logical_or.reduce(cuts) if cuts else None, carried
 
 
 def _edit(
@@ -111,7 +110,7 @@ def _edit(
     values: Nodes,
     *carried: Nodes,
     margins: tuple[int, int] = (0, 0),
-) -> tuple[_Tree, Nodes, *tuple[Nodes, ...]]:
+) -> tuple[_Tree, Nodes, Sequence[Nodes]]:
     """The tree and `values` after some edits, and the `carried` values on the new tree's nodes.
 
     `margins` counts the heads of `values` that lie before and after those that the edits address.
@@ -138,7 +137,7 @@ def _edit(
         heads = take(heads, old)
         heads[torch.from_numpy(nodes).to(values.device), addressed] = edited
         values, carried = heads.flatten(1), tuple(take(each, old) for each in carried)
-    return tree, values, *carried
+    return tree, values, carried
 
 
 def last_logits(
@@ -165,13 +164,13 @@ def last_logits(
         stream = stream + stages.place(torch.from_numpy(tree.cells[1].copy()).to(device))
     for layer, block in enumerate(stages.blocks):
         at = {site: cells for (site, n), cells in edits.items() if n == layer}
-        tree, stream = _edit(tree, at.get("resid", ()), stream)[:2]
+        tree, stream, _ = _edit(tree, at.get("resid", ()), stream)
         shared, kept = block.project(stream)
         for site, margins in block.margins.items():
-            tree, shared, stream, kept = _edit(
+            tree, shared, (stream, kept) = _edit(
                 tree, at.get(site, ()), shared, stream, kept, margins=margins
             )
-        tree, cuts, stream, shared, kept = _cut(tree, at.get("edge", ()), stream, shared, kept)
+        tree, cuts, (stream, shared, kept) = _cut(tree, at.get("edge", ()), stream, shared, kept)
         rows = tree.nodes[tree.distinct]
         last = only_last_is_needed and layer == len(stages.blocks) - 1
         by_row = take(shared, rows.ravel()).unflatten(0, rows.shape)
@@ -187,12 +186,12 @@ def last_logits(
             mixed = take(mixed, tree.in_distinct_rows())
         beside = [block.mlp(stream)] if block.mlp and block.parallel else []
         heads = block.heads(mixed, kept)
-        tree, heads, stream, *beside = _edit(tree, at.get("head", ()), heads, stream, *beside)
+        tree, heads, (stream, *beside) = _edit(tree, at.get("head", ()), heads, stream, *beside)
         stream = block.write(stream, heads)
         if block.mlp:
             update = block.after_mlp(beside[0] if beside else block.mlp(stream))
-            tree, update, stream = _edit(tree, at.get("mlp", ()), update, stream)
+            tree, update, (stream,) = _edit(tree, at.get("mlp", ()), update, stream)
             stream = stream + update
-    tree, stream = _edit(tree, edits.get(("resid", len(stages.blocks)), ()), stream)[:2]
+    tree, stream, _ = _edit(tree, edits.get(("resid", len(stages.blocks)), ()), stream)
     nodes, rows = np.unique(tree.nodes[np.arange(len(prompts)), lengths - 1], return_inverse=True)
     return stages.logits(take(stream, nodes)), rows

@@ -3,7 +3,6 @@
 import psutil
 import torch
 
-from mechground.core.arithmetic import full_precision as full_precision  # OLD NAME
 from mechground.core.errors import MechgroundError
 from mechground.core.validation import check_device
 

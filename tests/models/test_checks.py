@@ -1,6 +1,5 @@
 """Faults planted in a family: each is refused by name, and costs only what it touches."""
 
-import numpy as np
 import pytest
 import torch
 from helpers import plain_bits
@@ -12,8 +11,8 @@ from mechground.models.architectures.architecture import Architecture, architect
 from mechground.models.architectures.build import build_model, build_tokenizer
 from mechground.models.architectures.registry import REGISTRY
 from mechground.models.architectures.shape import Shape
-from mechground.models.engine.scoring import batch_bits
-from mechground.models.engine.tree import Replacement
+from mechground.models.engine.edits import edits_at
+from mechground.models.engine.scoring import Query, surprisal
 from mechground.models.loading import hooked
 from mechground.training.recipe import load_recipe
 
@@ -35,9 +34,9 @@ def declare(monkeypatch):
 def test_a_hook_whose_edit_is_thrown_away_is_an_error_and_not_a_zero(monkeypatch):
     monkeypatch.setattr(hooked, "_tap_softmax", lambda block: False)  # TransformerLens's own hooks
     subject = subject_of(tiny_model("gptj"))
-    cut = Replacement("edge", np.ones((2, 1, 4), bool), edges=np.eye(3, k=-1, dtype=bool)[None])
+    cut = Query(PROMPT, ((3,),), edits_at("edge", ((0, 0),), ground=(1,)))
     with pytest.raises(NotApplicable, match=r"'edge' is refused on this gptj .* has no effect"):
-        batch_bits(subject, [PROMPT], [[3]], cut)
+        surprisal(subject, [cut])
     assert set(subject.hook_names) == {"resid", "head", "mlp", "q", "k", "v"}
 
 

@@ -4,17 +4,19 @@ import math
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache
+from itertools import product
 
 import numpy as np
 import pytest
 import torch
 from einops import rearrange
+from random_edits import random_query
 from tiny_models import FAMILIES, HEADS, LAYERS, WORDS, tiny_model
 from torch import nn
 
 from mechground.models.architectures.build import build_tokenizer
-from mechground.models.engine.scoring import batch_bits
-from mechground.models.engine.tree import Replacement
+from mechground.models.engine.edits import edits_at
+from mechground.models.engine.scoring import Query, surprisal
 from mechground.models.loading.hooked import make_subject
 
 MATCH, MISMATCH, TARGET, GROUND, HEAD = (0, 9, 11, 5, 20, 7), (0, 9, 11, 30, 20, 7), 13, 3, 2
@@ -121,16 +123,13 @@ def test_zeroing_and_patching(pair, site):
     subject, plain = pair
     within = [HEAD] if site == "head" else [GROUND, len(MATCH) - 1]
     cells = [(layer, unit) for layer in range(LAYERS + (site == "resid")) for unit in within]
-    prompts = [*[MISMATCH] * len(cells), MATCH]
-    mask = np.zeros((LAYERS + 1, len(prompts), HEADS if site == "head" else len(MATCH)), bool)
-    for row, (layer, unit) in enumerate(cells):
-        mask[layer, row, unit] = True
     for patch in (False, True):
         expected = np.array([plain.replaced(site, *cell, patch) for cell in cells])
         assert np.abs(expected - plain.bits(MISMATCH)).max() > 1e-3
-        change = Replacement(site, mask, np.full(len(prompts), len(cells)) if patch else None, None)
+        edits = [edits_at(site, (cell,), MATCH if patch else None) for cell in cells]
+        queries = [Query(MISMATCH, ((TARGET,),), each) for each in edits]
         for path in both_paths(subject):
-            bits = batch_bits(path, prompts, [[TARGET]] * len(prompts), change)[:, 0]
+            bits = surprisal(path, [*queries, Query(MATCH, ((TARGET,),))])[:, 0]
             assert bits == pytest.approx([*expected, plain.bits(MATCH)], abs=1e-4)
 
 
@@ -138,37 +137,22 @@ def test_zeroing_and_patching(pair, site):
 def test_knocking_out_an_edge(pair):
     subject, plain = pair
     choices = [[], [0], [1], [0, 1]]
-    mask = np.zeros((LAYERS, len(choices), HEADS), bool)
-    for row, layers in enumerate(choices):
-        mask[layers, row] = True
-    edges = np.zeros((len(choices), len(MATCH), len(MATCH)), bool)
-    edges[:, -1, GROUND] = True
+    heads = [tuple(product(layers, range(HEADS))) for layers in choices]
+    queries = [Query(MATCH, ((TARGET,),), edits_at("edge", h, ground=(GROUND,))) for h in heads]
     expected = [plain.knocked_out(layers) for layers in choices]
     assert abs(expected[-1] - expected[0]) > 1e-3
     for path in both_paths(subject):
-        bits = batch_bits(path, [MATCH] * 4, [[TARGET]] * 4, Replacement("edge", mask, edges=edges))
+        bits = surprisal(path, queries)
         assert bits[:, 0] == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize("family", FAST)
-@pytest.mark.parametrize("site", ["head", "mlp", "resid", "edge"])
-def test_random_batches_are_the_same_on_both_paths(family, site):
+def test_random_batches_are_the_same_on_both_paths(family):
     fast, hooked = both_paths(_pair(family)[0])
-    for seed in range(10):
-        rng, rows, length = np.random.default_rng(seed), 12, 1 + seed % 5
-        prompts = rng.integers(5, 7, (rows, length)).tolist()  # two tokens, so that much is shared
-        units = HEADS if site in ("head", "edge") else length
-        mask = rng.random((LAYERS + 1, rows, units)) < 0.2
-        mask[:, :3] = False  # the sources
-        mask[LAYERS] &= site == "resid"
-        change = Replacement(site, mask, rng.integers(0, 3, rows) if seed % 2 else None)
-        if site == "edge":
-            edges = np.tril(rng.random((rows, length, length)) < 0.3, -1)
-            change = Replacement(site, mask, edges=edges)
-        expected = batch_bits(hooked, prompts, [[TARGET]] * rows, change)
-        assert batch_bits(fast, prompts, [[TARGET]] * rows, change) == pytest.approx(
-            expected, abs=1e-4
-        )
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        queries = [random_query(fast, rng) for _ in range(12)]
+        assert surprisal(fast, queries) == pytest.approx(surprisal(hooked, queries), abs=1e-4)
 
 
 @pytest.mark.parametrize(

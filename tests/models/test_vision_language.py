@@ -17,7 +17,8 @@ import mechground
 from mechground import MechgroundError, ProbeSettings, probes
 from mechground.models.architectures.vlm.family import family_of
 from mechground.models.architectures.vlm.vision_input import VisionInput
-from mechground.models.engine.scoring import Edit, surprisal
+from mechground.models.engine.edits import edits_at
+from mechground.models.engine.scoring import Query, surprisal
 from mechground.stimuli.album import Album
 from mechground.stimuli.forms.chat import ChatStimuli
 from mechground.vision.boxes import box_mask, covered
@@ -79,8 +80,9 @@ def test_surprisal_is_that_of_plain_transformers(case):
 @torch.no_grad()
 def test_zeroing_a_head_is_as_in_plain_transformers(case):
     matches = [contrast.match for contrast in case.stimuli.render(case.subject)]
-    edits = [Edit(e.prompt, (e.target,), units) for e in matches for units in (((0, 1),), ())]
-    ablated, intact = surprisal(case.subject, edits, "head").reshape(-1, 2).T
+    edits = edits_at("head", ((0, 1),)), ()
+    queries = [Query(e.prompt, (e.target,), each) for e in matches for each in edits]
+    ablated, intact = surprisal(case.subject, queries).reshape(-1, 2).T
     with zeroed(case.model, 0, 1, 4):
         expected = [case.plain(image, word)[0].item() for word, image, *_ in case.rows]
     np.testing.assert_allclose(ablated, expected, atol=2e-4)
@@ -136,9 +138,9 @@ def test_patching_the_whole_picture_restores_the_whole_gain(case):
     [contrast] = stimuli.render(case.subject, settings.foils)
     match, mismatch = contrast.match, contrast.mismatches[0]
     ground = tuple((0, position) for position in match.ground)
-    edits = [Edit(mismatch.prompt, (match.target,), ground, match.prompt)]
+    queries = [Query(mismatch.prompt, (match.target,), edits_at("resid", ground, match.prompt))]
     expected = case.plain("square.png", "giraffe")[0].item()
-    assert surprisal(case.subject, edits).item() == pytest.approx(expected, abs=2e-4)
+    assert surprisal(case.subject, queries).item() == pytest.approx(expected, abs=2e-4)
 
 
 def _brightness_by_token(processor, inputs):
@@ -211,7 +213,7 @@ def test_smolvlm_gives_the_numbers_of_plain_transformers():
     prompt, target, ground = contrast.match
     assert (len(prompt), len(ground)) == (84, 64) and subject.stages()
     found = surprisal(
-        subject, [Edit(prompt, (target,), units) for units in ((), ((21, 1),))], "head"
+        subject, [Query(prompt, (target,), edits_at("head", units)) for units in ((), ((21, 1),))]
     )
     del subject
 

@@ -12,7 +12,7 @@ from torch import nn
 from transformers import AutoConfig, AutoModelForCausalLM
 from transformers import initialization as init
 
-from mechground.core.devices import full_precision
+from mechground.core.arithmetic import full_precision
 from mechground.models.architectures.architecture import Architecture
 from mechground.models.architectures.shape import Shape
 from mechground.models.architectures.stack import Stack, StackConfig, Stream

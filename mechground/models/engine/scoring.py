@@ -17,29 +17,14 @@ from torch.nn.utils.rnn import pad_sequence
 
 from mechground.core.arithmetic import scoring_products
 from mechground.core.progress import progress
-from mechground.models.engine.edits import (  # OLD NAME
-    Cells,
-    Ints,
-    Layout,
-    Part,
-    Place,
-    edits_at,
-    lay_out,
-    take,
-)
-from mechground.models.engine.edits import Edit as NewEdit  # OLD NAME
-from mechground.models.engine.edits import Units as Units  # OLD NAME
+from mechground.models.engine.edits import Cells, Edit, Ints, Layout, Place, lay_out, take
 from mechground.models.engine.examples import Example, Positions, Prompt, chain_rule
 from mechground.models.engine.network import Hooks, Network, Site, as_bits, require_numbers
-from mechground.models.engine.tree import (
-    Replacement,  # OLD NAME
-    Stages,
-    last_logits,
-)
+from mechground.models.engine.tree import Stages, last_logits
 
 Bits = NDArray[np.float64]
 Matrices = Float[Tensor, "batch head dest src"]
-EditsByRow = Sequence[Sequence[NewEdit]]
+EditsByRow = Sequence[Sequence[Edit]]
 
 
 class Query(NamedTuple):
@@ -47,7 +32,7 @@ class Query(NamedTuple):
 
     prompt: Prompt
     targets: tuple[Prompt, ...]
-    edits: tuple[NewEdit, ...] = ()
+    edits: tuple[Edit, ...] = ()
 
 
 class Pass(NamedTuple):
@@ -185,7 +170,7 @@ def _stages_for(network: Network, edits: EditsByRow) -> Stages | None:
     return stages
 
 
-def _longest(prompt: Prompt, edits: Sequence[NewEdit]) -> int:
+def _longest(prompt: Prompt, edits: Sequence[Edit]) -> int:
     """The length that a prompt and its sources are padded to in a tree."""
     return max([len(prompt)] + [len(edit.source) for edit in edits if edit.source])
 
@@ -220,8 +205,6 @@ def batch_bits(
 
     The batch runs as a tree if the model allows. Otherwise the prompts must be equally long.
     """
-    if edits is None or isinstance(edits, Replacement):  # OLD NAME
-        edits = _from_replacement(prompts, edits) if edits else ()  # OLD NAME
     wanted = torch.as_tensor(targets, device=network.device)
     with network.computing():
         if (stages := _stages_for(network, edits)) is None:
@@ -244,7 +227,7 @@ def _reach(network: Network, ground: Positions, length: int) -> Positions:
     return tuple(sorted({n + offset for n in ground for offset in offsets if n + offset < length}))
 
 
-def _edits_of(network: Network, each: Pass) -> list[NewEdit]:
+def _edits_of(network: Network, each: Pass) -> list[Edit]:
     """A pass's edits, with positions that count from the start."""
     edits = [edit.continued(len(each.query.prompt), each.prefix) for edit in each.query.edits]
     for number, edit in enumerate(edits):
@@ -254,9 +237,8 @@ def _edits_of(network: Network, each: Pass) -> list[NewEdit]:
     return edits
 
 
-def surprisal(network: Network, queries: Sequence[Query], site="resid", fill=None) -> Bits:
+def surprisal(network: Network, queries: Sequence[Query]) -> Bits:
     """Surprisal in bits, as (query, target)."""
-    queries = [_from_old(query, site, fill) for query in queries]  # OLD NAME
     edits = [query.edits for query in queries]
     longest_prefix = cache(lambda targets: max(map(len, targets)) - 1)
     is_edited = any(edits)
@@ -366,32 +348,3 @@ def flows(network: Network, examples: Sequence[Example]) -> list[Flow]:
 
     # The backward pass keeps every activation, so a batch takes a quarter of the usual tokens.
     return network.by_row([4 * len(e.fed) for e in examples], reduced, "saliency")
-
-
-# OLD NAMES, to the end of the file
-class Edit(NamedTuple):
-    prompt: Prompt
-    targets: tuple[Prompt, ...]
-    units: Units = ()
-    source: Prompt | None = None
-    ground: Positions = ()
-
-
-def _from_old(query, site, fill):
-    if isinstance(query, Query):
-        return query
-    edits = edits_at(site, query.units, query.source, query.ground, fill)
-    return Query(query.prompt, query.targets, edits)
-
-
-def _from_replacement(prompts, change):
-    edits = [[] for _ in prompts]
-    for layer, row, unit in np.argwhere(change.mask).tolist():
-        if change.edges is None:
-            source = None if change.sources is None else tuple(prompts[change.sources[row]])
-            edits[row] += edits_at(change.site, ((layer, unit),), source, (), change.fill)
-        else:
-            for dest, src in np.argwhere(change.edges[row]).tolist():
-                part = Part("edge", layer, unit)
-                edits[row].append(NewEdit((part,), (dest,), source_positions=(src,)))
-    return edits

@@ -47,14 +47,6 @@ class Stages(NamedTuple):
     logits: Callable[[Nodes], Nodes]
 
 
-class Replacement(NamedTuple):  # OLD NAME
-    site: str
-    mask: NDArray[np.bool_]
-    sources: Ints | None = None
-    fill: Sequence[Tensor] | None = None
-    edges: NDArray[np.bool_] | None = None
-
-
 @dataclass(frozen=True)
 class _Tree:
     """Cells of a batch share a node if their keys are equal up to there.

@@ -11,7 +11,8 @@ from PIL import Image
 from transformer_lens.model_bridge import TransformerBridge
 from transformers import PreTrainedModel
 
-from mechground.core.devices import choose_device, full_precision
+from mechground.core.arithmetic import full_precision
+from mechground.core.devices import choose_device
 from mechground.core.errors import MechgroundError
 from mechground.core.randomness import keeping_random_state
 from mechground.models.architectures.vlm.family import family_of

@@ -19,7 +19,8 @@ from torch import Tensor, nn
 from transformers import AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.models.auto.tokenization_auto import get_tokenizer_config
 
-from mechground.core.devices import choose_device, full_precision
+from mechground.core.arithmetic import full_precision
+from mechground.core.devices import choose_device
 from mechground.core.errors import MechgroundError, first_line, is_out_of_memory
 from mechground.core.progress import listing, log, spelled_bytes
 from mechground.core.quiet import quiet_transformers

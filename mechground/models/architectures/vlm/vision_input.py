@@ -19,7 +19,7 @@ from PIL import Image
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from mechground.core.devices import full_precision
+from mechground.core.arithmetic import full_precision
 from mechground.core.errors import MechgroundError, NotApplicable, first_line, is_out_of_memory
 from mechground.core.files import write_array
 from mechground.core.hashing import digest

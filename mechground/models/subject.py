@@ -2,10 +2,10 @@
 
 import re
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -28,7 +28,6 @@ from mechground.models.tokenising import plain_ids, tokenise, unknown_id
 
 _TEXT_WINDOW = 64
 _STREAM_TAG = re.compile(r":<(ENV|LAN)>")
-T = TypeVar("T")
 Prompts = str | Iterable[str | Sequence[int]]
 
 
@@ -38,8 +37,6 @@ class Subject(Network):
     tokenizer: Any = field(repr=False)
     held_out: NDArray[np.int32] | None = field(default=None, repr=False)  # windows of token ids
     exposure: Exposure = field(default=Exposure(), repr=False)
-    # A cache through which probes share work. Set it only while weights and stimuli stay the same.
-    memory: dict[Any, Any] | None = field(default=None, repr=False)
 
     @cached_property
     def vocabulary(self) -> dict[str, int]:
@@ -151,12 +148,7 @@ class Subject(Network):
             )
         return tokens[0]
 
-    def remembered(self, key: Any, compute: Callable[[], T]) -> T:
-        if self.memory is None:
-            return compute()
-        if key not in self.memory:
-            self.memory[key] = compute()
-        return self.memory[key]
+    remembered = Network.cached  # OLD NAME
 
     def _as_prompts(self, prompts: Prompts) -> list[Prompt]:
         """Tokenise and check a list of prompts. A single text counts as a list of one."""

@@ -17,6 +17,14 @@ def test_every_prompt_runs_once_unpadded_and_within_the_budget(lengths, budget):
         assert len(rows) == 1 or len(rows) * length <= budget
 
 
+@given(st.lists(st.integers(1, 40), max_size=60), st.integers(1, 100))
+def test_padded_batches_keep_their_order_and_count_each_row_as_the_longest(lengths, budget):
+    batches = [rows for rows, _ in batching.in_batches(lengths, len, lambda _: budget, padded=True)]
+    assert [row for rows in batches for row in rows] == list(range(len(lengths)))
+    for rows in batches:
+        assert len(rows) == 1 or len(rows) * max(lengths[row] for row in rows) <= budget
+
+
 @pytest.mark.parametrize(
     ("device", "free", "tokens"),
     [("cuda", 80e9, 32_768), ("cuda", 1e9, 1024), ("cpu", 80e9, 4096), ("cpu", 1e3, 1)],

@@ -13,7 +13,7 @@ from random_edits import random_query
 from transformers import GPT2Config, GPT2LMHeadModel
 
 from mechground import MechgroundError, Patch, ProbeSettings, probes
-from mechground.models.engine import scoring
+from mechground.models.engine import scoring, tree
 from mechground.models.engine import scoring as engine
 from mechground.models.engine.edits import edits_at
 from mechground.models.engine.scoring import Query, surprisal
@@ -43,6 +43,18 @@ def test_any_batch_of_interventions_equals_the_hooked_model(loaded, arch, data):
     assert surprisal(subject, queries) == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.parametrize("room", [5, 1000])
+def test_small_chunks_and_a_cache_that_fills_change_no_number(loaded, monkeypatch, room):
+    monkeypatch.setattr(tree, "_MOST_CACHED_PREFIXES", room)
+    monkeypatch.setattr(tree, "_chunk_size", lambda _: 13)
+    monkeypatch.setattr(scoring, "_MOST_LOGITS", 3 * loaded("gpt2").size.tokens)
+    subject, rng = replace(loaded("gpt2"), memory={}, batch_tokens=100), np.random.default_rng(0)
+    queries = [random_query(subject, rng) for _ in range(60)]
+    expected = surprisal(hooked(subject), queries)
+    for _ in range(2):
+        assert surprisal(subject, queries) == pytest.approx(expected, abs=1e-4)
+
+
 def test_shared_positions_and_layers_are_computed_once(loaded):
     subject, seen = loaded("gpt2"), []
     stages = subject.stages()
@@ -56,7 +68,13 @@ def test_shared_positions_and_layers_are_computed_once(loaded):
     seen.clear()
     # A public edit takes the same path, and a short prompt is not computed to its source's length.
     counting.run([(5,), (6,)], edits=Patch("0.0", (7,) * 9, positions=-1))
-    assert seen == [2 + 9] * 2
+    assert seen == [2 + 9, 3]
+    seen.clear()
+    # Prompts of different lengths share a prefix, and a cache spares a later call what is unedited.
+    sharing = counting.with_cache()
+    for head in ((1, 0), (1, 1)):
+        surprisal(sharing, [Query(p, ((1,),), edits_at("head", (head,))) for p in PROMPTS])
+    assert seen == [2 + 2 + 3, 3, 3]
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)

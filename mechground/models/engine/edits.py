@@ -134,9 +134,9 @@ class Cells(NamedTuple):
             new = new + from_source
         return torch.where(torch.from_numpy(self.heads[rows, :, None]).to(old.device), new, old)
 
-    def cut_edges(self, rows: Ints | slice = slice(None)) -> NDArray[np.bool_]:
-        """Which attention weights are cut, as (row, head, dest, src)."""
-        edges = self.positions[rows, :, None] & self.hidden[rows, None]
+    def cut_edges(self, rows: Ints | slice, length: int) -> NDArray[np.bool_]:
+        """Which attention weights are cut in some rows of one length, as (row, head, dest, src)."""
+        edges = self.positions[rows, :length, None] & self.hidden[rows, None, :length]
         return self.heads[rows, :, None, None] & edges[:, None]
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from threading import RLock
-from typing import Any, Literal, NamedTuple, TypeVar, get_args
+from typing import Any, Literal, NamedTuple, Self, TypeVar, get_args
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -33,8 +33,12 @@ from mechground.models.patches import PictureInput
 Site = Literal["resid", "head", "mlp", "mixing", "edge", "q", "k", "v"]
 HEAD_INPUTS: tuple[Literal["q", "k", "v"], ...] = ("q", "k", "v")
 Hooks = Mapping[tuple[Site, int], Callable[[Tensor], Tensor | None]]
+# A batch has rows of one length that fit the memory, or all the rows of one length, or rows of any
+# lengths for the tree.
+Batching = Literal["equal", "whole", "tree"]
 T = TypeVar("T")
 
+_MOST_TREE_TOKENS, _MOST_TREE_FLOATS = 2**15, 2**24  # in a batch, and in its stream
 _PARTS = {"resid": "residual stream", "mlp": "MLPs"}
 _PARTS |= dict.fromkeys(HEAD_INPUTS, "attention heads with queries, keys and values")
 _LOCKS = WeakKeyDictionary[Any, Any]()  # by model, which several networks may share
@@ -97,6 +101,8 @@ class Network:
     pictures: PictureInput | VisionInput | None = field(default=None, repr=False)
     batch_tokens: int | None = field(default=None, repr=False)
     dtype: str = field(default="float32", repr=False)  # of the products when prompts are scored
+    # A cache through which probes share work. Set it only while weights and stimuli stay the same.
+    memory: dict[Any, Any] | None = field(default=None, repr=False)
 
     @property
     def n_layers(self) -> int:
@@ -155,27 +161,41 @@ class Network:
         floats = streams + 4 * self.n_heads * length + 3 * self.size.tokens / length
         return self.batch_tokens or token_budget(self.device, floats)
 
-    def in_batches(
-        self, lengths: Sequence[int], work: Callable[[list[int]], T], whole: bool = False
-    ) -> Iterator[tuple[list[int], T]]:
-        """Batch rows of equal length, and yield each batch's row numbers with its `work`.
+    def _tree_budget(self, _: int) -> int:
+        """The tree holds one layer at a time, and the larger its batch, the more it can share."""
+        most = min(_MOST_TREE_TOKENS, _MOST_TREE_FLOATS // self.size.width)
+        return self.batch_tokens or token_budget(self.device, 32 * self.size.width, most)
 
-        With `whole`, all rows of one length are one batch, whatever the memory allows.
-        """
-        budget = (lambda _: sum(lengths)) if whole else self._token_budget
-        return in_batches(lengths, self.computing()(work), budget)
+    def in_batches(
+        self, lengths: Sequence[int], work: Callable[[list[int]], T], batching: Batching = "equal"
+    ) -> Iterator[tuple[list[int], T]]:
+        """Yield each batch's row numbers with its `work`."""
+        budgets = {"equal": self._token_budget, "tree": self._tree_budget}
+        budget = budgets.get(batching, lambda _: sum(lengths))
+        return in_batches(lengths, self.computing()(work), budget, padded=batching == "tree")
+
+    def cached(self, key: Any, compute: Callable[[], T]) -> T:
+        if self.memory is None:
+            return compute()
+        if key not in self.memory:
+            self.memory[key] = compute()
+        return self.memory[key]
+
+    def with_cache(self) -> Self:
+        """Outside a sweep nothing is cached, so this gives a copy with a cache of its own."""
+        return replace(self, memory={}) if self.memory is None else self
 
     def by_row(
         self,
         lengths: Sequence[int],
         work: Callable[[list[int]], Iterable[T]],
         label: str = "reading",
-        whole: bool = False,
+        batching: Batching = "equal",
     ) -> list[T]:
         """Each row's result, in order, from `work` that gives one for each row of a batch."""
         found: dict[int, T] = {}
         with progress(label, len(lengths), "prompt", transient=True) as bar:
-            for rows, results in self.in_batches(lengths, work, whole):
+            for rows, results in self.in_batches(lengths, work, batching):
                 found.update(zip(rows, results, strict=True))
                 bar.update(len(rows))
         return [found[row] for row in range(len(lengths))]

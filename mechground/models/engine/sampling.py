@@ -62,6 +62,7 @@ def sample_text(
             raise NotApplicable("it gives other activations with a cache than without one")
         return texts, streams[:, :, 1:]
 
-    lengths = [tokens.shape[1] + count] * len(prefixes)
+    # Only keys, values and streams are kept, so a batch takes twice the usual tokens.
+    lengths = [(tokens.shape[1] + count) // 2] * len(prefixes)
     texts, streams = zip(*(part for _, part in network.in_batches(lengths, sample)), strict=True)
     return torch.cat(texts), torch.cat(streams, dim=1)

@@ -4,6 +4,7 @@ A target of several tokens is scored by the chain rule: one pass for each token,
 and the tokens before it. An edit holds in all of those passes.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from typing import NamedTuple
@@ -19,12 +20,21 @@ from mechground.core.arithmetic import scoring_products
 from mechground.core.progress import progress
 from mechground.models.engine.edits import Cells, Edit, Ints, Layout, Place, lay_out, take
 from mechground.models.engine.examples import Example, Positions, Prompt, chain_rule
-from mechground.models.engine.network import Hooks, Network, Site, as_bits, require_numbers
-from mechground.models.engine.tree import Stages, last_logits
+from mechground.models.engine.network import (
+    Batching,
+    Hooks,
+    Network,
+    Site,
+    as_bits,
+    require_numbers,
+)
+from mechground.models.engine.tree import MlpCache, Nodes, Stages, streams
 
 Bits = NDArray[np.float64]
 Matrices = Float[Tensor, "batch head dest src"]
 EditsByRow = Sequence[Sequence[Edit]]
+
+_MOST_LOGITS = 2**24  # at a time
 
 
 class Query(NamedTuple):
@@ -59,12 +69,12 @@ def score_with(
     queries: Sequence[Query],
     work: Callable[[list[Pass], Ints], Bits],
     shape: tuple[int, ...] = (),
-    length_of: Callable[[Pass], int] = lambda each: len(each.prompt),
+    as_tree: bool = False,
 ) -> Bits:
     """Bits as (query, target, *shape), given how to score a batch of passes and their next tokens.
 
     A query that is asked twice is run once. One with fewer targets than others ends in zeros.
-    Passes are batched together if `length_of` gives the same number for them.
+    The passes of a batch are equally long, unless they are to run `as_tree`.
     """
     numbers: dict[Query, int] = {}
     asked = [numbers.setdefault(query, len(numbers)) for query in queries]
@@ -81,9 +91,12 @@ def score_with(
     def score(rows: list[int]) -> Bits:
         return work([links[row][0] for row in rows], _padded([links[row][3] for row in rows], 0))
 
+    lengths = [len(each.prompt) for each, *_ in links]
+    if as_tree:
+        lengths = [_longest(p.query.prompt, p.query.edits) + len(p.prefix) for p, *_ in links]
     products = scoring_products(network.dtype, network.size.tokens)
     with progress("scoring", len(links), "prompt", transient=True) as bar, products:
-        for rows, found in network.in_batches([length_of(link[0]) for link in links], score):
+        for rows, found in network.in_batches(lengths, score, "tree" if as_tree else "equal"):
             columns = _padded([links[row][2] for row in rows], widest)
             np.add.at(bits, (np.array([[links[row][1]] for row in rows]), columns), found)
             bar.update(len(rows))
@@ -123,7 +136,9 @@ def _hooked_log_probs(
 
     def edited(place: Place, cells: Cells, activation: Tensor) -> Tensor:
         if place[0] == "edge":
-            cuts = torch.from_numpy(cells.cut_edges()).to(network.device)
+            cuts = torch.from_numpy(cells.cut_edges(slice(None), len(prompts[0]))).to(
+                network.device
+            )
             return activation.masked_fill(cuts, network.sites.cut_value)
         rows, positions = np.nonzero(cells.positions)
         heads = activation.flatten(2).unflatten(2, (cells.heads.shape[1], -1)).clone()
@@ -143,9 +158,13 @@ def _hooked_log_probs(
     return network.next_log_probs(prompts, {**hooks, **{p: partial(hook, p) for p in layout}})
 
 
-def _tree_log_probs(
-    network: Network, stages: Stages, prompts: Sequence[Prompt], edits: EditsByRow
-) -> tuple[Float[Tensor, "distinct vocab"], Ints]:
+def _tree_streams(
+    network: Network,
+    stages: Stages,
+    prompts: Sequence[Prompt],
+    edits: EditsByRow = (),
+    mlp_cache: MlpCache | None = None,
+) -> Iterator[tuple[Nodes, Ints]]:
     """Run prompts of any lengths as a tree, together with the sources of their patches."""
     if (pictures := network.pictures) is not None:
         words = stages.embed
@@ -155,8 +174,31 @@ def _tree_log_probs(
     tokens = network.as_batch(_padded(batch, 0))
     layout = lay_out(edits, (len(batch), tokens.shape[1]), sources, network.heads_at)
     lengths = np.array([len(prompt) for prompt in batch])
-    logits, rows = last_logits(stages, tokens, network.device, layout, lengths)
-    return logits.log_softmax(-1), rows[: len(prompts)]
+    for stream, nodes in streams(stages, tokens, lengths, network.device, layout, mlp_cache):
+        yield stream, nodes[: len(prompts)]
+
+
+def last_streams(network: Network, prompts: Sequence[Prompt]) -> list[tuple[Nodes, Ints]]:
+    """For each layer, the streams at the ends of a batch's prompts, and which is each prompt's."""
+    if stages := network.stages():
+        layers = _tree_streams(network, stages, prompts)
+    else:
+        row_of = {prompt: row for row, prompt in enumerate(dict.fromkeys(prompts))}
+        rows = np.array([row_of[prompt] for prompt in prompts])
+        layers = ((h[:, -1], rows) for h in network.activations(list(row_of), "resid"))
+    distinct = ((stream, *np.unique(nodes, return_inverse=True)) for stream, nodes in layers)
+    return [(take(stream, nodes), rows) for stream, nodes, rows in distinct]
+
+
+def token_bits(network: Network, stream: Nodes, nodes: Ints, tokens: Ints) -> Bits:
+    """The surprisal of each row of `tokens`, when its node of the stream is unembedded."""
+    distinct, rows = np.unique(nodes, return_inverse=True)
+    bits, count = np.empty(tokens.shape), max(1, _MOST_LOGITS // network.size.tokens)
+    for first in range(0, len(distinct), count):
+        decoded = network.decode(take(stream, distinct[first : first + count])[None])[0]
+        inside = rows // count == first // count
+        bits[inside] = as_bits(decoded[rows[inside, None] - first, tokens[inside]])
+    return bits
 
 
 def _stages_for(network: Network, edits: EditsByRow) -> Stages | None:
@@ -189,12 +231,14 @@ def log_probs(
         placed = [[edit.continued(len(prompts[row]), ()) for edit in edits[row]] for row in rows]
         if stages is None:
             return _hooked_log_probs(network, batch, placed, hooks or {})
-        return take(*_tree_log_probs(network, stages, batch, placed))
+        [(stream, nodes)] = deque(_tree_streams(network, stages, batch, placed), maxlen=1)
+        return stages.logits(take(stream, nodes)).log_softmax(-1)
 
     with network.computing():
         stages = None if hooks or torch.is_grad_enabled() else _stages_for(network, edits)
         lengths = list(map(_longest, prompts, edits) if stages else map(len, prompts))
-        return torch.stack(network.by_row(lengths, work, "scoring", whole=bool(hooks)))
+        batching: Batching = "whole" if hooks else "tree" if stages else "equal"
+        return torch.stack(network.by_row(lengths, work, "scoring", batching))
 
 
 @torch.no_grad()
@@ -205,12 +249,17 @@ def batch_bits(
 
     The batch runs as a tree if the model allows. Otherwise the prompts must be equally long.
     """
-    wanted = torch.as_tensor(targets, device=network.device)
     with network.computing():
         if (stages := _stages_for(network, edits)) is None:
+            wanted = torch.as_tensor(targets, device=network.device)
             return as_bits(_hooked_log_probs(network, prompts, edits, {}).gather(1, wanted))
-        distinct, rows = _tree_log_probs(network, stages, prompts, edits)
-    return as_bits(distinct[torch.from_numpy(rows)[:, None], wanted])
+        mlp_cache = None
+        if any(edits) and network.memory is not None:
+            empty = partial(MlpCache, network.n_layers, network.size.width)
+            mlp_cache = network.cached(("MLP outputs", network.dtype), empty)
+        layers = _tree_streams(network, stages, prompts, edits, mlp_cache)
+        [(stream, nodes)] = deque(layers, maxlen=1)
+        return token_bits(network, stream, nodes, np.asarray(targets))
 
 
 def _within(positions: Sequence[Sequence[int]], length: int) -> NDArray[np.bool_]:
@@ -240,13 +289,7 @@ def _edits_of(network: Network, each: Pass) -> list[Edit]:
 def surprisal(network: Network, queries: Sequence[Query]) -> Bits:
     """Surprisal in bits, as (query, target)."""
     edits = [query.edits for query in queries]
-    longest_prefix = cache(lambda targets: max(map(len, targets)) - 1)
-    is_edited = any(edits)
-
-    def length_in_tree(each: Pass) -> int:
-        """Without edits a query's passes go into one batch, where they share the prompt's work."""
-        prefix = len(each.prefix) if is_edited else longest_prefix(each.query.targets)
-        return _longest(each.query.prompt, each.query.edits) + prefix
+    network, is_edited = network.with_cache(), any(edits)
 
     def work(passes: list[Pass], tokens: Ints) -> Bits:
         prompts = [each.prompt for each in passes]
@@ -255,9 +298,7 @@ def surprisal(network: Network, queries: Sequence[Query]) -> Bits:
         return batch_bits(network, prompts, tokens, [_edits_of(network, each) for each in passes])
 
     with network.computing():
-        if _stages_for(network, edits) is None:
-            return score_with(network, queries, work)
-        return score_with(network, queries, work, length_of=length_in_tree)
+        return score_with(network, queries, work, as_tree=bool(_stages_for(network, edits)))
 
 
 def score_examples(network: Network, examples: Sequence[tuple[Prompt, Prompt]]) -> Bits:

@@ -19,7 +19,6 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from mechground.core.progress import progress
 from mechground.models.engine.examples import Example
 from mechground.models.engine.network import Hooks, Network, Site, attached
 from mechground.models.engine.scoring import Bits, with_gradients
@@ -42,60 +41,55 @@ class _Activations(NamedTuple):
 
 @torch.no_grad()
 def _read(network: Network, examples: Sequence[Example]) -> list[_Activations]:
+    prompts = list(dict.fromkeys(example.fed for example in examples))
+
     def read(rows: list[int]) -> list[_Activations]:
         seen: list[Tensor] = []
         places: list[tuple[Site, int]] = [("head", layer) for layer in range(network.n_layers)]
         hooks: Hooks = dict.fromkeys([("resid", 0), *places], lambda x: seen.append(x.clone()))
-        network.next_log_probs([examples[row].fed for row in rows], hooks)
+        network.next_log_probs([prompts[row] for row in rows], hooks)
         return list(map(_Activations, seen[0], torch.stack(seen[1:], dim=1)))
 
-    batches = network.in_batches([len(example.fed) for example in examples], read)
-    found = {row: one for rows, batch in batches for row, one in zip(rows, batch, strict=True)}
-    return [found[row] for row in range(len(examples))]
+    found = dict(zip(prompts, network.by_row(list(map(len, prompts)), read), strict=True))
+    return [found[example.fed] for example in examples]
 
 
-def _estimates(network: Network, pairs: Sequence[Pair]) -> Bits:
-    """Estimate for one batch of pairs, whose mismatches are equally long."""
+def _estimates(network: Network, pairs: Sequence[Pair], shares: Sequence[float]) -> Bits:
+    """Estimate from each pair's gradient at a share of the way. The mismatches are equally long."""
     mismatches = [pair.mismatch for pair in pairs]
-    start = _Activations(*map(torch.stack, zip(*_read(network, mismatches), strict=True)))
+    read = _read(network, [*mismatches, *(pair.match for pair in pairs)])
+    start = _Activations(*map(torch.stack, zip(*read[: len(pairs)], strict=True)))
     step = _Activations(*map(torch.zeros_like, start))
-    for row, match in enumerate(_read(network, [pair.match for pair in pairs])):
+    for row, match in enumerate(read[len(pairs) :]):
         ending, target = pairs[row].ending, pairs[row].match.target
         shared = slice(-(ending + len(target) - 1) if ending else 0, None)
         step.heads[row, :, shared] = match.heads[:, shared] - start.heads[row, :, shared]
         if not ending:
             step.embedding[row] = match.embedding - start.embedding[row]
     unaligned = start.heads.new_tensor([bool(pair.ending) for pair in pairs])[:, None, None, None]
+    share = start.heads.new_tensor(shares)[:, None, None]
 
-    def move_embedding(share: float, embedding: Tensor) -> Tensor:
-        return embedding + share * step.embedding
-
-    def move_heads(share: float, layer: int, z: Tensor) -> Tensor:
+    def move_heads(layer: int, z: Tensor) -> Tensor:
         """The shift is detached, so gradients still flow through to the earlier layers."""
-        return z + unaligned * (start.heads[:, layer] + share * step.heads[:, layer] - z.detach())
+        moved = start.heads[:, layer] + share[..., None] * step.heads[:, layer]
+        return z + unaligned * (moved - z.detach())
 
-    gradient = torch.zeros_like(step.heads)
-    for share in ((n + 0.5) / MIDPOINTS for n in range(MIDPOINTS)):
-        hooks = [(network.hook_name("resid", 0), partial(move_embedding, share))]
-        for layer, name in enumerate(network.hook_names["head"]):
-            hooks.append((name, partial(move_heads, share, layer)))
-        with attached(network.hook_points, hooks):
-            layers = with_gradients(network, "head", mismatches)
-        gradient += torch.stack([of_layer for _, of_layer in layers], dim=1) / MIDPOINTS
-    nats = torch.einsum("blphs,blphs->blh", step.heads, gradient)
-    return nats.cpu().double().numpy() / -np.log(2)
+    hooks = [(network.hook_name("resid", 0), lambda embedding: embedding + share * step.embedding)]
+    hooks += [(name, partial(move_heads, n)) for n, name in enumerate(network.hook_names["head"])]
+    with attached(network.hook_points, hooks):
+        layers = with_gradients(network, "head", mismatches)
+    gradient = torch.stack([of_layer for _, of_layer in layers], dim=1)
+    return (step.heads * gradient).sum((2, 4)).cpu().double().numpy() / -np.log(2)
 
 
 def estimated_effects(network: Network, pairs: Sequence[Pair]) -> Bits:
     """Give the bits by pair, layer and head. They are negative where a head lowers the target."""
-    found = np.empty((len(pairs), network.n_layers, network.n_heads))
+    points = [(pair, (n + 0.5) / MIDPOINTS) for pair in pairs for n in range(MIDPOINTS)]
+
+    def estimates(rows: list[int]) -> Bits:
+        return _estimates(network, *zip(*(points[row] for row in rows), strict=True))
+
     # The backward pass keeps every activation, so a batch takes a quarter of the usual tokens.
-    lengths = [4 * len(pair.mismatch.fed) for pair in pairs]
-    batches = network.in_batches(
-        lengths, lambda rows: _estimates(network, [pairs[n] for n in rows])
-    )
-    with progress("shortlisting heads", len(pairs), "prompt", transient=True) as bar:
-        for rows, estimates in batches:
-            found[rows] = estimates
-            bar.update(len(rows))
-    return found
+    lengths = [4 * len(pair.mismatch.fed) for pair, _ in points]
+    found = network.by_row(lengths, estimates, "shortlisting heads")
+    return np.reshape(found, (len(pairs), MIDPOINTS, network.n_layers, network.n_heads)).mean(1)

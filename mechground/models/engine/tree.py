@@ -5,8 +5,8 @@ prompt off the tree at the layer and position where it first changes something. 
 position leaves the last layer. The hooked model gives the same numbers more slowly.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,10 @@ from mechground.models.engine.edits import Cells, EditSite, Ints, Layout, take
 from mechground.models.engine.parts import Sublayer
 
 Nodes = Float[Tensor, "node _"]
+
+_CHUNK_FLOATS = 2**19  # of the stream. So much, and all that is made of it, fits a CPU's cache.
+_CACHED_FLOATS = 2**27  # half a gigabyte
+_MOST_CACHED_PREFIXES = 2**14
 
 
 class Block(NamedTuple):
@@ -47,53 +51,147 @@ class Stages(NamedTuple):
     logits: Callable[[Nodes], Nodes]
 
 
-@dataclass(frozen=True)
-class _Tree:
+class _Tree(NamedTuple):
     """Cells of a batch share a node if their keys are equal up to there.
 
     Nodes are numbered position by position. Padding gets no nodes of its own: it points to some
-    other node, which is harmless because no earlier position can read it.
+    other node, which nothing reads.
     """
 
     nodes: Ints  # row, position
-    is_padding: NDArray[np.bool_]  # row, position
+    lengths: Ints  # row
     cells: tuple[Ints, Ints]  # for each node, a row and a position at which it stands
-    distinct: Ints  # one row for each distinct sequence of keys
+    prefixes: Ints  # row, position: its number in the cache, or -1 if it has none or was edited
 
     @classmethod
-    def of(cls, keys: Ints, is_padding: NDArray[np.bool_]) -> "_Tree":
-        keys = np.where(is_padding, np.iinfo(np.int64).min, keys)
+    def of(cls, keys: Ints, lengths: Ints, prefixes: Ints) -> "_Tree":
+        is_padding = np.arange(keys.shape[1]) >= lengths[:, None]
+        keys = np.where(is_padding, np.iinfo(np.int64).max, keys)
         order = np.lexsort(keys.T[::-1])
         is_new = np.ones(keys.shape, bool)
         is_new[1:] = np.logical_or.accumulate(keys[order[1:]] != keys[order[:-1]], axis=1)
-        distinct = order[is_new[:, -1]]
         is_new &= ~is_padding[order]
         nodes = np.empty(keys.shape, np.int64)
         nodes[order] = is_new.T.cumsum().reshape(is_new.T.shape).T - 1
         positions, ranks = np.nonzero(is_new.T)
-        return cls(nodes, is_padding, (order[ranks], positions), distinct)
+        return cls(nodes, lengths, (order[ranks], positions), prefixes)
 
     def forked(self, labels: Ints) -> tuple["_Tree", Ints]:
-        """Split nodes whose cells have different labels. Also gives each new node's old number."""
-        tree = _Tree.of(self.nodes + len(self.cells[0]) * labels, self.is_padding)
+        """Split the nodes by their cells' labels, where 0 means unedited.
+
+        It also gives each new node's old number.
+        """
+        prefixes = np.where(np.logical_or.accumulate(labels, axis=1), -1, self.prefixes)
+        tree = _Tree.of(self.nodes + len(self.cells[0]) * labels, self.lengths, prefixes)
         return tree, self.nodes[tree.cells]
 
-    def in_distinct_rows(self) -> Ints:
-        """Where each node stands when the distinct rows are laid end to end."""
-        ranks = np.zeros(len(self.nodes), np.int64)
-        ranks[self.distinct] = np.arange(len(self.distinct))
-        return ranks[self.cells[0]] * self.nodes.shape[1] + self.cells[1]
+    def at_ends(self, values: NDArray) -> NDArray:
+        """Select each row's last position from `values`, which are by row and position."""
+        return np.take_along_axis(values, self.lengths[:, None] - 1, axis=1)
 
 
-def _cut(
-    tree: _Tree, edits: Sequence[Cells], *carried: Nodes
-) -> tuple[_Tree, NDArray[np.bool_] | None, Sequence[Nodes]]:
-    """The tree after a layer's edges are cut, each distinct row's cuts, and the carried values."""
-    for cells in edits:
-        tree, old = tree.forked(cells.positions * (1 + cells.kinds[:, None]))
-        carried = tuple(take(values, old) for values in carried)
-    cuts = [cells.cut_edges(tree.distinct) for cells in edits]
-    return tree, np.logical_or.reduce(cuts) if cuts else None, carried
+def _chunk_size(stream: Nodes) -> int:
+    """How many positions to compute at a time. A GPU is quickest with all of them at once."""
+    return 512 * max(1, _CHUNK_FLOATS // 512 // stream.shape[1]) if stream.is_cpu else 2**31
+
+
+def _in_chunks(function: Callable[[Nodes], Nodes], stream: Nodes) -> Nodes:
+    return torch.cat([function(chunk) for chunk in stream.split(_chunk_size(stream))])
+
+
+class MlpCache:
+    """The MLPs' outputs at unedited positions, which most batches of edits need again.
+
+    They are two thirds of the work in a transformer, and a sixth of what a layer would store.
+    """
+
+    def __init__(self, layers: int, width: int) -> None:
+        self._room = min(_MOST_CACHED_PREFIXES, _CACHED_FLOATS // (layers * width))
+        self._numbers: dict[tuple[int, int], int] = {}  # by the previous number and the last token
+        self._layers: dict[int, tuple[Ints, Nodes]] = {}  # each prefix's row or -1, and the rows
+
+    def numbered(self, tree: _Tree, tokens: Ints) -> _Tree:
+        """Number the tree's prefixes, as far as there is room. A full cache starts afresh."""
+        if len(self._numbers) == self._room:
+            self._numbers, self._layers = {}, {}
+        rows, positions = tree.cells
+        parents = np.where(positions, tree.nodes[rows, positions - 1], -1).tolist()
+        numbers = [-1] * (len(rows) + 1)  # The last is the parent of every first position.
+        for node, token in enumerate(tokens[tree.cells].tolist()):
+            if parents[node] < 0 or numbers[parents[node]] >= 0:
+                key = numbers[parents[node]], token
+                if len(self._numbers) < self._room:
+                    self._numbers.setdefault(key, len(self._numbers))
+                numbers[node] = self._numbers.get(key, -1)
+        return tree._replace(prefixes=np.array(numbers)[tree.nodes])
+
+    def outputs(
+        self, layer: int, mlp: Callable[[Nodes], Nodes], stream: Nodes, tree: _Tree
+    ) -> Nodes:
+        """Give `mlp` of the tree's `stream`. It computes only the nodes that are not cached."""
+        prefixes = tree.prefixes[tree.cells]
+        row_of, stored = self._layers.get(layer) or (np.full(self._room + 1, -1), stream[:0])
+        rows = row_of[prefixes]
+        known, missing = np.flatnonzero(rows >= 0), np.flatnonzero(rows < 0)
+        found = torch.empty_like(stream)
+        found[known] = take(stored, rows[known])
+        for chunk in np.split(missing, range(0, len(missing), _chunk_size(stream)))[1:]:
+            found[chunk] = mlp(take(stream, chunk))
+        if len(new := missing[prefixes[missing] >= 0]):
+            row_of = row_of.copy()  # An interruption must not leave rows that were never stored.
+            row_of[prefixes[new]] = len(stored) + np.arange(len(new))
+            self._layers[layer] = row_of, torch.cat([stored, take(found, new)])
+        return found
+
+
+def _mixed(
+    block: Block,
+    shared: Nodes,
+    tree: _Tree,
+    at: tuple[Ints, Ints],
+    cuts: Sequence[Cells],
+    size: int,
+) -> Nodes:
+    """Mix the positions, and give the result at the cells `at`.
+
+    Rows go together if they are equally long, with at most `size` positions at a time.
+    """
+    rows, positions = at
+    lengths = tree.lengths[rows]
+    needs_all = np.isin(rows, rows[positions < lengths - 1])
+    kinds, mixed = 2 * lengths + needs_all, None
+    for kind in np.unique(kinds).tolist():
+        length, last, cells = kind // 2, not kind % 2, np.flatnonzero(kinds == kind)
+        distinct, ranks = np.unique(rows[cells], return_inverse=True)
+        for first in range(0, len(distinct), count := max(1, size // length)):
+            chunk, inside = distinct[first : first + count], ranks // count == first // count
+            by_row = take(shared, tree.nodes[chunk, :length].ravel()).unflatten(0, (-1, length))
+            if cuts:
+                assert block.mix_without, "only the hooked model can cut this model's edges"
+                edges = np.logical_or.reduce([each.cut_edges(chunk, length) for each in cuts])
+                found = block.mix_without(by_row, last, torch.from_numpy(edges).to(shared.device))
+            else:
+                found = block.mix(by_row, last)
+            if mixed is None:
+                mixed = found.new_empty(len(rows), found.shape[2])
+            wanted = cells[inside]
+            places = (ranks[inside] - first) * found.shape[1] + positions[wanted] * (not last)
+            mixed[wanted] = take(found.flatten(0, 1), places)
+    assert mixed is not None
+    return mixed
+
+
+def _at_ends(tree: _Tree, edits: Mapping[EditSite, Sequence[Cells]]) -> dict | None:
+    """The edits at each row's last position, or None if one reads an earlier one of its source."""
+    found = defaultdict(list)
+    for site, of_site in edits.items():
+        for cells in of_site:
+            changed, origins = tree.at_ends(cells.positions), tree.at_ends(cells.source_positions)
+            ends = origins if cells.sources is None else tree.lengths[cells.sources, None] - 1
+            if (changed & (origins != ends)).any():
+                return None
+            found[site].append(cells._replace(positions=changed, source_positions=0 * origins))
+    return found
 
 
 def _edit(
@@ -108,13 +206,10 @@ def _edit(
     `margins` counts the heads of `values` that lie before and after those that the edits address.
     """
     for cells in edits:
-        count, length = len(values), tree.nodes.shape[1]
-        skipped = cells.positions.shape[1] - length  # The last layer may keep only one position.
-        changed, donors = cells.positions[:, skipped:], np.full_like(tree.nodes, count)
+        count = len(values)
+        changed, donors = cells.positions, np.full_like(tree.nodes, count)
         if cells.sources is not None:
-            donors = tree.nodes[
-                cells.sources[:, None], cells.source_positions[:, skipped:] - skipped
-            ]
+            donors = tree.nodes[cells.sources[:, None], cells.source_positions]
             if not (cells.scale or cells.vectors):
                 changed = changed & (donors != tree.nodes)
         tree, old = tree.forked(changed * (1 + donors + (count + 1) * cells.kinds[:, None]))
@@ -127,63 +222,68 @@ def _edit(
         )
         edited = cells.apply(take(heads[:, addressed], old[nodes]), rows, donated)
         heads = take(heads, old)
-        heads[torch.from_numpy(nodes).to(values.device), addressed] = edited
+        heads[nodes, addressed] = edited
         values, carried = heads.flatten(1), tuple(take(each, old) for each in carried)
     return tree, values, carried
 
 
-def last_logits(
+def streams(
     stages: Stages,
     prompts: Ints,
+    lengths: Ints,
     device: torch.device,
-    edits: Layout = {},  # noqa: B006  (it is never changed)
-    lengths: Ints | None = None,
-) -> tuple[Float[Tensor, "distinct vocab"], Ints]:
-    """The distinct next-token logits of a batch, and which of them belongs to each prompt.
+    edits: Layout,
+    cache: MlpCache | None = None,
+) -> Iterator[tuple[Nodes, Ints]]:
+    """Yield the stream into each block and out of the last, with the node at each prompt's end.
 
     What follows a prompt's length is padding. The edits' sources are rows of the same batch.
     """
-    positions = np.arange(prompts.shape[1])
-    lengths = np.full(len(prompts), len(positions)) if lengths is None else lengths
-    tree = _Tree.of(prompts, positions >= lengths[:, None])
-    only_last_is_needed = not tree.is_padding.any() and all(
-        (cells.source_positions[:, -1] == positions[-1]).all()
-        for of_place in edits.values()
-        for cells in of_place
-    )
+
+    def feed_forward(layer: int, stream: Nodes, tree: _Tree) -> Nodes:
+        mlp = stages.blocks[layer].mlp
+        assert mlp
+        return cache.outputs(layer, mlp, stream, tree) if cache else _in_chunks(mlp, stream)
+
+    tree = _Tree.of(prompts, lengths, np.full_like(prompts, -1))
+    tree = cache.numbered(tree, prompts) if cache else tree
     stream = stages.embed(torch.from_numpy(prompts[tree.cells]).to(device))
     if stages.place:
         stream = stream + stages.place(torch.from_numpy(tree.cells[1].copy()).to(device))
+    tree, stream = _edit(tree, edits.get(("resid", 0), ()), stream)[:2]
     for layer, block in enumerate(stages.blocks):
-        at = {site: cells for (site, n), cells in edits.items() if n == layer}
-        tree, stream, _ = _edit(tree, at.get("resid", ()), stream)
+        yield stream, tree.at_ends(tree.nodes)[:, 0]
+        # Here the site `resid` is the stream that leaves the layer.
+        at = {site: cells for (site, n), cells in edits.items() if n == layer + (site == "resid")}
         shared, kept = block.project(stream)
         for site, margins in block.margins.items():
             tree, shared, (stream, kept) = _edit(
-                tree, at.get(site, ()), shared, stream, kept, margins=margins
+                tree, at.pop(site, ()), shared, stream, kept, margins=margins
             )
-        tree, cuts, (stream, shared, kept) = _cut(tree, at.get("edge", ()), stream, shared, kept)
-        rows = tree.nodes[tree.distinct]
-        last = only_last_is_needed and layer == len(stages.blocks) - 1
-        by_row = take(shared, rows.ravel()).unflatten(0, rows.shape)
-        if cuts is None:
-            mixed = block.mix(by_row, last).flatten(0, 1)
-        else:
-            assert block.mix_without, "only the hooked model can cut this model's edges"
-            mixed = block.mix_without(by_row, last, torch.from_numpy(cuts).to(device)).flatten(0, 1)
-        if last:  # The last position's nodes have the highest numbers.
-            tree = _Tree.of(tree.nodes[:, -1:], tree.is_padding[:, -1:])
-            stream, kept, lengths = stream[-len(rows) :], kept[-len(rows) :], np.ones_like(lengths)
-        else:
-            mixed = take(mixed, tree.in_distinct_rows())
-        beside = [block.mlp(stream)] if block.mlp and block.parallel else []
-        heads = block.heads(mixed, kept)
+        for cells in (cuts := at.pop("edge", ())):
+            tree, old = tree.forked(cells.positions * (1 + cells.kinds[:, None]))
+            stream, shared, kept = (take(values, old) for values in (stream, shared, kept))
+        whole, wanted = tree, tree.cells
+        if layer == len(stages.blocks) - 1 and (at_ends := _at_ends(tree, at)) is not None:
+            ends, prefixes = tree.at_ends(tree.nodes), tree.at_ends(tree.prefixes)
+            tree, at = _Tree.of(ends, np.ones_like(lengths), prefixes), at_ends
+            wanted = tree.cells[0], lengths[tree.cells[0]] - 1
+            stream, kept = take(stream, ends[tree.cells]), take(kept, ends[tree.cells])
+        heads = block.heads(_mixed(block, shared, whole, wanted, cuts, _chunk_size(stream)), kept)
+        del shared, kept  # They are the largest tensors.
+        beside = [feed_forward(layer, stream, tree)] if block.mlp and block.parallel else []
         tree, heads, (stream, *beside) = _edit(tree, at.get("head", ()), heads, stream, *beside)
         stream = block.write(stream, heads)
         if block.mlp:
-            update = block.after_mlp(beside[0] if beside else block.mlp(stream))
+            update = block.after_mlp(beside[0] if beside else feed_forward(layer, stream, tree))
             tree, update, (stream,) = _edit(tree, at.get("mlp", ()), update, stream)
             stream = stream + update
-    tree, stream, _ = _edit(tree, edits.get(("resid", len(stages.blocks)), ()), stream)
-    nodes, rows = np.unique(tree.nodes[np.arange(len(prompts)), lengths - 1], return_inverse=True)
-    return stages.logits(take(stream, nodes)), rows
+        tree, stream = _edit(tree, at.get("resid", ()), stream)[:2]
+    yield stream, tree.at_ends(tree.nodes)[:, 0]
+
+
+def last_logits(stages: Stages, prompts: Ints, device: torch.device) -> tuple[Tensor, Ints]:
+    """The distinct next-token logits of equally long prompts, and which belongs to each prompt."""
+    lengths = np.full(len(prompts), prompts.shape[1])
+    [(stream, nodes)] = deque(streams(stages, prompts, lengths, device, {}), maxlen=1)
+    return stages.logits(stream), nodes

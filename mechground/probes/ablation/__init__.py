@@ -54,4 +54,5 @@ PROBE = Probe(
     ],
     VIEW,
     reads=["gain", "heads", "head_effects"],
+    locates=True,
 )

@@ -32,11 +32,11 @@ from mechground.probes.shared.scoring import (
     DEFAULTS,
     Case,
     Side,
-    as_they_are,
     contrasts_of,
     head_axes,
     mean_bits,
     tidy,
+    without_sources,
 )
 from mechground.stimuli import Stimuli
 from mechground.stimuli.contrasts import Contrast, sample
@@ -59,12 +59,12 @@ def _mean_outputs(subject: Subject, contrasts: Sequence[Contrast]) -> list[Tenso
             total = total + part
         return list(total / sum(lengths))
 
-    return subject.remembered(("mean outputs", prompts), mean)
+    return subject.cached(("mean outputs", prompts), mean)
 
 
 def _sides(mode: str, with_gain: Container[int], contrast: Contrast) -> list[Side]:
     """Give the match, and the mismatches if the contrast's index is in `with_gain`."""
-    match, mismatches = as_they_are(contrast)
+    match, mismatches = without_sources(contrast)
     if mode == "resample":  # The prompts must be as long as the donor.
         donor = contrast.donor
         match = [(contrast.match, donor)] if donor else []

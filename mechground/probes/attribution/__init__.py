@@ -17,4 +17,5 @@ PROBE = Probe(
     ],
     VIEW,
     reads=["gain"],
+    on_request=True,
 )

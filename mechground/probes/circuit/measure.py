@@ -20,7 +20,7 @@ _RANDOM_DRAWS = 3
 def _scores(subject: Subject, graph: Graph, contrasts: list[Contrast], metric: str) -> Values:
     trials = trials_of(contrasts, metric)
     key = "edge scores", metric, tuple(contrast.index for contrast in contrasts)
-    return subject.remembered(key, lambda: edge_scores(graph, trials, metric))
+    return subject.cached(key, lambda: edge_scores(graph, trials, metric))
 
 
 def score_edges(subject: Subject, stimuli: Stimuli, settings: EdgeSettings) -> pd.DataFrame:

@@ -31,4 +31,5 @@ PROBE = Probe(
     VIEW,
     reads=["gain", "heads", "head_effects"],
     needs=["words"],
+    on_request=True,
 )

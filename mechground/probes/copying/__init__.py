@@ -27,4 +27,5 @@ PROBE = Probe(
     ],
     VIEW,
     reads=["gain", "head_effects", "head_sets"],
+    on_request=True,
 )

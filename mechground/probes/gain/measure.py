@@ -11,10 +11,10 @@ from mechground.probes.shared.gain import gain_of_stimuli
 from mechground.probes.shared.scoring import (
     DEFAULTS,
     Case,
-    as_they_are,
     contrasts_of,
     mean_bits,
     tidy,
+    without_sources,
 )
 from mechground.stimuli import Stimuli
 from mechground.stimuli.contrasts import sample
@@ -41,7 +41,7 @@ def rounding_error(subject: Subject, stimuli: Stimuli, settings: Sample) -> pd.D
     """Each sampled prompt's gain in the subject's arithmetic, minus its gain in float32."""
     size = min(settings.prompts, _ROUNDING_PROMPTS)
     contrasts = sample(contrasts_of(subject, stimuli, settings), size, settings.seed)
-    cases = [Case([()], as_they_are(contrast)) for contrast in contrasts]
+    cases = [Case([()], without_sources(contrast)) for contrast in contrasts]
     narrow, exact = (
         np.diff(np.concatenate(mean_bits(each, "resid", cases)))[:, 0]
         for each in (subject, replace(subject, dtype="float32"))

@@ -50,4 +50,5 @@ PROBE = Probe(
     ],
     view.VIEW,
     reads=["gain", "head_effects"],
+    locates=True,
 )

@@ -11,7 +11,6 @@ from mechground.probes.head_sets import NamedSet
 from mechground.probes.probe import Controls
 from mechground.probes.shared.controls import MOST_OPPOSING, set_sizes, top_set
 from mechground.probes.shared.experiment import against_controls, zeroed_and_patched
-from mechground.probes.shared.passes import with_cache
 from mechground.probes.shared.ranking import head_sample, held_out_sets, mean_effects
 from mechground.probes.shared.scoring import DEFAULTS
 from mechground.stats.judgement import EVIDENCE_BITS
@@ -27,7 +26,7 @@ def top_head_sets(
     `leading` is the set that all the words together would choose, in the order of the ranking.
     """
     subject.require("head")
-    subject, sizes = with_cache(subject), set_sizes(subject.n_layers, subject.n_heads)
+    subject, sizes = subject.with_cache(), set_sizes(subject.n_layers, subject.n_heads)
     choices = (partial(top_set, k=k) for k in sizes)
     tests = [t for choose in choices for t in held_out_sets(subject, stimuli, settings, choose)]
     overall = mean_effects(subject, stimuli, settings)

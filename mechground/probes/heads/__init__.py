@@ -21,4 +21,5 @@ PROBE = Probe(
     ],
     (diagram.VIEW, effects_view.VIEW, *view.VIEW),
     reads=["gain"],
+    locates=True,
 )

@@ -40,4 +40,5 @@ PROBE = Probe(
     ],
     VIEW,
     reads=["gain", "saliency"],
+    locates=True,
 )

@@ -6,8 +6,7 @@ import torch
 from numpy.typing import NDArray
 
 from mechground.core.errors import MechgroundError, NotApplicable, note
-from mechground.models.engine.network import as_bits
-from mechground.models.engine.scoring import Bits, Pass, Query, score_with
+from mechground.models.engine.scoring import Bits, Pass, Query, last_streams, score_with, token_bits
 from mechground.models.subject import Subject
 from mechground.probes.lens import Settings
 from mechground.probes.lens.fitting import Lens, fit_lens, weights_hash
@@ -37,17 +36,14 @@ def tuned_lens(
     kinds, layers = ["logit", "tuned"] if lens else ["logit"], range(subject.n_layers + 1)
 
     def read_out(passes: list[Pass], tokens: NDArray[np.int64]) -> Bits:
-        row_of = {prompt: row for row, prompt in enumerate(dict.fromkeys(p.prompt for p in passes))}
-        rows, targets = [row_of[p.prompt] for p in passes], tokens[:, 0].tolist()
         bits = np.empty((*tokens.shape, len(kinds), len(layers)))
-        for layer, stream in enumerate(subject.activations(list(row_of), "resid")):
-            h = stream[:, -1:]
+        for layer, (h, rows) in enumerate(last_streams(subject, [p.prompt for p in passes])):
             for kind, read in enumerate([h, lens.translate(h, layer)] if lens else [h]):
-                bits[:, 0, kind, layer] = as_bits(subject.decode(read)[rows, 0, targets])
+                bits[..., kind, layer] = token_bits(subject, read, rows, tokens)
         return bits
 
     queries = [Query(e.prompt, (e.target,)) for c in contrasts for e in (c.match, *c.mismatches)]
-    bits = score_with(subject, queries, read_out, (len(kinds), len(layers)))
+    bits = score_with(subject, queries, read_out, (len(kinds), len(layers)), bool(subject.stages()))
     bits = bits.reshape(len(contrasts), -1, len(kinds), len(layers))
     kl = [lens.kl_bits[kind] for kind in kinds] if lens else np.nan
     axes = {"lens": kinds, "layer": layers}

@@ -55,4 +55,5 @@ PROBE = Probe(
     ],
     VIEW,
     reads=["gain", "head_effects"],
+    locates=True,
 )

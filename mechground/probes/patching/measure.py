@@ -30,11 +30,11 @@ from mechground.probes.shared.scoring import (
     DEFAULTS,
     SITES,
     Case,
-    as_they_are,
     contrasts_of,
     mean_bits,
     restoring,
     tidy,
+    without_sources,
 )
 from mechground.stimuli import Stimuli
 from mechground.stimuli.contrasts import Contrast, sample, with_aligned
@@ -167,7 +167,7 @@ def patch_aggregate_heads(
     intact, chosen, control, whole = experiment(
         subject, tests, lambda contrast: [restoring(contrast)]
     )
-    matches = mean_bits(subject, "head", (Case([()], as_they_are(c)[:1]) for c in contrasts))
+    matches = mean_bits(subject, "head", (Case([()], without_sources(c)[:1]) for c in contrasts))
     return role_table(tests).assign(
         gain=intact - np.ravel(matches),
         restored=intact - chosen,
@@ -186,7 +186,7 @@ def knock_out_edge(subject: Subject, stimuli: Stimuli, settings: Sample = DEFAUL
     contrasts, layers = flow_sample(subject, stimuli, settings), range(subject.n_layers)
     cuts = [tuple((layer, head) for head in range(subject.n_heads)) for layer in layers]
     sets = [(), *cuts, sum(cuts, ())]
-    bits = np.stack(mean_bits(subject, "edge", (Case(sets, as_they_are(c)) for c in contrasts)))
+    bits = np.stack(mean_bits(subject, "edge", (Case(sets, without_sources(c)) for c in contrasts)))
     match, gain = bits[..., 0], bits[..., 1] - bits[..., 0]
     return tidy(
         contrasts,

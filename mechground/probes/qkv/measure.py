@@ -9,11 +9,11 @@ from mechground.probes.probe import SiteSettings
 from mechground.probes.shared.scoring import (
     DEFAULTS,
     Case,
-    as_they_are,
     contrasts_of,
     mean_bits,
     restoring,
     tidy,
+    without_sources,
 )
 from mechground.stimuli import Stimuli
 from mechground.stimuli.contrasts import sample, with_aligned
@@ -36,7 +36,9 @@ def edit_head_inputs(
         patched = np.stack(
             mean_bits(subject, site, (Case(sets, [restoring(c)]) for c in contrasts))
         )
-        zeroed = np.stack(mean_bits(subject, site, (Case(sets, as_they_are(c)) for c in contrasts)))
+        zeroed = np.stack(
+            mean_bits(subject, site, (Case(sets, without_sources(c)) for c in contrasts))
+        )
         bits = np.concatenate([patched, zeroed], axis=-1)
         mismatch, match, zeroed_mismatch = np.moveaxis(
             (bits[:, 1:] - bits[:, :1]).reshape(-1, *shape, 3), -1, 0

@@ -14,7 +14,7 @@ from mechground.models.engine.scoring import Bits
 from mechground.models.subject import Subject
 from mechground.probes.probe import Controls
 from mechground.probes.shared.controls import SetTest, folds, top_set, with_controls
-from mechground.probes.shared.scoring import Case, Side, as_they_are, mean_bits, restoring
+from mechground.probes.shared.scoring import Case, Side, mean_bits, restoring, without_sources
 from mechground.stimuli.contrasts import Contrast
 
 
@@ -132,7 +132,7 @@ def zeroed(subject: Subject, tests: Sequence[SetTest]) -> pd.DataFrame:
     """Zero each set. `gain_lost` is the fall in gain and `cost` the rise in match surprisal, in
     bits. `control` and `control_cost` are the same for other heads of the same layers.
     """
-    outcome = experiment(subject, tests, as_they_are, match_and_gain)
+    outcome = experiment(subject, tests, without_sources, match_and_gain)
     match, gain = (Outcome(*part) for part in np.moveaxis(np.stack(outcome), -1, 0))
     return set_table(tests).assign(
         gain=gain.intact,

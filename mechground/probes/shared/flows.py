@@ -31,7 +31,7 @@ class Scores(NamedTuple):
 
 def match_flows(subject: Subject, contrasts: Sequence[Contrast]) -> list[Flow]:
     """Give each match's flows. In a sweep, all probes share one backward pass for each."""
-    cache: dict[Example, Flow] = subject.remembered("flows", dict)
+    cache: dict[Example, Flow] = subject.cached("flows", dict)
     new = [match for match in dict.fromkeys(c.match for c in contrasts) if match not in cache]
     cache.update(zip(new, flows(subject, new), strict=True))
     return [cache[contrast.match] for contrast in contrasts]

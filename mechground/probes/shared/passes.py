@@ -1,7 +1,6 @@
 """Forward passes in which heads are replaced. In a sweep, all tables share one cache of them."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -14,14 +13,9 @@ _Pass = tuple[Prompt, tuple[Edit, ...]]
 _MOST_CACHED = 200_000  # passes, which bounds the memory that --full takes
 
 
-def with_cache(subject: Subject) -> Subject:
-    """Outside a sweep a subject caches nothing, so give it a cache that lasts for one table."""
-    return replace(subject, memory={}) if subject.memory is None else subject
-
-
 def expect(subject: Subject, prompt: Prompt, targets: Iterable[Prompt]) -> None:
     """Have every pass on `prompt` also score `targets`, so that no later table must repeat it."""
-    tokens: dict[Prompt, dict[int, int]] = subject.remembered("scored tokens", dict)
+    tokens: dict[Prompt, dict[int, int]] = subject.cached("scored tokens", dict)
     for target in targets:
         for n, token in enumerate(target):
             columns = tokens.setdefault(prompt + target[:n], {})
@@ -31,8 +25,8 @@ def expect(subject: Subject, prompt: Prompt, targets: Iterable[Prompt]) -> None:
 def cached_surprisal(subject: Subject, queries: Sequence[Query]) -> Bits:
     """Give the surprisal of each query's one target. Only passes that are not cached are run."""
     # A cached row has a column for each token that had been wanted after its prompt by then.
-    cache: dict[_Pass, Bits] = subject.remembered(("head passes", subject.dtype), dict)
-    tokens: dict[Prompt, dict[int, int]] = subject.remembered("scored tokens", dict)
+    cache: dict[_Pass, Bits] = subject.cached(("head passes", subject.dtype), dict)
+    tokens: dict[Prompt, dict[int, int]] = subject.cached("scored tokens", dict)
     terms = []  # By the chain rule, each token of a target has a pass of its own.
     for number, (prompt, (target,), edits) in enumerate(queries):
         for n, token in enumerate(target):

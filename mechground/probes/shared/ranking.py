@@ -30,7 +30,7 @@ from mechground.probes.shared.controls import (
     top_set,
 )
 from mechground.probes.shared.experiment import against_controls, held_out
-from mechground.probes.shared.passes import expect, with_cache
+from mechground.probes.shared.passes import expect
 from mechground.probes.shared.scoring import Case, Ending, contrasts_of, mean_bits
 from mechground.stimuli import Stimuli
 from mechground.stimuli.contrasts import Contrast, sample
@@ -77,7 +77,7 @@ def _pairs(contrast: Contrast) -> tuple[Pair, ...]:
 
 
 def _estimated(subject: Subject, contrasts: Sequence[Contrast]) -> Bits:
-    cache: dict[Pair, Bits] = subject.remembered("estimated effects", dict)
+    cache: dict[Pair, Bits] = subject.cached("estimated effects", dict)
     pairs = list(map(_pairs, contrasts))
     new = list(dict.fromkeys(pair for group in pairs for pair in group if pair not in cache))
     cache.update(zip(new, estimated_effects(subject, new), strict=True))
@@ -86,7 +86,7 @@ def _estimated(subject: Subject, contrasts: Sequence[Contrast]) -> Bits:
 
 def _patched(subject: Subject, contrasts: Sequence[Contrast], heads: Sequence[Head]) -> Bits:
     """Give the real effects by contrast and head. They are cached even if their passes are not."""
-    cache: dict[tuple[Pair, ...], dict[Head, float]] = subject.remembered("patched effects", dict)
+    cache: dict[tuple[Pair, ...], dict[Head, float]] = subject.cached("patched effects", dict)
     keys, cases = list(map(_pairs, contrasts)), {}
     for pairs in keys:
         if new := [(head,) for head in heads if head not in cache.setdefault(pairs, {})]:
@@ -151,7 +151,7 @@ def held_out_sets(
     choose: Callable[[Bits], Sequence[Head]] = leading,
 ) -> list[SetTest]:
     """Give each sampled contrast the heads that `choose` picks by the opposite fold's effects."""
-    contrasts, subject = head_sample(subject, stimuli, settings), with_cache(subject)
+    contrasts, subject = head_sample(subject, stimuli, settings), subject.with_cache()
     require_room(subject)
 
     def for_fold(choosing: list[Contrast], tested: list[Contrast]) -> list[SetTest]:

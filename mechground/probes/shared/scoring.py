@@ -42,7 +42,7 @@ def contrasts_of(subject: Subject, stimuli: Stimuli, settings: Foils) -> list[Co
     return stimuli.render(subject, settings.foils, settings.seed)
 
 
-def as_they_are(contrast: Contrast) -> tuple[Side, Side]:
+def without_sources(contrast: Contrast) -> tuple[Side, Side]:
     """Give two sides with nothing to patch from: the match, and the mismatches."""
     return [(contrast.match, None)], [(mismatch, None) for mismatch in contrast.mismatches]
 

@@ -17,4 +17,5 @@ PROBE = Probe(
     ],
     VIEW,
     reads=["gain", "head_effects"],
+    locates=True,
 )

@@ -20,4 +20,5 @@ PROBE = Probe(
     VIEW,
     reads=["gain", "head_effects"],
     needs=["describable"],
+    on_request=True,
 )

@@ -8,12 +8,31 @@ settings back afterwards. torch is imported late, because a cached report only n
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import cache
+from pathlib import Path
 from typing import Any
+
+# In a narrower model the products are too small to pay for passing each operation through Python.
+_LEAST_WIDTH = 256
+
+
+@cache
+def cpu_kernels() -> str:
+    """Name the library for large float32 products: oneDNN on AMD with AVX-512, and else torch's.
+
+    The choice follows the processor, since a timing could differ between two runs on one machine.
+    """
+    try:
+        with Path("/proc/cpuinfo").open(encoding="ascii", errors="replace") as file:
+            facts = set(file.read(8192).split())
+    except OSError:
+        return "torch"
+    return "onednn" if {"AuthenticAMD", "avx512f"} <= facts else "torch"
 
 
 def describe_arithmetic(dtype: str = "float32") -> dict[str, str]:
     """The choice for a model that is scored in `dtype`, as the record of a report stores it."""
-    return {"block_products": dtype, "everything_else": "float32", "kernels": "torch"}
+    return {"block_products": dtype, "everything_else": "float32", "cpu_kernels": cpu_kernels()}
 
 
 @contextmanager
@@ -65,6 +84,14 @@ def full_precision() -> Iterator[None]:
             _users -= 1
             if not _users:
                 _settings.close()
+
+
+def fast_products(width: int | None = None) -> AbstractContextManager[None]:
+    """Use the quickest kernels in this thread, for a model of this width or for a large one."""
+    from mechground.core.cpu_kernels import onednn_products
+
+    is_worth_it = cpu_kernels() == "onednn" and (width is None or width >= _LEAST_WIDTH)
+    return onednn_products() if is_worth_it else nullcontext()
 
 
 def scoring_products(dtype: str, vocabulary: int) -> AbstractContextManager[Any]:

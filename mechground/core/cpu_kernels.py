@@ -1,14 +1,206 @@
-"""Quicker ways to do what torch does slowly while it trains on a CPU."""
+"""Quicker ways to do what torch does slowly on a CPU. `arithmetic` decides where they are used.
+
+torch gives float32 products to MKL, which runs at half the rate of an AMD core with AVX-512.
+oneDNN, which torch also ships, runs at the full rate. No weight is packed ahead of time: that would
+gain under a tenth, and a packed copy would double the memory and could outlive an edit.
+"""
 
 import math
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
 from typing import Any
 
 import torch
 import torch.nn.functional as F
+from jaxtyping import Float
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
 
-_LEVELS = 2**16
+_ATEN = torch.ops.aten
+_LEVELS = 2**16  # of a dropout draw
+_LEAST_MULTIPLICATIONS = 2**21  # A smaller product does not earn back the cost of the call.
+_TILE_ROWS = 512
+_TILE_WEIGHTS = 2**20  # So many weights stay in the processor's cache once they are widened.
+_LEAST_KEYS = 512  # torch's fused attention is quicker for fewer.
+
+Left, Right = Float[Tensor, "row inner"], Float[Tensor, "inner column"]
+Product = Float[Tensor, "row column"]
+
+
+@cache
+def has_onednn() -> bool:
+    """Whether this build of torch has the private call that `_onednn_product` makes."""
+    try:
+        _onednn_product(torch.ones(1, 1, device="cpu"), torch.ones(1, 1, device="cpu"), None)
+    except (AttributeError, RuntimeError):
+        return False
+    return True
+
+
+def _onednn_product(left: Left, right: Right, bias: Tensor | None = None) -> Product:
+    """`right` must have no gaps in memory, or oneDNN is hundreds of times slower.
+
+    oneDNN compiles a kernel of about a megabyte for each shape, and keeps it. So the rows are
+    padded to one of a few counts.
+    """
+    rows = len(left)
+    if padding := -rows % (8 if rows <= 32 else 16 if rows <= 128 else 32):
+        left = torch.cat([left, left.new_zeros(padding, left.shape[1])])
+    product = torch.ops.mkldnn._linear_pointwise(left, right.T, bias, "none", [], "")
+    return product.resize_(rows, right.shape[1])
+
+
+def _torch_product(left: Left, right: Right, bias: Tensor | None = None) -> Product:
+    return left @ right if bias is None else torch.addmm(bias, left, right)
+
+
+def tiled_product(
+    left: Left, right: Right, bias: Tensor | None = None, multiply: Callable = _torch_product
+) -> Product:
+    """Return left @ right + bias in float32, where `right` may be stored in 16 bits.
+
+    Such a matrix is widened a few columns at a time, so its float32 copy never exists whole.
+    """
+    (rows, inner), columns = left.shape, right.shape[1]
+    width = max(64, _TILE_WEIGHTS // inner // 64 * 64)
+    if right.dtype == torch.float32 and (right.is_contiguous() or columns <= 4 * width):
+        width = columns
+    height = _TILE_ROWS if multiply is _onednn_product else rows
+    product = None if rows <= height and columns <= width else left.new_empty(rows, columns)
+    for first in range(0, columns, width):
+        block, added = right[:, first : first + width], bias
+        if block.dtype != torch.float32 or not (block.is_contiguous() or block.T.is_contiguous()):
+            block = block.to(torch.float32, copy=True)
+        if bias is not None:
+            added = bias[first : first + width].contiguous()
+        if product is None:
+            return multiply(left, block, added)
+        for top in range(0, rows, height):
+            tile = multiply(left[top : top + height], block, added)
+            product[top : top + height, first : first + width] = tile
+    assert product is not None
+    return product
+
+
+def _suits_onednn(left: Tensor, right: Tensor) -> bool:
+    """A side that is short and ragged counts tokens, and each count would need its own kernel."""
+    rows, inner, columns = *left.shape[-2:], right.shape[-1]
+    return (
+        rows * inner * columns >= _LEAST_MULTIPLICATIONS
+        and rows >= 4
+        and inner == right.shape[-2]
+        and all(side >= 32 and (side % 8 == 0 or side > 4096) for side in (inner, columns))
+    )
+
+
+def _mm(left: Tensor, right: Any, bias: Tensor | None = None) -> Any:
+    if not _suits_onednn(left, right):
+        return None
+    if left.ndim == 3:
+        return torch.stack([_mm(*pair) for pair in zip(left, right, strict=True)])
+    stored = right.stored() if hasattr(right, "stored") else right  # A narrow weight has 16 bits.
+    return tiled_product(left, stored, bias, _onednn_product)
+
+
+def _addmm(
+    added: Tensor, left: Tensor, right: Tensor, beta: float = 1, alpha: float = 1
+) -> Tensor | None:
+    if beta == alpha == 1 and added.shape == right.shape[1:] and added.ndim == 1:
+        return _mm(left, right, added)
+    if not beta or (product := _mm(left, right)) is None:
+        return None
+    return (product if alpha == 1 else product.mul_(alpha)).add_(added, alpha=beta)
+
+
+def _addmm_in_place(total: Tensor, left: Tensor, right: Tensor, **factors: float) -> Tensor | None:
+    product = None if factors else _mm(left, right)
+    return None if product is None else total.add_(product)
+
+
+def _encoder_attention(
+    query: Tensor, key: Tensor, value: Tensor, *unusual: Any, **options: Any
+) -> tuple[Tensor, Tensor] | None:
+    """Attention among all of a picture's patches, a head at a time and with no gradient."""
+    scale = options.pop("scale", None) or query.shape[-1] ** -0.5
+    if (
+        unusual  # dropout or causal attention
+        or options  # a mask
+        or not query.shape == key.shape == value.shape
+        or key.shape[2] < _LEAST_KEYS
+        or key.shape[2] % 8
+        or any(x.requires_grad for x in (query, key, value))
+    ):
+        return None
+    batch, heads, length, size = query.shape
+    outputs = query.new_empty(batch, length, heads, size).transpose(1, 2)
+    for head in ((row, head) for row in range(batch) for head in range(heads)):
+        keys, values = key[head].contiguous().T, value[head].contiguous()
+        for queries, output in zip(
+            *(x[head].split(_TILE_ROWS) for x in (query, outputs)), strict=True
+        ):
+            weights = _onednn_product(queries * scale, keys).softmax(-1)
+            output.copy_(_onednn_product(weights, values))
+    return outputs, query.new_empty(0)  # Only a backward pass would read the second.
+
+
+# Each gives None for arguments with which torch's own kernel is as quick.
+_ON_ONEDNN: dict[Any, Callable[..., Any]] = {
+    _ATEN.mm.default: _mm,
+    _ATEN.bmm.default: _mm,
+    _ATEN.addmm.default: _addmm,
+    _ATEN.baddbmm.default: _addmm,
+    _ATEN.addmm_.default: _addmm_in_place,
+    _ATEN._scaled_dot_product_flash_attention_for_cpu.default: _encoder_attention,
+}
+# A mode sees these whole only under `torch.inference_mode`, which must not change a result.
+_MADE_OF_PRODUCTS = {
+    op.default
+    for op in (_ATEN.linear, _ATEN.matmul, _ATEN.einsum, _ATEN.scaled_dot_product_attention)
+}
+
+
+class _OnednnProducts(TorchDispatchMode):
+    """This mode lies below autograd, so it sees the products of a backward pass too."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # The wrapper that this asks for would slow every operation.
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in _MADE_OF_PRODUCTS:
+            with _pushed(self):
+                return func.decompose(*args, **kwargs or {})
+        if (quicker := _ON_ONEDNN.get(func)) and all(
+            x.is_cpu and x.dtype == torch.float32 and x.layout == torch.strided and x.numel()
+            for x in args
+            if isinstance(x, Tensor)
+        ):
+            result = quicker(*args, **kwargs or {})
+            if result is not None:
+                return result
+        return func(*args, **kwargs or {})
+
+
+@contextmanager
+def _pushed(mode: TorchDispatchMode) -> Iterator[None]:
+    """Open a mode in this thread alone. `with mode` would also set flags that threads share."""
+    _push_mode(mode)
+    try:
+        yield
+    finally:
+        _pop_mode()
+
+
+def onednn_products() -> AbstractContextManager[None]:
+    """Give this thread's large float32 products to oneDNN, unless a mode is open already.
+
+    That mode is either this one or the caller's, such as a counter that must see each product.
+    """
+    if torch._C._len_torch_dispatch_stack() or not has_onednn():
+        return nullcontext()
+    return _pushed(_OnednnProducts())
 
 
 def _dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:

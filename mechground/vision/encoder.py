@@ -17,7 +17,7 @@ from torch import Tensor
 from transformers import AutoConfig, AutoModel, CLIPVisionModelWithProjection
 from transformers.image_processing_base import ImageProcessingMixin
 
-from mechground.core.arithmetic import full_precision
+from mechground.core.arithmetic import fast_products, full_precision
 from mechground.core.devices import choose_device
 from mechground.core.errors import MechgroundError, first_line
 from mechground.core.quiet import quiet_transformers
@@ -129,12 +129,16 @@ def load_encoder(name: str, device: str = "auto", *, patches: bool = True) -> En
     grid = 0 if is_clip or is_resnet else side // config.patch_size
     width = config.hidden_sizes[-1] if is_resnet else config.hidden_size
 
+    def run(pixels: Tensor) -> Any:
+        with fast_products(width):
+            return model(pixels.to(chosen))
+
     def patch_embeddings(pixels: Tensor) -> Tensor:
-        tokens = model(pixels.to(chosen)).last_hidden_state[:, -grid * grid :]  # no CLS or register
+        tokens = run(pixels).last_hidden_state[:, -grid * grid :]  # no CLS or register
         return rearrange(tokens, "b (r c) d -> b d r c", r=grid)
 
     def whole(pixels: Tensor) -> Tensor:
-        output = model(pixels.to(chosen))
+        output = run(pixels)
         return output.image_embeds if is_clip else output.pooler_output.flatten(1)
 
     return Encoder(

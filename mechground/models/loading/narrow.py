@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
+from mechground.core.cpu_kernels import tiled_product
 from mechground.core.errors import MechgroundError
 
 HALF_TYPES = (torch.float16, torch.bfloat16)
@@ -95,6 +96,8 @@ class Narrow(Tensor):
                 return func(first.stored(), *args[1:], **kwargs).float()
             if func is _OPS._to_copy.default:
                 return func(first.stored(), **{"dtype": torch.float32} | kwargs)
+        if func is _OPS.mm.default and isinstance(args[1], Narrow) and first.is_cpu and len(first):
+            return tiled_product(first, args[1].stored())
         names = [argument.name for argument in func._schema.arguments]
         given = dict(zip(names, args, strict=False)) | kwargs
         written = [given.get(a.name) for a in func._schema.arguments if a.is_write]

@@ -19,7 +19,7 @@ from PIL import Image
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from mechground.core.arithmetic import full_precision
+from mechground.core.arithmetic import fast_products, full_precision
 from mechground.core.errors import MechgroundError, NotApplicable, first_line, is_out_of_memory
 from mechground.core.files import write_array
 from mechground.core.hashing import digest
@@ -147,8 +147,9 @@ class VisionInput:
     def _encode(self, shown: ShownPicture) -> NDArray[np.float32]:
         inputs = self.inputs(self.chat("?"), shown.open(), shown.split).to(self._whole.device)
         pixels = {name: inputs[name] for name in _PIXELS if name in inputs}
-        found = self._whole.base_model.get_image_features(**pixels, return_dict=True).pooler_output
-        embeddings = torch.cat(tuple(found)).cpu().numpy()  # it may come tile by tile
+        with fast_products():
+            found = self._whole.base_model.get_image_features(**pixels, return_dict=True)
+        embeddings = torch.cat(tuple(found.pooler_output)).cpu().numpy()  # it may come tile by tile
         if len(embeddings) != len(shown.ids):
             raise MechgroundError(
                 f"The model gives {len(embeddings)} tokens to a picture, and its processor "

@@ -1,0 +1,158 @@
+"""Products through oneDNN, against float64 and torch's own. They run on any x86 processor."""
+
+import threading
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.utils.flop_counter import FlopCounterMode
+
+from mechground.core import arithmetic, cpu_kernels
+from mechground.core.cpu_kernels import has_onednn, onednn_products
+from mechground.core.muon import orthogonalise
+from mechground.models.loading.narrow import Narrow
+
+pytestmark = pytest.mark.skipif(not has_onednn(), reason="this torch has no oneDNN")
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The operands of each call of oneDNN."""
+    seen, linear = [], torch.ops.mkldnn._linear_pointwise
+
+    def noted(left, weight, *rest):
+        assert weight.is_contiguous() or weight.T.is_contiguous()  # or it is very slow
+        seen.append((left.shape, weight.shape))
+        return linear(left, weight, *rest)
+
+    monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", noted)
+    monkeypatch.setattr(cpu_kernels, "_TILE_WEIGHTS", 2**14)
+    torch.manual_seed(0)
+    return seen
+
+
+def assert_close(found, exact):
+    assert found.dtype == torch.float32
+    assert (found - exact).abs().max() < 1e-5 * exact.abs().max()
+
+
+@pytest.mark.parametrize("rows", [64, 101, 1100])
+@pytest.mark.parametrize(
+    "layout", [lambda w: w, lambda w: w.T.contiguous().T, lambda w: w.repeat(1, 3)[:, 256:512]]
+)
+def test_a_linear_layer_and_its_gradients_are_those_of_float64(calls, rows, layout):
+    given = torch.randn(rows, 256), layout(torch.randn(328, 256)), torch.randn(328)
+    upstream = torch.randn(rows, 328)
+
+    def run(*tensors):
+        output = F.linear(*(x.requires_grad_() for x in tensors))
+        return output, *torch.autograd.grad(output, tensors, upstream.to(output))
+
+    exact = run(*(x.double() for x in given))
+    with onednn_products():
+        found = run(*given)
+    assert {weight[1] for _, weight in calls} >= {256, 328}  # forward and backward
+    for pair in zip(found, exact, strict=True):
+        assert_close(*pair)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("is_fast", [True, False])
+def test_a_narrow_weight_acts_as_float32_and_an_edit_of_it_counts(calls, dtype, is_fast):
+    stored, x = torch.randn(328, 256).to(dtype), torch.randn(600, 256, requires_grad=True)
+    weight, exact = Narrow(stored), stored.double()
+    for _ in range(2):
+        with onednn_products() if is_fast else torch.enable_grad():
+            output = F.linear(x, weight)
+            (gradient,) = torch.autograd.grad(output, x, output.detach())
+        assert_close(output, x.double() @ exact.T)
+        assert_close(gradient, output.double() @ exact)
+        weight[7] += 0.123
+        exact[7] += 0.123
+    assert bool(calls) == is_fast
+
+
+def test_muon_and_sums_in_place_are_those_of_float64(calls):
+    updates, total, x = torch.randn(2, 384, 128), torch.randn(128, 128), torch.randn(256, 128)
+    exact = total.double() + x.double().T @ x.double()
+    with onednn_products():
+        found = orthogonalise(updates)
+        total.addmm_(x.T, x)
+    assert len(calls) == 2 * 15 + 1
+    assert_close(total, exact)
+    assert torch.allclose(found.double(), orthogonalise(updates.double()), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"scale": 0.3}, {"is_causal": True}, {"attn_mask": torch.eye(520) == 0}]
+)
+def test_an_encoders_attention_is_that_of_float64(calls, options):
+    given = torch.randn(3, 2, 520, 2, 16).transpose(2, 3)
+    with onednn_products():
+        found = F.scaled_dot_product_attention(*given, **options)
+    assert_close(found, F.scaled_dot_product_attention(*given.double(), **options))
+    assert bool(calls) == (options.keys() <= {"scale"})
+
+
+def test_attention_keeps_its_gradient():
+    query = torch.randn(1, 1, 512, 16, requires_grad=True)
+
+    def gradient():
+        return torch.autograd.grad(F.scaled_dot_product_attention(*[query] * 3).sum(), query)[0]
+
+    with onednn_products():
+        found = gradient()
+    assert torch.equal(found, gradient())
+
+
+def test_any_count_of_rows_needs_one_of_a_few_kernels(calls):
+    weight, x = torch.randn(256, 256), torch.randn(1500, 256)
+    with onednn_products():
+        for rows in range(1, 1500, 7):
+            x[:rows] @ weight
+    assert 10 < len(set(calls)) <= 22
+
+
+def test_inference_mode_changes_no_result(calls):
+    x, weight = torch.randn(2, 64, 256), torch.randn(256, 256)
+    with onednn_products():
+        usual = F.linear(x, weight)
+    with torch.inference_mode(), onednn_products():
+        assert torch.equal(F.linear(x, weight), usual)
+    assert len(calls) == 2
+
+
+def test_the_callers_own_products_are_left_to_torch(calls):
+    x = torch.randn(256, 256)
+    with pytest.raises(KeyError), onednn_products():
+        thread = threading.Thread(target=lambda: x @ x)
+        thread.start()
+        thread.join()
+        raise KeyError
+    x @ x
+    with FlopCounterMode(display=False) as counter, onednn_products():
+        x @ x
+    assert not calls and counter.get_total_flops() == 2 * 256**3
+
+
+def test_torch_does_the_work_where_the_private_call_is_missing(monkeypatch):
+    monkeypatch.setattr(torch.ops, "mkldnn", object())
+    monkeypatch.setattr(cpu_kernels, "has_onednn", has_onednn.__wrapped__)
+    x = torch.randn(256, 256)
+    with onednn_products():
+        found = x @ x
+    assert torch.equal(found, x @ x)
+
+
+@pytest.mark.parametrize(
+    ("make", "flags", "chosen"),
+    [
+        ("AuthenticAMD", "avx2 avx512f", "onednn"),
+        ("AuthenticAMD", "avx2", "torch"),
+        ("GenuineIntel", "avx2 avx512f", "torch"),
+    ],
+)
+def test_the_choice_follows_the_processor(monkeypatch, tmp_path, make, flags, chosen):
+    (file := tmp_path / "cpuinfo").write_text(f"vendor_id\t: {make}\nflags\t\t: {flags}\n")
+    monkeypatch.setattr(arithmetic, "Path", lambda _: file)
+    assert arithmetic.cpu_kernels.__wrapped__() == chosen

@@ -86,11 +86,11 @@ def full_precision() -> Iterator[None]:
                 _settings.close()
 
 
-def fast_products(width: int | None = None) -> AbstractContextManager[None]:
-    """Use the quickest kernels in this thread, for a model of this width or for a large one."""
+def fast_products(device: Any, width: int = _LEAST_WIDTH) -> AbstractContextManager[None]:
+    """Use the quickest kernels in this thread. Leave `width` out if the products are large."""
     from mechground.core.cpu_kernels import onednn_products
 
-    is_worth_it = cpu_kernels() == "onednn" and (width is None or width >= _LEAST_WIDTH)
+    is_worth_it = device.type == "cpu" and width >= _LEAST_WIDTH and cpu_kernels() == "onednn"
     return onednn_products() if is_worth_it else nullcontext()
 
 

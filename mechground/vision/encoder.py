@@ -130,7 +130,7 @@ def load_encoder(name: str, device: str = "auto", *, patches: bool = True) -> En
     width = config.hidden_sizes[-1] if is_resnet else config.hidden_size
 
     def run(pixels: Tensor) -> Any:
-        with fast_products(width):
+        with fast_products(chosen, width):
             return model(pixels.to(chosen))
 
     def patch_embeddings(pixels: Tensor) -> Tensor:

@@ -12,13 +12,13 @@ import transformers
 import mechground
 from benchmarks.race import OURS, Lap, Row, agreement, race
 from benchmarks.setting import Setting
-from mechground.core.arithmetic import has_native_bfloat16
+from mechground.core.arithmetic import fast_products, has_native_bfloat16
 from mechground.core.devices import choose_device
 from mechground.core.progress import log
 from mechground.models.architectures.build import build_tokenizer
 from mechground.models.loading.hooked import make_subject
 from mechground.training.recipe import Recipe, load_recipe
-from mechground.training.trainer import Trainer, uses_bfloat16
+from mechground.training.trainer import Trainer, choose_arithmetic
 from mechground.training.windows import Windows
 
 # A round's steps: enough that the peer's set-up does not count against it.
@@ -56,8 +56,9 @@ def train_plainly(
     device: torch.device,
     rate: float,
     stop: Callable[[int], bool],
+    bfloat16: bool = False,
 ) -> None:
-    """The recipe's schedule, until `stop` says so of a step."""
+    """Train on the recipe's schedule, until `stop` returns True for a step."""
 
     class Stop(transformers.TrainerCallback):
         def on_step_end(self, _: Any, state: Any, control: Any, **__: Any) -> None:
@@ -75,7 +76,7 @@ def train_plainly(
             report_to="none",
             disable_tqdm=True,
             use_cpu=device.type == "cpu",
-            bf16=uses_bfloat16(recipe, device),
+            bf16=bfloat16,
         )
 
         def collate(rows: list[Any]) -> dict[str, torch.Tensor]:
@@ -92,10 +93,14 @@ def train_plainly(
 def matmul_gflops(device: torch.device, bfloat16: bool) -> float:
     side = 8192 if device.type == "cuda" else 2048
     matrix = torch.randn(side, side, device=device, dtype=torch.bfloat16 if bfloat16 else None)
-    return 2 * side**3 / race({"": lambda: matrix @ matrix}, 7)[""].seconds / 1e9
+    with fast_products(device):
+        return 2 * side**3 / race({"": lambda: matrix @ matrix}, 7)[""].seconds / 1e9
 
 
-def _speed(recipe: Recipe, windows: Windows, name: str, device: torch.device) -> Row:
+def _speed(
+    recipe: Recipe, windows: Windows, name: str, device: torch.device, peer_bfloat16: bool = False
+) -> Row:
+    """Race the recipe's own precision against Trainer, whose default is float32."""
     ours, stock, steps = (
         Trainer(recipe, windows, 0, 1.0, device),
         stock_model(recipe, windows),
@@ -104,13 +109,13 @@ def _speed(recipe: Recipe, windows: Windows, name: str, device: torch.device) ->
     sides = {
         OURS: lambda: [ours.update() for _ in range(steps)],
         "peer": lambda: train_plainly(
-            stock, recipe, windows, device, recipe.lr, lambda n: n >= steps
+            stock, recipe, windows, device, recipe.lr, lambda n: n >= steps, peer_bfloat16
         ),
     }
     ours.update()  # the first step allocates
-    train_plainly(stock, recipe, windows, device, recipe.lr, lambda _: True)
+    train_plainly(stock, recipe, windows, device, recipe.lr, lambda _: True, peer_bfloat16)
     laps = race(sides, 3 if name == "laptop" else 1)
-    peak = matmul_gflops(device, ours.bfloat16)
+    peak = matmul_gflops(device, ours.arithmetic.precision == "bfloat16")
     stock.load_state_dict(ours.model.state_dict())
     tokens = torch.from_numpy(windows.held_out[: recipe.validation_windows]).long().to(device)
     with torch.no_grad():
@@ -120,35 +125,34 @@ def _speed(recipe: Recipe, windows: Windows, name: str, device: torch.device) ->
     weights = recipe.width * (12 * recipe.layers * recipe.width + len(windows.vocabulary))
     gflops = rate * 6 * (weights + recipe.layers * recipe.window * recipe.width) / 1e9
     return Row(
-        f"Training speed, {name} recipe, {'bfloat16' if ours.bfloat16 else 'float32'}",
-        "Trainer",
+        f"Training speed, {name} recipe, {ours.arithmetic.precision}",
+        "Trainer in bfloat16" if peer_bfloat16 else "Trainer",
         laps[OURS],
         laps["peer"],
-        1.8,
+        2 if name == "laptop" and not peer_bfloat16 else None,
         f"{steps} steps of {recipe.batch} × {recipe.window} tokens; {rate:,.0f} tokens/s, "
         f"{gflops / peak:.0%} of {peak:,.0f} GFLOP/s; losses on the same weights {check}",
     )
 
 
 def _mamba2(recipe: Recipe, windows: Windows, device: torch.device) -> Row:
-    other = load_recipe("laptop", "mamba2", {"precision": recipe.precision})
+    other = load_recipe("laptop", "mamba2")
     trainers = {OURS: other, "GPT-2": recipe}
     sides = {name: Trainer(r, windows, 0, 1.0, device).update for name, r in trainers.items()}
     race(sides, 1)
     laps = race(sides, 2 * _steps("laptop", device))
-    work = f"Training Mamba-2, laptop recipe, {recipe.precision}"
-    return Row(work, "our GPT-2", laps[OURS], laps["GPT-2"], 0.8, "one step, at equal size")
+    work = f"Training Mamba-2, laptop recipe, {choose_arithmetic(other, device).precision}"
+    return Row(work, "our GPT-2", laps[OURS], laps["GPT-2"], None, "one step, at equal size")
 
 
 def speed(setting: Setting) -> Iterator[Row]:
     device = choose_device(setting.device)
-    batch = 1 if device.type == "cpu" else 16
-    for precision in ["float32", *["bfloat16"] * has_native_bfloat16(device)]:
-        laptop = setting.windows("laptop", validation_windows=8, precision=precision)
-        yield _speed(*laptop, "laptop", device)
-        yield _mamba2(*laptop, device)
-        large = setting.windows("paper", batch=batch, validation_windows=1, precision=precision)
-        yield _speed(*large, "paper", device)
+    laptop = setting.windows("laptop", validation_windows=8)
+    large = setting.windows("paper", batch=1 if device.type == "cpu" else 16, validation_windows=1)
+    for name, (recipe, windows) in {"laptop": laptop, "paper": large}.items():
+        for peer_bfloat16 in [False, True] if has_native_bfloat16(device) else [False]:
+            yield _speed(recipe, windows, name, device, peer_bfloat16)
+    yield _mamba2(*laptop, device)
 
 
 def time_to_gain(setting: Setting) -> Iterator[Row]:

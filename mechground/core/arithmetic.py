@@ -10,10 +10,11 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 # In a narrower model the products are too small to pay for passing each operation through Python.
 _LEAST_WIDTH = 256
+_LEAST_BFLOAT16_WIDTH = 64
 
 
 @cache
@@ -127,22 +128,44 @@ def has_native_bfloat16(device: Any) -> bool:
     return device.type == "cpu" and bool(features.get("avx512_bf16") or features.get("amx_bf16"))
 
 
-def trains_faster_in_bfloat16(device: Any, is_transformer: bool) -> bool:
-    """On a CPU that is known only for a Transformer, with Intel's AMX instructions."""
+def trains_faster_in_bfloat16(device: Any, is_transformer: bool, width: int) -> bool:
+    """On a CPU that is so on AMD for all but tiny models, and for Transformers with Intel's AMX."""
     import torch
 
-    if device.type == "cpu":
-        return is_transformer and bool(torch.cpu.get_capabilities().get("amx_bf16"))
-    return has_native_bfloat16(device)
+    if device.type != "cpu":
+        return has_native_bfloat16(device)
+    if cpu_kernels() == "onednn":
+        return width >= _LEAST_BFLOAT16_WIDTH and has_native_bfloat16(device)
+    return is_transformer and bool(torch.cpu.get_capabilities().get("amx_bf16"))
 
 
-@contextmanager
-def training_products(device: Any, bfloat16: bool, has_dropout: bool) -> Iterator[None]:
-    """Choose the precision and the kernels of a forward pass in training."""
-    import torch
+class TrainingArithmetic(NamedTuple):
+    """A run records both fields and resumes with them, since each changes its weights' bits.
 
-    from mechground.core.cpu_kernels import CpuKernels
+    With oneDNN's kernels, a bfloat16 run has its attention and Muon's products in bfloat16 too.
+    """
 
-    kernels = CpuKernels() if device.type == "cpu" and (bfloat16 or has_dropout) else nullcontext()
-    with torch.autocast(device.type, torch.bfloat16, enabled=bfloat16), kernels:
-        yield
+    precision: str
+    cpu_kernels: str
+
+    @property
+    def is_bfloat16_throughout(self) -> bool:
+        return self == ("bfloat16", "onednn")
+
+    def step(self, device: Any, width: int) -> AbstractContextManager[None]:
+        """Choose the kernels of a whole step, whose many rows pay for them at half the width."""
+        return fast_products(device, 2 * width) if self == ("float32", "onednn") else nullcontext()
+
+    @contextmanager
+    def forward(self, device: Any, has_dropout: bool) -> Iterator[None]:
+        """Choose the precision and the kernels of a forward pass."""
+        import torch
+
+        from mechground.core.cpu_kernels import CpuKernels
+
+        bfloat16 = self.precision == "bfloat16"
+        attention = torch.bfloat16 if self.is_bfloat16_throughout else torch.float32
+        is_needed = device.type == "cpu" and (bfloat16 or has_dropout)
+        kernels = CpuKernels(attention) if is_needed else nullcontext()
+        with torch.autocast(device.type, torch.bfloat16, enabled=bfloat16), kernels:
+            yield

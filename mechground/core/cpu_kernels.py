@@ -213,28 +213,39 @@ def _dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool
     return input * kept.to(input.dtype)
 
 
-def _causal_with_dropout(
-    query: Tensor, key: Tensor, value: Tensor, p: float, scale: float | None
+def _causal_attention(
+    query: Tensor, key: Tensor, value: Tensor, dropout: float, scale: float | None
 ) -> Tensor:
     """torch's fused kernel has no dropout, and its fallback makes several more passes."""
-    future = torch.full((query.shape[-2], key.shape[-2]), -torch.inf).triu_(1)
+    future = query.new_full((query.shape[-2], key.shape[-2]), -torch.inf).triu_(1)
     scores = (query * (scale or query.shape[-1] ** -0.5)) @ key.mT
-    return _dropout(scores.add_(future).softmax(-1), p) @ value
-
-
-def _attention(query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
-    """Always in float32: in bfloat16 the backward pass is several times slower."""
-    query, key, value = query.float(), key.float(), value.float()
-    plain = options.get("is_causal") and query.shape[1] == key.shape[1]
-    with torch.autocast("cpu", enabled=False):
-        if plain and (p := options.get("dropout_p")):
-            return _causal_with_dropout(query, key, value, p, options.get("scale"))
-        return F.scaled_dot_product_attention(query, key, value, **options)
-
-
-_FASTER: dict[Any, Any] = {F.dropout: _dropout, F.scaled_dot_product_attention: _attention}
+    return _dropout(scores.add_(future).softmax(-1), dropout) @ value
 
 
 class CpuKernels(TorchFunctionMode):
+    """Dropout and attention for training, where torch's bfloat16 attention is very slow.
+
+    Attention is computed in `dtype`, whatever the precision of the other products.
+    """
+
+    def __init__(self, dtype: torch.dtype = torch.float32) -> None:
+        super().__init__()
+        self.dtype = dtype
+
+    def _attention(self, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
+        dropout, groups = options.get("dropout_p", 0.0), query.shape[1] // key.shape[1]
+        is_unfused = self.dtype == torch.bfloat16 or (dropout and groups == 1)
+        with torch.autocast("cpu", enabled=False):
+            if not (is_unfused and options.get("is_causal")):
+                return F.scaled_dot_product_attention(
+                    query.float(), key.float(), value.float(), **options
+                )
+            query, key, value = (x.to(self.dtype) for x in (query, key, value))
+            if groups > 1:
+                key, value = (x.repeat_interleave(groups, dim=1) for x in (key, value))
+            return _causal_attention(query, key, value, dropout, options.get("scale"))
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return _FASTER.get(func, func)(*args, **kwargs or {})
+        if func is F.scaled_dot_product_attention:
+            func = self._attention
+        return (_dropout if func is F.dropout else func)(*args, **kwargs or {})

@@ -25,12 +25,18 @@ def orthogonalise(X: Float[Tensor, "matrix rows columns"]) -> Float[Tensor, "mat
 
 
 class Muon(torch.optim.Optimizer):
-    """`torch.optim.Muon` in float32. Its bfloat16 is about 20 times slower where it is emulated."""
+    """`torch.optim.Muon`, which orthogonalises in `dtype`. Emulated bfloat16 is 20 times slower."""
 
     def __init__(
-        self, params: Iterable[Tensor], lr: float, weight_decay: float, momentum: float = 0.95
+        self,
+        params: Iterable[Tensor],
+        lr: float,
+        weight_decay: float,
+        momentum: float = 0.95,
+        dtype: torch.dtype = torch.float32,
     ) -> None:
         super().__init__(params, {"lr": lr, "weight_decay": weight_decay, "momentum": momentum})
+        self.dtype = dtype
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
@@ -44,7 +50,9 @@ class Muon(torch.optim.Optimizer):
                     (weight, weight.grad.lerp(momentum, group["momentum"]))
                 )
             for (rows, columns), members in by_shape.items():
-                updates = orthogonalise(torch.stack([update for _, update in members]))
+                updates = orthogonalise(
+                    torch.stack([update for _, update in members]).to(self.dtype)
+                )
                 for (weight, _), update in zip(members, updates, strict=True):
                     weight.mul_(1 - group["lr"] * group["weight_decay"])
                     weight.add_(update, alpha=-group["lr"] * max(1, rows / columns) ** 0.5)

@@ -23,18 +23,25 @@ from mechground.training.processes import Processes
 from mechground.training.recipe import Recipe
 from mechground.training.saved import has_trained, require_disk_space
 from mechground.training.search import search_lr_scale
-from mechground.training.trainer import Tally, Trainer, trained_modules, uses_bfloat16
+from mechground.training.trainer import Tally, Trainer, choose_arithmetic, trained_modules
 from mechground.training.windows import Windows
 
 _SAVE_EVERY_SECONDS = 120
-_ALTERS_THE_WEIGHTS = ("device", "threads", "precision", "kernels", "processes", "lr_scale")
+_ALTERS_THE_WEIGHTS = (
+    "device",
+    "threads",
+    "precision",
+    "kernels",
+    "cpu_kernels",
+    "processes",
+    "lr_scale",
+)
 
 
 def _hardware(recipe: Recipe, device: torch.device) -> dict[str, Any]:
     return {
         "device": describe_device(device),
         "threads": torch.get_num_threads(),
-        "precision": "bfloat16" if uses_bfloat16(recipe, device) else "float32",
         "kernels": describe_kernels(recipe, device),
     }
 
@@ -71,13 +78,6 @@ def _show(tally: Tally, loss: float | None, gain: float | None, add_points: AddP
 def _last_record(run: Path) -> dict[str, Any]:
     records = sorted(run.glob(f"{layout.CHECKPOINTS}/step_*/{layout.TRAINING_RECORD}"))
     return next((read_json(record) for record in reversed(records) if is_whole(record)), {})
-
-
-def _with_first_precision(run: Path, recipe: Recipe) -> Recipe:
-    """A resumed run keeps the precision that `auto` chose on the machine where it started."""
-    if recipe.precision != "auto" or not has_trained(run):
-        return recipe
-    return recipe.model_copy(update={"precision": _last_record(run).get("precision", "auto")})
 
 
 def _warn_and_record(facts: dict[str, Any], message: str) -> None:
@@ -172,14 +172,14 @@ def run_training(
 
     Those after the saved state come first, so that mending an earlier one loses no progress.
     """
-    recipe = _with_first_precision(run, recipe)
+    arithmetic = choose_arithmetic(recipe, device, _last_record(run) if has_trained(run) else None)
     parameters = _count_parameters(recipe, windows)
     require_disk_space(run, parameters, len(steps))
     scale = recipe.lr_scale
     if scale == "search":
         scale = search_lr_scale(recipe, windows, seed, device, run / layout.SEARCH, processes)
-    trainer = Trainer(recipe, windows, seed, float(scale), device, processes)
-    facts = _hardware(recipe, device) | extra_facts
+    trainer = Trainer(recipe, windows, seed, float(scale), device, processes, arithmetic)
+    facts = _hardware(recipe, device) | arithmetic._asdict() | extra_facts
     facts |= {"parameters": parameters, "lr_scale": scale, "processes": processes.count}
     log.info(
         "training %s, %s parameters, on %s in %s with %s kernels",
@@ -203,7 +203,7 @@ def run_training(
         with_curves = False  # starting again would hide the later points
         del trainer  # two might not fit in memory
         gc.collect()  # compiled blocks refer to themselves
-        trainer = Trainer(recipe, windows, seed, float(scale), device, processes)
+        trainer = Trainer(recipe, windows, seed, float(scale), device, processes, arithmetic)
     if has_trained(run):
         log.warning(
             "no saved state leads to step %d, so training starts again from step 0", steps[0]

@@ -7,7 +7,9 @@ from mechground.core.muon import Muon
 from mechground.training.recipe import Recipe
 
 
-def make_optimizers(model: nn.Module, recipe: Recipe, scale: float) -> list[torch.optim.Optimizer]:
+def make_optimizers(
+    model: nn.Module, recipe: Recipe, scale: float, muon_in_bfloat16: bool = False
+) -> list[torch.optim.Optimizer]:
     """Each group remembers its `peak_lr`. Gains and biases never decay."""
     tables = {id(m.weight) for m in model.modules() if isinstance(m, nn.Embedding)}
     embeddings, muon, matrices, vectors = (list[Tensor]() for _ in range(4))
@@ -28,7 +30,8 @@ def make_optimizers(model: nn.Module, recipe: Recipe, scale: float) -> list[torc
         torch.optim.AdamW(groups, recipe.lr * scale, fused=True)
     ]
     if muon:
-        optimizers.append(Muon(muon, recipe.muon_lr * scale, recipe.weight_decay))
+        dtype = torch.bfloat16 if muon_in_bfloat16 else torch.float32
+        optimizers.append(Muon(muon, recipe.muon_lr * scale, recipe.weight_decay, dtype=dtype))
     for optimizer in optimizers:
         for group in optimizer.param_groups:
             group["peak_lr"] = group["lr"]

@@ -3,7 +3,7 @@
 import json
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -17,7 +17,13 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from mechground.core.arithmetic import full_precision, training_products, trains_faster_in_bfloat16
+from mechground.core.arithmetic import (
+    TrainingArithmetic,
+    cpu_kernels,
+    full_precision,
+    has_native_bfloat16,
+    trains_faster_in_bfloat16,
+)
 from mechground.core.errors import MechgroundError
 from mechground.core.files import atomic
 from mechground.core.progress import log
@@ -56,10 +62,20 @@ class Tally:
     loss_steps: int = 0
 
 
-def uses_bfloat16(recipe: Recipe, device: torch.device) -> bool:
-    if recipe.precision != "auto":
-        return recipe.precision == "bfloat16"
-    return trains_faster_in_bfloat16(device, REGISTRY[recipe.arch].family == TRANSFORMERS)
+def choose_arithmetic(
+    recipe: Recipe, device: torch.device, earlier: Mapping[str, Any] | None = None
+) -> TrainingArithmetic:
+    """Choose the quickest arithmetic, or keep that of the `earlier` record of a resumed run."""
+    precision = recipe.precision
+    if precision == "auto":
+        is_transformer = REGISTRY[recipe.arch].family == TRANSFORMERS
+        is_quicker = trains_faster_in_bfloat16(device, is_transformer, recipe.width)
+        precision = (earlier or {}).get("precision", "bfloat16" if is_quicker else "float32")
+    # torch.compile cannot trace ours, and a run whose record names no kernels used torch's.
+    keeps_torchs = recipe.compile == "on" or (earlier and earlier.get("cpu_kernels") != "onednn")
+    is_emulated = precision == "bfloat16" and not has_native_bfloat16(device)
+    is_free = device.type == "cpu" and not (keeps_torchs or is_emulated)
+    return TrainingArithmetic(precision, cpu_kernels() if is_free else "torch")
 
 
 def trained_modules(recipe: Recipe, windows: Windows, device: torch.device) -> nn.ModuleList:
@@ -78,9 +94,10 @@ class Trainer:
         lr_scale: float,
         device: torch.device,
         processes: Processes = ALONE,
+        arithmetic: TrainingArithmetic | None = None,
     ) -> None:
         self.recipe, self.windows, self.seed, self.device = recipe, windows, seed, device
-        self.bfloat16 = uses_bfloat16(recipe, device)
+        self.arithmetic = arithmetic or choose_arithmetic(recipe, device)
         self.tally, self.processes = Tally(), processes
         if recipe.batch < processes.count:
             raise MechgroundError(
@@ -90,7 +107,9 @@ class Trainer:
             self.trained = trained_modules(recipe, windows, device)
         self.model: Any = self.trained[0]
         self.embedder = cast(PatchEmbedder, self.trained[1])
-        self.optimizers = make_optimizers(self.trained, recipe, lr_scale)
+        self.optimizers = make_optimizers(
+            self.trained, recipe, lr_scale, self.arithmetic.is_bfloat16_throughout
+        )
         self.micro_batch = recipe.batch  # windows in one forward pass
         compiling_helps = device.type == "cuda" and REGISTRY[recipe.arch].family == TRANSFORMERS
         by_default = compiling_helps and recipe.steps >= _WORTH_COMPILING
@@ -112,14 +131,14 @@ class Trainer:
                     torch.cuda.manual_seed(seed)
             yield
 
-    def _summed_nats(self, windows: Tokens, bfloat16: bool) -> Tensor:
+    def _summed_nats(self, windows: Tokens, arithmetic: TrainingArithmetic) -> Tensor:
         """The loss over the tokens that `_count_targets` counts."""
         if not (self._compiled and self._compiled.working):  # Compiled code wants one shape.
             windows = windows[:, : np.flatnonzero((windows != _PAD).any(axis=0))[-1] + 1]
         tokens = torch.from_numpy(windows).to(self.device, torch.long)
         rows, places = np.nonzero(windows[:, 1:] > _PAD)
         scored = torch.from_numpy(rows * windows.shape[1] + places).to(self.device)
-        with training_products(self.device, bfloat16, bool(self.recipe.dropout)):
+        with arithmetic.forward(self.device, bool(self.recipe.dropout)):
             embedded = self.model.get_input_embeddings()(tokens.clamp(min=0))
             if self.windows.features is not None:
                 embedded = self.embedder(tokens, embedded, self.windows.features)
@@ -136,7 +155,7 @@ class Trainer:
             try:
                 with self._seeded(self.tally.step + 1):
                     for start in range(0, len(share), size):
-                        loss = self._summed_nats(share[start : start + size], self.bfloat16)
+                        loss = self._summed_nats(share[start : start + size], self.arithmetic)
                         (loss / _count_targets(batch)).backward()
                         mean += loss.detach() / _count_targets(batch)
                 return mean
@@ -155,16 +174,17 @@ class Trainer:
         tally, recipe, began = self.tally, self.recipe, time.perf_counter()
         self.model.train()
         batch = batch_at(self.windows.train, tally.step, recipe.batch, self.seed)
-        loss = self._gradient(batch)
-        self.processes.add_up(
-            [loss, *(w.grad for w in self.trained.parameters() if w.grad is not None)]
-        )
-        norm = torch.nn.utils.clip_grad_norm_(self.trained.parameters(), recipe.clip)
-        self._require_finite(loss + norm, tally.step + 1)
-        for optimizer in self.optimizers:
-            for group in optimizer.param_groups:
-                group["lr"] = group["peak_lr"] * lr_factor(tally.step, recipe)
-            optimizer.step()
+        with self.arithmetic.step(self.device, recipe.width):
+            loss = self._gradient(batch)
+            self.processes.add_up(
+                [loss, *(w.grad for w in self.trained.parameters() if w.grad is not None)]
+            )
+            norm = torch.nn.utils.clip_grad_norm_(self.trained.parameters(), recipe.clip)
+            self._require_finite(loss + norm, tally.step + 1)
+            for optimizer in self.optimizers:
+                for group in optimizer.param_groups:
+                    group["lr"] = group["peak_lr"] * lr_factor(tally.step, recipe)
+                optimizer.step()
         tally.step += 1
         tally.tokens += int((batch != _PAD).sum())
         tally.loss_sum_bits += (bits := loss.item() / math.log(2))
@@ -188,8 +208,10 @@ class Trainer:
         windows = held_out if len(held_out) else self.windows.train[:1]
         share = windows[self.processes.rank :: self.processes.count]
         total = torch.zeros((), device=self.device)
-        for start in range(0, len(share), self.micro_batch):
-            total += self._summed_nats(share[start : start + self.micro_batch], False)
+        exact = self.arithmetic._replace(precision="float32")
+        with exact.step(self.device, self.recipe.width):
+            for start in range(0, len(share), self.micro_batch):
+                total += self._summed_nats(share[start : start + self.micro_batch], exact)
         self.processes.add_up([total])
         self._require_finite(total, self.tally.step)
         return total.item() / _count_targets(windows) / math.log(2) if len(held_out) else None

@@ -35,3 +35,19 @@ def test_attention_with_dropout_is_torchs_own_with_some_weights_zeroed(scale):
         )
     assert torch.allclose(out, whole * (out > 0) / 0.75, atol=1e-5)
     assert (out > 0).sum() / (whole > 0).sum() == pytest.approx(0.75, abs=0.02)
+
+
+@pytest.mark.parametrize("key_heads", [4, 2])
+def test_attention_in_bfloat16_and_its_gradients_are_near_those_of_float32(key_heads):
+    torch.manual_seed(0)
+    given = [torch.randn(2, n, 20, 8, requires_grad=True) for n in (4, key_heads, key_heads)]
+
+    def run():
+        output = F.scaled_dot_product_attention(*given, is_causal=True, enable_gqa=True)
+        return output, *torch.autograd.grad(output.square().sum(), given)
+
+    with CpuKernels(torch.bfloat16):
+        found = run()
+    assert found[0].dtype == torch.bfloat16
+    for ours, exact in zip(found, run(), strict=True):
+        assert (ours - exact).norm() < 0.02 * exact.norm()

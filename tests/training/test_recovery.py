@@ -11,9 +11,9 @@ from transformers import PreTrainedTokenizerFast
 
 import mechground
 from mechground import MechgroundError
-from mechground.core import files
+from mechground.core import arithmetic, files
 from mechground.core.cpu_kernels import CpuKernels
-from mechground.training import loop
+from mechground.training import loop, trainer
 from mechground.training.recipe import load_recipe
 from mechground.training.trainer import Trainer
 
@@ -127,7 +127,9 @@ def test_a_checkpoint_that_was_deleted_stays_so(train, whole, updates, tmp_path)
 def test_other_threads_or_precision_are_announced(train, stopped, tmp_path, monkeypatch, caplog):
     threads = torch.get_num_threads()
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads + 1)
-    monkeypatch.setattr(loop, "uses_bfloat16", lambda *_: True)
+    monkeypatch.setattr(
+        loop, "choose_arithmetic", lambda *_: arithmetic.TrainingArithmetic("bfloat16", "torch")
+    )
     train(shutil.copytree(stopped, tmp_path / "run"))
     assert f"threads {threads + 1} (was {threads}), precision bfloat16 (was float32)" in caplog.text
 
@@ -180,21 +182,56 @@ def test_any_command_explains_too_little_memory(cli, monkeypatch):
     assert cli("game")[2].startswith("error: Out of memory.")
 
 
-def test_a_run_resumes_in_its_own_precision(train, tmp_path, monkeypatch):
-    monkeypatch.setattr("torch.cpu.get_capabilities", dict)
-    with stopping_at(5), pytest.raises(KeyboardInterrupt):
-        train(tmp_path, precision="auto")
-    monkeypatch.setattr("torch.cpu.get_capabilities", lambda: {"amx_bf16": True})
-    assert train(tmp_path, precision="auto").checkpoint().record()["precision"] == "float32"
+def on_processor(monkeypatch, kernels, *features):
+    for module in (arithmetic, trainer):
+        monkeypatch.setattr(module, "cpu_kernels", lambda: kernels)
+    monkeypatch.setattr("torch.cpu.get_capabilities", lambda: dict.fromkeys(features, True))
 
 
 @pytest.mark.parametrize(
-    ("arch", "feature", "expected"),
-    [("gpt2", "amx_bf16", True), ("gpt2", "avx512_bf16", False), ("lstm", "amx_bf16", False)],
+    ("first", "then"),
+    [
+        (("torch",), ("torch", "amx_bf16")),
+        (("torch",), ("onednn", "avx512_bf16")),
+        (("torch", "amx_bf16"), ("onednn", "avx512_bf16")),
+        (("onednn",), ("onednn", "avx512_bf16")),
+        (("onednn", "avx512_bf16"), ("onednn", "avx512_bf16")),
+    ],
 )
-def test_a_cpu_takes_bfloat16_only_where_it_is_quicker(monkeypatch, arch, feature, expected):
-    monkeypatch.setattr("torch.cpu.get_capabilities", lambda: {feature: True})
-    assert loop.uses_bfloat16(load_recipe("laptop", arch), torch.device("cpu")) == expected
+def test_a_run_resumes_in_its_own_arithmetic(train, tmp_path, monkeypatch, first, then):
+    on_processor(monkeypatch, *first)
+    settings = {"precision": "auto", "width": 128, "layers": 1}
+    whole = train(tmp_path / "whole", **settings)
+    with stopping_at(5), pytest.raises(KeyboardInterrupt):
+        train(tmp_path / "resumed", **settings)
+    on_processor(monkeypatch, *then)
+    resumed = train(tmp_path / "resumed", **settings)
+    record = resumed.checkpoint().record()
+    assert record["precision"] == ("bfloat16" if first[1:] else "float32")
+    assert (record["cpu_kernels"], record["notes"]) == (first[0], [])
+    last = "checkpoints/step_000006/model.safetensors"
+    assert (resumed.path / last).read_bytes() == (whole.path / last).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("recipe", "arch", "processor", "expected"),
+    [
+        ("laptop", "gpt2", ("torch", "amx_bf16"), ("bfloat16", "torch")),
+        ("laptop", "gpt2", ("torch", "avx512_bf16"), ("float32", "torch")),
+        ("laptop", "lstm", ("torch", "amx_bf16"), ("float32", "torch")),
+        ("laptop", "mamba2", ("onednn", "avx512_bf16"), ("bfloat16", "onednn")),
+        ("laptop", "gpt2", ("onednn",), ("float32", "onednn")),
+        ("tiny", "gpt2", ("onednn", "avx512_bf16"), ("float32", "onednn")),
+    ],
+)
+def test_a_cpu_takes_bfloat16_only_where_it_is_quicker(
+    monkeypatch, recipe, arch, processor, expected
+):
+    on_processor(monkeypatch, *processor)
+    recipe, cpu = load_recipe(recipe, arch), torch.device("cpu")
+    assert trainer.choose_arithmetic(recipe, cpu) == expected
+    # The first release recorded no kernels, and used torch's.
+    assert trainer.choose_arithmetic(recipe, cpu, {"precision": "float32"}) == ("float32", "torch")
 
 
 def test_attention_stays_in_float32_on_a_cpu():

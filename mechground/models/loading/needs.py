@@ -13,7 +13,9 @@ from mechground.models.architectures.vlm.family import family_of
 
 # Widening a weight for each product costs time, which a smaller model's memory is not worth.
 NARROW_FROM = 500_000_000  # parameters
-_LEAST_ROOM = 1e9  # bytes for activations; batches shrink to fit
+# These two fit the peaks of whole reports in docs/performance.md.
+_PROCESS_BYTES = 1.6e9  # for the libraries, the tables and the page
+_MOST_ACTIVATION_BYTES = 6e9  # Below this, activations take about as much as the weights.
 
 
 class Needs(NamedTuple):
@@ -22,23 +24,31 @@ class Needs(NamedTuple):
 
     @property
     def memory_bytes(self) -> int:
-        return self.weight_bytes + int(min(_LEAST_ROOM, self.weight_bytes))
+        """The peak of a whole report, where memory is plentiful."""
+        activations = min(self.weight_bytes, _MOST_ACTIVATION_BYTES)
+        return int(_PROCESS_BYTES + self.weight_bytes + activations)
+
+    @property
+    def least_bytes(self) -> int:
+        """What must be free once the libraries are loaded. Batches shrink to fit the rest."""
+        return self.weight_bytes + (self.memory_bytes - self.weight_bytes) // 3
 
 
 def needs_of(config: Any) -> Needs:
     """Count the parameters by building the model on the meta device, which stores no weights."""
     kind: Any = AutoModelForImageTextToText if family_of(config) else AutoModelForCausalLM
-    stored = config.dtype or torch.float32
     with torch.device("meta"):
-        parameters = kind.from_config(deepcopy(config)).num_parameters()
-    size = min(stored.itemsize, 4) if parameters >= NARROW_FROM else 4
-    return Needs(parameters, parameters * size)
+        weights = list(kind.from_config(deepcopy(config)).parameters())
+    parameters = sum(weight.numel() for weight in weights)
+    narrow = min((config.dtype or torch.float32).itemsize, 4) if parameters >= NARROW_FROM else 4
+    # Only matrices stay narrow. A mixture's experts are stacked, which makes them float32.
+    return Needs(parameters, sum(w.numel() * (narrow if w.ndim == 2 else 4) for w in weights))
 
 
 def require_memory(name: str, needs: Needs, device: torch.device) -> None:
-    if needs.memory_bytes > (free := free_bytes(device)):
+    if needs.least_bytes > (free := free_bytes(device)):
         remedy = "Choose a smaller model" if device.type == "cpu" else "Use --device cpu"
         raise MechgroundError(
-            f"{name} needs about {spelled_bytes(needs.memory_bytes)} of memory, and "
+            f"{name} needs about {spelled_bytes(needs.least_bytes)} of memory at the least, and "
             f"{spelled_bytes(free)} are free. {remedy}, or close other programs."
         )

@@ -1,13 +1,17 @@
 """Stimuli for a pretrained vision-language model: from COCO's annotations, or from a CSV."""
 
 import math
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
+
+from platformdirs import user_cache_path
 
 from mechground.core.errors import MechgroundError
 from mechground.core.hashing import digest
@@ -29,13 +33,36 @@ _COLUMNS = ("word", "image", "question", "utterance")
 _CLEAR_AREA = (0.05, 0.5)
 _OVERHANG = 0.05  # of the picture's side; a box that reaches further out is not this picture's
 _MASK_SIDE = 1024
+_CACHE_BYTES = 2e9
+
+
+def shared_cache() -> Path | None:
+    """Return the folder in which all reports keep encoded pictures, or None if there can be none.
+
+    The embeddings are as private as the pictures, so only the user may read them. Once they fill
+    more than `_CACHE_BYTES`, the oldest are deleted.
+    """
+    folder, room = user_cache_path("mechground") / "pictures", _CACHE_BYTES
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        folder.chmod(0o700)
+    except OSError:
+        return None
+    with suppress(OSError):  # Another report may be deleting the same files.
+        for file in sorted(folder.glob("picture-*.npy"), key=os.path.getmtime, reverse=True):
+            if (room := room - file.stat().st_size) < 0:
+                file.unlink()
+    return folder
 
 
 class Album:
-    """An album numbers the pictures that are used, and records what was left out."""
+    """An album numbers the pictures that are used, and records what was left out.
+
+    With `cache`, encoded pictures are kept on disk: in the shared folder, or else in that one.
+    """
 
     def __init__(self, folder: Path, split: bool = False, cache: Path | None = None) -> None:
-        self.split, self.cache = split, cache
+        self.split, self.cache = split, cache and (shared_cache() or cache)
         self.folder, self.finder = folder, PictureFolder(folder)
         self.names, self.files, self.sizes = list[str](), list[Path](), list[tuple[int, int]]()
         self._numbers: dict[Path, int | None] = {}

@@ -1,18 +1,22 @@
 """A report on a vision-language model, from COCO's annotations or from a CSV."""
 
 import json
+import os
+import shutil
 
 import pandas as pd
 import pytest
 from agreement import check_agreement
 from helpers import CASES
-from PIL import Image
+from PIL import Image, ImageOps
+from safetensors.torch import load_file, save_file
 from tiny_vlms import SCENES, drawn, save_vlm, write_scenes
 
 import mechground
 from mechground import MechgroundError
 from mechground.models.architectures.vlm.vision_input import VisionInput
 from mechground.probes.catalogue import BUILT_IN
+from mechground.stimuli import album
 from mechground.stimuli.album import Album
 from mechground.stimuli.forms.chat import ChatStimuli
 from mechground.vision.boxes import read_annotated
@@ -25,6 +29,50 @@ SMALL = {"control_draws": 1, "role_prompts": 2, "head_prompts": 1, "patching_pro
 def model(tmp_path_factory):
     save_vlm(folder := tmp_path_factory.mktemp("vlm"), "idefics3")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(album, "user_cache_path", lambda _: tmp_path / "cache")
+    return tmp_path / "cache/pictures"
+
+
+def test_reports_share_encoded_pictures_until_the_encoder_or_a_picture_changes(
+    model, tmp_path, cache, monkeypatch
+):
+    file, encoded, encode = write_scenes(tmp_path), [], VisionInput._encode
+    monkeypatch.setattr(VisionInput, "_encode", lambda *on: encoded.append(1) or encode(*on))
+
+    def gains(folder, out):
+        encoded.clear()
+        pictures = Album(tmp_path / "images", cache=tmp_path / out)
+        stimuli = ChatStimuli.load(None, file, pictures, 40, 0)
+        table = mechground.probes.grounding_gain(mechground.load_subject(folder), stimuli)
+        return table["gain"].tolist(), len(encoded)
+
+    first, count = gains(model, "a")
+    assert count == len(SCENES) == len(list(cache.iterdir()))
+    assert cache.stat().st_mode & 0o777 == 0o700
+    assert gains(shutil.copytree(model, tmp_path / "copy"), "b") == (first, 0)
+    picture = tmp_path / "images" / SCENES[0][0]
+    ImageOps.invert(Image.open(picture).convert("RGB")).save(picture)
+    assert gains(model, "b")[1] == 1
+    weights = load_file(tmp_path / "copy/model.safetensors")
+    weights[next(name for name in weights if "vision" in name)] += 1
+    save_file(weights, tmp_path / "copy/model.safetensors")
+    assert gains(tmp_path / "copy", "b")[1] == count
+
+
+def test_the_shared_cache_drops_its_oldest_pictures_and_nothing_else(tmp_path, cache, monkeypatch):
+    cache.mkdir(parents=True)
+    for age, name in enumerate(["picture-b.npy", "picture-a.npy", "picture-c.npy", "mine.npy"]):
+        (cache / name).write_bytes(bytes(10))
+        os.utime(cache / name, (0, 100 - age))
+    monkeypatch.setattr(album, "_CACHE_BYTES", 25)
+    assert Album(tmp_path, cache=tmp_path / "out").cache == cache
+    assert {file.stem for file in cache.iterdir()} == {"picture-a", "picture-b", "mine"}
+    monkeypatch.setattr(album, "user_cache_path", lambda _: cache / "mine.npy")  # not a folder
+    assert Album(tmp_path, cache=tmp_path / "out").cache == tmp_path / "out"
 
 
 @pytest.mark.slow

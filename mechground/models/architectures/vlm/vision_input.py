@@ -19,6 +19,7 @@ from PIL import Image
 from torch import Tensor
 from transformers import PreTrainedModel
 
+import mechground
 from mechground.core.arithmetic import fast_products, full_precision
 from mechground.core.errors import MechgroundError, NotApplicable, first_line, is_out_of_memory
 from mechground.core.files import write_array
@@ -64,10 +65,12 @@ class VisionInput:
 
     @cached_property
     def _fingerprint(self) -> str:
-        """Hash all that turns pixels into embeddings, so that other checkpoints can share them."""
+        """Hash all that turns pixels into embeddings, so that other reports can share them."""
         parts = self._whole.config, self.processor.image_processor
         weights = (weight.detach().cpu().numpy() for weight in self._weights)
-        return digest(tuple(p.to_json_string() for p in parts), self.family.most_pixels, *weights)
+        code = mechground.__version__, type(self.processor.image_processor).__name__
+        settings = tuple(part.to_json_string() for part in parts)  # with transformers' version
+        return digest(code, settings, self.family.most_pixels, *weights)
 
     def chat(self, question: str, utterance: str = "", *, picture: bool = True) -> str:
         """Return the text of one turn of the user's, and of the answer up to `utterance`'s end."""
@@ -158,13 +161,17 @@ class VisionInput:
         return embeddings
 
     def _embeddings(self, shown: ShownPicture) -> NDArray[np.float32]:
-        if shown.file is None:
-            if shown.embeddings is None:
-                shown.embeddings = self._encode(shown)
+        if shown.embeddings is not None:
             return shown.embeddings
-        with suppress(OSError, ValueError, EOFError):
-            return np.load(shown.file)
-        write_array(shown.file, embeddings := self._encode(shown))
+        if shown.file:
+            with suppress(OSError, ValueError, EOFError):
+                return np.load(shown.file)
+        embeddings = self._encode(shown)
+        if shown.file:
+            with suppress(OSError):  # A cluster's home folder may be full long before --out is.
+                write_array(shown.file, embeddings)
+                return embeddings
+        shown.embeddings = embeddings
         return embeddings
 
     def _with_id(self, token: int) -> ShownPicture:

@@ -19,7 +19,7 @@ from PIL import Image
 from torch import Tensor
 from transformers import PreTrainedModel
 
-import mechground
+from mechground import __version__
 from mechground.core.arithmetic import fast_products, full_precision
 from mechground.core.errors import MechgroundError, NotApplicable, first_line, is_out_of_memory
 from mechground.core.files import write_array
@@ -68,7 +68,7 @@ class VisionInput:
         """Hash all that turns pixels into embeddings, so that other reports can share them."""
         parts = self._whole.config, self.processor.image_processor
         weights = (weight.detach().cpu().numpy() for weight in self._weights)
-        code = mechground.__version__, type(self.processor.image_processor).__name__
+        code = __version__, type(self.processor.image_processor).__name__
         settings = tuple(part.to_json_string() for part in parts)  # with transformers' version
         return digest(code, settings, self.family.most_pixels, *weights)
 

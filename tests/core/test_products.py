@@ -1,12 +1,16 @@
 """Products through oneDNN, against float64 and torch's own. They run on any x86 processor."""
 
+import math
 import threading
 
 import pytest
 import torch
 import torch.nn.functional as F
+from helpers import plain_model
+from prose_models import save_prose_model
 from torch.utils.flop_counter import FlopCounterMode
 
+import mechground
 from mechground.core import arithmetic, cpu_kernels
 from mechground.core.cpu_kernels import has_onednn, onednn_products
 from mechground.core.muon import orthogonalise
@@ -156,3 +160,23 @@ def test_the_choice_follows_the_processor(monkeypatch, tmp_path, make, flags, ch
     (file := tmp_path / "cpuinfo").write_text(f"vendor_id\t: {make}\nflags\t\t: {flags}\n")
     monkeypatch.setattr(arithmetic, "Path", lambda _: file)
     assert arithmetic.cpu_kernels.__wrapped__() == chosen
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+def test_a_wide_model_scores_as_plain_transformers_does(calls, tmp_path, monkeypatch, family):
+    monkeypatch.setattr(arithmetic, "cpu_kernels", lambda: "onednn")
+    save_prose_model(tmp_path, family, hidden_size=256, intermediate_size=256)
+    subject, plain = mechground.load_subject(tmp_path), plain_model(tmp_path)
+    prompts = torch.randint(4, 20, (12, 9))
+    with torch.no_grad():
+        exact = plain.double()(prompts).logits[:, -1].log_softmax(-1)
+
+    def count(score):
+        calls.clear()
+        return score(prompts.tolist()), len(calls)
+
+    hooked, hooked_calls = count(subject.run)
+    bits, tree_calls = count(lambda rows: subject.surprisal_bits(rows, [5] * len(rows)))
+    assert hooked_calls and tree_calls
+    assert torch.allclose(hooked.double(), exact, atol=1e-4)
+    assert bits == pytest.approx((exact[:, 5] / -math.log(2)).numpy(), abs=1e-4)

@@ -14,6 +14,7 @@ from tiny_vlms import SCENES, drawn, save_vlm, write_scenes
 
 import mechground
 from mechground import MechgroundError
+from mechground.core.arithmetic import scoring_products
 from mechground.models.architectures.vlm.vision_input import VisionInput
 from mechground.probes.catalogue import BUILT_IN
 from mechground.stimuli import album
@@ -61,6 +62,15 @@ def test_reports_share_encoded_pictures_until_the_encoder_or_a_picture_changes(
     weights[next(name for name in weights if "vision" in name)] += 1
     save_file(weights, tmp_path / "copy/model.safetensors")
     assert gains(tmp_path / "copy", "b")[1] == count
+
+
+def test_scoring_in_bfloat16_leaves_the_encoder_in_float32(model):
+    vision = mechground.load_subject(model).pictures
+    picture = Image.effect_noise((32, 32), 50).convert("RGB")
+    shown = vision.show("noise", picture.size, lambda: picture)
+    with scoring_products("bfloat16", vocabulary=0):
+        found = vision._encode(shown)
+    assert (found == vision._encode(shown)).all()
 
 
 def test_the_shared_cache_drops_its_oldest_pictures_and_nothing_else(tmp_path, cache, monkeypatch):

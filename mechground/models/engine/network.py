@@ -14,7 +14,7 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from mechground.core.arithmetic import full_precision
+from mechground.core.arithmetic import fast_products, full_precision
 from mechground.core.errors import MechgroundError, NotApplicable, unknown
 from mechground.core.progress import progress
 from mechground.models.architectures.vlm.vision_input import VisionInput
@@ -126,7 +126,11 @@ class Network:
 
         Hooks are added to the model itself, so they would act on another thread's pass too.
         """
-        with _LOCKS.setdefault(self.model, RLock()), full_precision():
+        with (
+            _LOCKS.setdefault(self.model, RLock()),
+            full_precision(),
+            fast_products(self.device, self.size.width),
+        ):
             yield
 
     def require(self, site: Site) -> None:

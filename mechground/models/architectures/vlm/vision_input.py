@@ -150,7 +150,8 @@ class VisionInput:
     def _encode(self, shown: ShownPicture) -> NDArray[np.float32]:
         inputs = self.inputs(self.chat("?"), shown.open(), shown.split).to(self._whole.device)
         pixels = {name: inputs[name] for name in _PIXELS if name in inputs}
-        with fast_products(self._whole.device):
+        # Scoring in bfloat16 must not reach the encoder, since every report shares its output.
+        with torch._C.DisableTorchFunction(), fast_products(self._whole.device):
             found = self._whole.base_model.get_image_features(**pixels, return_dict=True)
         embeddings = torch.cat(tuple(found.pooler_output)).cpu().numpy()  # it may come tile by tile
         if len(embeddings) != len(shown.ids):

@@ -26,8 +26,8 @@ _FULL_COLOUR_BITS = 0.5
 _TOKEN_PIXELS = 13  # so that no two tokens' labels touch
 STEP = "Training step"
 LAYER, HEAD = ("layer", "Layer"), ("head", "Head")
-_BAR: Spec = {"type": "rule", "strokeWidth": 2}
-_DOT: Spec = {"type": "point", "filled": True, "size": 70, "opacity": 1}
+BAR: Spec = {"type": "rule", "strokeWidth": 2}
+DOT: Spec = {"type": "point", "filled": True, "size": 70, "opacity": 1}
 _GRADIENT = {"gradientThickness": 8, "gradientLength": 160}
 
 CONFIG: Spec = {
@@ -158,6 +158,11 @@ def _by_series(
         "scale": scale,
         "legend": shown if is_named else None,
     }
+
+
+def dots_by_series(data: pd.DataFrame) -> Spec:
+    """The channels that give each series' dots their own colour and shape."""
+    return {"color": _by_series(data, COLOURS), "shape": _by_series(data, _SHAPES)}
 
 
 def tooltip(data: pd.DataFrame) -> list[Spec]:
@@ -374,8 +379,8 @@ def intervals(
     }
     rule = {"type": "rule", "color": SOFT, "aria": False}
     layers = [
-        layer(_BAR, shared | {"x": _quantity("low", x_title, domain), "x2": {"field": "high"}}),
-        layer(_DOT, shared | dots),
+        layer(BAR, shared | {"x": _quantity("low", x_title, domain), "x2": {"field": "high"}}),
+        layer(DOT, shared | dots),
         layer(rule, {"x": {"datum": baseline, "type": "quantitative"}}, rows=[{}]),
     ]
     dots_a_row = data["series"].nunique() if apart and side_by_side else 1
@@ -399,9 +404,8 @@ def by_size(data: pd.DataFrame, y_title: str) -> Spec:
     ]
     shared = {"x": x, "color": _by_series(data, COLOURS)}
     bar = {"y": _quantity("low", y_title, domain), "y2": {"field": "high"}}
-    dot: Spec = {"y": _quantity("mean", y_title, domain), "shape": _by_series(data, _SHAPES)}
-    dot["tooltip"] = tooltip(data)
-    layers = [layer(_BAR, shared | bar, *apart), layer(_DOT, shared | dot, *apart)]
+    dot = {"y": _quantity("mean", y_title, domain), "tooltip": tooltip(data)} | dots_by_series(data)
+    layers = [layer(BAR, shared | bar, *apart), layer(DOT, shared | dot, *apart)]
     return {"layer": layers, "height": 300 + 8 * data["series"].nunique()}
 
 
@@ -421,5 +425,5 @@ def scatter(
         fit["transform"][0]["groupby"] = ["series"]
         fit["encoding"] = axes | {"color": _by_series(data, COLOURS)}
         dots["mark"] |= {"type": "point", "filled": True}
-        dots["encoding"] |= fit["encoding"] | {"shape": _by_series(data, _SHAPES)}
+        dots["encoding"] |= dots_by_series(data)
     return {"layer": [dots, fit] if fitted else [dots]}

@@ -69,7 +69,7 @@ class Section:
     question: str
     guide: str
     figures: list[Figure]
-    absent: list[str]  # why something that belongs here is missing
+    absent: Sequence[str] = ()  # why something that belongs here is missing
     findings: Sequence[Finding] = ()
 
     @property

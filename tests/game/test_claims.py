@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from mechground.game.page.analysis import GameAnalysis
-from mechground.game.page.claims import CLAIMS, game_verdicts
-from mechground.game.page.findings import game_findings
+from mechground.game.page.claims import CLAIMS, game_findings, game_verdicts
 from mechground.game.settings import GameSettings
 from mechground.stats.judgement import Outcome, Reason
 

@@ -1,4 +1,4 @@
-"""The claims of Kouwenhoven et al., each with a rule that no setting can change."""
+"""The game's findings, and the claims of Kouwenhoven et al. No setting can change a rule."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -9,12 +9,17 @@ import pandas as pd
 
 from mechground.game.page.analysis import SMALL_CHANGE, GameAnalysis
 from mechground.report.claims import FEWEST_SEEDS, Claim, Evidence, Verdict
-from mechground.report.findings import amount, number
+from mechground.report.findings import Finding, amount, answer_for, joined, number
 from mechground.report.group import select
 from mechground.stats.association import pearson
 from mechground.stats.judgement import Judgement, Reason, strongest, weakest
 from mechground.stats.means import seed_mean
 
+_QUESTIONS = {
+    "validation": "Do the agents communicate about new images?",
+    "feature_noise": "Do they communicate about feature noise?",
+    "pairs": "Do they tell the fixed pairs apart?",
+}
 _WEAK_R = 0.3  # a smaller correlation does not count
 _TO_IMAGES = {"rsa_si": "RSA_si", "rsa_li": "RSA_li"}
 
@@ -205,3 +210,17 @@ def game_verdicts(analysis: GameAnalysis) -> list[Verdict]:
         for claim in CLAIMS
     )
     return [verdict for verdict in verdicts if verdict.groups]
+
+
+def _above_chance(analysis: GameAnalysis, group: str) -> Finding:
+    losses = analysis.leading(analysis.final)["loss"].unique()
+    judged = {loss: analysis.beats_chance(group, loss) for loss in losses}
+    clear = [loss for loss, judgement in judged.items() if judgement.is_effect]
+    answer = answer_for(strongest(judged.values()), f"Yes, under {joined(clear)}.")
+    each = joined([f"{amount(j.estimate)} under {loss}" for loss, j in judged.items()])
+    chance = analysis.board.groups[group].chance
+    return Finding(_QUESTIONS[group], answer, f"Accuracy is {each}. Chance is {chance:.2f}.")
+
+
+def game_findings(analysis: GameAnalysis) -> list[Finding]:
+    return [_above_chance(analysis, name) for name in _QUESTIONS if name in analysis.board.groups]

@@ -35,7 +35,7 @@ def _curve(
 
 def _by_loss(analysis: GameAnalysis, *measures: str) -> pd.DataFrame:
     table = over_seeds(analysis.leading(analysis.epochs), measures, ["loss", "epoch"])
-    return table.assign(series=table["loss"])
+    return table.rename(columns={"loss": "series"})
 
 
 def _by_group(analysis: GameAnalysis, measure: str, caption: str) -> Iterator[Figure]:
@@ -62,43 +62,36 @@ def _success(analysis: GameAnalysis) -> Iterator[Figure]:
     caption = "In training the speaker samples; on validation it is greedy. The paper's Figure 3."
     yield from _curve(table, "accuracy", "Learning curves", "Accuracy", caption)
     caption = "The listener's loss on the training batches, without the penalty. Figure 8."
-    yield from _curve(
-        _by_loss(analysis, "train_ce"), "ce", "Cross-entropy", "Cross-entropy (nats)", caption, True
-    )
+    table = _by_loss(analysis, "train_ce")
+    yield from _curve(table, "ce", "Cross-entropy", "Cross-entropy (nats)", caption, True)
 
 
 def _alignment(analysis: GameAnalysis) -> Iterator[Figure]:
     for measure in RSA:
         caption = "On the validation images; epoch 0 is before training. The paper's Figure 3."
         yield from _curve(_by_loss(analysis, measure), measure, NAMES[measure], "RSA", caption)
+    caption = "After training. The paper's Figure 1 and section 6."
     for measure in RSA:
-        yield from _by_group(
-            analysis, measure, "After training. The paper's Figure 1 and section 6."
-        )
+        yield from _by_group(analysis, measure, caption)
 
 
 def _language(analysis: GameAnalysis) -> Iterator[Figure]:
     caption = "Runs in which all messages are the same have none. The paper's Figure 3."
-    yield from _curve(
-        _by_loss(analysis, "topsim"), "topsim", "Topographic similarity", "TOPSIM", caption, True
-    )
+    table = _by_loss(analysis, "topsim")
+    yield from _curve(table, "topsim", "Topographic similarity", "TOPSIM", caption, True)
     caption = f"Among the {len(analysis.board.validation_files):,} validation images."
-    yield from _curve(
-        _by_loss(analysis, "messages"), "messages", NAMES["messages"], "Messages", caption, True
-    )
-    runs = select(analysis.validation, encoder=analysis.encoders[analysis.board.encoder]).dropna(
-        subset="topsim"
-    )
-    for measure, source in (("rsa_sl", "Figure 4"), ("accuracy", "section 5.3")):
-        data = runs.assign(series=runs["loss"])[
-            ["series", "seed", "vocab_size", "length", measure, "topsim"]
-        ]
-        if len(data):
+    table = _by_loss(analysis, "messages")
+    yield from _curve(table, "messages", NAMES["messages"], "Messages", caption, True)
+    runs = select(analysis.validation, encoder=analysis.encoders[analysis.board.encoder])
+    runs = runs.dropna(subset="topsim").rename(columns={"loss": "series"})
+    for measure, name, source in (
+        ("rsa_sl", "alignment", "Figure 4"),
+        ("accuracy", "accuracy", "section 5.3"),
+    ):
+        if len(data := runs[["series", "seed", "vocab_size", "length", measure, "topsim"]]):
             chart = charts.scatter(data, (measure, NAMES[measure]), ("topsim", "TOPSIM"))
-            title = f"TOPSIM against {'accuracy' if measure == 'accuracy' else 'alignment'}"
-            yield Figure(
-                f"topsim_{measure}", title, f"A dot is a run. The paper's {source}.", data, chart
-            )
+            caption = f"A dot is a run. The paper's {source}."
+            yield Figure(f"topsim_{measure}", f"TOPSIM against {name}", caption, data, chart)
 
 
 def _channels(analysis: GameAnalysis) -> Iterator[Figure]:
@@ -133,44 +126,33 @@ def _encoders(analysis: GameAnalysis) -> Iterator[Figure]:
             )
 
 
-def game_sections(analysis: GameAnalysis) -> list[Section]:
+def game_sections(analysis: GameAnalysis) -> Iterator[Section]:
     seeds = analysis.final["seed"].nunique()
     bands = (
         f"Bands and bars are 95% intervals over {seeds} seeds."
         if seeds > 1
         else "One seed gives no intervals."
     )
-    parts = [
-        (
-            "success",
-            "Do the agents understand each other?",
-            "The speaker describes an image, and the listener picks it from others of its "
-            f"category. Success on noise means that messages need not be about objects. {bands}",
-            _success(analysis),
-        ),
-        (
-            "alignment",
-            "Do they still see the images?",
-            "RSA is 1 when two spaces put all pairs of images in the same order of similarity. "
-            "Agents that agree with each other but not with the encoder have drifted together.",
-            _alignment(analysis),
-        ),
-        (
-            "language",
-            "Do similar images get similar messages?",
-            "TOPSIM correlates the distance between images with the edit distance between their "
-            "messages. Short messages tie often, which keeps it well below 1.",
-            _language(analysis),
-        ),
-    ]
+    guide = (
+        "The speaker describes an image, and the listener picks it from others of its "
+        f"category. Success on noise means that messages need not be about objects. {bands}"
+    )
+    yield Section("success", "Do the agents understand each other?", guide, [*_success(analysis)])
+    guide = (
+        "RSA is 1 when two spaces put all pairs of images in the same order of similarity. "
+        "Agents that agree with each other but not with the encoder have drifted together."
+    )
+    yield Section("alignment", "Do they still see the images?", guide, [*_alignment(analysis)])
+    question = "Do similar images get similar messages?"
+    guide = (
+        "TOPSIM correlates the distance between images with the edit distance between their "
+        "messages. Short messages tie often, which keeps it well below 1."
+    )
+    yield Section("language", question, guide, [*_language(analysis)])
     if analysis.channels > 1:
+        question = "Does the size of the channel matter?"
         guide = "Each cell is one vocabulary size and longest message, on the validation images."
-        parts.append(
-            ("channels", "Does the size of the channel matter?", guide, _channels(analysis))
-        )
+        yield Section("channels", question, guide, [*_channels(analysis)])
     if len(analysis.encoders) > 1:
         guide = "The same images and seeds, seen through each frozen encoder."
-        parts.append(("encoders", "Does the encoder matter?", guide, _encoders(analysis)))
-    return [
-        Section(name, question, guide, list(found), []) for name, question, guide, found in parts
-    ]
+        yield Section("encoders", "Does the encoder matter?", guide, [*_encoders(analysis)])

@@ -11,9 +11,8 @@ from mechground.core.files import write_json
 from mechground.core.outputs import replacing
 from mechground.core.spreadsheets import write_csv
 from mechground.game.page.analysis import GameAnalysis, over_seeds
-from mechground.game.page.claims import GENERAL_RULE, game_verdicts
+from mechground.game.page.claims import GENERAL_RULE, game_findings, game_verdicts
 from mechground.game.page.figures import NAMES, game_sections
-from mechground.game.page.findings import REFERENCES, game_findings, game_methods
 from mechground.game.sweep import Cell, Game
 from mechground.report.embedding import inline_file
 from mechground.report.findings import bracketed
@@ -36,6 +35,15 @@ _TERMS = {
     "penalty|ce\\b": "With the loss ce, agents learn only to win. ce+rsa adds a penalty for "
     "low RSA.",
 }
+_REFERENCES = (
+    "Kouwenhoven et al. (2024). The curious case of representational alignment: Unravelling "
+    "visio-linguistic tasks in emergent communication.",
+    "Kharitonov et al. (2019). EGG: A toolkit for research on emergence of language in games.",
+    "Kriegeskorte, Mur and Bandettini (2008). Representational similarity analysis.",
+    "Brighton and Kirby (2006). Understanding linguistic evolution by visualizing the emergence "
+    "of topographic mappings.",
+    "Blondel et al. (2020). Fast differentiable sorting and ranking. ICML.",
+)
 
 
 def _gallery(analysis: GameAnalysis, thumbnails: Thumbnails) -> list[dict[str, Any]]:
@@ -63,8 +71,7 @@ def _gallery(analysis: GameAnalysis, thumbnails: Thumbnails) -> list[dict[str, A
 
 def _result_rows(analysis: GameAnalysis) -> list[dict[str, str]]:
     """Each encoder's results on the validation images, before training and under each loss."""
-    first = analysis.labels(analysis.played[0][0])
-    channel = {key: first[key] for key in ("vocab_size", "length")}
+    channel = {"vocab_size": analysis.settings.vocab_size, "length": analysis.settings.length}
     before = select(analysis.epochs, epoch=0, loss=analysis.losses[0], **channel)
     untrained = over_seeds(before, list(_COLUMNS), ["encoder"]).assign(loss="untrained")
     means = pd.concat([untrained, select(analysis.means, group="validation", **channel)])
@@ -92,6 +99,35 @@ def _correlation_rows(analysis: GameAnalysis) -> list[dict[str, str]]:
     ]
 
 
+def _methods(analysis: GameAnalysis) -> str:
+    game, groups, record = analysis.settings, analysis.board.groups, analysis.played[0][1]
+    versions = ", ".join(f"{name} {record['versions'][name]}" for name in ("mechground", "torch"))
+    seeds = ", ".join(map(str, analysis.final["seed"].unique()))
+    penalty = (
+        " Under ce+rsa, one minus each of the three RSA values, on soft ranks of strength "
+        f"{game.rank_strength:g}, was added to the loss but not to the speaker's reward."
+    )
+    return (
+        f"We played the referential game of Kouwenhoven et al. on {len(groups['train'].labels):,} "
+        f"training and {len(groups['validation'].labels):,} validation "
+        f"{'synthetic ' if analysis.game.synthetic else ''}images in "
+        f"{len(analysis.board.categories)} categories, seen through the frozen encoder "
+        f"{analysis.encoders[analysis.board.encoder]}, with {game.distractors} "
+        f"distractor{'s' if game.distractors > 1 else ''} of the same category drawn anew for each "
+        f"batch. The agents were GRUs of size {game.hidden} with embeddings of size "
+        f"{game.embedding}, a vocabulary of {game.vocab_size} and messages of up to {game.length} "
+        f"symbols; the listener's cosines had a temperature of {game.temperature:g}. They were "
+        f"trained for {game.epochs} epochs in batches of {game.batch} with Adam, at "
+        f"{game.speaker_lr:g} for the speaker and {game.listener_lr:g} for the listener; the "
+        "speaker by REINFORCE with a running baseline and an entropy bonus of "
+        f"{game.entropy:g}.{penalty * ('ce+rsa' in analysis.losses)} Accuracy is "
+        "the expectation over all possible distractors, with a greedy speaker. Each kind of noise "
+        f"had {len(groups['noise'].labels)} standard normal inputs. Intervals are Student's, over "
+        f"the seeds {seeds}, for one fixed sample and split of the images. Runs used "
+        f"{record['device']} ({versions})."
+    )
+
+
 def write_game_report(
     game: Game, played: Sequence[tuple[Cell, dict[str, Any]]], thumbnails: Thumbnails, command: str
 ) -> Report:
@@ -116,7 +152,7 @@ def write_game_report(
         page = write_plain_page(
             Path(__file__).with_name("game.html"),
             new,
-            game_sections(analysis),
+            list(game_sections(analysis)),
             game.synthetic,
             earlier=game.folder,
             name=name,
@@ -127,8 +163,8 @@ def write_game_report(
             notes=notes,
             correlations=_correlation_rows(analysis),
             galleries=_gallery(analysis, thumbnails),
-            methods=game_methods(analysis),
-            references=REFERENCES,
+            methods=_methods(analysis),
+            references=_REFERENCES,
             commands=[command],
             results=_result_rows(analysis),
             sheets={file: inline_file((new / file).read_bytes()) for file in tables},

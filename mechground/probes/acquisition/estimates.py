@@ -1,14 +1,14 @@
 """Each word's onset, and its rank correlations with children's ages, for one run or several."""
 
-from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from mechground.core.progress import counted
+from mechground.probes.shared.evidence import has_counts
 from mechground.report.findings import answer_for, p_value, quantity
-from mechground.report.group import interval
+from mechground.report.group import Group, cached, interval
 from mechground.stats.association import pooled_rho, rank_correlations
 from mechground.stats.estimation import holm
 from mechground.stats.judgement import (
@@ -35,8 +35,8 @@ LEAST_MATCHED = 10
 _LIKE_CHILDREN: dict[str, Literal[1, -1]] = {"onset": 1, "surprisal_onset": 1, "gain": -1}
 
 
-def word_measures(gain: pd.DataFrame, counts: pd.DataFrame | None = None) -> pd.DataFrame:
-    """A row for each word with the MEASURES that one run allows, and the onset's interval."""
+def word_measures(gain: pd.DataFrame) -> pd.DataFrame:
+    """A row for each word with its last gain and, given enough steps, when it is learnt."""
     curves = gain.groupby(["word", "context", "step"], sort=False)["gain"].mean()
     curves = curves.unstack("step").sort_index(axis=1).dropna()
     words = curves.iloc[:, -1].groupby("word").mean().to_frame("gain")
@@ -44,17 +44,26 @@ def word_measures(gain: pd.DataFrame, counts: pd.DataFrame | None = None) -> pd.
         words = words.join(word_onsets(curves, EVIDENCE_BITS))
         surprisal = gain.groupby(["word", "step"])["match"].mean().unstack("step")
         words["surprisal_onset"] = surprisal_midpoints(surprisal.loc[words.index], EVIDENCE_BITS)
-    if counts is not None:
-        words["frequency"] = counts.set_index("word")["lan_count"].reindex(
-            words.index, fill_value=0
-        )
     return words
 
 
-def with_ages(words: pd.DataFrame, norms: Norms) -> pd.DataFrame:
-    """Add a column `age`, which is NaN for a word that the norms lack. See `Norms` for ±inf."""
-    ages = norms.languages[norms.language_for(words.index)]
-    return words.assign(age=[ages.get(word, np.nan) for word in words.index])
+@cached
+def words_by_seed(group: Group) -> list[pd.DataFrame]:
+    """Each seed's `word_measures`, and with norms each word's frequency and `age`.
+
+    The age is NaN for a word that the norms lack. See `Norms` for ±inf.
+    """
+    runs = []
+    for member in group.members:
+        words = word_measures(member.table("gain"))
+        if norms := group.norms:
+            if has_counts(group) and (counts := member.run.counts()) is not None:
+                spoken = counts.set_index("word")["lan_count"]
+                words["frequency"] = spoken.reindex(words.index, fill_value=0)
+            ages = norms.languages[norms.language_for(words.index)]
+            words["age"] = [ages.get(word, np.nan) for word in words.index]
+        runs.append(words)
+    return runs
 
 
 def source_of(norms: Norms, words: pd.DataFrame, credited: bool = False) -> str:
@@ -62,17 +71,17 @@ def source_of(norms: Norms, words: pd.DataFrame, credited: bool = False) -> str:
     return source + " (Frank et al., 2017; CC BY 4.0)" * (credited and norms.from_wordbank)
 
 
-def correlations(runs: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """Pool the seeds' `with_ages` tables into a row of ρ for each `measure` and `partial`.
+@cached
+def correlations(group: Group) -> pd.DataFrame:
+    """Pool the seeds' words into a row of ρ for each `measure` and `partial`.
 
     `p_holm` corrects for the number of measures. There are no rows if too few words have an age.
     """
-    runs, rows = [run.dropna(subset="age") for run in runs], []
+    runs, rows = [run.dropna(subset="age") for run in words_by_seed(group)], []
     measured = [name for name in MEASURES if all(name in run for run in runs)]
     for name in measured if min(map(len, runs)) >= LEAST_MATCHED else ():
-        for partial in (
-            [False, True] if name != "frequency" and "frequency" in measured else [False]
-        ):
+        can_partial = name != "frequency" and "frequency" in measured
+        for partial in [False, True] if can_partial else [False]:
             each = [
                 rank_correlations(run[name], run["age"], run["frequency"] if partial else None)
                 for run in runs
@@ -101,9 +110,9 @@ def judgements(found: pd.DataFrame) -> dict[str, Judgement]:
     }
 
 
-def summarised(runs: Sequence[pd.DataFrame], found: pd.DataFrame, norms: Norms) -> dict[str, Any]:
+def summarised(group: Group, norms: Norms) -> dict[str, Any]:
     """The entry `norms` of summary.json."""
-    ages = pd.concat(runs)["age"].groupby("word").first()
+    ages = pd.concat(words_by_seed(group))["age"].groupby("word").first()
     youngest, oldest = norms.observed_for(ages.index)
     summary: dict[str, Any] = {
         "source": norms.name,
@@ -113,7 +122,7 @@ def summarised(runs: Sequence[pd.DataFrame], found: pd.DataFrame, norms: Norms) 
         "before": {"months": youngest, "words": ages.index[ages == -np.inf]},
         "after": {"months": oldest, "words": ages.index[ages == np.inf]},
     } | dict.fromkeys(MEASURES)
-    for name, rows in found.groupby("measure"):
+    for name, rows in correlations(group).groupby("measure"):
         summary[name] = entry = dict[str, Any]()
         for partial, prefix in {False: "", True: "partial_"}.items():
             row = rows.set_index("partial").reindex([partial]).iloc[0]

@@ -16,7 +16,6 @@ _WORDS_A_CHART, _CHARTS, _LABELS = 50, 4, 300
 _AGE = "Children's age of acquisition"
 _OUTSIDE = 2  # months
 _TICK = "format(datum.value, datum.value < 1e6 ? ',' : '~s')"
-_GREY = "#52606d"
 
 
 def _steps_axis(field: str, values: pd.Series, last: int, title: str) -> charts.Spec:
@@ -53,25 +52,18 @@ def _tooltip(data: pd.DataFrame) -> list[charts.Spec]:
 
 
 def _placed(field: str, last: int) -> list[charts.Spec]:
-    return [
-        {
-            "calculate": f"isValid(datum.{field}) ? max(datum.{field}, 1) : {_never(last)}",
-            "as": "place",
-        }
-    ]
+    return charts.calculated(
+        place=f"isValid(datum.{field}) ? max(datum.{field}, 1) : {_never(last)}"
+    )
 
 
 def onset_figures(words: pd.DataFrame, last: int) -> Iterator[Figure | str]:
     """Every word in the order of its onset, a few dozen to a chart."""
     words = words.sort_values(["onset", "gain"], ascending=[True, False])
-    parts = [
-        words[["onset", "low", "high"]].rename(columns={"onset": "mean"}).assign(series="onset")
-    ]
-    if "surprisal_onset" in words:
-        parts.append(
-            pd.DataFrame({"mean": words["surprisal_onset"], "series": MEASURES["surprisal_onset"]})
-        )
-    rows = pd.concat(parts).replace(np.inf, np.nan).round(1).reset_index()
+    onsets = words[["onset", "low", "high"]].rename(columns={"onset": "mean"})
+    midpoints = words["surprisal_onset"].to_frame("mean").assign(series=MEASURES["surprisal_onset"])
+    rows = pd.concat([onsets.assign(series="onset"), midpoints])
+    rows = rows.replace(np.inf, np.nan).round(1).reset_index()
     x_axis = _steps_axis("place", rows["mean"].fillna(last), last, charts.STEP)
     shown = words.index[: _WORDS_A_CHART * _CHARTS]
     batches, drawn = np.array_split(shown.to_numpy(), -(-len(shown) // _WORDS_A_CHART)), 0
@@ -80,29 +72,15 @@ def onset_figures(words: pd.DataFrame, last: int) -> Iterator[Figure | str]:
         y_axis: charts.Spec = {"field": "word", "type": "ordinal", "title": None}
         y_axis["scale"] = {"domain": list(batch)}
         y_axis["axis"] = {"grid": True, "labelFontSize": 10}
-        names = data["series"].unique().tolist()
-        legend = {"title": None} if len(names) > 1 else None
-        by_series = {
-            channel: {
-                "field": "series",
-                "scale": {"domain": names, "range": values},
-                "legend": legend,
-            }
-            for channel, values in {
-                "color": charts.COLOURS[:2],
-                "shape": ["circle", "diamond"],
-            }.items()
-        }
-        bars = {
-            "transform": [{"filter": "isValid(datum.low)"}, *_placed("low", last)],
-            "mark": {"type": "rule", "color": charts.COLOURS[0], "strokeWidth": 2},
-            "encoding": {"y": y_axis, "x": x_axis, "x2": {"field": "high"}},
-        }
-        dots = {
-            "transform": _placed("mean", last),
-            "mark": {"type": "point", "filled": True, "size": 45, "opacity": 1},
-            "encoding": {"y": y_axis, "x": x_axis, "tooltip": _tooltip(data), **by_series},
-        }
+        axes = {"y": y_axis, "x": x_axis}
+        bars = charts.layer(
+            charts.BAR | {"color": charts.COLOURS[0]},
+            axes | {"x2": {"field": "high"}},
+            {"filter": "isValid(datum.low)"},
+            *_placed("low", last),
+        )
+        encoding = axes | charts.dots_by_series(data) | {"tooltip": _tooltip(data)}
+        dots = charts.layer(charts.DOT | {"size": 45}, encoding, *_placed("mean", last))
         chart = {"layer": [bars, dots], "height": 90 + 12 * len(batch)}
         which = f", words {drawn + 1} to {drawn + len(batch)}" if len(batches) > 1 else ""
         caption = "Bars are 95% intervals over contexts. A dot at the left edge may lie earlier."
@@ -141,14 +119,10 @@ def scatter(
         "x": linear | {"field": "drawn_at", "title": _AGE, "axis": _ages_axis(observed)},
         "y": y_axis,
     }
-    dots = {
-        "mark": {"type": "circle", "color": charts.COLOURS[0], "size": 22, "opacity": 1},
-        "encoding": axes | {"tooltip": _tooltip(data)},
-    }
-    labels = {
-        "mark": {"type": "text", "fontSize": 9, "dy": -7, "color": _GREY, "aria": False},
-        "encoding": axes | {"text": {"field": "word"}},
-    }
+    circle = {"type": "circle", "color": charts.COLOURS[0], "size": 22, "opacity": 1}
+    text = {"type": "text", "fontSize": 9, "dy": -7, "color": charts.SOFT, "aria": False}
+    dots = charts.layer(circle, axes | {"tooltip": _tooltip(data)})
+    labels = charts.layer(text, axes | {"text": {"field": "word"}})
     layers = [dots, labels] if len(data) <= _LABELS else [dots]
     chart = {"layer": [{"transform": transform, "layer": layers}], "height": 460}
     title = f"{MEASURES[measure].capitalize()} against children's age"

@@ -1,6 +1,6 @@
 """When each word is learnt, beside the age at which children learn it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,16 +8,25 @@ import pandas as pd
 
 from mechground.core.progress import counted, listing
 from mechground.probes.acquisition import estimates, figures
-from mechground.probes.acquisition.across import study_part
-from mechground.probes.shared.evidence import has_counts
+from mechground.report.claims import FEWEST_SEEDS
 from mechground.report.figure import Figure
-from mechground.report.findings import Finding
-from mechground.report.group import Group, cached, interval
-from mechground.report.view import Across, Placement, Topic, View
+from mechground.report.findings import Finding, Quoted, bracketed, p_value
+from mechground.report.group import Group, interval
+from mechground.report.view import Across, Placement, StudyPart, Topic, View
 from mechground.stats.judgement import EVIDENCE_BITS, Judgement
+from mechground.stimuli.norms import Norms, written_age
 
 _TOPIC = Topic("acquisition", "When is each word learnt?", 85)
 _QUESTION = "Does it learn words in children's order?"
+_STUDY_TOPIC = Topic(
+    "acquisition",
+    _QUESTION,
+    85,
+    "Each seed's words are ranked against children's ages, and the seeds' ρ are pooled. Frequency "
+    "predicts both orders, so only a ρ with frequency partialled out counts as evidence.",
+    "Spearman's ρ, with 95% intervals over seeds and words. Each p has Holm's correction for the "
+    "group's measures. Each seed's report draws the words, and names those that have no age.",
+)
 _CHANG = "Chang and Bergen (2022). Word acquisition in neural language models. TACL, 10, 1–16."
 _WORDBANK = (
     "Frank et al. (2017). Wordbank: An open repository for developmental vocabulary data. Journal "
@@ -25,22 +34,13 @@ _WORDBANK = (
 )
 
 
-@cached
 def _words(group: Group) -> pd.DataFrame:
-    words = estimates.word_measures(
-        group.tables["gain"], group.counts if has_counts(group) else None
-    )
-    return estimates.with_ages(words, group.norms) if group.norms else words
-
-
-@cached
-def _correlations(group: Group) -> pd.DataFrame:
-    return estimates.correlations([_words(group)])
+    return estimates.words_by_seed(group)[0]
 
 
 def _judgements(group: Group, step: int) -> dict[str, Judgement]:
     """These are about the whole of training, so they are the same at every step."""
-    found = estimates.judgements(_correlations(group)) if group.norms else {}
+    found = estimates.judgements(estimates.correlations(group)) if group.norms else {}
     return {f"norms_{measure}": judgement for measure, judgement in found.items()}
 
 
@@ -52,21 +52,19 @@ def _overall(group: Group) -> dict[str, Any]:
         name: words[name].to_dict() if timed else None for name in ("onset", "surprisal_onset")
     }
     found["onset_ci"] = {word: interval(row) for word, row in words.iterrows()} if timed else None
-    found["norms"] = group.norms and estimates.summarised(
-        [words], _correlations(group), group.norms
-    )
+    found["norms"] = group.norms and estimates.summarised(group, group.norms)
     return {"acquisition": found}
 
 
 def _findings(group: Group) -> Iterator[Finding]:
     if group.norms:
-        found, matched = _correlations(group), _words(group)["age"].count()
+        found, matched = estimates.correlations(group), _words(group)["age"].count()
         yield Finding(_QUESTION, estimates.verdict(found), estimates.detail(found, matched))
 
 
 def _figures(group: Group) -> Iterator[Figure | str]:
     words = _words(group)
-    if group.norms and (found := _correlations(group))["mean"].notna().any():
+    if group.norms and (found := estimates.correlations(group))["mean"].notna().any():
         source = estimates.source_of(group.norms, words, credited=True)
         observed = group.norms.observed_for(words.index)
         caption = f"One dot a word. The ages are from {source}."
@@ -134,6 +132,41 @@ def _references(group: Group) -> list[str]:
     return ([_CHANG] if "surprisal_onset" in _words(group) else []) + [_WORDBANK] * credited
 
 
+def _compare(part: StudyPart, group: Group, norms: Norms) -> None:
+    runs, found = estimates.words_by_seed(group), estimates.correlations(group)
+    summary = estimates.summarised(group, norms)
+    part.records.setdefault("norms", []).append({"group": group.label} | summary)
+    answer = estimates.verdict(found)
+    if len(runs) < FEWEST_SEEDS:
+        answer = f"No verdict from {counted(len(runs), 'seed')}."
+    source = estimates.source_of(norms, runs[0], credited=True)
+    cells = {"Norms": f"{source}: {counted(summary['words'], 'word')}", "Answer": answer}
+    for _, row in found.iterrows():
+        title = estimates.MEASURES[row["measure"]].capitalize() + ", partial" * row["partial"]
+        cells[title] = bracketed(row)
+        if row["partial"] and pd.notna(row["p_holm"]):
+            cells[f"{title}: corrected p"] = Quoted.of(p_value(row["p_holm"]), row["p_holm"])
+    part.cells += [(_STUDY_TOPIC, group.label, title, text) for title, text in cells.items()]
+    name, title = f"norms_{group.stem}", f"Agreement with children: {group.label}"
+    part.figures.append((_STUDY_TOPIC, figures.correlation_figure(found, name, title)))
+
+
+def _study_part(part: StudyPart, groups: Sequence[Group]) -> None:
+    tables = {}
+    for group in (group for group in groups if group.has("gain")):
+        if group.norms:
+            _compare(part, group, group.norms)
+        for member, words in zip(group.members, estimates.words_by_seed(group), strict=True):
+            if group.norms:
+                observed = group.norms.observed_for(words.index)
+                words = words.assign(age=[written_age(age, observed) for age in words["age"]])
+            if "onset" in words:
+                tables[group.label, member.seed] = words
+    if tables:
+        onsets = pd.concat(tables, names=["group", "seed"]).reset_index()
+        part.files["onsets.csv"] = "Each word's onset", onsets
+
+
 VIEW = (
     View(
         "gain",
@@ -145,7 +178,7 @@ VIEW = (
         placement=Placement(
             _TOPIC, "Children's norms", guide=_guide, relevant=lambda group: bool(group.norms)
         ),
-        across=Across(part=study_part),
+        across=Across(part=_study_part),
         judgements=_judgements,
     ),
     View(overall=_overall, placement=Placement(_TOPIC)),

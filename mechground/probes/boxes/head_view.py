@@ -76,6 +76,5 @@ VIEW = _IN_BOX.view(
         if has_boxes(group, "head_boxes")
         else ""
     ),
-    keys=["head_boxes"],
     placement=Placement(TOPIC, "Saliency by head", relevant=has_pictures),
 )

@@ -71,7 +71,6 @@ VIEW = (
             f"In {group.prompts('blanking'):,} pictures the object's boxes were painted grey "
             "before encoding, against as many pixels elsewhere."
         ),
-        keys=["blanking"],
         terms={"blank": "Blanking paints an area grey before the model sees the picture."},
         placement=Placement(TOPIC, "Blanking", relevant=has_pictures),
     ),

@@ -88,6 +88,5 @@ VIEW = _CONTENT.view(
     "Each leading head was patched alone into the mismatch, and the rise of the word's first token "
     "was split into what its category shares and what is its own, against a random other head of "
     "the layer and with Bonferroni's correction. These heads were ranked on the same words.",
-    keys=["content"],
     placement=Placement(CARRIED, "Content", relevant=lambda group: "words" in group.stimuli.traits),
 )

@@ -18,8 +18,7 @@ from mechground.probes.shared.evidence import (
     means,
 )
 from mechground.probes.shared.topics import GAIN, GROUNDING
-from mechground.report import charts
-from mechground.report.figure import Figure, named_series
+from mechground.report.figure import Figure, dots, named_series
 from mechground.report.findings import Finding, amount, brief
 from mechground.report.group import Group, cached, interval, select
 from mechground.report.view import Across, Overlay, Placement, View
@@ -155,8 +154,7 @@ def _figures(group: Group) -> Iterator[Figure]:
         caption = (
             f"The {_CATEGORIES} highest categories. " if len(order) > _CATEGORIES else ""
         ) + size
-        chart = charts.intervals(data, "category", None, GAIN)
-        yield Figure("categories", "Gain by category", caption, data, chart, True)
+        yield dots("categories", "Gain by category", caption, data, "category", GAIN)
 
 
 def _overlays(group: Group) -> Iterator[Overlay]:

@@ -197,7 +197,6 @@ VIEW = (
             f"{group.settings.control_draws} draws of other heads from the same layers, with "
             "Bonferroni's correction for the number of sets."
         ),
-        keys=["head_sets"],
         terms={
             "zero(ing|ed)": "Zeroing a head sets its output to zero.",
             "patch(ing|ed)": "Patching copies a part of one prompt's run into another's.",
@@ -230,7 +229,6 @@ VIEW = (
         _opposing_figures,
         f"Up to {MOST_OPPOSING} heads with an effect below −{EVIDENCE_BITS} bit were chosen and "
         "tested in the same way.",
-        keys=["opposing_heads"],
         placement=Placement(HEAD_SETS, "Opposing heads"),
     ),
 )

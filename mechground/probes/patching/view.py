@@ -228,7 +228,6 @@ VIEW = (
         lambda group: (),
         _sufficiency_figures,
         "For sufficiency, only a prompt's aggregate heads were patched into the mismatch.",
-        keys=["sufficiency"],
         placement=Placement(CAUSES, "Sufficiency", CAUSES_GUIDE),
     ),
     View(

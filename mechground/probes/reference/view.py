@@ -12,7 +12,7 @@ from mechground.probes.shared.evidence import association, clear_since, gain_jud
 from mechground.probes.shared.topics import GAIN
 from mechground.report import charts
 from mechground.report.claims import Claim, Evidence
-from mechground.report.figure import Figure, named_series
+from mechground.report.figure import Figure, dots, named_series
 from mechground.report.findings import Finding, amount, answer_for, brief, joined, number
 from mechground.report.group import Group, cached, select
 from mechground.report.view import OVERVIEW, Across, Measure, Overlay, Placement, Topic, View
@@ -25,6 +25,7 @@ _TOPIC = Topic(
     12,
     "In a test, both scenes hold the same things, so association alone gains nothing.",
 )
+_TITLE = "Gain, controls and tests"
 _MEANINGS = {
     "binding": "In binding, two people have one thing each, and one of them speaks.",
     "negation": "In negation, one thing is there and another is not.",
@@ -166,8 +167,7 @@ def _figures(group: Group) -> Iterator[Figure]:
         "A control that keeps the gain shows that mere mention is enough. A test above zero cannot "
         "come from mention, or from order."
     )
-    chart = charts.intervals(data, "name", None, GAIN, side_by_side=False)
-    yield Figure("reference", "Gain, controls and tests", caption, data, chart, True)
+    yield dots("reference", _TITLE, caption, data, "name", GAIN, side_by_side=False)
     if len(group.steps) > 1:
         curves = data.assign(series=data["name"]).drop(columns="name")
         yield group.curve(
@@ -177,7 +177,7 @@ def _figures(group: Group) -> Iterator[Figure]:
 
 def _overlays(group: Group) -> Iterator[Overlay]:
     data = select(_rows(group), step=group.last).drop(columns="series")
-    yield Overlay("reference_tests", "Gain, controls and tests", data, GAIN, "name", ordered=False)
+    yield Overlay("reference_tests", _TITLE, data, GAIN, "name", ordered=False)
 
 
 def _measures(group: Group) -> Iterator[Measure]:

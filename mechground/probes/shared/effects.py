@@ -99,7 +99,7 @@ class EffectTable:
         **parts: Any,
     ) -> View:
         """Make the table's `View`, which has findings only if there is a clear gain to explain."""
-        parts.setdefault("judgements", self.judgements)
+        parts = {"judgements": self.judgements, "keys": [self.table]} | parts
         return View(
             self.table, summary, lambda g: findings(g) if grounded(g) else (), *others, **parts
         )

@@ -66,6 +66,5 @@ VIEW = _SWAP.view(
     _figures,
     "In a swap, the leading heads were patched from a match into another word's scene, and we "
     "counted how often the match's word was then the likelier of the two.",
-    keys=["swap"],
     placement=Placement(CARRIED, "Swapping"),
 )

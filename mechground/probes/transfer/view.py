@@ -60,7 +60,6 @@ VIEW = _TRANSFER.view(
     "describes another thing, and from a description into another thing's picture, each against "
     "the same copy from a mismatch. Descriptions were model-written, unless the stimuli gave "
     "their own.",
-    keys=["transfer"],
     placement=Placement(
         CARRIED, "Pictures and words", relevant=lambda group: "describable" in group.stimuli.traits
     ),

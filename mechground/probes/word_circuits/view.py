@@ -89,7 +89,6 @@ VIEW = _CIRCUITS.view(
     _figures,
     "The OV and QK circuits (Elhage et al., 2021) of the leading heads were applied to the stream "
     "that each head reads at the referent.",
-    keys=["word_circuits"],
     references=["Elhage et al. (2021). A mathematical framework for transformer circuits."],
     terms={
         r"OV\b": "A head's OV circuit is the part of its weights that decides what it writes.",

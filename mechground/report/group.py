@@ -1,4 +1,7 @@
-"""A group holds the results of runs that differ only in their seed. One run is a group of one."""
+"""A group holds the results of runs that differ only in their seed. One run is a group of one.
+
+The functions before it pick rows from a group's tables, and turn them into means with intervals.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence

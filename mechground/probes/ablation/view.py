@@ -196,6 +196,28 @@ def _methods(group: Group) -> str:
     )
 
 
+_RULES = {
+    "aggregate": (
+        f"Supported if zeroing each prompt's heads loses over {EVIDENCE_BITS} bit of gain, and "
+        f"over {EVIDENCE_BITS} bit more than zeroing others of their layers. Not supported if "
+        "either falls short, unless a set was cut to half of a layer, which can hide an effect. "
+        "Inconclusive if a seed has no such head, or no fair control on most prompts that have "
+        "one, or if there is no clear gain."
+    ),
+    "gather": "As for aggregate heads, leaving out prompts on which one is an attention sink.",
+}
+_CLAIMS = [
+    Claim(
+        f"{role}_causal",
+        f"{role.capitalize()} heads are causal.",
+        rule,
+        is_transformer,
+        as_evidence("ablation", partial(_answer, role)),
+    )
+    for role, rule in _RULES.items()
+]
+
+
 def _alone(group: Group, measure: str) -> pd.DataFrame:
     return group.estimate("head_ablation", [measure], ["mode", "layer", "head"])
 
@@ -258,27 +280,6 @@ def _study_part(part: StudyPart, groups: Sequence[Group]) -> None:
     part.figures.append((BY_LAYER, figure))
     part.files["heads.csv"] = "Each head's test", tests
 
-
-_RULES = {
-    "aggregate": (
-        f"Supported if zeroing each prompt's heads loses over {EVIDENCE_BITS} bit of gain, and "
-        f"over {EVIDENCE_BITS} bit more than zeroing others of their layers. Not supported if "
-        "either falls short, unless a set was cut to half of a layer, which can hide an effect. "
-        "Inconclusive if a seed has no such head, or no fair control on most prompts that have "
-        "one, or if there is no clear gain."
-    ),
-    "gather": "As for aggregate heads, leaving out prompts on which one is an attention sink.",
-}
-_CLAIMS = [
-    Claim(
-        f"{role}_causal",
-        f"{role.capitalize()} heads are causal.",
-        rule,
-        is_transformer,
-        as_evidence("ablation", partial(_answer, role)),
-    )
-    for role, rule in _RULES.items()
-]
 
 VIEW = (
     _JUDGED.view(

@@ -1,4 +1,4 @@
-"""Which heads gather the referent, and which carry it to the word."""
+"""Which heads gather the referent, which carry it to the word, and in a study since when."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -119,6 +119,20 @@ def _figures(group: Group) -> Iterator[Figure | str]:
         yield f"Every head is {a_sink(group)}, so none is a gather head."
 
 
+def _guide(group: Group) -> str:
+    sinks = int((select(scores(group, "sink"), step=group.last)["mean"] > SINK_SHARE).sum())
+    return (
+        "A gather head pools earlier tokens into the referent. An aggregate head carries the "
+        "referent to the last position. Each score is the share of the head's saliency that does "
+        f"so, and a head has the role if it scores {group.settings.threshold} or more. "
+        f"{a_sink(group).capitalize()} puts "
+        f"most of its {weight_name(group)} on the first token, whatever that is. It is never "
+        "called a gather head, but can be an aggregate head. This model has "
+        f"{counted(sinks, 'sink')}"
+        f"{' at the last step' if len(group.steps) > 1 else ''}."
+    )
+
+
 @cached
 def _counted(group: Group, by: str) -> pd.DataFrame:
     """How many heads have each role, on each prompt, at each step or in each layer of the last."""
@@ -159,20 +173,6 @@ def _study_part(part: StudyPart, groups: Sequence[Group]) -> None:
         add_onset(part, group, "aggregate heads", "Aggregate heads appear", heads)
         lag = _lag(onset(group.tables["gain"], "gain"), heads)
         add_onset(part, group, "lag", "Gain lags by", lag)
-
-
-def _guide(group: Group) -> str:
-    sinks = int((select(scores(group, "sink"), step=group.last)["mean"] > SINK_SHARE).sum())
-    return (
-        "A gather head pools earlier tokens into the referent. An aggregate head carries the "
-        "referent to the last position. Each score is the share of the head's saliency that does "
-        f"so, and a head has the role if it scores {group.settings.threshold} or more. "
-        f"{a_sink(group).capitalize()} puts "
-        f"most of its {weight_name(group)} on the first token, whatever that is. It is never "
-        "called a gather head, but can be an aggregate head. This model has "
-        f"{counted(sinks, 'sink')}"
-        f"{' at the last step' if len(group.steps) > 1 else ''}."
-    )
 
 
 VIEW = (

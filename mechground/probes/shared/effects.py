@@ -99,7 +99,8 @@ class EffectTable:
         **parts: Any,
     ) -> View:
         """Make the table's `View`, which has findings only if there is a clear gain to explain."""
-        parts = {"judgements": self.judgements, "keys": [self.table]} | parts
+        parts.setdefault("judgements", self.judgements)
+        parts.setdefault("keys", [self.table])
         return View(
             self.table, summary, lambda g: findings(g) if grounded(g) else (), *others, **parts
         )

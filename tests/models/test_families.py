@@ -176,7 +176,7 @@ def test_random_batches_are_the_same_on_both_paths(family):
 def test_variants_of_llama_on_the_fast_path(changes):
     subject = make_subject(tiny_model("llama", **changes), build_tokenizer(WORDS))
     plain, prompts = Plain(tiny_model("llama", **changes)), [MATCH * 3, MATCH[:3]]
-    assert subject.stages() is not None
+    assert (subject.stages() is None) == ("longrope" in str(changes))
     assert subject.surprisal_bits(prompts, [TARGET] * 2) == pytest.approx(
         [plain.bits(prompt) for prompt in prompts], abs=1e-4
     )

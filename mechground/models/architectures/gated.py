@@ -38,7 +38,7 @@ def _attention(bridge: Any, config: Any, layer: int) -> Attention:
     )
 
 
-def gated_stages(bridge: Any, config: Any) -> Stages:
+def gated_stages(bridge: Any, config: Any) -> Stages | None:
     return transformer_stages(bridge, config, _feed_forward, partial(_attention, bridge, config))
 
 

@@ -13,7 +13,7 @@ def _feed_forward(mlp: Any, normed: Tensor) -> Tensor:
     return unhooked(mlp.dense_4h_to_h)(mlp.act(unhooked(mlp.dense_h_to_4h)(normed)))
 
 
-def _stages(bridge: Any, config: Any) -> Stages:
+def _stages(bridge: Any, config: Any) -> Stages | None:
     attention, parallel = Attention(rotate=rotation(bridge)), config.use_parallel_residual
     return transformer_stages(bridge, config, _feed_forward, lambda _: attention, parallel)
 

@@ -139,8 +139,10 @@ def transformer_stages(
     feed_forward: Callable[[Any, Nodes], Nodes] | None = None,
     attention: Callable[[int], Attention] = lambda layer: Attention(),
     parallel: bool = False,
-) -> Stages:
+) -> Stages | None:
     """`feed_forward` runs a given MLP module, and `parallel` puts the MLP beside attention."""
+    if "longrope" in str(getattr(config, "rope_parameters", None)):
+        return None  # Its angles depend on a prompt's length, so prompts cannot share a prefix.
     blocks, heads = [], config.num_attention_heads
     for layer, block in enumerate(bridge.blocks):
         mlp = partial(feed_forward, unhooked(block.mlp)) if feed_forward else None

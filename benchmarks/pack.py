@@ -18,7 +18,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from mechground import MechgroundError
-from mechground.core.files import atomic
+from mechground.core.files import StrPath, atomic
 from mechground.core.progress import spelled_bytes
 from mechground.core.text import read_json
 from mechground.corpus.dataset import open_dataset
@@ -26,19 +26,32 @@ from mechground.corpus.dataset import open_dataset
 _ROOT = Path(__file__).parent.parent
 # TransformerLens asks for these, and never imports them in our work. The second has no wheel.
 _UNUSED = {"wandb", "transformers-stream-generator"}
+# Pages are drawn afterwards, from the results that come back. The first alone has 34 MB.
+_FOR_DRAWING = {"vl-convert-python", "circuitsvis"}
 _CACHES = shutil.ignore_patterns("__pycache__")
 _NEWEST_GLIBC = 28  # that of torch's own wheels
 
 
+def _pip(*arguments: object, folder: StrPath) -> None:
+    command = [sys.executable, "-m", "pip", *map(str, arguments), "--no-deps", "--quiet"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        raise MechgroundError(f"pip {arguments[0]} {arguments[1]}: {done.stderr.strip()}")
+
+
 def _wheel(*arguments: object, folder: Path) -> Path:
-    """The one that this pip command makes, moved into `folder`."""
+    """Run a pip command that makes one wheel, and move that into `folder`."""
     with tempfile.TemporaryDirectory() as scratch:
-        command = [sys.executable, "-m", "pip", *map(str, arguments), "--no-deps", "--quiet"]
-        done = subprocess.run(command, cwd=scratch, capture_output=True, text=True)
-        if done.returncode:
-            raise MechgroundError(f"pip {arguments[0]} {arguments[1]}: {done.stderr.strip()}")
+        _pip(*arguments, folder=scratch)
         [made] = Path(scratch).glob("*.whl")
         return Path(shutil.move(made, folder / made.name))
+
+
+def _platform_flags(environment: Mapping[str, str]) -> list[str]:
+    """With these flags, pip takes the wheels that suit the other machine and its Python."""
+    systems = ["manylinux2014", *(f"manylinux_2_{n}" for n in range(5, _NEWEST_GLIBC + 1))]
+    flags = [f"--platform={system}_{environment['platform_machine']}" for system in systems]
+    return [*flags, f"--python-version={environment['python_version']}", "--only-binary=:all:"]
 
 
 def _described(wheel: Path) -> PathDistribution:
@@ -61,16 +74,14 @@ def fetch_missing(wheel: Path, machine: Mapping[str, Any]) -> None:
     environment = machine["environment"]
     installed = (entry["metadata"] for entry in machine["installed"])
     versions = {canonicalize_name(facts["name"]): facts["version"] for facts in installed}
-    systems = ["manylinux2014", *(f"manylinux_2_{n}" for n in range(5, _NEWEST_GLIBC + 1))]
-    target = [f"--platform={system}_{environment['platform_machine']}" for system in systems]
-    target += [f"--python-version={environment['python_version']}", "--only-binary=:all:"]
-    target += [f"--constraint={_ROOT / 'constraints.txt'}"]
+    target = [*_platform_flags(environment), f"--constraint={_ROOT / 'constraints.txt'}"]
     allowed, fetched = defaultdict[str, SpecifierSet](SpecifierSet), dict[str, Path]()
     waiting = list(_needs(wheel, environment, set()))
     while waiting:
         name = canonicalize_name((needed := waiting.pop(0)).name)
         allowed[name] &= needed.specifier
-        if name in _UNUSED or (name in versions and allowed[name].contains(versions[name], True)):
+        is_there = name in versions and allowed[name].contains(versions[name], prereleases=True)
+        if is_there or name in _UNUSED | _FOR_DRAWING:
             continue
         if name in fetched:
             fetched[name].unlink()
@@ -81,7 +92,7 @@ def fetch_missing(wheel: Path, machine: Mapping[str, Any]) -> None:
 
 
 def _own_wheel(folder: Path) -> Path:
-    """From a copy, since setuptools leaves a build/ whose stale files get into later wheels."""
+    """Build from a copy, since setuptools leaves a build/ whose files get into later wheels."""
     with tempfile.TemporaryDirectory() as scratch:
         shutil.copytree(_ROOT / "mechground", Path(scratch, "mechground"), ignore=_CACHES)
         for name in ("pyproject.toml", "README.md", "LICENSE"):
@@ -98,13 +109,17 @@ def pack(description: Path, data: Path, out: Path) -> None:
     if out.exists():
         raise MechgroundError(f"{out} exists. Choose another --out.")
     open_dataset(data)
-    with atomic(out) as new:
-        (wheels := new / "wheels").mkdir(parents=True)
-        fetch_missing(_own_wheel(wheels), machine)
-        shutil.copytree(_ROOT / "benchmarks", new / "benchmarks", ignore=_CACHES)
-        (new / "benchmarks/run.sh").rename(new / "run.sh")
-        print("compressing the dataset", flush=True)
-        with tarfile.open(new / "data.tar.xz", "w:xz", preset=3, dereference=True) as archive:
+    with atomic(out) as new, tempfile.TemporaryDirectory() as scratch:
+        fetch_missing(_own_wheel(wheels := Path(scratch)), machine)
+        flags = "--no-index", "--no-compile", *_platform_flags(machine["environment"])
+        _pip("install", "--target=site", *flags, *wheels.glob("*.whl"), folder=wheels)
+        shutil.copytree(_ROOT / "benchmarks", wheels / "site/benchmarks", ignore=_CACHES)
+        new.mkdir()
+        shutil.copy(_ROOT / "benchmarks/run.sh", new)
+        print("compressing the libraries and the dataset", flush=True)
+        # A wheel compresses each file alone. Unpacked and compressed together, they take half.
+        with tarfile.open(new / "kit.tar.xz", "w:xz", preset=3, dereference=True) as archive:
+            archive.add(wheels / "site", "site")
             archive.add(data, "data")
     size = sum(file.stat().st_size for file in out.rglob("*") if file.is_file())
     print(f"{out}: {spelled_bytes(size)}. Copy it to the machine, and start its run.sh there.")

@@ -1,24 +1,28 @@
-"""python -m benchmarks.trial runs doctor, the benchmarks, a recipe and its report in a given time.
+"""python -m benchmarks.trial runs doctor, the benchmarks, a recipe and its probes in a given time.
 
-The same command goes on where the last one stopped. It needs no network.
+The same command goes on where the last one stopped. It needs no network, and draws no page.
 """
 
 import argparse
+import io
+import json
 import os
 import subprocess
 import sys
+import tarfile
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mechground import MechgroundError
+from mechground import MechgroundError, open_run
 from mechground.cli.flags import assignments
-from mechground.core.files import write_bytes, write_json
+from mechground.core.files import atomic, write_bytes, write_json
 from mechground.core.text import read_json
 from mechground.corpus.dataset import open_dataset
+from mechground.series import layout
 from mechground.training.recipe import load_recipe
 
 DONE, FAILED, OUT_OF_TIME = "done", "failed", "out of time"
@@ -28,6 +32,7 @@ _ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 _AUTHORS_SEED = 42
 _PAPER_BITS = {1000: 11.35, 5000: 9.21, 10000: 7.65, 20000: 6.88}  # match surprisal, by step
 _KEPT_LINES = 40  # of each stage's output
+_ARCHIVE = "run.tar.gz"
 
 
 class Stage(NamedTuple):
@@ -62,6 +67,29 @@ def run_for(seconds: float, stage: Stage) -> tuple[str, list[str]]:
     return DONE if not failed else OUT_OF_TIME if late.is_set() else FAILED, lines[-_KEPT_LINES:]
 
 
+def archive_without_weights(path: Path, archive: Path, identities: dict[int, Any]) -> None:
+    """Pack a run as if all its weights had been discarded, so that `report` can still draw it.
+
+    `identities` keeps each checkpoint's hashes from one call to the next, since they take long.
+    """
+    run, store = open_run(path), path / layout.RESULTS / layout.STORE
+    files = [*path.glob("[!.]*"), *store.glob("*.parquet"), *run.checkpoint().path.iterdir()]
+    files += [checkpoint.path / layout.TRAINING_RECORD for checkpoint in run.checkpoints[:-1]]
+    with atomic(archive) as new, tarfile.open(new, "w:gz", compresslevel=1) as packed:
+        for file in files:
+            if file.is_file() and file.suffix != ".safetensors":
+                packed.add(file, file.relative_to(path.parent))
+        for checkpoint in run.checkpoints:
+            if checkpoint.step not in identities:
+                identities[checkpoint.step] = checkpoint.identity()._asdict()
+            content = json.dumps({"format": layout.FORMAT, **identities[checkpoint.step]}).encode()
+            entry = tarfile.TarInfo(
+                str(checkpoint.path.relative_to(path.parent) / layout.DISCARDED)
+            )
+            entry.size, entry.mtime = len(content), time.time()
+            packed.addfile(entry, io.BytesIO(content))
+
+
 @dataclass(frozen=True)
 class Trial:
     data: Path
@@ -70,6 +98,7 @@ class Trial:
     changes: Sequence[str] = ()  # to the recipe, as KEY=VALUE
     device: str = "auto"
     benchmarks: Sequence[str] = _BENCHMARKS
+    _identities: dict[int, Any] = field(default_factory=dict, init=False)  # by step
 
     def stages(self) -> Iterator[Stage]:
         device, run = ["--device", self.device], self.out / "run"
@@ -81,13 +110,13 @@ class Trial:
         flags = ["--data", self.data, "--out", run, "--recipe", self.recipe, *device]
         flags += ["--seed", _AUTHORS_SEED, *(f"--set={change}" for change in self.changes)]
         yield Stage("train", ["-m", "mechground", "train", *flags], 0.8)
-        # Gain comes first and alone, so that an unfinished run or report still gives the headline.
-        report = ["-m", "mechground", "report", "--ckpt-dir", run, *device]
-        yield Stage("gain", [*report, "--probes", "gain", "--out", self.out / "gain"], repeats=True)
-        yield Stage("report", [*report, "--out", self.out / "report"], needs="train")
+        # Gain comes first and alone, so that an unfinished run still gives the headline.
+        probing = ["-m", "benchmarks.probing", run, *device, "--summary"]
+        yield Stage("gain", [*probing, self.out / "gain.json", "--probes", "gain"], repeats=True)
+        yield Stage("probes", [*probing, self.out / "probes.json"], needs="train")
 
     def _earlier(self) -> dict[str, Any]:
-        """The record of this trial so far."""
+        """Return the record of this trial so far."""
         recipe = load_recipe(self.recipe, overrides=assignments(list(self.changes)))
         asked = {
             "data": open_dataset(self.data).manifest["hash"],
@@ -104,18 +133,17 @@ class Trial:
         return record
 
     def _collect(self, record: dict[str, Any]) -> None:
-        """Only what is small, and holds no weights and no text of the corpus."""
+        """Write the record and the fullest summary into results/."""
         results = self.out / "results"
         measured = (self.out / f"benchmarks/{name}.json" for name in self.benchmarks)
         record["benchmarks"] = {file.stem: read_json(file) for file in measured if file.is_file()}
-        pages = [self.out / name for name in ("report", "gain")]
-        if page := next((p for p in pages if (p / "summary.json").is_file()), None):
-            for name in ("summary.json", "index.html"):
-                write_bytes(results / name, (page / name).read_bytes())
+        summaries = (self.out / name for name in ("probes.json", "gain.json"))
+        if summary := next(filter(Path.is_file, summaries), None):
+            write_bytes(results / "summary.json", summary.read_bytes())
             record["checkpoints"] = [
                 {key: found[key] for key in ("step", "tokens_seen", "match", "gain", "gain_ci")}
                 | {"match_in_the_paper": _PAPER_BITS.get(found["step"])}
-                for found in read_json(page / "summary.json")["checkpoints"]
+                for found in read_json(summary)["checkpoints"]
             ]
         write_json(results / "trial.json", record)
 
@@ -130,7 +158,7 @@ class Trial:
 
         every = list(self.stages())
         for place, stage in enumerate(every, 1):
-            if is_done(stage.name) and (not stage.repeats or is_done("report")):
+            if is_done(stage.name) and (not stage.repeats or is_done("probes")):
                 continue
             began = time.monotonic()
             if began >= deadline or (stage.needs and not is_done(stage.needs)):
@@ -141,11 +169,14 @@ class Trial:
             seconds = stages.get(stage.name, {}).get("seconds", 0) + time.monotonic() - began
             stages[stage.name] = {"state": state, "seconds": round(seconds), "output": lines}
             self._collect(record)
+            if any((self.out / "run" / layout.CHECKPOINTS).glob("step_*")):
+                archive = self.out / "results" / _ARCHIVE
+                archive_without_weights(self.out / "run", archive, self._identities)
         return record
 
 
 def _outcome(trial: Trial, record: dict[str, Any]) -> bool:
-    """Prints it, and says whether all is done."""
+    """Print how far the trial has come, and return whether all is done."""
     states = {
         stage.name: record["stages"].get(stage.name, {}).get("state", "not started")
         for stage in trial.stages()
@@ -162,6 +193,8 @@ def _outcome(trial: Trial, record: dict[str, Any]) -> bool:
     print(
         f"They are in {trial.out / 'results'}.", *[] if is_whole else ["Run this again to go on."]
     )
+    if "checkpoints" in record:
+        print(f"To draw the page: tar xf {_ARCHIVE} && mechground report --ckpt-dir run")
     return is_whole
 
 

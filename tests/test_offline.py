@@ -1,14 +1,17 @@
 """Packing for a machine with no network, and the trial that runs there."""
 
 import json
+import subprocess
+import sys
+import tarfile
 import zipfile
 
 import pytest
 from packaging.markers import default_environment
 
-from benchmarks import pack, trial
+from benchmarks import pack, probing, trial
 from benchmarks.trial import DONE, FAILED, OUT_OF_TIME, Stage, Trial, run_for
-from mechground import MechgroundError
+from mechground import MechgroundError, make_report
 
 
 def wheel(folder, name, version, *needs, tag="py3-none-any"):
@@ -28,7 +31,13 @@ def test_only_what_the_machine_lacks_is_fetched_and_for_its_python(tmp_path, mon
     wheel(index, "stale", "2", "deep; python_version >= '3.13'", "absent; extra == 'docs'")
     for python in ("cp311-cp311", "cp313-cp313"):
         wheel(index, "deep", "1", tag=f"{python}-manylinux_2_17_aarch64")
-    needs = ["Big_One>=2", "stale>=2", "wandb", "absent; sys_platform == 'win32'"]
+    needs = [
+        "Big_One>=2",
+        "stale>=2",
+        "wandb",
+        "vl_convert_python",
+        "absent; sys_platform == 'win32'",
+    ]
     ours = wheel(tmp_path / "kit", "ours", "1", *needs)
     there = {"python_version": "3.13", "platform_machine": "aarch64", "sys_platform": "linux"}
     machine = {
@@ -46,6 +55,14 @@ def test_only_what_the_machine_lacks_is_fetched_and_for_its_python(tmp_path, mon
     ]
 
 
+def test_what_runs_on_the_machine_imports_no_drawing_library():
+    modules = ["trial", "probing", "__main__", *trial._BENCHMARKS]
+    program = "import sys; sys.modules.update(vl_convert=None, circuitsvis=None)\n"
+    program += "".join(f"import benchmarks.{name}\n" for name in modules)
+    program += "import mechground.cli, mechground.pipeline.doctor"
+    subprocess.run([sys.executable, "-c", program], cwd=pack._ROOT, check=True)
+
+
 @pytest.mark.parametrize(
     ("seconds", "code", "state"),
     [
@@ -61,34 +78,45 @@ def test_how_a_stage_ends(seconds, code, state):
     assert lines == ["said"] or state == OUT_OF_TIME
 
 
-def test_a_trial_that_is_cut_off_goes_on_and_keeps_only_small_results(
+def test_a_trial_that_is_cut_off_goes_on_and_its_page_can_be_drawn_without_weights(
     data, cli, tmp_path, monkeypatch, no_drawing
 ):
     started, cut = [], ["train"]
 
     def in_this_process(_, stage):
-        arguments = stage.arguments
-        started.append(name := arguments[2])
-        if name in cut:
+        arguments = [str(argument) for argument in stage.arguments[2:]]
+        started.append(stage.name)
+        if stage.name in cut:
             return OUT_OF_TIME, []
-        if name == "doctor":  # it has a test of its own
+        if stage.name == "doctor":  # it has a test of its own
             return DONE, ["All checks passed."]
-        is_whole_report = name == "report" and "--probes" not in arguments  # which is slow
-        code, out, _ = cli(*arguments[2:], *["--probes", "gain"] * is_whole_report)
-        return FAILED if code else DONE, out.splitlines()
+        if stage.name == "train":
+            return FAILED if cli(*arguments)[0] else DONE, []
+        if not (tmp_path / "t/run").exists():
+            return FAILED, []
+        few = ["--probes", "gain", "saliency"] * (stage.name == "probes")  # all would be slow
+        probing.main([*arguments, *few])
+        return DONE, []
 
     monkeypatch.setattr(trial, "run_for", in_this_process)
     asked = Trial(data, tmp_path / "t", "tiny", ["stimuli=playroom"], "cpu", [])
     assert not trial._outcome(asked, asked.run(9))
-    assert started == ["doctor", "train", "report"]  # the whole report waits for training
+    assert started == ["doctor", "train", "gain"]  # the other probes wait for training
     cut.clear()
     assert trial._outcome(asked, asked.run(9))
     assert trial._outcome(asked, asked.run(9))
-    assert started[3:] == ["train", "report", "report"]
+    assert started[3:] == ["train", "gain", "probes"]
     results = {file.name: file for file in (tmp_path / "t/results").iterdir()}
-    assert set(results) == {"trial.json", "summary.json", "index.html"}
+    assert set(results) == {"trial.json", "summary.json", "run.tar.gz"}
     record, summary = (json.loads(results[n].read_text()) for n in ("trial.json", "summary.json"))
     assert record["checkpoints"][-1]["match"] == summary["checkpoints"][-1]["match"]
+    with tarfile.open(results["run.tar.gz"]) as archive:
+        assert not [name for name in archive.getnames() if name.endswith(".safetensors")]
+        archive.extractall(tmp_path / "back", filter="data")
+    drawn = make_report(tmp_path / "back/run").summary
+    assert drawn["prompts"] == summary["prompts"] and "saliency" in drawn["prompts"]
+    gains = [[each["gain"] for each in found["checkpoints"]] for found in (drawn, summary)]
+    assert gains[0] == gains[1] and len(gains[0]) == 3
     with pytest.raises(MechgroundError, match="another recipe"):
         Trial(data, tmp_path / "t", "tiny").run(9)
     with pytest.raises(MechgroundError, match="holds other files"):

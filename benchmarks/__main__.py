@@ -23,7 +23,11 @@ USUAL = {
     "report": "commands.reports",
 }
 BENCHMARKS = USUAL | {
-    "release": "commands.beside_the_release",
+    "release": "release.run",
+    "release-training": "release.training_step",
+    "release-gpt2": "release.gpt2",
+    "release-smolvlm": "release.smolvlm",
+    "release-smollm2": "release.smollm2",
     "edges": "circuits.speed",
     "ioi": "circuits.known_answers",
     "lens": "lens.run",
@@ -35,20 +39,19 @@ BENCHMARKS = USUAL | {
 
 def _measure(name: str, setting: Setting, threads: int) -> None:
     """Print each row, and keep them all in FOLDER/NAME.json."""
-    from benchmarks.race import Row
+    from benchmarks.race import Row, processor
     from mechground.core.devices import choose_device, describe_device
 
     device, rows = describe_device(choose_device(setting.device)), []
     data = setting.dataset or "synthetic data"
-    print(f"## {name}: {threads} thread(s), {device}, {data}", flush=True)
+    print(f"## {name}: {threads} thread(s) of {processor()}, {device}, {data}", flush=True)
     module, function = BENCHMARKS[name].split(".")
     for row in getattr(import_module(f"benchmarks.{module}"), function)(setting):
         print(row, flush=True)
         rows.append(row.record() if isinstance(row, Row) else {"text": row})
     facts = {"format": 1, "device": device, "threads": threads, "data": str(data)}
-    write_json(
-        setting.folder / f"{name}.json", facts | {"versions": library_versions(), "rows": rows}
-    )
+    facts |= {"processor": processor(), "versions": library_versions(), "rows": rows}
+    write_json(setting.folder / f"{name}.json", facts)
 
 
 def main() -> None:
@@ -68,6 +71,8 @@ def main() -> None:
     parser.add_argument(
         "--folder", type=Path, default=Path("runs/benchmarks"), help="for models and results"
     )
+    parser.add_argument("--images", type=Path, help="COCO's pictures, for release-smolvlm")
+    parser.add_argument("--annotations", type=Path, help="COCO's instances, for the same")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--device", default="auto")
     options = parser.parse_args()
@@ -85,7 +90,8 @@ def main() -> None:
         sys.exit(any([subprocess.call(command, env=environment) for command in commands]))  # noqa: C419
     prepare_process()
     warnings.simplefilter("ignore", ProbeWarning)
-    setting = Setting(options.folder, options.data, options.run, options.device)
+    pictures = options.images, options.annotations
+    setting = Setting(options.folder, options.data, options.run, options.device, *pictures)
     try:
         _measure(options.names[0], setting, options.threads)
     except MechgroundError as error:

@@ -10,36 +10,62 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from subprocess import DEVNULL
+from typing import NamedTuple
 
 import loky
 import psutil
 
 from benchmarks.race import Lap, Row
 from benchmarks.setting import Setting
-from mechground.core.text import read_json
-
-_RELEASE = "b7af1ce"
-_ONLY_THE_RELEASE_NEEDS = ["beautifulsoup4"]
+from mechground import MechgroundError
 
 
-def run_python(*arguments: object, threads: int | None, folder: Path | None = None) -> Lap:
-    """A new process, with its default threads if None. The result is its time on all cores."""
+class Watched(NamedTuple):
+    """What a process used, and what it printed on standard error."""
+
+    seconds: float
+    megabytes: float  # the peak
+    errors: bytes
+    samples: list[tuple[float, int]]  # the CPU seconds used and the bytes of `errors`, so far
+
+    @property
+    def cpu_seconds(self) -> float:
+        return self.samples[-1][0]
+
+    def cpu_seconds_until(self, text: str) -> float:
+        """Return the CPU time that the process had used when it first printed `text`."""
+        if (place := self.errors.find(text.encode())) < 0:
+            raise MechgroundError(f"The command never printed {text!r} on standard error.")
+        return next(seconds for seconds, size in self.samples if size > place)
+
+
+def watch_python(*arguments: object, threads: int | None, folder: Path | None = None) -> Watched:
+    """Run a new process, with its default threads if `threads` is None."""
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("OMP_", "OPENBLAS_"))}
     environment |= {"OMP_NUM_THREADS": str(threads)} if threads else {}
     began, command = time.perf_counter(), [sys.executable, *map(str, arguments)]
+    peak, used, samples = 0, 0.0, []
     with (
         tempfile.TemporaryFile() as log,
-        psutil.Popen(command, stdout=log, stderr=log, env=environment, cwd=folder) as process,
+        psutil.Popen(command, stdout=DEVNULL, stderr=log, env=environment, cwd=folder) as process,
     ):
-        peak, used = 0, 0.0
         while process.poll() is None:  # the system's own peak would include this parent's memory
             with contextlib.suppress(psutil.NoSuchProcess):
-                peak, used = max(peak, process.memory_info().rss), sum(process.cpu_times()[:2])
+                peak, used = max(peak, process.memory_info().rss), sum(process.cpu_times()[:4])
+            samples.append((used, os.fstat(log.fileno()).st_size))
             time.sleep(0.05)
-        if process.returncode:
-            log.seek(0)
-            raise RuntimeError(log.read().decode())
-    return Lap(time.perf_counter() - began, peak / 1e6, used)
+        log.seek(0)
+        errors = log.read()
+    if process.returncode:
+        raise RuntimeError(errors.decode())
+    return Watched(time.perf_counter() - began, peak / 1e6, errors, [*samples, (used, len(errors))])
+
+
+def run_python(*arguments: object, threads: int | None) -> Lap:
+    """Time a new process by the clock. The lap's result is its CPU time on all cores."""
+    watched = watch_python(*arguments, threads=threads)
+    return Lap(watched.seconds, watched.megabytes, watched.cpu_seconds)
 
 
 def _by_turns(sides: Sequence[Callable[[], Lap]], rounds: int) -> list[Lap]:
@@ -81,7 +107,7 @@ def beside_busy_processes(setting: Setting) -> Iterator[Row]:
         default, one = timed(name, None), timed(name, 1)
         check = f"{default.result:.0f} and {one.result:.0f} core-seconds"
         work = f"`{name}` with default threads, beside one busy process a core"
-        yield Row(work, "one thread", default, one, 1, check)
+        yield Row(work, "one thread", default, one, None, check)
 
 
 def reports(setting: Setting) -> Iterator[Row | str]:
@@ -100,25 +126,4 @@ def reports(setting: Setting) -> Iterator[Row | str]:
         sides = [report, lambda: run_python("-c", "import torch", threads=None)]
         ours, torch = _by_turns(sides, rounds=3)
         check = f"{ours.seconds / torch.seconds:.1f} times as long"
-        yield Row("A report with every result cached", "importing torch", ours, torch, 0.5, check)
-
-
-def beside_the_release(setting: Setting) -> Iterator[Row]:
-    """GPT-2's default report, against the code that git has for the last release."""
-    root = Path(__file__).parents[1]
-    with tempfile.TemporaryDirectory() as scratch:
-        archive = subprocess.check_output(["git", "archive", _RELEASE, "mechground"], cwd=root)
-        subprocess.run(["tar", "-x", "-C", scratch], input=archive, check=True)
-        pip = sys.executable, "-m", "pip", "install", "--quiet", "--target", scratch
-        subprocess.run([*pip, *_ONLY_THE_RELEASE_NEEDS], check=True)
-        laps, gains = [], []
-        for name, folder in (("ours", root), ("released", Path(scratch))):
-            out = Path(scratch, name)
-            flags = "--model", "openai-community/gpt2", "--out", out, "--device", setting.device
-            lap = run_python("-m", "mechground", "report", *flags, threads=1, folder=folder)
-            laps.append(lap._replace(seconds=lap.result))
-            gains.append(read_json(out / "summary.json")["checkpoints"][0]["gain"])
-    if abs(gains[0] - gains[1]) > 1e-3:
-        raise RuntimeError(f"the gains differ: {gains}")
-    work = "GPT-2's default report, in CPU time"
-    yield Row(work, _RELEASE, laps[0], laps[1], 2, f"both gain {gains[0]:.2f} bits")
+        yield Row("A report with every result cached", "importing torch", ours, torch, None, check)

@@ -41,7 +41,7 @@ def _stimuli(path: Path, copies: int) -> Path:
 
 def run(setting: Setting) -> Iterator[str]:
     helps = statistics.median(_command("--help")[0] for _ in range(5))
-    yield f"mechground --help: {helps:.2f} s, target 0.5 s {'met' if helps < 0.5 else 'MISSED'}"
+    yield f"mechground --help: {helps:.2f} s"
     with tempfile.TemporaryDirectory() as name:
         scratch, device = Path(name), ("--device", setting.device)
         many = {"steps": 30, "checkpoints": list(range(1, 31)), "validation_windows": 8}

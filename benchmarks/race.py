@@ -3,11 +3,13 @@
 import ctypes
 import gc
 import platform
+import re
 import statistics
 import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +28,14 @@ class Lap(NamedTuple):
     seconds: float
     megabytes: float  # the peak, above what was in use at the start
     result: Any
+
+
+def processor() -> str:
+    """Name the processor's make and model, and the widest instructions that torch uses on it."""
+    facts = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.+)", facts.read_text()) if facts.is_file() else None
+    name = named[1] if named else platform.processor() or platform.machine()
+    return f"{name} ({torch.backends.cpu.get_cpu_capability()})"
 
 
 def timed(job: Callable[[], Any]) -> Lap:

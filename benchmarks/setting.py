@@ -22,6 +22,8 @@ class Setting:
     dataset: Path | None  # None for a synthetic one
     laptop_run: Path | None
     device: str
+    images: Path | None = None  # COCO's, for the vision-language model
+    annotations: Path | None = None
 
     @property
     def data(self) -> Path:

@@ -6,10 +6,12 @@ from dataclasses import replace
 import pytest
 import torch
 
-from benchmarks import gain, growth, training
+from benchmarks import gain, growth, release, training
 from benchmarks.__main__ import _measure
+from benchmarks.commands import Watched, watch_python
 from benchmarks.race import Disagreement, Lap, Row, agreement
 from benchmarks.setting import Setting
+from mechground import MechgroundError
 
 
 def test_a_row_scales_the_peers_sample_and_names_a_miss():
@@ -42,6 +44,29 @@ def test_whole_commands_get_the_benchmarks_threads(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     monkeypatch.setattr(growth, "run_python", lambda *_, threads: Lap(1, threads, None))
     assert growth._command("--help")[1] == 3
+
+
+def test_a_line_is_dated_by_the_first_sample_that_holds_it():
+    printed = watch_python("-c", "import sys; print('out'); sys.stderr.write('a\\nb')", threads=1)
+    assert printed.errors == b"a\nb"
+    watched = printed._replace(samples=[(1, 0), (2, 2), (3, 2), (4, 3), (5, 3)])
+    assert [watched.cpu_seconds_until(text) for text in "ab"] == [2, 4]
+    with pytest.raises(MechgroundError, match="never printed 'out'"):
+        watched.cpu_seconds_until("out")
+
+
+@pytest.mark.parametrize(("make", "verdict"), [("AMD", "4× MISSED"), ("Intel", "1× met")])
+def test_a_row_beside_the_release_names_a_smaller_sample(make, verdict, monkeypatch):
+    def report(cpu_seconds, gain_bits, **prompts):
+        summary = {"prompts": prompts, "checkpoints": [{"gain": gain_bits}]}
+        return release._TimedReport(Watched(99, 1, b"", [(cpu_seconds, 0)]), summary)
+
+    monkeypatch.setattr(release, "processor", lambda: make)
+    rows = release._rows("work", report(2, 1, gain=5), report(6, 1.1, gain=9, swap=1), 4)
+    row = str(next(rows))
+    assert f"3.00×, target {verdict}" in row and "made: swap" in row and "gain (5 of 9)" in row
+    with pytest.raises(Disagreement):
+        next(rows)
 
 
 def test_any_gpu_has_a_number_of_steps():

@@ -218,7 +218,7 @@ class Stimuli(ABC):
     def render(self, subject: Subject, foils: int = 1, seed: int = 0) -> list[Contrast]:
         """Return a contrast for each row that has no flaw, with a sample of `foils` mismatches."""
         # The cache holds the stimuli too, so that no other object can get their id.
-        _, contrasts, left_out = subject.remembered(
+        _, contrasts, left_out = subject.cached(
             ("contrasts", id(self), foils, seed),
             lambda: (self, *self._usable_contrasts(subject, foils, seed)),
         )

@@ -52,7 +52,7 @@ class TextChatStimuli(InChatTemplate, ProseStimuli):
 
     def as_read(self, subject: Subject, prose: Prose) -> Prose:
         """The whole chat counts as the utterance, so that no space is put before the answer."""
-        before, after = subject.remembered("chat template", lambda: _around_scene(subject))
+        before, after = subject.cached("chat template", lambda: _around_scene(subject))
         return prose._replace(
             environment="",
             utterance=before + prose.environment + after + prose.utterance,

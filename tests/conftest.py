@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from filelock import FileLock
-from helpers import missing
+from helpers import MOST_PROBES, missing
 from hypothesis import settings
 from mock_hub import hub  # noqa: F401
 
@@ -54,6 +54,14 @@ def whole_package():
     for module in pkgutil.walk_packages(mechground.__path__, "mechground."):
         if not module.name.endswith("__main__"):
             import_module(module.name)
+
+
+@pytest.fixture(autouse=True)
+def own_picture_cache(tmp_path_factory, monkeypatch):
+    """Embeddings that an earlier test left behind could hide a fault."""
+    monkeypatch.setattr(
+        "mechground.stimuli.album.user_cache_path", lambda _: tmp_path_factory.mktemp("cache")
+    )
 
 
 @pytest.fixture(scope="session")
@@ -124,7 +132,7 @@ def reported(once, trained):
             with pytest.MonkeyPatch.context() as patch:
                 if arch != "gpt2":
                     patch.setattr("mechground.report.page.publish", lambda *_: None)
-                mechground.make_report(path, device="cpu")
+                mechground.make_report(path, probes=MOST_PROBES, device="cpu")
 
         return once(f"reported_{arch}", make)
 

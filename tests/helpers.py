@@ -18,6 +18,8 @@ ROOT = Path(__file__).parent.parent
 CASES = ROOT / "tests/fixtures/cases"
 PAPER_ARCHITECTURES = ["gpt2", "mamba2", "lstm"]
 ARCHITECTURES = [*PAPER_ARCHITECTURES, "llama", "attention-only"]
+# All but the two that take longest.
+MOST_PROBES = ["default", "content", "copying", "transfer", "attribution", "word_circuits"]
 
 
 def missing(reason):

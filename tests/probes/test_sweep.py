@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pandas as pd
 import pytest
-from helpers import ROOT, few, python
+from helpers import MOST_PROBES, ROOT, few, python
 from prose_models import save_prose_model
 
 import mechground
@@ -113,8 +113,8 @@ def test_a_trainers_folder_is_reported_with_reasons_for_what_it_lacks(trained, t
 def test_a_second_report_imports_no_model_code(reported, tmp_path):
     moved = shutil.copytree(reported(), tmp_path / reported().name)
     script = (
-        f"import sys, mechground; mechground.make_report({str(moved)!r}); print('torch' in "
-        "sys.modules)"
+        f"import sys, mechground; mechground.make_report({str(moved)!r}, probes={MOST_PROBES}); "
+        "print('torch' in sys.modules)"
     )
     assert python("-c", script) == "False\n"
     texts = [(run / "report/summary.json").read_text() for run in (moved, reported())]

@@ -6,6 +6,7 @@ gain under a tenth, and a packed copy would double the memory and could outlive 
 """
 
 import math
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
@@ -24,6 +25,7 @@ _LEAST_MULTIPLICATIONS = 2**21  # A smaller product does not earn back the cost 
 _TILE_ROWS = 512
 _TILE_WEIGHTS = 2**20  # So many weights stay in the processor's cache once they are widened.
 _LEAST_KEYS = 512  # torch's fused attention is quicker for fewer.
+_scratch = threading.local()
 
 Left, Right = Float[Tensor, "row inner"], Float[Tensor, "inner column"]
 Product = Float[Tensor, "row column"]
@@ -56,6 +58,19 @@ def _torch_product(left: Left, right: Right, bias: Tensor | None = None) -> Prod
     return left @ right if bias is None else torch.addmm(bias, left, right)
 
 
+def _in_scratch(block: Right) -> Right:
+    """Copy a block to float32, in memory that this thread's next block will overwrite.
+
+    Allocating each block anew would fragment the heap by gigabytes during a backward pass.
+    """
+    if block.stride(0) < block.stride(1):
+        return _in_scratch(block.T).T
+    if len(getattr(_scratch, "floats", ())) < block.numel():
+        with torch.inference_mode(False):
+            _scratch.floats = block.new_empty(block.numel(), dtype=torch.float32)
+    return _scratch.floats[: block.numel()].view(block.shape).copy_(block)
+
+
 def tiled_product(
     left: Left, right: Right, bias: Tensor | None = None, multiply: Callable = _torch_product
 ) -> Product:
@@ -72,7 +87,7 @@ def tiled_product(
     for first in range(0, columns, width):
         block, added = right[:, first : first + width], bias
         if block.dtype != torch.float32 or not (block.is_contiguous() or block.T.is_contiguous()):
-            block = block.to(torch.float32, copy=True)
+            block = _in_scratch(block)
         if bias is not None:
             added = bias[first : first + width].contiguous()
         if product is None:

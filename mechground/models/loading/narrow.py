@@ -96,8 +96,11 @@ class Narrow(Tensor):
                 return func(first.stored(), *args[1:], **kwargs).float()
             if func is _OPS._to_copy.default:
                 return func(first.stored(), **{"dtype": torch.float32} | kwargs)
-        if func is _OPS.mm.default and isinstance(args[1], Narrow) and first.is_cpu and len(first):
-            return tiled_product(first, args[1].stored())
+        if func in (_OPS.mm.default, _OPS.addmm.default) and not kwargs:
+            *bias, rows, weight = args
+            is_layer = isinstance(weight, Narrow) and all(b.shape == weight.shape[1:] for b in bias)
+            if is_layer and rows.is_cpu and rows.numel():
+                return tiled_product(rows, weight.stored(), *bias)
         names = [argument.name for argument in func._schema.arguments]
         given = dict(zip(names, args, strict=False)) | kwargs
         written = [given.get(a.name) for a in func._schema.arguments if a.is_write]

@@ -32,6 +32,7 @@ def _continued(network: Network, tokens: Tensor, draws: Tensor, vocabulary: int)
             cumulative = output.logits[:, -1, :vocabulary].softmax(-1).cumsum(-1)
             new = torch.searchsorted(cumulative, draw[:, None] * cumulative[:, -1:])
             tokens = torch.cat([tokens, new], dim=1)
+    del output, cache  # The keys and values are freed before the streams are copied.
     by_layer = rearrange(streams, "(new layer) row width -> layer row new width", new=len(draws.T))
     return tokens[:, :-1], by_layer
 

@@ -34,7 +34,7 @@ Bits = NDArray[np.float64]
 Matrices = Float[Tensor, "batch head dest src"]
 EditsByRow = Sequence[Sequence[Edit]]
 
-_MOST_LOGITS = 2**24  # at a time
+_MOST_LOGITS = 2**25  # at a time
 
 
 class Query(NamedTuple):

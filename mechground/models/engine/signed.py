@@ -89,7 +89,7 @@ def estimated_effects(network: Network, pairs: Sequence[Pair]) -> Bits:
     def estimates(rows: list[int]) -> Bits:
         return _estimates(network, *zip(*(points[row] for row in rows), strict=True))
 
-    # The backward pass keeps every activation, so a batch takes a quarter of the usual tokens.
-    lengths = [4 * len(pair.mismatch.fed) for pair, _ in points]
+    # The backward pass keeps every activation, so a batch takes an eighth of the usual tokens.
+    lengths = [8 * len(pair.mismatch.fed) for pair, _ in points]
     found = network.by_row(lengths, estimates, "shortlisting heads")
     return np.reshape(found, (len(pairs), MIDPOINTS, network.n_layers, network.n_heads)).mean(1)

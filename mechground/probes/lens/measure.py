@@ -38,8 +38,11 @@ def tuned_lens(
     def read_out(passes: list[Pass], tokens: NDArray[np.int64]) -> Bits:
         bits = np.empty((*tokens.shape, len(kinds), len(layers)))
         for layer, (h, rows) in enumerate(last_streams(subject, [p.prompt for p in passes])):
-            for kind, read in enumerate([h, lens.translate(h, layer)] if lens else [h]):
-                bits[..., kind, layer] = token_bits(subject, read, rows, tokens)
+            # Both lenses are unembedded at once, since a larger product runs at a higher rate.
+            read = torch.cat([h, lens.translate(h, layer)]) if lens else h
+            nodes = np.concatenate([rows + len(h) * kind for kind in range(len(kinds))])
+            found = token_bits(subject, read, nodes, np.tile(tokens, (len(kinds), 1)))
+            bits[:, 0, :, layer] = found.reshape(len(kinds), -1).T
         return bits
 
     queries = [Query(e.prompt, (e.target,)) for c in contrasts for e in (c.match, *c.mismatches)]

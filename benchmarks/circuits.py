@@ -72,7 +72,7 @@ def speed(setting: Setting) -> Iterator[Row]:
     check = agreement(laps[OURS].result, laps["peer"].result, 1e-3, "logits")
     work = f"Scoring GPT-2's {graph.edges.sum():,} edges"
     yield Row(
-        work, "TransformerLens", laps[OURS], laps["peer"], 2, f"{len(trials)} prompts; {check}"
+        work, "TransformerLens", laps[OURS], laps["peer"], None, f"{len(trials)} prompts; {check}"
     )
 
 

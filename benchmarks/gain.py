@@ -13,7 +13,6 @@ from mechground.probes.shared.scoring import DEFAULTS, contrasts_of
 from mechground.stimuli.contrasts import Contrast, sample
 
 _PROMPTS = {"laptop": 20, "large": 3}  # each with every foil
-_TARGETS = {"contexts": 4, "frames": 100}
 
 
 @torch.no_grad()
@@ -56,10 +55,10 @@ def _row(subject: Subject, stimuli: Stimuli, size: str) -> Row:
         "TransformerLens",
         laps[OURS],
         laps["peer"],
-        _TARGETS.get(stimuli.name),
+        None,
         f"{len(ours)} prompts with all foils, of which the peer did {len(theirs)}; vocabulary "
         f"{len(subject.vocabulary):,}; {_shared_share(ours):.0%} of positions precede the "
-        f"ground; {check}",
+        f"ground, and only they can be shared; {check}",
         scale=len(ours) / len(theirs),
     )
 

@@ -119,7 +119,7 @@ def _row(job: Job, peer: Any, size: str) -> Row:
         faster,
         ours,
         laps[faster],
-        4,
+        5 if size in PRETRAINED else None,
         f"{len(job.items)} prompts of {len(job.prompts[0])} tokens, {len(every)} heads, of which "
         f"the peers did {len(some)}; {slower} {laps[slower].seconds * scale:.2f} s; "
         f"all {check}",

@@ -53,4 +53,4 @@ def run(setting: Setting) -> Iterator[Row]:
         f"{agreement(found, laps['peer'].result, 1e-2, 'bits')}"
     )
     scale = len(ours) / len(theirs)
-    yield Row("Prose gain, pythia-70m", "minicons", laps[OURS], laps["peer"], 5, check, scale)
+    yield Row("Prose gain, pythia-70m", "minicons", laps[OURS], laps["peer"], None, check, scale)

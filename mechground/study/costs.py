@@ -45,7 +45,7 @@ def _flops(cell: Cell) -> tuple[float, float]:
 
 
 def core_seconds(cell: Cell) -> float:
-    return sum(_flops(cell)) / CORE_FLOPS
+    return sum(_flops(cell)) / CORE_FLOPS / _dimensions(cell.resolved).speedup
 
 
 def _gpu_seconds(cell: Cell) -> float:

@@ -12,6 +12,7 @@ from prose_models import save_prose_model, write_stimuli
 from tiny_models import save_tiny
 from tiny_vlms import drawn, save_vlm
 from torch.utils.flop_counter import FlopCounterMode
+from transformers import MixtralConfig, MixtralForCausalLM
 
 import mechground
 from mechground.probes import costs
@@ -27,7 +28,7 @@ def measured_flops(table, *arguments):
 
 
 @pytest.mark.filterwarnings("ignore::mechground.ProbeWarning")
-def test_it_is_within_a_factor_of_two_in_all_and_of_four_for_each_large_table(tmp_path):
+def test_it_is_within_a_factor_of_one_and_a_half_in_all_and_of_three_for_each_large_table(tmp_path):
     stimuli = mechground.load_stimuli("playroom")
     tokens = {t for c in stimuli.contexts for t in (*c.prompt(), f"{c.word}:<LAN>", "<MOT>")}
     words = ["<pad>", "<unk>", "<eos>", *sorted(tokens)]
@@ -42,9 +43,29 @@ def test_it_is_within_a_factor_of_two_in_all_and_of_four_for_each_large_table(tm
         measured[table.name] = measured_flops(table, sharing, stimuli, values)
         modelled[table.name] = costs.probing_flops(model, stimuli, [table], values, has_text=True)
     total = sum(measured.values())
-    assert 1 / 2 < sum(modelled.values()) / total < 2, (measured, modelled)
+    assert 1 / 1.5 < sum(modelled.values()) / total < 1.5, (measured, modelled)
     for name in (name for name, flops in measured.items() if flops > total / 20):
-        assert 1 / 4 < modelled[name] / measured[name] < 4, (measured, modelled)
+        assert 1 / 3 < modelled[name] / measured[name] < 3, (measured, modelled)
+
+
+def test_lifted_budgets_cost_no_more_than_all_the_prompts_and_foils_that_exist():
+    stimuli, model = mechground.load_stimuli("playroom"), costs.Dimensions("gpt2", 4, 4, 128, 500)
+    full = mechground.ProbeSettings().full().model_dump()
+    existing = {key: len(stimuli.contexts) for key in full if key.endswith("prompts")}
+    existing |= {"foils": len(stimuli.words) - 1, "tried_heads": 16, "lens_tokens": 2**15}
+    lifted, exact = (
+        costs.probing_flops(model, stimuli, select_probes(["all"]).tables, values, has_text=True)
+        for values in (full, full | existing)
+    )
+    assert lifted == exact
+
+
+def test_a_mixture_is_costed_by_the_experts_that_a_token_meets(tmp_path):
+    sizes = {"hidden_size": 32, "intermediate_size": 40, "num_attention_heads": 2, "vocab_size": 9}
+    config = MixtralConfig(num_hidden_layers=3, num_key_value_heads=2, **sizes)
+    MixtralForCausalLM(config).save_pretrained(tmp_path)
+    expected = 3 * (4 * 32 * 32 + config.num_experts_per_tok * 3 * 32 * 40)
+    assert costs.dimensions_of(open_model(tmp_path)).block_weights == expected
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)
@@ -53,7 +74,7 @@ def test_the_last_sound_config_gives_the_dimensions_of_the_loaded_model(arch, tr
         shutil.copytree(trained(arch).checkpoint().path, tmp_path / name)
     (tmp_path / "step2/config.json").write_text("{")
     loaded = loaded_series(trained(arch).subject())
-    assert costs.dimensions_of(open_model(tmp_path)) == costs.dimensions_of(loaded)
+    assert costs.dimensions_of(open_model(tmp_path))[:5] == costs.dimensions_of(loaded)[:5]
 
 
 @pytest.mark.parametrize("family", ["idefics3", "llava", "gemma3"])

@@ -1,6 +1,6 @@
 """Ablation of every head alone, and of the gather and aggregate heads."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 from mechground.probes.ablation.view import VIEW
 from mechground.probes.probe import Averaging, Controls, EachHead, Probe, Table
@@ -16,6 +16,13 @@ class SingleHeadSettings(EachHead, Protocol):
     role_prompts: int
 
 
+def _role_passes(work: Any) -> float:
+    """Two roles are ablated in three modes, on every match and then on the sample alone."""
+    sampled = min(work.role_prompts, work.prompts)
+    prompts = work.role_prompts + sampled * (1 + 2 * work.foils)
+    return 6 * work.edit * (2 + work.control_draws) * prompts
+
+
 PROBE = Probe(
     "ablation",
     [
@@ -25,13 +32,7 @@ PROBE = Probe(
             Settings,
             4,
             ["head"],
-            passes=lambda w: (
-                min(w.role_prompts, w.contrasts)
-                * 6
-                * w.edit
-                * (2 + w.control_draws)
-                * (1 + w.foils)
-            ),
+            passes=_role_passes,
             averaging=Averaging(
                 ("layer", "head", "role", "selection", "mode"), ("heads", "passing", "sink_heads")
             ),
@@ -44,7 +45,7 @@ PROBE = Probe(
             ["head"],
             passes=lambda w: (
                 min(w.prompts, w.head_prompts)
-                * 1.5
+                * 2.5
                 * w.edit
                 * min(w.heads, w.tried_heads)
                 * (1 + w.foils)

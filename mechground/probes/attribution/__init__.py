@@ -10,6 +10,7 @@ PROBE = Probe(
             "attribution",
             f"{__name__}.measure:attribute_logits",
             Sample,
+            2,
             sites=["head"],
             passes=lambda w: 2 * w.prompts,
             averaging=Averaging(["source"]),

@@ -1,6 +1,6 @@
 """Gain as neutral talk comes between the ground and the word."""
 
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from mechground.probes.distance.view import VIEW
 from mechground.probes.probe import Averaging, Probe, Sample, Table
@@ -9,6 +9,12 @@ from mechground.probes.probe import Averaging, Probe, Sample, Table
 class Settings(Sample, Protocol):
     distances: tuple[int, ...]
     filler: Literal["held-out", "english"]
+
+
+def _passes(work: Any) -> float:
+    """The distances share the scene, and the talk as far as each goes."""
+    tokens = max(work.distances, default=0) + len(work.distances) * work.after_ground
+    return work.prompts * (1 + work.foils) * (1 + tokens / work.length)
 
 
 PROBE = Probe(
@@ -20,7 +26,7 @@ PROBE = Probe(
             Settings,
             version=4,
             averaging=Averaging(["distance"]),
-            passes=lambda w: w.prompts * (1 + w.foils) * sum(1 + d / w.length for d in w.distances),
+            passes=_passes,
         )
     ],
     VIEW,

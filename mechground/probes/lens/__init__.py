@@ -8,6 +8,7 @@ from mechground.probes.probe import Averaging, Foils, Probe, Table
 STEP_TOKENS = 512  # in one gradient step
 SAMPLED_TOKENS = 5120  # that a model with no held-out text writes for its lens
 CHECKED_TOKENS = 256  # of other prose, on which the KL of such a lens is measured
+MOST_TEST_TOKENS = 8192  # of held-out text, on which the KL of any other lens is measured
 
 
 class Settings(Foils, Protocol):
@@ -20,7 +21,8 @@ def _passes(work: Any) -> float:
     """Each lens unembeds every layer, and a gradient step does so forwards and backwards."""
     unembedding = 2 * work.layers * work.decoding
     reading = work.lens_prompts * (1 + work.foils) * (1 + unembedding)
-    tokens = STEP_TOKENS * work.lens_steps + work.lens_tokens / 4 if work.text else CHECKED_TOKENS
+    tested = min(work.lens_tokens / 4, MOST_TEST_TOKENS)
+    tokens = STEP_TOKENS * work.lens_steps + tested if work.text else CHECKED_TOKENS
     sampling = 0 if work.text else SAMPLED_TOKENS * (1 / work.length + work.decoding)
     return reading + sampling + tokens * (1 / work.length + unembedding)
 

@@ -26,13 +26,18 @@ from mechground.models.engine.sampling import sample_text
 from mechground.models.patches import PictureInput
 from mechground.models.subject import Subject
 from mechground.models.tokenising import tokenise
-from mechground.probes.lens import CHECKED_TOKENS, SAMPLED_TOKENS, STEP_TOKENS, Settings
+from mechground.probes.lens import (
+    CHECKED_TOKENS,
+    MOST_TEST_TOKENS,
+    SAMPLED_TOKENS,
+    STEP_TOKENS,
+    Settings,
+)
 from mechground.probes.shared.scoring import DEFAULTS
 
 # After a BOS token alone, many chat models write the same system prompt every time.
 _FIRST_WORDS = ("The", "A", "I", "It", "She", "He", "We", "You", "This", "In", "When", "There")
 _SAMPLE_LENGTH = 32
-_MAX_TEST_TOKENS = 8192
 _CACHED_FLOATS = 2**27  # half a gigabyte
 _LEARNING_RATE = 0.5  # for a stream at right angles to the last one
 _MOMENTUM = 0.7
@@ -160,9 +165,9 @@ def kl_bits(subject: Subject, lens: Lens, batches: Iterable[Streams]) -> dict[st
         tokens += streams.shape[1]
         final = subject.decode(streams[-1:])
         probabilities = final.exp()
-        for layer, h in enumerate(streams[:-1, None]):
-            for row, read in enumerate([lens.translate(h, layer), h]):
-                total[row, layer] += (probabilities * (final - subject.decode(read))).sum().item()
+        for layer, h in enumerate(streams[:-1]):
+            both = subject.decode(torch.stack([lens.translate(h, layer), h]))
+            total[:, layer] -= both.sub_(final).mul_(probabilities).sum((1, 2)).cpu().numpy()
     tuned, logit = total / tokens / math.log(2)
     return {"tuned": tuned.tolist(), "logit": logit.tolist()}
 
@@ -201,7 +206,7 @@ def _fit_on_text(subject: Subject, text: Windows, settings: Settings) -> Lens:
     window, prefix = text.shape[1], _special_prefix(subject)
     text = text[: max(2, settings.lens_tokens // window)]
     text = np.insert(text, [0] * len(prefix), prefix, axis=1)[:, :window]
-    test, fit = np.split(text, [max(1, min(len(text) // 4, _MAX_TEST_TOKENS // window))])
+    test, fit = np.split(text, [max(1, min(len(text) // 4, MOST_TEST_TOKENS // window))])
     if subject.tagged or isinstance(subject.pictures, PictureInput):
         # A model that was trained here starts from the logit lens, as in Belrose et al.
         start = _logit_lens(subject.n_layers, subject.size.width, subject.device)

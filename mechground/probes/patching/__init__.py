@@ -1,6 +1,6 @@
 """Activation patching, sufficiency of the aggregate heads, and edge knock-out."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 from mechground.probes.patching.view import VIEW
 from mechground.probes.probe import (
@@ -22,6 +22,14 @@ class SufficiencySettings(Controls, Protocol):
     threshold: float
 
 
+def _site_passes(work: Any) -> float:
+    """A patch at one position changes those after it. There are two such sites and directions."""
+    later = work.last_edit + work.edit * work.after_ground / 2 / work.length
+    by_position = 4 * work.layers * (work.edit + work.after_ground * min(1, later))
+    by_head = 2 * work.edit * min(work.heads, work.tried_heads)
+    return work.patching_prompts * work.foils * (by_position + by_head)
+
+
 PROBE = Probe(
     "patching",
     [
@@ -30,9 +38,7 @@ PROBE = Probe(
             f"{__name__}.measure:patch_sites",
             PatchingSettings,
             3,
-            passes=lambda w: (
-                w.edit * w.patching_prompts * w.foils * (min(w.heads, w.tried_heads) + 6 * w.layers)
-            ),
+            passes=_site_passes,
             averaging=Averaging(("layer", "head", "site", "direction", "region")),
         ),
         Table(
@@ -41,7 +47,7 @@ PROBE = Probe(
             SufficiencySettings,
             3,
             ["head"],
-            passes=lambda w: w.edit * w.prompts * w.foils * (2 + w.control_draws),
+            passes=lambda w: 1.5 * w.edit * w.prompts * w.foils * (2 + w.control_draws),
             averaging=Averaging(counts=["heads", "passing"]),
         ),
         Table(
@@ -50,7 +56,7 @@ PROBE = Probe(
             Sample,
             3,
             ["edge"],
-            passes=lambda w: w.edit * w.prompts * (1 + w.foils) * (2 + w.layers),
+            passes=lambda w: w.prompts * (1 + w.foils) * (w.edit + w.last_edit * (1 + w.layers)),
         ),
     ],
     VIEW,

@@ -12,7 +12,7 @@ PROBE = Probe(
             Sample,
             2,
             ["mixing"],
-            passes=lambda w: 3 * w.prompts,
+            passes=lambda w: 2 * w.prompts,
         )
     ],
     VIEW,

@@ -12,7 +12,7 @@ PROBE = Probe(
             Controls,
             3,
             sites=["head"],
-            passes=lambda w: w.prompts * (2 + w.edit * (1 + w.control_draws)),
+            passes=lambda w: w.edit * w.prompts,  # `head_sets` has made most of them.
         )
     ],
     VIEW,

@@ -31,7 +31,7 @@ _CONTEXTS_APART = 7  # every seventh of the stimuli is probed
 # Rounding can tip a near tie, so these are not compared. The bits behind them are.
 _COUNTED = ["accuracy", "rank", "unpatched", "swapped", "control_swapped"]
 _LOSS_BITS = 0.1  # bfloat16 differs from float32 by less
-_SHARE, _FLOOR = 1e-2, 1e-4  # of a column's largest value; and for a column of zeros
+_RTOL, _ATOL = 1e-2, 1e-4  # the first is relative to a column's largest value
 
 
 @contextmanager
@@ -48,7 +48,7 @@ def _only_warnings() -> Iterator[None]:
 
 
 def _trained(data: Path, arch: str, device: torch.device) -> tuple[Run, str]:
-    """A run on the device, and how it compares with one in float32 on the CPU."""
+    """Train on the device, and say how that compares with training in float32 on the CPU."""
 
     def run(name: str, where: str, **changes: Any) -> Run:
         out, overrides = data.with_name(f"{arch}-{name}"), _RECIPE | changes
@@ -78,7 +78,7 @@ def largest_difference(found: pd.DataFrame, expected: pd.DataFrame) -> float:
     for column in expected.select_dtypes("float").columns.difference(_COUNTED):
         ours, theirs = (t[column].to_numpy(float, na_value=np.nan) for t in (found, expected))
         gap = np.where(np.isnan(ours) & np.isnan(theirs), 0, np.abs(ours - theirs)).max(initial=0)
-        if not gap <= _FLOOR + _SHARE * np.nanmax(np.abs(theirs), initial=0):
+        if not gap <= _ATOL + _RTOL * np.nanmax(np.abs(theirs), initial=0):
             raise MechgroundError(f"`{column}` differs from the CPU's by {gap:.2g}")
         largest = max(largest, gap)
     return largest
@@ -93,7 +93,7 @@ def _probed(run: Run, device: torch.device) -> tuple[str, list[str]]:
     gaps, faults = [0.0], []
     if tried.stages() is None:
         faults.append("the fast path does not give transformers' logits")
-    for table in select_probes(None).tables:
+    for table in select_probes(["all"]).tables:
         try:
             try:
                 expected = table.run(plain, stimuli, settings)

@@ -50,10 +50,8 @@ class EncodedPictures:
         from mechground.vision.encoder import load_encoder  # torch
         from mechground.vision.features import cache_features
 
-        self._encoder, self._paths = (
-            load_encoder(encoder, device),
-            list(dict.fromkeys(found.values())),
-        )
+        self._encoder = load_encoder(encoder, device)
+        self._paths = list(dict.fromkeys(found.values()))
         self._file, faults = cache_features(self._paths, self._encoder, grid, cache)
         self.skipped += [Skipped(str(self._paths[row]), None, why) for row, why in faults.items()]
         row_of = {path: row for row, path in enumerate(self._paths) if row not in faults}
@@ -79,9 +77,8 @@ class EncodedPictures:
         for index, row in enumerate(rows):
             crop = self._encoder.crop(self._paths[row])
             crop.image.save(kept.picture(index))
-            kept.scenes.append(
-                scenes.Scene(names[row], row, sorted(set(held_out[row])), crop.view, crop.aspect)
-            )
+            words = sorted(set(held_out[row]))
+            kept.scenes.append(scenes.Scene(names[row], row, words, crop.view, crop.aspect))
         kept.save()
         return {
             "encoder": encoder,

@@ -68,6 +68,7 @@ def noun_forms(word: str) -> frozenset[str]:
     return frozenset(form + mark for form in forms for mark in ("", "'s"))
 
 
+@lru_cache(maxsize=2**14)
 def plural_of(noun: str) -> str:
     """Return the one usual plural. A noun that already looks plural stays as it is."""
     if _UNCHANGED_IN_PLURAL.search(noun) or noun.lower() in _IRREGULAR.values():

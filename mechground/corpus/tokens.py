@@ -54,12 +54,12 @@ def speaker_token(speaker: str) -> str:
 
 
 def patch_ids(picture: int, patches: int) -> range:
-    """The token ids of a picture: patch p of picture n is −1 − (n × patches + p)."""
+    """Return the token ids of a picture. Patch p of picture n is −1 − (n × patches + p)."""
     return range(-1 - picture * patches, -1 - (picture + 1) * patches, -1)
 
 
 def picture_and_patch(ids: NDArray[np.integer], patches: int) -> tuple[NDArray, NDArray]:
-    """The inverse of `patch_ids`."""
+    """Return the picture and the patch of each id that `patch_ids` gave."""
     return np.divmod(-1 - ids, patches)
 
 

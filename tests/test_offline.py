@@ -94,7 +94,7 @@ def test_a_trial_that_is_cut_off_goes_on_and_its_page_can_be_drawn_without_weigh
             return FAILED if cli(*arguments)[0] else DONE, []
         if not (tmp_path / "t/run").exists():
             return FAILED, []
-        few = ["--probes", "gain", "saliency"] * (stage.name == "probes")  # all would be slow
+        few = ["--probes", "gain", "distance"] * (stage.name == "probes")  # all would be slow
         probing.main([*arguments, *few])
         return DONE, []
 
@@ -114,7 +114,7 @@ def test_a_trial_that_is_cut_off_goes_on_and_its_page_can_be_drawn_without_weigh
         assert not [name for name in archive.getnames() if name.endswith(".safetensors")]
         archive.extractall(tmp_path / "back", filter="data")
     drawn = make_report(tmp_path / "back/run").summary
-    assert drawn["prompts"] == summary["prompts"] and "saliency" in drawn["prompts"]
+    assert drawn["prompts"] == summary["prompts"] and "distance" in drawn["prompts"]
     gains = [[each["gain"] for each in found["checkpoints"]] for found in (drawn, summary)]
     assert gains[0] == gains[1] and len(gains[0]) == 3
     with pytest.raises(MechgroundError, match="another recipe"):

@@ -148,8 +148,6 @@ class Subject(Network):
             )
         return tokens[0]
 
-    remembered = Network.cached  # OLD NAME
-
     def _as_prompts(self, prompts: Prompts) -> list[Prompt]:
         """Tokenise and check a list of prompts. A single text counts as a list of one."""
         if not (listed := [prompts] if isinstance(prompts, str) else list(prompts)):

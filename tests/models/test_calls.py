@@ -100,11 +100,13 @@ def test_text_is_scored_as_it_reads_when_joined(bits):
 
 
 def test_top_k_gives_the_likeliest_tokens(subject, bits):
-    odds = {word: 2 ** -bits(ONE, n) for n, word in enumerate(WORDS)}
+    probabilities = {word: 2 ** -bits(ONE, n) for n, word in enumerate(WORDS)}
     top = subject.top_k("w5 w9 w11")
-    assert [word for word, _ in top] == sorted(odds, key=odds.get, reverse=True)[:10]
-    assert dict(subject.top_k(ONE, k=1000)) == pytest.approx(odds, abs=1e-5)
-    assert math.isclose(sum(odds.values()), 1, abs_tol=1e-4)
+    assert [word for word, _ in top] == sorted(probabilities, key=probabilities.get, reverse=True)[
+        :10
+    ]
+    assert dict(subject.top_k(ONE, k=1000)) == pytest.approx(probabilities, abs=1e-5)
+    assert math.isclose(sum(probabilities.values()), 1, abs_tol=1e-4)
 
 
 def test_unknown_words_are_named_in_a_warning(subject):

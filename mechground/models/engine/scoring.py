@@ -190,12 +190,14 @@ def last_streams(network: Network, prompts: Sequence[Prompt]) -> list[tuple[Node
     return [(take(stream, nodes), rows) for stream, nodes, rows in distinct]
 
 
+@torch.no_grad()
 def token_bits(network: Network, stream: Nodes, nodes: Ints, tokens: Ints) -> Bits:
     """The surprisal of each row of `tokens`, when its node of the stream is unembedded."""
     distinct, rows = np.unique(nodes, return_inverse=True)
     bits, count = np.empty(tokens.shape), max(1, _MOST_LOGITS // network.size.tokens)
     for first in range(0, len(distinct), count):
-        decoded = network.decode(take(stream, distinct[first : first + count])[None])[0]
+        logits = network.logits(take(stream, distinct[first : first + count])[None])[0]
+        decoded = torch.log_softmax(logits, -1, out=logits)  # New memory costs more than the sums.
         inside = rows // count == first // count
         bits[inside] = as_bits(decoded[rows[inside, None] - first, tokens[inside]])
     return bits

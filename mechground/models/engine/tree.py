@@ -5,7 +5,7 @@ prompt off the tree at the layer and position where it first changes something. 
 position leaves the last layer. The hooked model gives the same numbers more slowly.
 """
 
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from mechground.models.engine.edits import Cells, EditSite, Ints, Layout, take
 from mechground.models.engine.parts import Sublayer
 
 Nodes = Float[Tensor, "node _"]
+_BySite = dict[EditSite, Sequence[Cells]]
 
 _CHUNK_FLOATS = 2**19  # of the stream. So much, and all that is made of it, fits a CPU's cache.
 _CACHED_FLOATS = 2**27  # half a gigabyte
@@ -95,14 +96,10 @@ def _chunk_size(stream: Nodes) -> int:
     return 512 * max(1, _CHUNK_FLOATS // 512 // stream.shape[1]) if stream.is_cpu else 2**31
 
 
-def _in_chunks(function: Callable[[Nodes], Nodes], stream: Nodes) -> Nodes:
-    return torch.cat([function(chunk) for chunk in stream.split(_chunk_size(stream))])
-
-
 class MlpCache:
     """The MLPs' outputs at unedited positions, which most batches of edits need again.
 
-    They are two thirds of the work in a transformer, and a sixth of what a layer would store.
+    The MLPs are two thirds of a transformer's work, and their outputs take little memory.
     """
 
     def __init__(self, layers: int, width: int) -> None:
@@ -159,7 +156,7 @@ def _mixed(
     rows, positions = at
     lengths = tree.lengths[rows]
     needs_all = np.isin(rows, rows[positions < lengths - 1])
-    kinds, mixed = 2 * lengths + needs_all, None
+    kinds, mixed = 2 * lengths + needs_all, None  # The other rows need only their last position.
     for kind in np.unique(kinds).tolist():
         length, last, cells = kind // 2, not kind % 2, np.flatnonzero(kinds == kind)
         distinct, ranks = np.unique(rows[cells], return_inverse=True)
@@ -181,16 +178,16 @@ def _mixed(
     return mixed
 
 
-def _at_ends(tree: _Tree, edits: Mapping[EditSite, Sequence[Cells]]) -> dict | None:
+def _at_ends(tree: _Tree, edits: _BySite) -> _BySite | None:
     """The edits at each row's last position, or None if one reads an earlier one of its source."""
-    found = defaultdict(list)
-    for site, of_site in edits.items():
-        for cells in of_site:
-            changed, origins = tree.at_ends(cells.positions), tree.at_ends(cells.source_positions)
-            ends = origins if cells.sources is None else tree.lengths[cells.sources, None] - 1
-            if (changed & (origins != ends)).any():
-                return None
-            found[site].append(cells._replace(positions=changed, source_positions=0 * origins))
+    found: _BySite = {}
+    for site, cells in ((name, each) for name in edits for each in edits[name]):
+        changed, origins = tree.at_ends(cells.positions), tree.at_ends(cells.source_positions)
+        ends = origins if cells.sources is None else tree.lengths[cells.sources, None] - 1
+        if (changed & (origins != ends)).any():
+            return None
+        at_end = cells._replace(positions=changed, source_positions=0 * origins)
+        found[site] = [*found.get(site, ()), at_end]
     return found
 
 
@@ -243,7 +240,9 @@ def streams(
     def feed_forward(layer: int, stream: Nodes, tree: _Tree) -> Nodes:
         mlp = stages.blocks[layer].mlp
         assert mlp
-        return cache.outputs(layer, mlp, stream, tree) if cache else _in_chunks(mlp, stream)
+        if cache:
+            return cache.outputs(layer, mlp, stream, tree)
+        return torch.cat([mlp(chunk) for chunk in stream.split(_chunk_size(stream))])
 
     tree = _Tree.of(prompts, lengths, np.full_like(prompts, -1))
     tree = cache.numbered(tree, prompts) if cache else tree

@@ -27,7 +27,8 @@ _TILE_WEIGHTS = 2**20  # So many weights stay in the processor's cache once they
 _LEAST_KEYS = 512  # torch's fused attention is quicker for fewer.
 _scratch = threading.local()
 
-Left, Right = Float[Tensor, "row inner"], Float[Tensor, "inner column"]
+Left = Float[Tensor, "row inner"]
+Right = Float[Tensor, "inner column"]
 Product = Float[Tensor, "row column"]
 
 
@@ -42,7 +43,7 @@ def has_onednn() -> bool:
 
 
 def _onednn_product(left: Left, right: Right, bias: Tensor | None = None) -> Product:
-    """`right` must have no gaps in memory, or oneDNN is hundreds of times slower.
+    """Return left @ right + bias. If `right` has gaps in memory, this is 700 times slower.
 
     oneDNN compiles a kernel of about a megabyte for each shape, and keeps it. So the rows are
     padded to one of a few counts.
@@ -100,7 +101,11 @@ def tiled_product(
 
 
 def _suits_onednn(left: Tensor, right: Tensor) -> bool:
-    """A side that is short and ragged counts tokens, and each count would need its own kernel."""
+    """Whether the product is large, and `right` has the shape of a weight.
+
+    A side that 8 does not divide is a vocabulary if it is long. Otherwise it counts tokens, and
+    each count would need a kernel of its own.
+    """
     rows, inner, columns = *left.shape[-2:], right.shape[-1]
     return (
         rows * inner * columns >= _LEAST_MULTIPLICATIONS
@@ -137,7 +142,7 @@ def _addmm_in_place(total: Tensor, left: Tensor, right: Tensor, **factors: float
 def _encoder_attention(
     query: Tensor, key: Tensor, value: Tensor, *unusual: Any, **options: Any
 ) -> tuple[Tensor, Tensor] | None:
-    """Attention among all of a picture's patches, a head at a time and with no gradient."""
+    """Attend among all of a picture's patches, a head at a time and with no gradient."""
     scale = options.pop("scale", None) or query.shape[-1] ** -0.5
     if (
         unusual  # dropout or causal attention
@@ -178,6 +183,8 @@ _MADE_OF_PRODUCTS = {
 
 class _OnednnProducts(TorchDispatchMode):
     """This mode lies below autograd, so it sees the products of a backward pass too."""
+
+    supports_higher_order_operators = True  # Otherwise torch would refuse `torch.cond` in a hook.
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:

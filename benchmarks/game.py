@@ -56,7 +56,7 @@ def _row(board: Board, settings: GameSettings, loss: str) -> Row:
         "plain loop",
         laps[OURS],
         laps["peer"],
-        2,
+        None,
         f"the first two batches' losses {check}; final accuracy {accuracies}",
     )
 

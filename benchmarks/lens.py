@@ -105,7 +105,7 @@ def _row(subject: Subject, model: Any, size: str) -> Row:
         "tuned-lens",
         laps[OURS],
         laps["peer"],
-        3,
+        None,
         check,
         at_least=not reached,
     )

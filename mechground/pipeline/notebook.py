@@ -1,5 +1,6 @@
 """A circuitsvis view of a layer's heads on any prompt, for notebooks."""
 
+import math
 import uuid
 from dataclasses import dataclass, field
 
@@ -35,8 +36,9 @@ def head_view(subject: Subject, prompt: str, layer: int, *, target: str | None =
         example = Example(tokens, (subject.single_token(target),))
         matrices = list(mixing_and_flows(subject, [example]))[layer][1][0].abs()
     reach = matrices.abs().max().item() or 1.0
+    decimals = 5 - math.floor(math.log10(reach))  # more would double the notebook's size
     properties = {
-        "attention": matrices.tolist(),
+        "attention": matrices.cpu().double().round(decimals=decimals).tolist(),
         "tokens": [subject.tokenizer.decode([token]) for token in tokens],
         "attentionHeadNames": [head_name(layer, head) for head in range(subject.n_heads)],
         "maxValue": reach,

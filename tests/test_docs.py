@@ -61,7 +61,7 @@ def dialogs(count):
 def write_spanish(folder):
     """Synthetic episodes in which a few of the guide's words are both seen and said."""
     words = pd.read_csv(ROOT / "training/spanish/words.csv")["word"][:12].tolist()
-    turns = [{"env": f"coge su {word}", "lan": f"mira la {word}"} for word in words]
+    turns = [{"env": f"coge su {word}", "lan": f"mira Ana la {word}"} for word in words]
     episode = json.dumps({"turns": turns * 2, "synthetic": True})
     (folder / "spanish").mkdir()
     (folder / "spanish/episodes.jsonl").write_text(f"{episode}\n" * 6)

@@ -6,7 +6,7 @@ import shutil
 
 import pandas as pd
 import pytest
-from helpers import ROOT, assert_accessible, downloaded, drawn, in_this_process
+from helpers import MOST_PROBES, ROOT, assert_accessible, downloaded, drawn, in_this_process
 from safetensors.torch import load_file
 
 import mechground
@@ -128,7 +128,7 @@ def test_results_of_discarded_weights_open_beside_new_probes(copy, visit):
     run = copy / "discarded"
     before = json.loads((run / "report/summary.json").read_text(encoding="utf-8"))
     stored = pd.read_parquet(run / "results/saliency.parquet")
-    report = mechground.make_report(run, device="cpu")
+    report = mechground.make_report(run, probes=MOST_PROBES, device="cpu")
     old, new = before["checkpoints"][0], report.summary["checkpoints"][0]
     assert (new["step"], new["ablation"], new["accuracy"]) == (20, None, None)
     assert_holds(new, {key: value for key, value in old.items() if value is not None})
@@ -144,7 +144,7 @@ def test_tables_of_discarded_weights_outlive_a_correction_of_their_probe(copy, v
     run = copy / "discarded_60228b8"
     stored = {f.name.rpartition("-")[0]: pd.read_parquet(f) for f in run.glob("results/cache/*")}
     before = json.loads((run / "report/summary.json").read_text(encoding="utf-8"))
-    report = mechground.make_report(run, device="cpu")
+    report = mechground.make_report(run, probes=MOST_PROBES, device="cpu")
     measured = {name: table for name, table in stored.items() if len(table)}
     assert len(measured) > 20
     for name, table in measured.items():

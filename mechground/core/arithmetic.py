@@ -56,7 +56,8 @@ def _ieee_float32() -> Iterator[None]:
         torch.set_float32_matmul_precision(matmul_precision)
         for operation, precision in zip(operations, before, strict=True):
             operation.fp32_precision = "none"  # A value that was inherited stays inherited.
-            if operation.fp32_precision != precision:
+            is_cudnns_default = precision == "tf32" and operation in operations[1:3]
+            if operation.fp32_precision != precision or is_cudnns_default:
                 operation.fp32_precision = precision
 
 

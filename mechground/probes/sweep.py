@@ -211,15 +211,17 @@ class Sweep:
     def _needless(self, checkpoints: Sequence[Checkpoint]) -> set[str]:
         """The tables that would look for the mechanism of a gain that no checkpoint has.
 
-        Heads form before gain does, so this needs all of a finished training. A table that the run
-        has from an earlier report is kept.
+        Heads form before gain does, so this needs all of a finished training. A table that an
+        earlier report made is kept.
         """
         series, results = self.series, self.series.results_folder()
         kept = {file.stem for file in results.glob("*.parquet")} if results else set()
         is_all = len(checkpoints) == len(series.steps) and series.is_whole and not series.unfinished
         if not (is_all and (names := set(self.probes.needing_gain) - kept)):
             return set()
-        return set() if any(map(self._may_have_gain, reversed(checkpoints))) else names
+        if any(map(self._may_have_gain, reversed(checkpoints))):
+            return set()
+        return names.difference(*(probed.tables for probed in self._probed.values()))
 
     def run(self, checkpoints: Sequence[Checkpoint]) -> Results:
         needless, faults = self._needless(checkpoints), list[str]()

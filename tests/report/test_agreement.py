@@ -9,7 +9,7 @@ import pandas as pd
 import planted_results as planted
 import pytest
 from agreement import check_agreement
-from helpers import text_of
+from helpers import MOST_PROBES, text_of
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -25,7 +25,7 @@ from mechground.training.recipe import load_recipe
 
 
 def test_every_number_of_a_finding_is_in_the_summary_and_its_chart(reported):
-    assert len(check_agreement(mechground.make_report(reported(), device="cpu"))) >= 18
+    assert len(check_agreement(mechground.make_report(reported(), probes=MOST_PROBES))) >= 18
 
 
 def test_a_finding_on_gather_heads_has_the_rows_of_its_chart_when_some_sets_hold_a_sink():
@@ -63,7 +63,7 @@ def test_a_small_number_keeps_a_digit_and_rounding_does_not():
 
 
 def test_every_figure_of_one_checkpoint_follows_the_slider(reported):
-    report = mechground.make_report(reported(), device="cpu")
+    report = mechground.make_report(reported(), probes=MOST_PROBES)
     group = replace(planted.results(), members=report.results)
     figures = {f.name: f for section in sections(group) for f in section.figures}
     assert {"ov_1", "qk_3", "content", "head_effects", "mechanism"} < set(figures)

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from tqdm.auto import tqdm
@@ -24,13 +25,28 @@ class _PartOfAJob(plain_tqdm):
             job.update(0)
 
 
+class _Job(tqdm):
+    """It counts estimated seconds, and corrects them by the pace of the parts that are done."""
+
+    done, seconds_when_done = 0.0, 0.0
+
+    @property
+    def format_dict(self) -> dict[str, Any]:
+        values = super().format_dict
+        if self.n != self.done:
+            self.done, self.seconds_when_done = self.n, values["elapsed"]
+        pace = self.seconds_when_done / self.done if self.done else 1
+        left = max(0, self.total * pace - values["elapsed"])
+        return values | {"left": self.format_interval(left)}
+
+
 def progress(
-    label: str, total: float, unit: str, initial: int = 0, transient: bool = False, **options: Any
+    label: str, total: float, unit: str, initial: int = 0, transient: bool = False, bar: Any = tqdm
 ) -> tqdm:
     """A progress bar that stays hidden for quick work and updates rarely in a log file."""
     if _job_bar.get() is not None:
         return _PartOfAJob(desc=label, total=total, initial=initial, delay=1, file=io.StringIO())
-    return tqdm(
+    return bar(
         desc=label,
         total=total,
         unit=unit,
@@ -40,15 +56,14 @@ def progress(
         delay=1 if sys.stderr.isatty() or not transient else 60,
         mininterval=0.2 if sys.stderr.isatty() else 15.0,
         maxinterval=60,
-        **options,
     )
 
 
 @contextmanager
-def job_progress(label: str, cost: float) -> Iterator[tqdm]:
-    """The one bar of a long job, which counts its estimated cost and shows the time left."""
-    layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed} so far, {remaining} left{postfix}"
-    with progress(label, cost, "", bar_format=layout, smoothing=0, miniters=0) as bar:
+def job_progress(label: str, seconds: float) -> Iterator[tqdm]:
+    """The one bar of a long job, which shows the time left, given an estimate of the whole."""
+    layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed} so far, about {left} left{postfix}"
+    with progress(label, seconds, "", bar=partial(_Job, bar_format=layout, miniters=0)) as bar:
         token = _job_bar.set(bar)
         try:
             yield bar

@@ -92,8 +92,12 @@ def test_the_names_all_and_default():
 
 
 def test_work_within_a_job_has_no_bar_of_its_own(capsys):
-    with job_progress("job", 10) as job, progress("scoring", 4, "prompt") as part:
+    with job_progress("job", 600.9) as job, progress("scoring", 4, "prompt") as part:
         part.update(3)
         part.refresh()
         assert job.postfix == "scoring 3/4"
+        job.start_t -= 100  # the first part, estimated at 50 seconds, has taken 100
+        assert "about 08:2" in str(job)
+        job.n = 50
+        assert "about 18:2" in str(job)
     assert "prompt" not in capsys.readouterr().err

@@ -32,6 +32,8 @@ class LeadingLayers(NamedTuple):
         tied = joined([str(layer) for layer in self.tied])
         answer = f"Most in layer{'s' if len(self.tied) > 1 else ''} {tied}."
         ties = f"Layers {tied} cannot be told apart." if len(self.tied) > 1 else ""
+        if len(self.tied) > len(self.layers) / 2 and ties:
+            ties = f"That cannot be told apart from {len(self.tied) - 1} of the other layers."
         span = f"Layers run from 0 to {max(self.layers, default=0)}."
         found = Finding.of(question, self.judgement, answer, stated, ties, span)
         if self.stands_out or self.judgement.reason:

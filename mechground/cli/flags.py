@@ -94,21 +94,18 @@ def probe_names() -> list[str]:
 
 
 def recipe_names() -> list[str]:
+    """The recipes' file names, since importing `training.recipe` would make the help slow."""
     return sorted(file.stem for file in Path(__file__).parents[1].glob("training/recipes/*.toml"))
 
 
-def _names(text: str | None) -> list[str] | None:
-    return (
-        None
-        if text is None
-        else [name.strip().lstrip("%").lower() for name in text.split(",") if name.strip()]
-    )
+def _names(text: str) -> list[str]:
+    return [name.strip().lstrip("%").lower() for name in text.split(",") if name.strip()]
 
 
-def assignments(settings: list[str] | None) -> dict[str, str]:
+def assignments(settings: list[str]) -> dict[str, str]:
     values: dict[str, str] = {}
     firsts: dict[str, str] = {}
-    for setting in settings or []:
+    for setting in settings:
         if "=" not in setting:
             raise MechgroundError(f"--set {setting}: write KEY=VALUE, as in --set steps=60.")
         key, value = setting.split("=", 1)
@@ -119,25 +116,25 @@ def assignments(settings: list[str] | None) -> dict[str, str]:
     return values
 
 
-def _steps(text: str | None) -> list[int] | Literal["last"] | None:
-    if text is None or text.strip().lower() == "last":
-        return None if text is None else "last"
+def _steps(text: str) -> list[int] | Literal["last"]:
+    if _word(text) == "last":
+        return "last"
     try:
         return [int(step) for step in text.split(",")]
     except ValueError:
         raise MechgroundError(f"--steps {text}: write `last`, or numbers such as 0,500.") from None
 
 
-def _numbers(flag: str, text: str | None) -> list[int] | None:
+def _numbers(flag: str, text: str) -> list[int]:
     try:
-        return None if text is None else [int(name) for name in _names(text) or []]
+        return [int(name) for name in _names(text)]
     except ValueError:
         raise MechgroundError(f"{flag} {text}: write whole numbers, such as 16,22.") from None
 
 
-def _sources(given: list[str] | None) -> dict[str, list[str]]:
+def _sources(given: list[str]) -> dict[str, list[str]]:
     located: dict[str, list[str]] = {}
-    for source in given or []:
+    for source in given:
         name, _, path = source.partition("=")
         if not name or not path:
             raise MechgroundError(
@@ -151,7 +148,7 @@ def _word(text: str) -> str:
     return text.strip().lower()
 
 
-# By parameter: its keyword in Python where that differs, and how its text becomes a value.
+# The parameters whose keyword in Python has another name.
 _KEYWORDS = {
     "ckpt_dir": "runs",
     "settings": "overrides",
@@ -162,6 +159,7 @@ _KEYWORDS = {
     "length": "lengths",
     "source": "sources",
 }
+# For these parameters, a function turns what was typed into the Python value.
 _READERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("env", "speakers", "probes", "loss"), _names),
     **dict.fromkeys(("site", "dtype", "executor"), _word),

@@ -42,7 +42,8 @@ def _ieee_float32() -> Iterator[None]:
     import torch
 
     backends: Any = torch.backends
-    operations = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
+    cudnn = [backends.cudnn.conv, backends.cudnn.rnn]
+    operations = [backends.cuda.matmul, *cudnn]
     operations += [backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn]
     before = [operation.fp32_precision for operation in operations]
     for operation in operations:
@@ -56,7 +57,7 @@ def _ieee_float32() -> Iterator[None]:
         torch.set_float32_matmul_precision(matmul_precision)
         for operation, precision in zip(operations, before, strict=True):
             operation.fp32_precision = "none"  # A value that was inherited stays inherited.
-            is_cudnns_default = precision == "tf32" and operation in operations[1:3]
+            is_cudnns_default = precision == "tf32" and operation in cudnn
             if operation.fp32_precision != precision or is_cudnns_default:
                 operation.fp32_precision = precision
 

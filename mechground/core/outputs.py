@@ -153,7 +153,7 @@ def _written(out: Path, kind: str) -> set[str]:
     """The files in `out` that we wrote and nobody has changed since."""
     listed = [*_listed(out, kind).items(), *_listed(_ready(out, kind), kind).items()]
     names = {name for name, recorded in listed if _unchanged(out / name, recorded)}
-    if not any(_json(_ledger(out, k)) for k in {kind, *(_PAGES if kind in _PAGES else ())}):
+    if not any(_json(_ledger(out, k)) for k in (_PAGES if kind in _PAGES else [kind])):
         names |= _recognised(out, _KINDS[kind])
     elif kind == "circuit" and is_former_circuit(_listed(out, "report"), _json(out / _SUMMARY)):
         names |= _written(out, "report")

@@ -33,9 +33,8 @@ class GroupEvaluator:
     def __init__(self, group: Group, device: torch.device) -> None:
         self.group, self.features = group, torch.from_numpy(group.features).to(device)
         # Identical inputs must get identical scores, which a batched product does not promise.
-        self.duplicates = np.unique(group.features, axis=0, return_index=True, return_inverse=True)[
-            1:
-        ]
+        _, first, same = np.unique(group.features, axis=0, return_index=True, return_inverse=True)
+        self.duplicates = first, same
         self.sample = np.sort(np.random.default_rng(0).permutation(len(group.labels))[:MAX_ITEMS])
         self.image_ranks = unit_ranks(cosine_distances(group.features[self.sample]))
 

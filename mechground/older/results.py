@@ -141,7 +141,7 @@ def tables_without_ledger(results: Path, names: Collection[str]) -> list[Path]:
 
 
 def set_aside(file: Path) -> None:
-    """With no ledger, nothing shows that a table is unedited, and so it is kept."""
+    """Move an old table into a subfolder. No ledger shows that it is unedited, so it is kept."""
     (folder := file.parent / EARLIER).mkdir(exist_ok=True)
     taken = (folder / file.name).exists()
     file.replace(folder / (f"{file.stem}-{digest(file)}.parquet" if taken else file.name))

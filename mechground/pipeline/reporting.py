@@ -87,7 +87,7 @@ def _open(
 
 
 def measured(sweep: Sweep, request: Request) -> Results:
-    """Refuses stimuli that the model cannot be given, so that no empty page replaces a report."""
+    """Run the sweep. Stimuli that do not suit the model are refused, so no page is left empty."""
     results = sweep.run(sweep.series.at_steps(request.steps))
     if not results.tables or "gain" in results.skipped:
         reason = results.skipped.get("gain") or next(iter(results.skipped.values()))
@@ -118,7 +118,7 @@ def report_on(
     for series, label, may_fail in entries:
         with failures.recording(label or series.name, may_fail):
             announce_needs(series, request, device)
-            series.at_steps(request.steps)
+            series.at_steps(request.steps)  # refuses an unknown step before any probing
             sweep = request.sweep(series, folder, device)
             if own_results := _own_results(series, folder, request):
                 require_our_tables(own_results, [table.name for table in sweep.probes.tables])
@@ -224,8 +224,10 @@ def make_report(
     folder = default if out is None else Path(out)
     require_safe_output(folder, "report", request.files().values())
     for entry in entries if discard_weights else ():
-        is_partial = request.steps is not None and not _own_results(entry.series, folder, request)
-        require_discardable(entry.series, request.unusual_flags() + ["--steps"] * is_partial)
+        flags = request.unusual_flags()
+        if request.steps is not None and not _own_results(entry.series, folder, request):
+            flags = [*flags, "--steps"]
+        require_discardable(entry.series, flags)
     named = {
         "ckpt_dir": [run.label if isinstance(run, Series) else run for run in runs],
         "model": model,

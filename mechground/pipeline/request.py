@@ -115,10 +115,8 @@ class Request:
 
     def key(self) -> str:
         """A hash of all that is asked. Files count by content, and tables by version."""
-        files, tables = (
-            self.files(),
-            select_probes(self.probes, self.custom, get_args(Trait)).tables,
-        )
+        files = self.files()
+        tables = select_probes(self.probes, self.custom, get_args(Trait)).tables
         options = {n: str(v) for n, v in self.given().items() if n not in (*files, "custom")}
         versions = [(table.name, table.version) for table in tables]
         return digest(options, versions, list(files), *files.values())

@@ -46,8 +46,7 @@ def request_seconds(series: Series, request: Request) -> float:
     """Estimate the time that one core needs for the whole request, without reading any weights."""
     sized = replace(request, budget_parameters=request.budget_parameters or parameters_of(series))
     sweep = sized.sweep(series, Path(), "cpu")  # it is never run, so it writes nothing
-    settings = sweep.settings.model_dump() | dict(sweep.more_settings)
-    seconds = probing_seconds(sweep.series, sweep.stimuli, sweep.probes.tables, settings)
+    seconds = probing_seconds(sweep.series, sweep.stimuli, sweep.probes.tables, sweep.values)
     return seconds * len(series.at_steps(request.steps))
 
 

@@ -92,13 +92,16 @@ class _Probed(NamedTuple):
 
 
 class Watcher:
-    """What a sweep tells of its work. This one does nothing with it."""
+    """A sweep calls these methods as it works. A subclass can use them to show progress."""
 
     def will_compute(self, sweep: "Sweep", step: int, table: Table) -> None:
         pass
 
-    def has_finished(self, sweep: "Sweep", step: int, tables: Iterable[str]) -> None:
-        """These tables are computed, were found in the store, or are left out."""
+    def has_computed(self, sweep: "Sweep", step: int, table: Table) -> None:
+        pass
+
+    def need_not_compute(self, sweep: "Sweep", step: int, tables: Iterable[str]) -> None:
+        """These tables exist already, or are left out."""
 
 
 @dataclass(eq=False)
@@ -143,7 +146,8 @@ class Sweep:
         for table in self.probes.tables if discarded else ():
             former = self._former_keys.entries(files, table, table.chosen(self.values))
             if found := next(filter(self.store.has, [entries[table.name], *former]), None):
-                outdated += [table.name] * (found != entries[table.name])
+                if found != entries[table.name]:
+                    outdated.append(table.name)
                 entries[table.name] = found
         return entries, outdated
 
@@ -174,7 +178,7 @@ class Sweep:
         if (step := checkpoint.step) not in self._probed:
             self._probed[step] = self._stored(checkpoint)
         probed = self._probed[step]
-        self.watcher.has_finished(self, step, probed.tables)
+        self.watcher.need_not_compute(self, step, probed.tables)
         for table in () if checkpoint.discarded and probed.tables else wanted:
             if table.name in probed.tables:
                 continue
@@ -189,7 +193,7 @@ class Sweep:
             probed.tables[table.name] = found
             if probed.entries:
                 self.store.put(probed.entries[table.name], found)
-            self.watcher.has_finished(self, step, [table.name])
+            self.watcher.has_computed(self, step, table)
         return probed
 
     def store_step(self, step: int) -> None:
@@ -235,7 +239,8 @@ class Sweep:
             except _Unreadable as fault:
                 faults.insert(0, str(fault))
                 self._probed.pop(checkpoint.step, None)
-            self.watcher.has_finished(self, checkpoint.step, [t.name for t in self.probes.tables])
+            names = [table.name for table in self.probes.tables]
+            self.watcher.need_not_compute(self, checkpoint.step, names)
         self._loaded.clear()
         probed, self._probed = dict(sorted(self._probed.items())), {}
         if not probed:

@@ -14,13 +14,13 @@ from mechground.probes.sweep import Sweep, Watcher
 from mechground.report.findings import amount
 from mechground.report.group import Group
 
-PAGE_SECONDS = 30.0  # at least, before a partial page and between two
-_PAGE_SHARE = 0.03  # of the job's time, which partial pages may take
+PAGE_SECONDS = 30.0  # Each partial page waits at least this long.
+_PAGE_SHARE = 0.03  # Writing partial pages may take this share of the job's time.
 _VERDICT_TABLES = {"gain", "rounding", "conditions", "reference"}
 
 
 class JobWatcher(Watcher, ExitStack):
-    """Watches the sweeps of one job at these `steps`. It is silent if all is in the store."""
+    """Shows the progress of one job's sweeps. It prints nothing if every table is stored."""
 
     def __init__(
         self, sweeps: Iterable[Sweep], steps: Any, write_page: Callable[[Sweep], Any] | None = None
@@ -35,7 +35,6 @@ class JobWatcher(Watcher, ExitStack):
         self._last_steps = {sweep: max(at) for sweep, at in chosen.items()}
         self._seconds: dict[tuple[Sweep, str], float] = {}  # for one table at one step
         self._bar: Any = None
-        self._computing: Table | None = None
         for sweep in chosen:
             sweep.watcher = self
 
@@ -63,18 +62,18 @@ class JobWatcher(Watcher, ExitStack):
             self._start()
         at = "" if len(sweep.series.steps) == 1 else f" at {sweep.series.unit.spelled(step)}"
         self._bar.set_description_str(f"{sweep.series.name}{at}, {table.name}", refresh=False)
-        self._computing = table
 
-    def has_finished(self, sweep: Sweep, step: int, tables: Iterable[str]) -> None:
+    def has_computed(self, sweep: Sweep, step: int, table: Table) -> None:
+        self._left[sweep].discard((step, table.name))
+        self._bar.set_postfix_str("", refresh=False)
+        self._bar.update(self._seconds.get((sweep, table.name), 0.0))
+        if step == self._last_steps[sweep] and table.name in _VERDICT_TABLES:
+            self._answer(sweep, step, table.name)
+        self._refresh_page(sweep)
+
+    def need_not_compute(self, sweep: Sweep, step: int, tables: Iterable[str]) -> None:
         self._left[sweep] -= {(step, name) for name in tables}
-        computed, self._computing = self._computing, None
-        if computed and [computed.name] == tables:
-            self._bar.set_postfix_str("", refresh=False)
-            self._bar.update(self._seconds.get((sweep, computed.name), 0.0))
-            if step == self._last_steps[sweep] and computed.name in _VERDICT_TABLES:
-                self._answer(sweep, step, computed.name)
-            self._refresh_page(sweep)
-        elif self._bar is not None:  # what was not computed must not count as speed
+        if self._bar is not None:  # what was not computed must not count as speed
             self._bar.total = self._bar.n + self._seconds_left() or 1
 
     def _answer(self, sweep: Sweep, step: int, table: str) -> None:

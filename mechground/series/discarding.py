@@ -10,7 +10,7 @@ from mechground.series.base import Series
 
 
 def require_discardable(series: Series, unusual_flags: Collection[str]) -> None:
-    """`unusual_flags` are those that make this report differ from the run's usual one."""
+    """Refuse to delete weights unless this is the usual report of a whole run that we trained."""
     if not (series.manifest and (results := series.writable_results())):
         raise MechgroundError(
             f"{series.label} is no writable run that mechground trained, so its weights are not "

@@ -12,7 +12,7 @@ from mechground.series.checkpoint import Checkpoint
 from mechground.stimuli.base import Stimuli
 
 # These only describe. Two records that differ only here give the same numbers, up to rounding.
-_NAMES = ("model", "stimuli", "chat_date", "arithmetic")
+_DESCRIPTIVE = ("model", "stimuli", "chat_date", "arithmetic")
 # Only the tables that declare one of these depend on it.
 _OPTIONAL = ("boxes", "text", "frames")
 
@@ -71,7 +71,7 @@ class Record:
         self.checkpoints.sort(key=lambda entry: entry["step"])
 
     def _inputs(self) -> dict[str, Any]:
-        apart = (*_NAMES, "settings", "checkpoints")
+        apart = (*_DESCRIPTIVE, "settings", "checkpoints")
         return {name: value for name, value in vars(self).items() if name not in apart}
 
     def optional_inputs(self) -> list[str]:

@@ -148,7 +148,7 @@ def _damage_notes(folder: Path) -> list[str]:
 
 
 def _dataset_note(note: str) -> str:
-    """A note that lists a corpus's words or speakers does so after a colon. Pages may not."""
+    """Keep a corpus's words and speakers off the page. Notes list them after a colon."""
     if ":" in note:
         return f"Of the dataset: {layout.MANIFEST} has a note on some of its words or speakers."
     return f"Of the dataset: {note}"

@@ -41,17 +41,19 @@ class Store:
     folder: Path
     archive: Path | None = None  # a read-only run's own store, which is read but never written
 
-    def _file(self, entry: str) -> Path:
-        files = [folder / f"{entry}.parquet" for folder in (self.folder, self.archive) if folder]
-        return next(filter(is_whole, files), files[0])
+    def _whole_file(self, entry: str) -> Path | None:
+        files = (folder / f"{entry}.parquet" for folder in (self.folder, self.archive) if folder)
+        return next(filter(is_whole, files), None)
 
     def has(self, entry: str) -> bool:
-        return is_whole(self._file(entry))
+        return self._whole_file(entry) is not None
 
     def get(self, entry: str) -> pd.DataFrame | None:
         """None if the entry is absent or unreadable, so that it is computed again."""
         try:
-            table = pd.read_parquet(self._file(entry))
+            if (file := self._whole_file(entry)) is None:
+                return None
+            table = pd.read_parquet(file)
         except (OSError, ValueError):
             return None
         if table.attrs.get("format") != FORMAT:

@@ -110,7 +110,7 @@ class Album:
         return tuple(kept)
 
     def notes(self) -> tuple[str, ...]:
-        """A page shows these, so the names of the user's files go only to the log."""
+        """Say what was left out. A page shows this, so file names go only to the log."""
         for message in self.left_out.messages():
             log.warning("%s", message)
         return tuple(self.left_out.messages(unnamed=("picture", "object", "annotation", "row")))

@@ -41,6 +41,7 @@ class Grid(StudyTable):
             "norms": built_in_or_file(getattr(self, "norms", None), [WORDBANK], folder),
         }
         request = Request.of(dict(self) | files | options)
+        # These calls only check, so that a fault in the study file is named before any job runs.
         select_probes(request.probes)
         if request.reference_frames:
             read_reference_frames(Path(request.reference_frames))

@@ -36,7 +36,8 @@ from mechground.study.executors import Submit, failure_reason
 from mechground.study.model_plan import ModelCell
 from mechground.study.status import StatusFile, stored_results
 
-_ADAPTED_BYTES = 8  # a parameter, for an adapter's model in float32 and room to run it
+# An adapter's model needs this many bytes per parameter: four for float32, and four to run it.
+_ADAPTED_BYTES = 8
 
 
 @dataclass(frozen=True, eq=False)

@@ -51,7 +51,7 @@ def _as_float32(tensors: dict[str, Any]) -> dict[str, Any]:
 
 
 def _silence_hooks(module: torch.nn.Module, restore: ExitStack) -> None:
-    """A subject does not get the caller's hooks. Those of transformers collect hidden states."""
+    """Switch the caller's hooks off until `restore` closes. Those of transformers stay on."""
     for hooks in (module._forward_hooks, module._forward_pre_hooks):
         for key, hook in hooks.items():
             if not getattr(hook, "__module__", "").startswith("transformers."):

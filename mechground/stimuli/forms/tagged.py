@@ -133,9 +133,8 @@ class TaggedStimuli(TextStimuli):
     def for_model(self, tagged: bool) -> Stimuli:
         if tagged:
             return self
-        return replace(self, contexts=tuple(c.in_prose or c for c in self.contexts)).as_form(
-            "prose"
-        )
+        rows = tuple(context.in_prose or context for context in self.contexts)
+        return replace(self, contexts=rows).as_form("prose")
 
     def contrasts(
         self, subject: Subject, foils: int, seed: int, left_out: LeftOut

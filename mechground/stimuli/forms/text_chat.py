@@ -31,7 +31,7 @@ def _around_scene(subject: Subject) -> list[str]:
 
 
 class InChatTemplate(Stimuli):
-    """What the chats with and without pictures share."""
+    """Stimuli that are shown in a model's chat template, with or without pictures."""
 
     chat_date = str(CHAT_DATE)
 

@@ -16,6 +16,7 @@ import pandas as pd
 
 from mechground.core.damage import stored_attrs
 from mechground.core.hashing import digest
+from mechground.stimuli.reference_frames import NOT_TESTS
 
 if TYPE_CHECKING:
     from mechground.probes.probe import Table
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
     from mechground.series.record import Record
     from mechground.stimuli import Context, Stimuli
 
-EARLIER = "earlier"  # a folder in results/, and the `style` of the earlier reference tests
+EARLIER_STYLE = "earlier"  # of the reference tests that asked about one role
+_SET_ASIDE = "earlier"  # a folder in results/
 _SAMPLE = "seed foils prompts"
 # For release b7af1ce: each table's version, the settings that it read, and its further input.
 _TABLES = {
@@ -131,8 +133,8 @@ def upgraded(name: str, table: pd.DataFrame) -> pd.DataFrame:
             table.attrs["notes"] = [*table.attrs["notes"], _BY_SALIENCY]
     if name == "reference" and len(table) and "prompt" not in table:
         # Each row is a whole item of a test that asked about one role, so it has no choice.
-        table["things"] = np.where(table["test"].isin(["scrambled", "aside", "plain"]), 1, 2)
-        table[["style", "prompt", "rival", "last_thing"]] = EARLIER, "", "", ""
+        table["things"] = np.where(table["test"].isin(NOT_TESTS), 1, 2)
+        table[["style", "prompt", "rival", "last_thing"]] = EARLIER_STYLE, "", "", ""
         table[["surprisal", "rival_surprisal", "correct"]] = np.nan
     for column, value in _ADDED_SINCE_60228B8.get(name, {}).items():
         if len(table) and column not in table:
@@ -152,7 +154,7 @@ def tables_without_ledger(results: Path, names: Collection[str]) -> list[Path]:
 
 def set_aside(file: Path) -> None:
     """Move an old table into a subfolder. No ledger shows that it is unedited, so it is kept."""
-    (folder := file.parent / EARLIER).mkdir(exist_ok=True)
+    (folder := file.parent / _SET_ASIDE).mkdir(exist_ok=True)
     taken = (folder / file.name).exists()
     file.replace(folder / (f"{file.stem}-{digest(file)}.parquet" if taken else file.name))
 

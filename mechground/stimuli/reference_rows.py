@@ -57,12 +57,17 @@ def about_first_things(questions: Sequence[Question]) -> list[Question]:
     The others are their mismatches, so no prompt is used twice.
     """
     styles = list(dict.fromkeys(question.frame.style for question in questions))
+    frames = len({question.frame.number for question in questions})
+
+    def style_of(item: int) -> str:
+        """Items go through the frames in rounds, and each round gives a frame another style."""
+        return styles[(item % frames - item // frames) % len(styles)]
+
     return [
         question
         for question in questions
         if (len(question.placed), question.answer) == (2, 0)
-        # Items go through the frames in turn, so the style moves on after each round of ten.
-        and question.frame.style == styles[(question.item + question.item // 10) % len(styles)]
+        and question.frame.style == style_of(question.item)
     ]
 
 
@@ -144,6 +149,6 @@ def place_rows(questions: Sequence[Question], source: Pictures) -> tuple[list[Co
         cells = _cells(question) | {"question": asked}
         cells["utterance"] = filled(answer, word=f"[{cells['word']}]")
         row = replace(chat_context(cells, 0), image=image, foil_images=(foil,))
-        box = question.asked / 2, 0.0, (question.asked + 1) / 2, 1.0  # its half of the picture
+        box = Collage.half(question.asked)
         contexts.append(replace(row, boxes=(box,), frame=str(question.frame.number)))
     return contexts, pictures

@@ -31,7 +31,8 @@ class Collage:
 
     SIZE: ClassVar[tuple[int, int]] = (512, 512)  # a square, so that no model crops a side off
 
-    def half(self, side: int) -> Box:
+    @staticmethod
+    def half(side: int) -> Box:
         return side / 2, 0.0, (side + 1) / 2, 1.0
 
     def drawn(self) -> Image.Image:

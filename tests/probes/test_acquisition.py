@@ -148,3 +148,9 @@ def test_the_filler_is_held_out_speech_with_no_test_word():
     windows = np.array([[2, 1, 2, 2, 1, 2, 3], [1, 4, 1, 2, 0, 1, 2]], np.int32)
     vocabulary = {token: n for n, token in enumerate(tokens)}
     assert held_out_utterances(windows, vocabulary, {"pan"}) == [[1, 2, 2], [1, 2]]
+
+
+def test_a_pairs_answer_finds_its_age_despite_its_space_and_its_capital(tmp_path):
+    (file := tmp_path / "ages.csv").write_text("word,age\nball,16\nteddy bear,21\n")
+    ages = load_norms(file).ages_of([" ball", " Teddy bear", " cup"])
+    assert ages == pytest.approx([16, 21, np.nan], nan_ok=True)

@@ -166,11 +166,14 @@ def test_every_probe_runs_on_real_sentences_and_shares_none(private_run, tmp_pat
     assert_private(tmp_path / "r")
 
 
-def test_no_sentence_is_drawn_in_a_figure(private_run, tmp_path):
+def test_no_sentence_is_drawn_in_a_figure(private_run, tmp_path, monkeypatch):
+    # So small a model has no clear head, and a diagram needs one.
+    monkeypatch.setattr("mechground.probes.heads.diagram.grounded", lambda group: True)
+    monkeypatch.setattr("mechground.probes.heads.diagram.clear_heads", lambda *_: ["L0H0"])
     options = {"stimuli": "natural", "probes": ["heads"], "steps": "last"}
     [found] = mechground.make_report(private_run, out=tmp_path / "r", **options).results
     assert "…" in list(found.tables["patterns"]["tokens"].iloc[0])  # the diagram's labels
-    assert (tmp_path / "r/figures/head_effects.svg").is_file()
+    assert (tmp_path / "r/figures/mechanism.svg").is_file()
     assert SECRET not in shared_text(tmp_path / "r")
 
 

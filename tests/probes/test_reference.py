@@ -27,7 +27,7 @@ from mechground.stimuli.album import Album
 from mechground.stimuli.forms.chat import ChatStimuli
 from mechground.stimuli.reference_frames import built_in_frames, read_reference_frames
 from mechground.stimuli.reference_questions import crossed
-from mechground.stimuli.reference_rows import things_of
+from mechground.stimuli.reference_rows import about_first_things, things_of
 from mechground.vision.collages import open_source
 
 pytestmark = pytest.mark.usefixtures("no_drawing")
@@ -66,6 +66,14 @@ def test_each_prose_test_has_ten_scenes_that_four_styles_share():
         assert not copied & {"question", "paraphrase"}
     for kind in ("transcripts", "captions", "chat", "selection"):
         assert set(Counter(frame.style for frame in built_in_frames(kind)).values()) == {10}
+
+
+@pytest.mark.parametrize("count", [3, 5, 8, 10])
+def test_as_stimuli_each_frame_meets_every_style_however_many_frames_there_are(count):
+    things = things_of(load_stimuli("described", kind="prose").contexts, "prose")
+    frames = [frame for frame in FRAMES if frame.test == "binding" and frame.number <= count]
+    kept = about_first_things(crossed(things, frames, 4 * count, 0))
+    assert {question.frame for question in kept} == set(frames) and len(frames) == 4 * count
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -1,7 +1,6 @@
 import json
 import runpy
 import shutil
-from contextlib import suppress
 from dataclasses import replace
 
 import pandas as pd
@@ -133,7 +132,7 @@ def test_batches_never_outgrow_their_budget(trained, monkeypatch):
     )
     subject = replace(trained().subject(), batch_tokens=600, stages=lambda: None)
     for table in select_probes(None).tables:
-        with suppress(mechground.NotApplicable):  # `lookup` needs scenes of four things
+        if table.name != "lookup":  # which needs scenes of four things
             table.run(subject, trained().stimuli(), trained().settings.model_dump())
     assert 500 < max(sizes) <= 2 * 600
 

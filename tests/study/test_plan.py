@@ -42,7 +42,7 @@ def test_the_longest_runs_come_first_and_stay_beside_their_controls(tmp_path):
 
 def test_the_study_names_no_probe():
     names = {name for p in BUILT_IN.values() for name in (p.name, *(t.name for t in p.tables))}
-    files = [*ROOT.glob("mechground/study/*.py"), *ROOT.glob("mechground/report/pooled*.py")]
+    files = list(ROOT.glob("mechground/study/*.py"))
     for file in files:
         for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Constant):

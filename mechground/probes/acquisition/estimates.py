@@ -60,8 +60,7 @@ def words_by_seed(group: Group) -> list[pd.DataFrame]:
             if has_counts(group) and (counts := member.run.counts()) is not None:
                 spoken = counts.set_index("word")["lan_count"]
                 words["frequency"] = spoken.reindex(words.index, fill_value=0)
-            ages = norms.languages[norms.language_for(words.index)]
-            words["age"] = [ages.get(word, np.nan) for word in words.index]
+            words["age"] = norms.ages_of(words.index)
         runs.append(words)
     return runs
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from mechground.core.hashing import digest
 from mechground.core.progress import counted, listing
-from mechground.older.results import EARLIER
+from mechground.older.results import EARLIER_STYLE
 from mechground.probes.reference import sentences
 from mechground.probes.reference.verdict import RULE, Test, judge_tests, verdict
 from mechground.probes.shared.evidence import clear_since, gain_judgement
@@ -275,7 +275,7 @@ def _guide(group: Group) -> str:
 
 
 def _notes(group: Group) -> list[str]:
-    return [_EARLIER_NOTE] if (_items(group)["style"] == EARLIER).any() else []
+    return [_EARLIER_NOTE] if (_items(group)["style"] == EARLIER_STYLE).any() else []
 
 
 def _methods(group: Group) -> str:

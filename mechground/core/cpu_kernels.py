@@ -165,6 +165,14 @@ def _encoder_attention(
     return outputs, query.new_empty(0)  # Only a backward pass would read the second.
 
 
+def _gelu(x: Tensor, approximate: str = "none") -> Tensor | None:
+    """torch's tanh is slow, and (1 + tanh u) / 2 is sigmoid(2u), which takes a third of the time."""
+    if approximate != "tanh":
+        return None
+    slope = x.new_tensor(math.sqrt(8 / math.pi))
+    return torch.addcmul(slope, x, x, value=0.044715 * slope.item()).mul_(x).sigmoid_().mul_(x)
+
+
 # Each gives None for arguments with which torch's own kernel is as quick.
 _ON_ONEDNN: dict[Any, Callable[..., Any]] = {
     _ATEN.mm.default: _mm,
@@ -172,6 +180,7 @@ _ON_ONEDNN: dict[Any, Callable[..., Any]] = {
     _ATEN.addmm.default: _addmm,
     _ATEN.baddbmm.default: _addmm,
     _ATEN.addmm_.default: _addmm_in_place,
+    _ATEN.gelu.default: _gelu,
     _ATEN._scaled_dot_product_flash_attention_for_cpu.default: _encoder_attention,
 }
 # A mode sees these whole only under `torch.inference_mode`, which must not change a result.

@@ -1,8 +1,10 @@
 """A process-wide setting, for the command line and for a study's own workers only."""
 
 import ctypes
+import os
 import platform
 import sys
+from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -13,3 +15,6 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
         mallopt(_M_TRIM_THRESHOLD, 512 * 2**20)
+        # Larger tensors are still returned, so torch is asked to fault them in as huge pages.
+        if Path("/sys/kernel/mm/transparent_hugepage").is_dir():
+            os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")

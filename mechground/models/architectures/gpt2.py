@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 import transformers
 from torch import Tensor
 
@@ -28,17 +27,23 @@ def _build(shape: Shape, common: dict[str, Any], _: torch.device) -> transformer
     return transformers.GPT2LMHeadModel(config)
 
 
-def _store_by_column(model: transformers.PreTrainedModel) -> None:
-    """Conv1D lays its weight out in the order in which a CPU's products are a tenth slower."""
+def _quicken(model: transformers.PreTrainedModel) -> None:
+    """Conv1D lays its weight out in the order in which a CPU's products are a tenth slower, and
+    transformers writes its GELU as eight operations.
+    """
+    for mlp in (block.mlp for block in model.transformer.h):
+        if type(mlp.act).__name__ == "NewGELUActivation":
+            mlp.act = torch.nn.GELU("tanh")
     for name, weight in model.named_parameters():
-        if name.endswith(("c_fc.weight", "c_proj.weight")) and type(weight) is torch.nn.Parameter:
+        if (
+            name.endswith(("c_attn.weight", "c_fc.weight", "c_proj.weight"))
+            and type(weight) is torch.nn.Parameter
+        ):
             weight.data = weight.data.T.contiguous().T
 
 
 def _feed_forward(mlp: Any, normed: Tensor) -> Tensor:
-    inner = unhooked(mlp.c_fc)(normed)
-    is_tanh = type(mlp.act).__name__ == "NewGELUActivation"  # which takes eight operations
-    return unhooked(mlp.c_proj)(F.gelu(inner, approximate="tanh") if is_tanh else mlp.act(inner))
+    return unhooked(mlp.c_proj)(mlp.act(unhooked(mlp.c_fc)(normed)))
 
 
 def _stages(bridge: Any, config: Any) -> Stages | None:
@@ -47,4 +52,4 @@ def _stages(bridge: Any, config: Any) -> Stages | None:
     return transformer_stages(bridge, config, _feed_forward)
 
 
-ARCHITECTURE = Architecture(build=_build, prepare=_store_by_column, stages=_stages)
+ARCHITECTURE = Architecture(build=_build, prepare=_quicken, stages=_stages)

@@ -79,10 +79,7 @@ def _build(shape: Shape, common: dict[str, Any], _: torch.device) -> LSTMForCaus
 
 def _stages(hooked: Any, _: LSTMConfig) -> Stages:
     """The fast path treats a whole block as the stage that mixes positions."""
-    blocks = [
-        Block(lambda h: (h, h), unhooked(block), lambda mixed, _: mixed, lambda _, new: new)
-        for block in hooked.blocks
-    ]
+    blocks = [Block(lambda h: h, unhooked(block), lambda _, new: new) for block in hooked.blocks]
     return bridged_stages(hooked, blocks)
 
 

@@ -218,10 +218,6 @@ def _tap(block: Any, new_point: Callable[[], nn.Module]) -> None:
 def _block(block: Any) -> Block:
     mixer = unhooked(block.mixer)
 
-    def project(stream: Tensor) -> tuple[Tensor, Tensor]:
-        both = unhooked(mixer.in_proj)(unhooked(block.norm)(stream))
-        return both[:, mixer.intermediate_size :], both[:, : mixer.intermediate_size]
-
     def act(normed: Features) -> Features:
         both = unhooked(mixer.in_proj)(normed[:, :, 0])
         gate, shared = both.tensor_split([mixer.intermediate_size], dim=-1)
@@ -233,8 +229,9 @@ def _block(block: Any) -> Block:
         return [Sublayer("mixer", unhooked(block.norm), act, writes=writes)]
 
     return Block(
-        project,
+        lambda stream: unhooked(mixer.in_proj)(unhooked(block.norm)(stream)),
         mixer.mix_untapped,
+        gate_width=mixer.intermediate_size,
         heads=lambda scanned, gate: unhooked(mixer.norm)(scanned, gate),
         write=lambda stream, z: stream + unhooked(mixer.out_proj)(z),
         parts=parts,

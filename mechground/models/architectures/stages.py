@@ -47,10 +47,10 @@ def _attention_block(
     """The bridge's `ln1` and `ln2` come before attention and the MLP, and their `_post` after."""
     attention, heads, key_heads = block.attn, attend.heads, attend.key_heads
 
-    def project(stream: Nodes) -> tuple[Nodes, Nodes]:
+    def project(stream: Nodes) -> Nodes:
         normed = _norm(block, "ln1")(stream)
         qkv = [unhooked(part)(normed) for part in (attention.q, attention.k, attention.v)]
-        return torch.cat(qkv, dim=1), stream
+        return torch.cat(qkv, dim=1)
 
     def parts() -> list[Sublayer]:
         if "ln1_post" in block._modules:  # its heads do not each add to the stream
@@ -63,7 +63,6 @@ def _attention_block(
     return Block(
         project,
         attend,
-        heads=lambda mixed, _: mixed,
         write=lambda stream, z: stream + _norm(block, "ln1_post")(unhooked(attention.o)(z)),
         mlp=(lambda stream: mlp(_norm(block, "ln2")(stream))) if mlp else None,
         after_mlp=lambda update: _norm(block, "ln2_post")(update),

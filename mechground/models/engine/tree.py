@@ -31,10 +31,12 @@ _MOST_CACHED_PREFIXES = 2**14
 class Block(NamedTuple):
     """One layer, split so that only `mix` sees more than one position."""
 
-    project: Callable[[Nodes], tuple[Nodes, Nodes]]  # for `mix`, and for `heads`
+    project: Callable[[Nodes], Nodes]  # gives any gate, followed by the input of `mix`
     mix: Attention | Callable[[Float[Tensor, "row pos _"]], Tensor]  # or a recurrence over rows
-    heads: Callable[[Nodes, Nodes], Nodes]  # gives the heads' outputs, side by side
     write: Callable[[Nodes, Nodes], Nodes]  # adds the heads' outputs to the stream
+    gate_width: int = 0
+    # From the output of `mix` and the gate, this gives the heads' outputs side by side.
+    heads: Callable[[Nodes, Nodes], Nodes] = lambda mixed, gate: mixed
     mlp: Callable[[Nodes], Nodes] | None = None
     after_mlp: Callable[[Nodes], Nodes] = lambda update: update  # a norm, which precedes any edit
     parallel: bool = False  # the MLP reads the stream from before the heads wrote to it
@@ -96,6 +98,17 @@ def _chunk_size(stream: Nodes) -> int:
     return 512 * max(1, _CHUNK_FLOATS // 512 // stream.shape[1]) if stream.is_cpu else 2**31
 
 
+def _in_chunks(stage: Callable[..., Nodes], *inputs: Nodes) -> Nodes:
+    """Run a stage that sees one position at a time, so that its steps stay in the CPU's cache."""
+    count, size = len(inputs[0]), _chunk_size(inputs[0])
+    for first in range(0, count, size):
+        part = stage(*(each[first : first + size] for each in inputs))
+        if not first:
+            whole = part if count <= size else part.new_empty(count, part.shape[1])
+        whole[first : first + size] = part
+    return whole
+
+
 class MlpCache:
     """The MLPs' outputs at unedited positions, which most batches of edits need again.
 
@@ -132,8 +145,8 @@ class MlpCache:
         known, missing = np.flatnonzero(rows >= 0), np.flatnonzero(rows < 0)
         found = torch.empty_like(stream)
         found[known] = take(stored, rows[known])
-        for chunk in np.split(missing, range(0, len(missing), _chunk_size(stream)))[1:]:
-            found[chunk] = mlp(take(stream, chunk))
+        if len(missing):
+            found[missing] = _in_chunks(mlp, take(stream, missing))
         if len(new := missing[prefixes[missing] >= 0]):
             row_of = row_of.copy()  # An interruption must not leave rows that were never stored.
             row_of[prefixes[new]] = len(stored) + np.arange(len(new))
@@ -267,9 +280,7 @@ def streams(
     def feed_forward(layer: int, stream: Nodes, tree: _Tree) -> Nodes:
         mlp = stages.blocks[layer].mlp
         assert mlp
-        if cache:
-            return cache.outputs(layer, mlp, stream, tree)
-        return torch.cat([mlp(chunk) for chunk in stream.split(_chunk_size(stream))])
+        return cache.outputs(layer, mlp, stream, tree) if cache else _in_chunks(mlp, stream)
 
     tree = _Tree.of(prompts, lengths, np.full_like(prompts, -1))
     tree = cache.numbered(tree, prompts) if cache else tree
@@ -281,29 +292,29 @@ def streams(
         yield stream, tree.at_ends(tree.nodes)[:, 0]
         # Here the site `resid` is the stream that leaves the layer.
         at = {site: cells for (site, n), cells in edits.items() if n == layer + (site == "resid")}
-        shared, kept = block.project(stream)
+        gate, shared = _in_chunks(block.project, stream).tensor_split([block.gate_width], dim=1)
         for site, margins in block.margins.items():
-            tree, shared, (stream, kept) = _edit(
-                tree, at.pop(site, ()), shared, stream, kept, margins=margins
+            tree, shared, (stream, gate) = _edit(
+                tree, at.pop(site, ()), shared, stream, gate, margins=margins
             )
         for cells in (cuts := at.pop("edge", ())):
             tree, old = tree.forked(cells.positions * (1 + cells.kinds[:, None]))
-            stream, shared, kept = (take(values, old) for values in (stream, shared, kept))
+            stream, shared, gate = (take(values, old) for values in (stream, shared, gate))
         whole, wanted = tree, tree.cells
         if layer == len(stages.blocks) - 1 and (at_ends := _at_ends(tree, at)) is not None:
             ends, prefixes = tree.at_ends(tree.nodes), tree.at_ends(tree.prefixes)
             tree, at = _Tree.of(ends, np.ones_like(lengths), prefixes), at_ends
             wanted = tree.cells[0], lengths[tree.cells[0]] - 1
-            stream, kept = take(stream, ends[tree.cells]), take(kept, ends[tree.cells])
+            stream, gate = take(stream, ends[tree.cells]), take(gate, ends[tree.cells])
         if isinstance(block.mix, Attention):
             mixed = _attended(block.mix, shared, whole, wanted, cuts, _chunk_size(stream))
         else:
             mixed = _recurred(block.mix, shared, whole, wanted, _chunk_size(stream))
-        heads = block.heads(mixed, kept)
-        del shared, kept, mixed  # They are the largest tensors.
+        heads = block.heads(mixed, gate)
+        del shared, gate, mixed  # They are the largest tensors.
         beside = [feed_forward(layer, stream, tree)] if block.mlp and block.parallel else []
         tree, heads, (stream, *beside) = _edit(tree, at.get("head", ()), heads, stream, *beside)
-        stream = block.write(stream, heads)
+        stream = _in_chunks(block.write, stream, heads)
         if block.mlp:
             update = block.after_mlp(beside[0] if beside else feed_forward(layer, stream, tree))
             tree, update, (stream,) = _edit(tree, at.get("mlp", ()), update, stream)

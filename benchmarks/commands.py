@@ -40,10 +40,13 @@ class Watched(NamedTuple):
         return next(seconds for seconds, size in self.samples if size > place)
 
 
-def watch_python(*arguments: object, threads: int | None, folder: Path | None = None) -> Watched:
+def watch_python(
+    *arguments: object, threads: int | None, folder: Path | None = None, **variables: str
+) -> Watched:
     """Run a new process, with its default threads if `threads` is None."""
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("OMP_", "OPENBLAS_"))}
     environment |= {"OMP_NUM_THREADS": str(threads)} if threads else {}
+    environment |= variables
     began, command = time.perf_counter(), [sys.executable, *map(str, arguments)]
     peak, used, samples = 0, 0.0, []
     with (

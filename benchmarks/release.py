@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from huggingface_hub.constants import HF_HOME
+
 from benchmarks.commands import Watched, watch_python
 from benchmarks.race import Lap, Row, agreement, processor
 from benchmarks.setting import Setting
@@ -57,10 +59,11 @@ def _released_code() -> Iterator[Path]:
 
 
 def _report(code: Path, setting: Setting, model: str, *flags: object) -> _TimedReport:
-    """A pretrained model's store lies in its report's folder, so each report starts with none."""
-    with tempfile.TemporaryDirectory() as out:
+    """Each report starts with no store and no encoded pictures. Only the download is shared."""
+    with tempfile.TemporaryDirectory() as out, tempfile.TemporaryDirectory() as cache:
+        caches = {"XDG_CACHE_HOME": cache, "HF_HOME": HF_HOME}
         command = "report", "--model", model, "--out", out, "--device", setting.device, *flags
-        watched = watch_python("-m", "mechground", *command, threads=1, folder=code)
+        watched = watch_python("-m", "mechground", *command, threads=1, folder=code, **caches)
         return _TimedReport(watched, read_json(Path(out, "summary.json")))
 
 

@@ -166,7 +166,7 @@ def _encoder_attention(
 
 
 def _gelu(x: Tensor, approximate: str = "none") -> Tensor | None:
-    """torch's tanh is slow, and (1 + tanh u) / 2 is sigmoid(2u), which takes a third of the time."""
+    """(1 + tanh u) / 2 is sigmoid(2u), which torch computes in about a third of the time."""
     if approximate != "tanh":
         return None
     slope = x.new_tensor(math.sqrt(8 / math.pi))

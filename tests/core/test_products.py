@@ -98,6 +98,17 @@ def test_an_encoders_attention_is_that_of_float64(calls, options):
     assert bool(calls) == (options.keys() <= {"scale"})
 
 
+@pytest.mark.parametrize("form", ["tanh", "none"])
+def test_gelu_and_its_gradient_are_those_of_float64(form):
+    x = torch.cat([torch.linspace(-12, 12, 999), torch.tensor([-1e4, 1e4])]).requires_grad_()
+    exact = F.gelu(x.double(), approximate=form)
+    with onednn_products():
+        found = F.gelu(x, approximate=form)
+    assert torch.allclose(found.double(), exact, rtol=1e-6, atol=1e-6)
+    gradients = (torch.autograd.grad(y.sum(), x)[0] for y in (found, exact))
+    assert torch.allclose(*gradients, atol=1e-5)
+
+
 def test_attention_keeps_its_gradient():
     query = torch.randn(1, 1, 512, 16, requires_grad=True)
 

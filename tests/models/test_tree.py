@@ -43,13 +43,13 @@ def test_any_batch_of_interventions_equals_the_hooked_model(loaded, arch, data):
     assert surprisal(subject, queries) == pytest.approx(expected, abs=1e-4)
 
 
-@pytest.mark.parametrize("room", [5, 1000])
-def test_small_chunks_and_a_cache_that_fills_change_no_number(loaded, monkeypatch, room):
+@pytest.mark.parametrize(("arch", "room"), [("gpt2", 5), ("gpt2", 1000), ("mamba2", 5)])
+def test_small_chunks_and_a_cache_that_fills_change_no_number(loaded, monkeypatch, arch, room):
     monkeypatch.setattr(tree, "_MOST_CACHED_PREFIXES", room)
     monkeypatch.setattr(tree, "_chunk_size", lambda _: 13)
     monkeypatch.setattr(tree, "_LEAST_TILE", 3)
-    monkeypatch.setattr(scoring, "_MOST_LOGITS", 3 * loaded("gpt2").size.tokens)
-    subject, rng = replace(loaded("gpt2"), memory={}, batch_tokens=100), np.random.default_rng(0)
+    monkeypatch.setattr(scoring, "_MOST_LOGITS", 3 * loaded(arch).size.tokens)
+    subject, rng = replace(loaded(arch), memory={}, batch_tokens=100), np.random.default_rng(0)
     queries = [random_query(subject, rng) for _ in range(60)]
     expected = surprisal(hooked(subject), queries)
     for _ in range(2):

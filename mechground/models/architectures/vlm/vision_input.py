@@ -54,6 +54,9 @@ class VisionInput:
         self._decoder = whole.get_decoder()
         text_weights = {*self._decoder.parameters(), *whole.get_output_embeddings().parameters()}
         self._weights = [weight for weight in whole.parameters() if weight not in text_weights]
+        # Otherwise the patches leave their convolution transposed, and every layer copies them.
+        for patching in (part for part in whole.modules() if isinstance(part, torch.nn.Conv2d)):
+            patching.weight.data = patching.weight.contiguous(memory_format=torch.channels_last)
         self._shown: dict[str, ShownPicture] = {}
         self._in_order: list[ShownPicture] = []
         self._cells: dict[tuple[tuple[int, int], bool], Cells] = {}

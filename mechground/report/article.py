@@ -8,16 +8,15 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from mechground.core.files import plain
-from mechground.core.progress import counted, listing
+from mechground.core.progress import listing
 from mechground.core.spreadsheets import csv_bytes
-from mechground.models.architectures.registry import title_of
 from mechground.report.claims import Verdict
 from mechground.report.embedding import inline_file, inline_json
 from mechground.report.figure import Figure
 from mechground.report.findings import Finding, joined, quantity
 from mechground.report.glossary import Glossary, terms_of
 from mechground.report.group import Group
-from mechground.report.methods import Methods, methods
+from mechground.report.methods import Methods, methods, model_shape
 from mechground.report.publish import PublishedFigure
 from mechground.report.sections import Part, Section, sections
 from mechground.report.view import HEADS, OVERVIEW, WHEN, Topic, Widget
@@ -135,12 +134,9 @@ def _timeline(group: Group) -> dict[str, Any]:
 def _facts(group: Group) -> list[str]:
     manifest = group.run.manifest
     recipe = manifest.get("recipe", {})
-    sizes = {
-        "parameters": group.parameters,
-        "tokens seen": group.records[group.last].get("tokens_seen"),
-    }
-    facts = [title_of(group.model["architecture"]), counted(group.model["layers"], "layer")]
-    facts += [f"{size:,} {noun}" for noun, size in sizes.items() if size]
+    facts = model_shape(group)
+    if tokens := group.records[group.last].get("tokens_seen"):
+        facts.append(f"{tokens:,} tokens seen")
     if manifest:
         facts.append(f"seed {manifest['seed']}")
     if recipe.get("control", "none") != "none":

@@ -124,11 +124,15 @@ def _probing(group: Group) -> str:
     )
 
 
+def model_shape(group: Group) -> list[str]:
+    """Name the architecture and its size, which leave out any encoder of pictures."""
+    part = "language model: " if group.stimuli.pictures else ""
+    shape = [part + title_of(group.model["architecture"]), counted(group.model["layers"], "layer")]
+    return [*shape, f"{group.parameters:,} parameters"] if group.parameters else shape
+
+
 def methods(group: Group, commands: Sequence[str] = ()) -> Methods:
-    size = f", {group.parameters:,} parameters" if group.parameters else ""
-    shape = (
-        f"{title_of(group.model['architecture'])}, {counted(group.model['layers'], 'layer')}{size}"
-    )
+    shape = ", ".join(model_shape(group))
     model = [f"We studied {group.stimuli.wording.studied.format(group.label)} ({shape})."]
     if group.run.manifest:
         model = [training_said(group), corpus_said(group)]

@@ -99,6 +99,7 @@ def test_each_picture_is_the_one_that_the_model_saw(tmp_path, no_drawing):
     report = mechground.make_report(model=tmp_path / "model", probes=["items"], **options)
     examples = view._all_items(Group(report.results), 1e9)["byStep"][0]
     assert {example["title"] for example in examples} == {"gain", "place"}
+    assert "language model: Llama" in report.page.read_text()  # Its size leaves out the encoder.
     for example in examples:
         for prompt in example["prompts"]:
             is_on_right = "right" in "".join(prompt["pieces"])

@@ -192,6 +192,7 @@ def test_only_a_model_that_reads_the_scene_passes(subject, monkeypatch, tmp_path
     page = (tmp_path / "index.html").read_text()
     assert (found["verdict"], phrase in page) == (expected, True)
     assert ("So it picks out the referent." in page) == (name == "reader")
+    assert ("Yes: it passes the tests binding, negation" in page) == (name == "reader")
     assert list(written.tables["reference"])[:13] == [*COLUMNS.split(), "gain", "correct"]
     assert list(found["tests"]) == TESTS
     binding = found["tests"]["binding"]

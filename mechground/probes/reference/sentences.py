@@ -13,7 +13,7 @@ MEANINGS = {
     "binding": "In binding, each person has one thing, and one person is asked about.",
     "negation": "In negation, one thing is affirmed and another denied, and either is asked for.",
     "new_word": "In new_word, two things get made-up names, and one of the names is used.",
-    "place": "In place, two objects stand side by side, and the question is about one side.",
+    "place": "In the test place, two objects stand side by side, and one side is asked about.",
     "scrambled": "The control scrambled is ordinary gain with the referent's or the scene's words "
     "shuffled.",
     "aside": "The control aside mentions the referent where it has nothing to do with the "
@@ -78,8 +78,8 @@ def outcome_of(name: str, test: Test) -> str:
         return f"In the earlier test {name}, its gain is {amount(gain)}."
     instead = _instead(name, test)
     return (
-        f"In {name} it is right {brief(test.overall.estimate)} of the time{_range(test)} on "
-        f"{counted(gain.prompts, 'item')}, with a gain of {amount(gain)}."
+        f"In the test {name} it is right {brief(test.overall.estimate)} of the time{_range(test)} "
+        f"on {counted(gain.prompts, 'item')}, with a gain of {amount(gain)}."
         f"{instead and f' There it {instead}.'}"
     )
 
@@ -89,7 +89,11 @@ def statuses(verdict: str, tests: Mapping[str, Test]) -> str:
     if not tests:
         return "This could not be tested."
     by_status = {s: [n for n, test in tests.items() if test.status == s] for s in _OUTCOMES}
-    said = [f"{_OUTCOMES[status]} {joined(names)}" for status, names in by_status.items() if names]
+    said = [
+        f"{_OUTCOMES[status]} the test{'s' * (len(names) > 1)} {joined(names)}"
+        for status, names in by_status.items()
+        if names
+    ]
     opening = {"reference": "Yes", "partial": "Only in part"}.get(verdict, "It is unclear")
     opening = "No" if len(by_status["failed"]) == len(tests) else opening
     return f"{opening}: it {'; it '.join(said)}."

@@ -61,8 +61,8 @@ def held_out(
         tests += [test._replace(fold=number) for test in choose(choosing, tested)]
     if 0 < len(tests) < len(contrasts):
         note(
-            f"Heads are chosen on other words and other contexts. That leaves out "
-            f"{len(contrasts) - len(tests)} of {len(contrasts)} prompts, which have no such others."
+            f"One test of heads leaves out {len(contrasts) - len(tests)} of its {len(contrasts)} "
+            "prompts, since no prompt with another word and context could choose their heads."
         )
     return sorted(tests, key=lambda test: test.contrast.index)
 

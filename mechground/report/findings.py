@@ -149,11 +149,15 @@ def signed(mean: Mean, positive: str = "{} more", negative: str = "{} less") -> 
     return (negative if mean.mean < 0 else positive).format(size)
 
 
+def over_seeds(mean: Mean) -> str:
+    """The clause that must follow a count of prompts, which has each one once for each seed."""
+    return f", counted over {mean.seeds} seeds" if mean.seeds > 1 else ""
+
+
 def sample_of(mean: Mean) -> str:
     """The sentence that gives the size of the sample behind a mean."""
-    seeds = f", counted over {mean.seeds} seeds" if mean.seeds > 1 else ""
     prompts = "" if mean.unit is Unit.CORRELATION else f"{counted(mean.prompts, 'prompt')} for "
-    return f"This rests on {prompts}{counted(mean.words, 'word')}{seeds}."
+    return f"This rests on {prompts}{counted(mean.words, 'word')}{over_seeds(mean)}."
 
 
 def sentences(*parts: str) -> str:

@@ -12,7 +12,15 @@ from mechground.probes.shared.plots import Plot
 from mechground.probes.shared.topics import GAIN
 from mechground.report import charts
 from mechground.report.figure import Figure
-from mechground.report.findings import Finding, amount, brief, difference_finding, joined, sentences
+from mechground.report.findings import (
+    Finding,
+    amount,
+    brief,
+    difference_finding,
+    joined,
+    over_seeds,
+    sentences,
+)
 from mechground.report.group import Group, cached, select
 from mechground.report.view import LINK, OVERVIEW, Across, Overlay, Placement, Topic, View
 from mechground.stats.estimation import holm
@@ -88,8 +96,8 @@ def _each_gain(group: Group) -> Iterator[Finding]:
     detail = sentences(
         *(
             f"In “{name}”, gain is {amount(gain.estimate)} on "
-            f"{counted(gain.estimate.prompts, 'prompt')}, and the match beats a mismatch in "
-            f"{amount(*gain.beside)} of comparisons."
+            f"{counted(gain.estimate.prompts, 'prompt')}{over_seeds(gain.estimate)}, and the match "
+            f"beats a mismatch in {amount(*gain.beside)} of comparisons."
             for name, gain in conditions.items()
         )
     )

@@ -6,7 +6,7 @@ import pandas as pd
 
 from mechground.core.progress import counted
 from mechground.probes.reference.verdict import Test
-from mechground.report.findings import amount, brief, joined, percent
+from mechground.report.findings import amount, brief, joined, over_seeds, percent
 from mechground.stats.judgement import Judgement
 
 MEANINGS = {
@@ -79,7 +79,7 @@ def outcome_of(name: str, test: Test) -> str:
     instead = _instead(name, test)
     return (
         f"In the test {name} it is right {brief(test.overall.estimate)} of the time{_range(test)} "
-        f"on {counted(gain.prompts, 'item')}, with a gain of {amount(gain)}."
+        f"on {counted(gain.prompts, 'item')}{over_seeds(gain)}, with a gain of {amount(gain)}."
         f"{instead and f' There it {instead}.'}"
     )
 

@@ -35,11 +35,9 @@ def _quicken(model: transformers.PreTrainedModel) -> None:
         if type(mlp.act).__name__ == "NewGELUActivation":
             mlp.act = torch.nn.GELU("tanh")
     for name, weight in model.named_parameters():
-        if (
-            name.endswith(("c_attn.weight", "c_fc.weight", "c_proj.weight"))
-            and type(weight) is torch.nn.Parameter
-        ):
-            weight.data = weight.data.T.contiguous().T
+        if type(weight) is torch.nn.Parameter:  # Any that stayed would keep the whole file mapped.
+            is_conv = ".c_" in name and weight.ndim == 2
+            weight.data = weight.data.T.contiguous().T if is_conv else weight.data.clone()
 
 
 def _feed_forward(mlp: Any, normed: Tensor) -> Tensor:

@@ -374,8 +374,9 @@ def intervals(
     If each row has only one series, they need not stand `side_by_side`. Without `same_rows`, each
     step has only its own rows, in its own order. `among` is as for `lines`.
     """
-    among = (data if among is None else among).assign(line=baseline)
-    domain = _extent(among, ["mean", "low", "high", "line"], False)
+    # From chance at 50%, the axis reaches to 75%, or a fraction of a point would fill the chart.
+    among = (data if among is None else among).assign(line=baseline, reach=1.5 * baseline)
+    domain = _extent(among, ["mean", "low", "high", "line", "reach"], False)
     apart = y != "series"  # otherwise the row labels name the series, and no legend is needed
     indent = min(_LINE_LETTERS, max((len(str(label)) for label in _order(data, y)), default=0))
     shared = {

@@ -20,6 +20,9 @@ from mechground import MechgroundError, ProbeSettings, load_stimuli, probes
 from mechground.core.errors import NotApplicable
 from mechground.probes.catalogue import select_probes
 from mechground.probes.lookup.measure import _patched, _trials
+from mechground.probes.reference.sentences import outcome_of
+from mechground.probes.reference.verdict import judge_tests
+from mechground.report import charts
 from mechground.report.group import Group
 from mechground.report.view import judgements_of
 from mechground.stats.judgement import Outcome
@@ -309,6 +312,24 @@ def test_faulty_frames_are_refused(tmp_path, text, message):
     (tmp_path / "f.csv").write_text(text)
     with pytest.raises(MechgroundError, match=message):
         read_reference_frames(tmp_path / "f.csv")
+
+
+def test_items_of_several_seeds_are_not_passed_off_as_more_items():
+    index = pd.MultiIndex.from_product(
+        [range(3), WORDS, range(5)], names=["seed", "word", "context"]
+    )
+    noise = np.random.default_rng(0).normal(0, 0.01, len(index))
+    rows = pd.DataFrame({"choice": 0.5 + noise, "gain": noise}, index).reset_index()
+    rows = rows.assign(item=rows.index % 40, test="binding", style="question", things=2)
+    tests = judge_tests(rows.assign(last_mentioned=0.5, first_role=0.5, same_word=0.0))
+    assert "on 120 items, counted over 3 seeds," in outcome_of("binding", tests["binding"])
+
+
+def test_a_choice_near_chance_is_drawn_near_chance():
+    data = pd.DataFrame({"series": ["a"], "mean": 50.5, "low": 50.1, "high": 50.9})
+    [bar, *_] = charts.intervals(data, "series", None, "Right choices", baseline=50)["layer"]
+    low, high = bar["encoding"]["x"]["scale"]["domain"]
+    assert low <= 50 and high >= 75
 
 
 def test_a_frames_rows_belong_together_however_an_accent_is_saved(tmp_path):

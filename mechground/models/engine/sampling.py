@@ -57,7 +57,7 @@ def sample_text(
     uniform = np.random.default_rng(seed).random((len(prefixes), count + 1), np.float32)
     draws = torch.from_numpy(uniform).to(network.device)
     width = network.activations(prefixes[:1], "resid")[0].shape[-1]  # not always the embedding's
-    streams = torch.empty(network.n_layers + 1, len(prefixes), count, width, device="cpu")
+    streams = torch.zeros(network.n_layers + 1, len(prefixes), count, width, device="cpu")
 
     def sample(rows: list[int]) -> Texts:
         kept = streams[:, rows[0] : rows[-1] + 1]

@@ -101,10 +101,12 @@ def _chunk_size(stream: Nodes) -> int:
 def _in_chunks(stage: Callable[..., Nodes], *inputs: Nodes) -> Nodes:
     """Run a stage that sees one position at a time, so that its steps stay in the CPU's cache."""
     count, size = len(inputs[0]), _chunk_size(inputs[0])
+    if count <= size:
+        return stage(*inputs)
     for first in range(0, count, size):
         part = stage(*(each[first : first + size] for each in inputs))
         if not first:
-            whole = part if count <= size else part.new_empty(count, part.shape[1])
+            whole = part.new_empty(count, part.shape[1])
         whole[first : first + size] = part
     return whole
 

@@ -39,6 +39,11 @@ def words_of(text: str) -> list[str]:
     return _WORD.findall(_spelled(text))
 
 
+def normalised(text: str) -> str:
+    """Spell text so that letter case, punctuation and spacing make no difference."""
+    return " ".join(words_of(text))
+
+
 def word_spans(text: str) -> list[tuple[str, int, int]]:
     """Return each of `words_of(text)` with its start and end in `text`."""
     matches = _WORD_IN_ANY_CASE.finditer(text.translate(_TYPOGRAPHY))

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from mechground.corpus.inflection import ARTICLE, ARTICLES, WORD, article_for, english_forms
-from mechground.corpus.tokens import words_of
+from mechground.corpus.tokens import normalised, words_of
 from mechground.stimuli.contexts import Context
 from mechground.stimuli.reference_rows import is_english
 
@@ -22,7 +22,7 @@ def _inflections(context: Context, article: str | None) -> dict[str, str]:
     if article is None:
         listed = [form for form in words_of(context.extra.get("forms", "")) if form != context.word]
         return {f"form {n} of {len(listed)}": form for n, form in enumerate(listed, 1)}
-    is_word = " ".join(words_of(context.referent)) == context.word
+    is_word = normalised(context.referent) == context.word
     return {ARTICLE: article} | (english_forms(context.referent) if is_word else {})
 
 

@@ -8,7 +8,7 @@ from functools import partial
 
 from mechground.core.errors import MechgroundError
 from mechground.core.spreadsheets import read_rows
-from mechground.corpus.tokens import words_of
+from mechground.corpus.tokens import normalised
 
 MAX_CONTEXTS = 100_000
 MAX_CONDITIONS = 50
@@ -114,8 +114,8 @@ def _unify_categories(path: object, rows: Rows) -> None:
     firsts: dict[str, tuple[int, str]] = {}
     for line, row in rows:
         if cell := row.get("category", "").strip():
-            row["category"] = spellings.setdefault(" ".join(words_of(cell)) or cell, cell)
-            word = " ".join(words_of(row["word"]))
+            row["category"] = spellings.setdefault(normalised(cell) or cell, cell)
+            word = normalised(row["word"])
             first, category = firsts.setdefault(word, (line, row["category"]))
             if category != row["category"]:
                 raise MechgroundError(

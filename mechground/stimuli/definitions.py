@@ -9,7 +9,7 @@ import regex
 
 from mechground.core.errors import MechgroundError
 from mechground.core.progress import listing, log
-from mechground.corpus.tokens import words_of
+from mechground.corpus.tokens import normalised
 from mechground.stimuli.columns import read_table
 from mechground.stimuli.contexts import Context
 from mechground.stimuli.reference_rows import without_article
@@ -68,7 +68,7 @@ def read_definitions(path: Path, wanted: Collection[str] | None) -> dict[str, di
         for _, row in rows
     ]
     for written, text in _as_within_a_sentence(list(filter(all, entries))):
-        word = " ".join(words_of(written))
+        word = normalised(written)
         if not word or word in found or (wanted is not None and word not in wanted):
             continue
         if mentions_of(Context(word, (), ()), text):

@@ -15,7 +15,7 @@ from mechground.core.files import StrPath
 from mechground.core.progress import listing
 from mechground.core.spreadsheets import has_columns
 from mechground.corpus.ages import read_ages
-from mechground.corpus.tokens import words_of
+from mechground.corpus.tokens import normalised
 from mechground.stimuli.columns import read_table
 
 WORDBANK = "wordbank"
@@ -59,11 +59,6 @@ class _Entry(NamedTuple):
     is_noun: bool
 
 
-def _key(word: str) -> str:
-    """Spell a word so that letter case and the space before a pair's answer make no difference."""
-    return " ".join(words_of(word))
-
-
 @dataclass(frozen=True)
 class Norms:
     """An age outside the months observed is -inf or inf: its rank is known, and its value not."""
@@ -77,13 +72,13 @@ class Norms:
 
     def language_for(self, words: Iterable[str]) -> str:
         """Return the language whose norms have the most of these words."""
-        wanted = set(map(_key, words))
+        wanted = set(map(normalised, words))
         return max(self.languages, key=lambda name: len(wanted & self.languages[name].keys()))
 
     def ages_of(self, words: Collection[str]) -> list[float]:
         """Return each word's age in that language, or NaN if the norms lack it."""
         ages = self.languages[self.language_for(words)]
-        return [ages.get(_key(word), np.nan) for word in words]
+        return [ages.get(normalised(word), np.nan) for word in words]
 
     def observed_for(self, words: Iterable[str]) -> Observed:
         return self.observed[self.language_for(words)]
@@ -153,7 +148,7 @@ def _spellings(text: str) -> list[str]:
     """`sofa, couch` and `inside/in` are two words, `bota/s` has a plural, `(food)` is a gloss."""
     spellings = []
     for alternative in re.split("[,;，；、]", _GLOSS.sub(" ", text)):
-        first, *others = map(_key, re.split("[/／]", alternative))
+        first, *others = map(normalised, re.split("[/／]", alternative))
         endings = [part for part in others if _ENDING.search(f"{first}/{part}")]
         plurals = [first + ending for ending in endings if ending in ("s", "es")]
         spellings += [first, *(part for part in others if part not in endings), *plurals]
@@ -164,7 +159,7 @@ def _by_word(path: Path, entries: list[_Entry], senses: bool) -> dict[str, float
     """A word with several entries has the age of its earliest noun, or else of its earliest."""
     firsts: dict[str, _Entry] = {}
     for entry in entries:
-        first = firsts.setdefault(_key(entry.text), entry)
+        first = firsts.setdefault(normalised(entry.text), entry)
         if first.age.months != entry.age.months and not senses:
             raise MechgroundError(
                 f"{path}: {entry.text!r} has two ages, on lines {first.line} and {entry.line}. "

@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 
 from mechground.corpus.inflection import mostly_english
-from mechground.corpus.tokens import words_of
+from mechground.corpus.tokens import normalised, words_of
 from mechground.stimuli.contexts import Context, Pictures
 from mechground.stimuli.reference_frames import ReferenceFrame, filled
 from mechground.stimuli.reference_questions import Question, Thing
@@ -29,7 +29,7 @@ def without_article(referent: str) -> str:
 
 def referent_key(context: Context) -> str:
     """Spell the referent so that letter case, punctuation and an article make no difference."""
-    return " ".join(words_of(without_article(context.referent))) or context.referent
+    return normalised(without_article(context.referent)) or context.referent
 
 
 def first_rows(rows: Iterable[Context]) -> list[Context]:

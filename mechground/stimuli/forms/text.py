@@ -18,7 +18,7 @@ from mechground.core.files import StrPath
 from mechground.core.hashing import digest
 from mechground.core.text import checked, read_json
 from mechground.corpus.inflection import ARTICLE, ARTICLES
-from mechground.corpus.tokens import words_of
+from mechground.corpus.tokens import normalised
 from mechground.models.engine.examples import Example, Prompt
 from mechground.stimuli.agreement import with_inflections
 from mechground.stimuli.base import Stimuli
@@ -256,7 +256,7 @@ class TextStimuli(Stimuli):
 
 
 def _referent(context: Context) -> str:
-    return " ".join(words_of(context.referent)) if context.prose else context.word
+    return normalised(context.referent) if context.prose else context.word
 
 
 def _template(context: Context) -> tuple[str, tuple[str, ...]]:

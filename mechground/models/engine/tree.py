@@ -147,8 +147,8 @@ class MlpCache:
         known, missing = np.flatnonzero(rows >= 0), np.flatnonzero(rows < 0)
         found = torch.empty_like(stream)
         found[known] = take(stored, rows[known])
-        if len(missing):
-            found[missing] = _in_chunks(mlp, take(stream, missing))
+        for chunk in np.split(missing, range(0, len(missing), _chunk_size(stream)))[1:]:
+            found[chunk] = mlp(take(stream, chunk))
         if len(new := missing[prefixes[missing] >= 0]):
             row_of = row_of.copy()  # An interruption must not leave rows that were never stored.
             row_of[prefixes[new]] = len(stored) + np.arange(len(new))

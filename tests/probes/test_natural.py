@@ -173,6 +173,7 @@ def test_no_sentence_is_drawn_in_a_figure(private_run, tmp_path, monkeypatch):
     options = {"stimuli": "natural", "probes": ["heads"], "steps": "last"}
     [found] = mechground.make_report(private_run, out=tmp_path / "r", **options).results
     assert "…" in list(found.tables["patterns"]["tokens"].iloc[0])  # the diagram's labels
+    assert (tmp_path / "r/figures/head_effects.svg").is_file()
     assert (tmp_path / "r/figures/mechanism.svg").is_file()
     assert SECRET not in shared_text(tmp_path / "r")
 

@@ -27,15 +27,15 @@ def _build(shape: Shape, common: dict[str, Any], _: torch.device) -> transformer
     return transformers.GPT2LMHeadModel(config)
 
 
-def _quicken(model: transformers.PreTrainedModel) -> None:
-    """Conv1D lays its weight out in the order in which a CPU's products are a tenth slower, and
-    transformers writes its GELU as eight operations.
+def _prepare_for_scoring(model: transformers.PreTrainedModel) -> None:
+    """Make GELU one operation in place of eight, and store Conv1D's weights column by column,
+    where a CPU multiplies a tenth faster. The other weights are copied to release the mapped file.
     """
     for mlp in (block.mlp for block in model.transformer.h):
         if type(mlp.act).__name__ == "NewGELUActivation":
             mlp.act = torch.nn.GELU("tanh")
     for name, weight in model.named_parameters():
-        if type(weight) is torch.nn.Parameter:  # Any that stayed would keep the whole file mapped.
+        if type(weight) is torch.nn.Parameter:
             is_conv = ".c_" in name and weight.ndim == 2
             weight.data = weight.data.T.contiguous().T if is_conv else weight.data.clone()
 
@@ -50,4 +50,4 @@ def _stages(bridge: Any, config: Any) -> Stages | None:
     return transformer_stages(bridge, config, _feed_forward)
 
 
-ARCHITECTURE = Architecture(build=_build, prepare=_quicken, stages=_stages)
+ARCHITECTURE = Architecture(build=_build, prepare=_prepare_for_scoring, stages=_stages)

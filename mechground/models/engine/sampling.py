@@ -25,7 +25,7 @@ def _continued(
 ) -> Texts:
     """Each draw is uniform on [0, 1), and picks a token by its cumulative probability.
 
-    It fills `streams` with those of the new tokens. Collecting them would fragment the heap.
+    The new tokens' residual streams are written into `streams`, so that they are stored only once.
     """
 
     def keep(layer: int, stream: Tensor) -> None:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 # In a narrower model the products are too small to pay for passing each operation through Python.
 _LEAST_WIDTH = 256
+_LEAST_TOKENS = 256  # Without oneDNN less is gained, so the job must be this large as well.
 _LEAST_BFLOAT16_WIDTH = 64
 
 
@@ -89,12 +90,14 @@ def full_precision() -> Iterator[None]:
                 _settings.close()
 
 
-def fast_products(device: Any, width: int = _LEAST_WIDTH) -> AbstractContextManager[None]:
-    """Use the quickest kernels in this thread. Leave `width` out if the products are large."""
-    from mechground.core.cpu_kernels import onednn_products
+def fast_products(
+    device: Any, width: int = _LEAST_WIDTH, tokens: int = _LEAST_TOKENS
+) -> AbstractContextManager[None]:
+    """Use the quickest kernels in this thread. Leave the sizes out if the products are large."""
+    from mechground.core.cpu_kernels import quicker_kernels
 
-    is_worth_it = device.type == "cpu" and width >= _LEAST_WIDTH and cpu_kernels() == "onednn"
-    return onednn_products() if is_worth_it else nullcontext()
+    is_large = width >= _LEAST_WIDTH and (cpu_kernels() == "onednn" or tokens >= _LEAST_TOKENS)
+    return quicker_kernels(cpu_kernels()) if device.type == "cpu" and is_large else nullcontext()
 
 
 def scoring_products(dtype: str, vocabulary: int) -> AbstractContextManager[Any]:

@@ -2,14 +2,15 @@
 
 torch gives float32 products to MKL, which runs at half the rate of an AMD core with AVX-512.
 oneDNN, which torch also ships, runs at the full rate. No weight is packed ahead of time: that would
-gain under a tenth, and a packed copy would double the memory and could outlive an edit.
+gain under a tenth, and a packed copy would double the memory and could outlive an edit. On other
+processors MKL keeps the products, and only the widest matrices are handed to it in pieces.
 """
 
 import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -24,6 +25,7 @@ _LEVELS = 2**16  # of a dropout draw
 _LEAST_MULTIPLICATIONS = 2**21  # A smaller product does not earn back the cost of the call.
 _TILE_ROWS = 512
 _TILE_WEIGHTS = 2**20  # So many weights stay in the processor's cache once they are widened.
+_LEAST_TILED_COLUMNS = 2**14  # MKL loses a third of its rate on a matrix as wide as a vocabulary.
 _LEAST_KEYS = 512  # torch's fused attention is quicker for fewer.
 _scratch = threading.local()
 
@@ -124,12 +126,18 @@ def _mm(left: Tensor, right: Any, bias: Tensor | None = None) -> Any:
     return tiled_product(left, stored, bias, _onednn_product)
 
 
+def _wide_mm(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor | None:
+    """A narrow weight is left out, because it splits its own products."""
+    is_wide = right.shape[1] >= _LEAST_TILED_COLUMNS and not hasattr(right, "stored")
+    return tiled_product(left, right, bias) if is_wide and left.shape[1] == len(right) else None
+
+
 def _addmm(
-    added: Tensor, left: Tensor, right: Tensor, beta: float = 1, alpha: float = 1
+    added: Tensor, left: Tensor, right: Tensor, beta: float = 1, alpha: float = 1, mm: Any = _mm
 ) -> Tensor | None:
     if beta == alpha == 1 and added.shape == right.shape[1:] and added.ndim == 1:
-        return _mm(left, right, added)
-    if not beta or (product := _mm(left, right)) is None:
+        return mm(left, right, added)
+    if not beta or (product := mm(left, right)) is None:
         return None
     return (product if alpha == 1 else product.mul_(alpha)).add_(added, alpha=beta)
 
@@ -174,13 +182,17 @@ def _gelu(x: Tensor, approximate: str = "none") -> Tensor | None:
 
 
 # Each gives None for arguments with which torch's own kernel is as quick.
-_ON_ONEDNN: dict[Any, Callable[..., Any]] = {
+_ON_TORCH: dict[Any, Callable[..., Any]] = {
+    _ATEN.mm.default: _wide_mm,
+    _ATEN.addmm.default: partial(_addmm, mm=_wide_mm),
+    _ATEN.gelu.default: _gelu,
+}
+_ON_ONEDNN = _ON_TORCH | {
     _ATEN.mm.default: _mm,
     _ATEN.bmm.default: _mm,
     _ATEN.addmm.default: _addmm,
     _ATEN.baddbmm.default: _addmm,
     _ATEN.addmm_.default: _addmm_in_place,
-    _ATEN.gelu.default: _gelu,
     _ATEN._scaled_dot_product_flash_attention_for_cpu.default: _encoder_attention,
 }
 # A mode sees these whole only under `torch.inference_mode`, which must not change a result.
@@ -190,10 +202,14 @@ _MADE_OF_PRODUCTS = {
 }
 
 
-class _OnednnProducts(TorchDispatchMode):
+class _QuickerKernels(TorchDispatchMode):
     """This mode lies below autograd, so it sees the products of a backward pass too."""
 
     supports_higher_order_operators = True  # Otherwise torch would refuse `torch.cond` in a hook.
+
+    def __init__(self, kernels: dict[Any, Callable[..., Any]]) -> None:
+        super().__init__()
+        self.kernels = kernels
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -203,7 +219,7 @@ class _OnednnProducts(TorchDispatchMode):
         if func in _MADE_OF_PRODUCTS:
             with _pushed(self):
                 return func.decompose(*args, **kwargs or {})
-        if (quicker := _ON_ONEDNN.get(func)) and all(
+        if (quicker := self.kernels.get(func)) and all(
             x.is_cpu and x.dtype == torch.float32 and x.layout == torch.strided and x.numel()
             for x in args
             if isinstance(x, Tensor)
@@ -224,14 +240,16 @@ def _pushed(mode: TorchDispatchMode) -> Iterator[None]:
         _pop_mode()
 
 
-def onednn_products() -> AbstractContextManager[None]:
-    """Give this thread's large float32 products to oneDNN, unless a mode is open already.
+def quicker_kernels(library: str) -> AbstractContextManager[None]:
+    """Use in this thread the kernels that go with `library`, unless a mode is open already.
 
     That mode is either this one or the caller's, such as a counter that must see each product.
     """
-    if torch._C._len_torch_dispatch_stack() or not has_onednn():
+    if torch._C._len_torch_dispatch_stack():
         return nullcontext()
-    return _pushed(_OnednnProducts())
+    return _pushed(
+        _QuickerKernels(_ON_ONEDNN if library == "onednn" and has_onednn() else _ON_TORCH)
+    )
 
 
 def _dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:

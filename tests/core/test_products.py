@@ -1,4 +1,4 @@
-"""Products through oneDNN, against float64 and torch's own. They run on any x86 processor."""
+"""The quicker CPU kernels, against float64 and torch's own. They run on any x86 processor."""
 
 import math
 import threading
@@ -12,7 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import mechground
 from mechground.core import arithmetic, cpu_kernels
-from mechground.core.cpu_kernels import has_onednn, onednn_products
+from mechground.core.cpu_kernels import has_onednn, quicker_kernels
 from mechground.core.muon import orthogonalise
 from mechground.models.loading.narrow import Narrow
 
@@ -35,6 +35,19 @@ def calls(monkeypatch):
     return seen
 
 
+@pytest.fixture
+def pieces(monkeypatch):
+    """Each block of a matrix that torch's own kernel is given in place of the whole."""
+    seen, product = [], cpu_kernels._torch_product
+
+    def noted(left, right, bias):
+        seen.append(right.shape)
+        return product(left, right, bias)
+
+    monkeypatch.setattr(cpu_kernels.tiled_product, "__defaults__", (None, noted))
+    return seen
+
+
 def assert_close(found, exact):
     assert found.dtype == torch.float32
     assert (found - exact).abs().max() < 1e-5 * exact.abs().max()
@@ -53,7 +66,7 @@ def test_a_linear_layer_and_its_gradients_are_those_of_float64(calls, rows, layo
         return output, *torch.autograd.grad(output, tensors, upstream.to(output))
 
     exact = run(*(x.double() for x in given))
-    with onednn_products():
+    with quicker_kernels("onednn"):
         found = run(*given)
     assert {weight[1] for _, weight in calls} >= {256, 328}  # forward and backward
     for pair in zip(found, exact, strict=True):
@@ -66,7 +79,7 @@ def test_a_narrow_weight_acts_as_float32_and_an_edit_of_it_counts(calls, dtype, 
     stored, x = torch.randn(328, 256).to(dtype), torch.randn(600, 256, requires_grad=True)
     weight, exact = Narrow(stored), stored.double()
     for _ in range(2):
-        with onednn_products() if is_fast else torch.enable_grad():
+        with quicker_kernels("onednn") if is_fast else torch.enable_grad():
             output = F.linear(x, weight)
             (gradient,) = torch.autograd.grad(output, x, output.detach())
         assert_close(output, x.double() @ exact.T)
@@ -76,10 +89,27 @@ def test_a_narrow_weight_acts_as_float32_and_an_edit_of_it_counts(calls, dtype, 
     assert bool(calls) == is_fast
 
 
+@pytest.mark.parametrize("has_bias", [True, False])
+@pytest.mark.parametrize(("words", "is_split"), [(20_001, True), (4000, False)])
+def test_without_onednn_only_a_vocabulary_is_split(calls, pieces, has_bias, words, is_split):
+    given = [torch.randn(37, 64), torch.randn(words, 64), torch.randn(words)][: 2 + has_bias]
+
+    def run(*tensors):
+        output = F.linear(*(x.requires_grad_() for x in tensors))
+        return output, *torch.autograd.grad(output, tensors, output.detach())
+
+    exact = run(*(x.double() for x in given))
+    with quicker_kernels("torch"):
+        found = run(*given)
+    assert not calls and bool(pieces) == is_split
+    for pair in zip(found, exact, strict=True):
+        assert_close(*pair)
+
+
 def test_muon_and_sums_in_place_are_those_of_float64(calls):
     updates, total, x = torch.randn(2, 384, 128), torch.randn(128, 128), torch.randn(256, 128)
     exact = total.double() + x.double().T @ x.double()
-    with onednn_products():
+    with quicker_kernels("onednn"):
         found = orthogonalise(updates)
         total.addmm_(x.T, x)
     assert len(calls) == 2 * 15 + 1
@@ -92,17 +122,18 @@ def test_muon_and_sums_in_place_are_those_of_float64(calls):
 )
 def test_an_encoders_attention_is_that_of_float64(calls, options):
     given = torch.randn(3, 2, 520, 2, 16).transpose(2, 3)
-    with onednn_products():
+    with quicker_kernels("onednn"):
         found = F.scaled_dot_product_attention(*given, **options)
     assert_close(found, F.scaled_dot_product_attention(*given.double(), **options))
     assert bool(calls) == (options.keys() <= {"scale"})
 
 
+@pytest.mark.parametrize("library", ["onednn", "torch"])
 @pytest.mark.parametrize("form", ["tanh", "none"])
-def test_gelu_and_its_gradient_are_those_of_float64(form):
+def test_gelu_and_its_gradient_are_those_of_float64(form, library):
     x = torch.cat([torch.linspace(-12, 12, 999), torch.tensor([-1e4, 1e4])]).requires_grad_()
     exact = F.gelu(x.double(), approximate=form)
-    with onednn_products():
+    with quicker_kernels(library):
         found = F.gelu(x, approximate=form)
     assert torch.allclose(found.double(), exact, rtol=1e-6, atol=1e-6)
     gradients = (torch.autograd.grad(y.sum(), x)[0] for y in (found, exact))
@@ -115,14 +146,14 @@ def test_attention_keeps_its_gradient():
     def gradient():
         return torch.autograd.grad(F.scaled_dot_product_attention(*[query] * 3).sum(), query)[0]
 
-    with onednn_products():
+    with quicker_kernels("onednn"):
         found = gradient()
     assert torch.equal(found, gradient())
 
 
 def test_any_count_of_rows_needs_one_of_a_few_kernels(calls):
     weight, x = torch.randn(256, 256), torch.randn(1500, 256)
-    with onednn_products():
+    with quicker_kernels("onednn"):
         for rows in range(1, 1500, 7):
             x[:rows] @ weight
     assert 10 < len(set(calls)) <= 22
@@ -130,22 +161,22 @@ def test_any_count_of_rows_needs_one_of_a_few_kernels(calls):
 
 def test_inference_mode_changes_no_result(calls):
     x, weight = torch.randn(2, 64, 256), torch.randn(256, 256)
-    with onednn_products():
+    with quicker_kernels("onednn"):
         usual = F.linear(x, weight)
-    with torch.inference_mode(), onednn_products():
+    with torch.inference_mode(), quicker_kernels("onednn"):
         assert torch.equal(F.linear(x, weight), usual)
     assert len(calls) == 2
 
 
 def test_the_callers_own_products_are_left_to_torch(calls):
     x = torch.randn(256, 256)
-    with pytest.raises(KeyError), onednn_products():
+    with pytest.raises(KeyError), quicker_kernels("onednn"):
         thread = threading.Thread(target=lambda: x @ x)
         thread.start()
         thread.join()
         raise KeyError
     x @ x
-    with FlopCounterMode(display=False) as counter, onednn_products():
+    with FlopCounterMode(display=False) as counter, quicker_kernels("onednn"):
         x @ x
     assert not calls and counter.get_total_flops() == 2 * 256**3
 
@@ -154,7 +185,7 @@ def test_torch_does_the_work_where_the_private_call_is_missing(monkeypatch):
     monkeypatch.setattr(torch.ops, "mkldnn", object())
     monkeypatch.setattr(cpu_kernels, "has_onednn", has_onednn.__wrapped__)
     x = torch.randn(256, 256)
-    with onednn_products():
+    with quicker_kernels("onednn"):
         found = x @ x
     assert torch.equal(found, x @ x)
 
@@ -191,3 +222,16 @@ def test_a_wide_model_scores_as_plain_transformers_does(calls, tmp_path, monkeyp
     assert hooked_calls and tree_calls
     assert torch.allclose(hooked.double(), exact, atol=1e-4)
     assert bits == pytest.approx((exact[:, 5] / -math.log(2)).numpy(), abs=1e-4)
+
+
+def test_without_onednn_only_a_large_job_gets_the_quicker_kernels(pieces, tmp_path, monkeypatch):
+    monkeypatch.setattr(arithmetic, "cpu_kernels", lambda: "torch")
+    save_prose_model(tmp_path, "gpt2", hidden_size=256, vocab_size=17_000)
+    subject, plain = mechground.load_subject(tmp_path), plain_model(tmp_path)
+    prompts = torch.randint(4, 20, (40, 9), generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        exact = plain.double()(prompts).logits[:, -1].log_softmax(-1)[:, 5] / -math.log(2)
+    for count, is_quicker in ((2, False), (40, True)):
+        bits = subject.surprisal_bits(prompts[:count].tolist(), [5] * count)
+        assert bool(pieces) == is_quicker
+        assert bits == pytest.approx(exact[:count].numpy(), abs=1e-4)

@@ -121,15 +121,16 @@ class Network:
         return next(self.model.parameters()).device
 
     @contextmanager
-    def computing(self) -> Iterator[None]:
+    def computing(self, tokens: int = 0) -> Iterator[None]:
         """Use the model in true float32, while no other thread does.
 
         Hooks are added to the model itself, so they would act on another thread's pass too.
+        `tokens` is the size of the job, where that is known.
         """
         with (
             _LOCKS.setdefault(self.model, RLock()),
             full_precision(),
-            fast_products(self.device, self.size.width),
+            fast_products(self.device, self.size.width, tokens),
         ):
             yield
 
@@ -176,7 +177,8 @@ class Network:
         """Yield each batch's row numbers with its `work`."""
         budgets = {"equal": self._token_budget, "tree": self._tree_budget}
         budget = budgets.get(batching, lambda _: sum(lengths))
-        return in_batches(lengths, self.computing()(work), budget, padded=batching == "tree")
+        work = self.computing(sum(lengths))(work)
+        return in_batches(lengths, work, budget, padded=batching == "tree")
 
     def cached(self, key: Any, compute: Callable[[], T]) -> T:
         if self.memory is None:
@@ -282,7 +284,7 @@ class Network:
 
     def logits(self, resid: Float[Tensor, "batch pos width"]) -> Float[Tensor, "batch pos vocab"]:
         """Pass a residual stream through all that follows the model's last block."""
-        with self.computing():
+        with self.computing(resid.shape[:-1].numel()):
             if stages := self.stages():
                 return stages.logits(resid)
             if self.readout is None:

@@ -1,5 +1,6 @@
 """The heads' effects and the copying scores, each against something independent."""
 
+from dataclasses import replace
 from functools import partial
 from itertools import product
 
@@ -14,6 +15,7 @@ from transformer_lens.head_detector import (
 
 import mechground
 from mechground import ProbeSettings, probes
+from mechground.models.engine import signed
 from mechground.models.engine.signed import Pair, estimated_effects
 from mechground.probes.copying.measure import random_contrasts
 from mechground.probes.shared.controls import set_sizes
@@ -84,6 +86,18 @@ def test_the_estimate_is_the_mean_slope_at_five_midpoints(subject, stimuli):
     [estimates] = estimated_effects(subject, [Pair(match, mismatch)])
     assert estimates[0, 1] == pytest.approx(np.mean(slopes), rel=0.02)
     assert abs(estimates[0, 1]) > 0.01
+
+
+def test_small_batches_give_the_same_estimates_and_read_no_prompt_twice(
+    subject, stimuli, monkeypatch
+):
+    contrast = next(c for c in stimuli.render(subject) if c.aligned)
+    pairs = [Pair(contrast.match, contrast.aligned[0])]
+    together, read, plain_read = estimated_effects(subject, pairs), [], signed._read
+    monkeypatch.setattr(signed, "_read", lambda n, new: read.extend(new) or plain_read(n, new))
+    one_by_one = estimated_effects(replace(subject, batch_tokens=1), pairs)
+    assert one_by_one == pytest.approx(together, abs=1e-4)
+    assert sorted(read) == sorted([contrast.match.fed, contrast.aligned[0].fed])
 
 
 def test_heads_are_those_that_lead_on_other_words_and_contexts(subject, stimuli):

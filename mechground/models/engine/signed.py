@@ -10,7 +10,7 @@ Prompts that do not line up have no such line. Only their shared ending counts, 
 lie between the two prompts' head outputs there.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from mechground.models.engine.examples import Example
+from mechground.models.engine.examples import Example, Prompt
 from mechground.models.engine.network import Hooks, Network, Site, attached
 from mechground.models.engine.scoring import Bits, with_gradients
 
@@ -40,9 +40,7 @@ class _Activations(NamedTuple):
 
 
 @torch.no_grad()
-def _read(network: Network, examples: Sequence[Example]) -> list[_Activations]:
-    prompts = list(dict.fromkeys(example.fed for example in examples))
-
+def _read(network: Network, prompts: Sequence[Prompt]) -> dict[Prompt, _Activations]:
     def read(rows: list[int]) -> list[_Activations]:
         seen: list[Tensor] = []
         places: list[tuple[Site, int]] = [("head", layer) for layer in range(network.n_layers)]
@@ -50,17 +48,20 @@ def _read(network: Network, examples: Sequence[Example]) -> list[_Activations]:
         network.next_log_probs([prompts[row] for row in rows], hooks)
         return list(map(_Activations, seen[0], torch.stack(seen[1:], dim=1)))
 
-    found = dict(zip(prompts, network.by_row(list(map(len, prompts)), read), strict=True))
-    return [found[example.fed] for example in examples]
+    return dict(zip(prompts, network.by_row(list(map(len, prompts)), read), strict=True))
 
 
-def _estimates(network: Network, pairs: Sequence[Pair], shares: Sequence[float]) -> Bits:
+def _estimates(
+    network: Network,
+    plain: Mapping[Prompt, _Activations],
+    pairs: Sequence[Pair],
+    shares: Sequence[float],
+) -> Bits:
     """Estimate from each pair's gradient at a share of the way. The mismatches are equally long."""
     mismatches = [pair.mismatch for pair in pairs]
-    read = _read(network, [*mismatches, *(pair.match for pair in pairs)])
-    start = _Activations(*map(torch.stack, zip(*read[: len(pairs)], strict=True)))
+    start = _Activations(*map(torch.stack, zip(*(plain[e.fed] for e in mismatches), strict=True)))
     step = _Activations(*map(torch.zeros_like, start))
-    for row, match in enumerate(read[len(pairs) :]):
+    for row, match in enumerate(plain[pair.match.fed] for pair in pairs):
         ending, target = pairs[row].ending, pairs[row].match.target
         shared = slice(-(ending + len(target) - 1) if ending else 0, None)
         step.heads[row, :, shared] = match.heads[:, shared] - start.heads[row, :, shared]
@@ -85,9 +86,16 @@ def _estimates(network: Network, pairs: Sequence[Pair], shares: Sequence[float])
 def estimated_effects(network: Network, pairs: Sequence[Pair]) -> Bits:
     """Give the bits by pair, layer and head. They are negative where a head lowers the target."""
     points = [(pair, (n + 0.5) / MIDPOINTS) for pair in pairs for n in range(MIDPOINTS)]
+    plain: dict[Prompt, _Activations] = {}
 
     def estimates(rows: list[int]) -> Bits:
-        return _estimates(network, *zip(*(points[row] for row in rows), strict=True))
+        """A pair's points may span two batches, so the last batch's plain passes are reused."""
+        nonlocal plain
+        batch, shares = zip(*(points[row] for row in rows), strict=True)
+        prompts = dict.fromkeys(e.fed for pair in batch for e in (pair.mismatch, pair.match))
+        plain = {prompt: plain[prompt] for prompt in prompts if prompt in plain}
+        plain |= _read(network, [prompt for prompt in prompts if prompt not in plain])
+        return _estimates(network, plain, batch, shares)
 
     # The backward pass keeps every activation, so a batch takes an eighth of the usual tokens.
     lengths = [8 * len(pair.mismatch.fed) for pair, _ in points]

@@ -98,7 +98,7 @@ def _chunk_size(stream: Nodes) -> int:
     return 512 * max(1, _CHUNK_FLOATS // 512 // stream.shape[1]) if stream.is_cpu else 2**31
 
 
-def _in_chunks(stage: Callable[..., Nodes], *inputs: Nodes) -> Nodes:
+def _by_position(stage: Callable[..., Nodes], *inputs: Nodes) -> Nodes:
     """Run a stage that sees one position at a time, so that its steps stay in the CPU's cache."""
     count, size = len(inputs[0]), _chunk_size(inputs[0])
     if count <= size:
@@ -282,7 +282,7 @@ def streams(
     def feed_forward(layer: int, stream: Nodes, tree: _Tree) -> Nodes:
         mlp = stages.blocks[layer].mlp
         assert mlp
-        return cache.outputs(layer, mlp, stream, tree) if cache else _in_chunks(mlp, stream)
+        return cache.outputs(layer, mlp, stream, tree) if cache else _by_position(mlp, stream)
 
     tree = _Tree.of(prompts, lengths, np.full_like(prompts, -1))
     tree = cache.numbered(tree, prompts) if cache else tree
@@ -294,7 +294,7 @@ def streams(
         yield stream, tree.at_ends(tree.nodes)[:, 0]
         # Here the site `resid` is the stream that leaves the layer.
         at = {site: cells for (site, n), cells in edits.items() if n == layer + (site == "resid")}
-        gate, shared = _in_chunks(block.project, stream).tensor_split([block.gate_width], dim=1)
+        gate, shared = _by_position(block.project, stream).tensor_split([block.gate_width], dim=1)
         for site, margins in block.margins.items():
             tree, shared, (stream, gate) = _edit(
                 tree, at.pop(site, ()), shared, stream, gate, margins=margins
@@ -316,7 +316,7 @@ def streams(
         del shared, gate, mixed  # They are the largest tensors.
         beside = [feed_forward(layer, stream, tree)] if block.mlp and block.parallel else []
         tree, heads, (stream, *beside) = _edit(tree, at.get("head", ()), heads, stream, *beside)
-        stream = _in_chunks(block.write, stream, heads)
+        stream = _by_position(block.write, stream, heads)
         if block.mlp:
             update = block.after_mlp(beside[0] if beside else feed_forward(layer, stream, tree))
             tree, update, (stream,) = _edit(tree, at.get("mlp", ()), update, stream)

@@ -32,6 +32,7 @@ _scratch = threading.local()
 Left = Float[Tensor, "row inner"]
 Right = Float[Tensor, "inner column"]
 Product = Float[Tensor, "row column"]
+_Kernels = dict[Any, Callable[..., Any]]  # by the operation that each replaces
 
 
 @cache
@@ -182,12 +183,12 @@ def _gelu(x: Tensor, approximate: str = "none") -> Tensor | None:
 
 
 # Each gives None for arguments with which torch's own kernel is as quick.
-_ON_TORCH: dict[Any, Callable[..., Any]] = {
+_ON_TORCH: _Kernels = {
     _ATEN.mm.default: _wide_mm,
     _ATEN.addmm.default: partial(_addmm, mm=_wide_mm),
     _ATEN.gelu.default: _gelu,
 }
-_ON_ONEDNN = _ON_TORCH | {
+_ON_ONEDNN: _Kernels = _ON_TORCH | {
     _ATEN.mm.default: _mm,
     _ATEN.bmm.default: _mm,
     _ATEN.addmm.default: _addmm,
@@ -207,7 +208,7 @@ class _QuickerKernels(TorchDispatchMode):
 
     supports_higher_order_operators = True  # Otherwise torch would refuse `torch.cond` in a hook.
 
-    def __init__(self, kernels: dict[Any, Callable[..., Any]]) -> None:
+    def __init__(self, kernels: _Kernels) -> None:
         super().__init__()
         self.kernels = kernels
 

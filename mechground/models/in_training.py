@@ -11,7 +11,6 @@ from accelerate.utils import extract_model_from_parallel
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from mechground.core.arithmetic import full_precision
 from mechground.core.errors import MechgroundError
 from mechground.core.randomness import keeping_random_state
 from mechground.models.engine.examples import Prompt
@@ -34,12 +33,6 @@ class LiveSubject(Subject):
     last_logits: Callable[[Int[Tensor, "batch pos"]], Float[Tensor, "batch vocab"]]
     architecture: str = "live"
     batch_tokens: int | None = field(default=_BATCH_TOKENS, repr=False)
-
-    @contextmanager
-    def computing(self) -> Iterator[None]:
-        """Use torch's own kernels, since the quicker ones keep a packed copy of each weight."""
-        with full_precision():
-            yield
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:

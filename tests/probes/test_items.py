@@ -88,7 +88,7 @@ def test_pairs_have_examples_too(folder):
     assert table["pieces"].tolist() == [["A ", "dog", " is"], ["A ", "cat", " is"]]
 
 
-def test_each_picture_is_the_one_that_the_model_saw(tmp_path, no_drawing):
+def test_each_picture_is_the_one_that_the_model_saw(tmp_path, visit, no_drawing):
     save_vlm(tmp_path / "model", "idefics3")
     colours = {"dog": (255, 0, 0), "cat": (0, 0, 255)}
     for word, colour in colours.items():
@@ -107,6 +107,8 @@ def test_each_picture_is_the_one_that_the_model_saw(tmp_path, no_drawing):
             seen = picture.getpixel((150 if is_on_right else 50, 100))
             is_the_words = np.allclose(seen, colours[prompt["words"][0][0]], atol=20)
             assert is_the_words == (prompt["role"] != "One mismatch")
+    with visit(report.page) as page:
+        expect(page.locator(".example")).to_contain_text("This item was drawn at random. ")
 
 
 def test_a_run_on_pictures_shows_each_as_one_marked_token(seeing):
@@ -142,6 +144,7 @@ def test_the_page_shows_one_item_and_filters_the_rest(folder, tmp_path, visit, n
             [word for words in first["words"] for word in words]
         )
         expect(page.locator(".example .ground")).to_have_count(2)  # The scene is shown once.
+        expect(page.locator(".example")).to_contain_text("★ marks a referent")
         unfold(page, ".items")
         page.select_option("[name=item-test]", "gain in “far”")
         page.select_option("[name=item-outcome]", "wrong")

@@ -6,9 +6,10 @@ WIDGETS.example = (root, { byStep }) => (step) => {
   if (!example) return;
   const { title, prompts, sceneLength, overall } = example;
   const about = sceneLength ? `from the test “${title}”` : `for ${title}`;
+  const star = prompts[0].marked.length ? ", and ★ marks a referent" : "";
   root.querySelector(".example").replaceChildren(element("div", { class: "item" },
     element("h3", {}, "One real item ", element("span", { class: "hint" }, about)),
     ...(sceneLength ? promptText(prompts[0], 0, sceneLength) : []),
     ...prompts.map((prompt) => promptPart(prompt, sceneLength)),
-    element("p", { class: "hint" }, `This item was drawn at random, and ★ marks a referent. ${overall}`)));
+    element("p", { class: "hint" }, `This item was drawn at random${star}. ${overall}`)));
 };

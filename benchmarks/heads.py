@@ -22,6 +22,7 @@ from mechground.probes.shared.scoring import DEFAULTS, contrasts_of
 from mechground.stimuli.contrasts import Contrast, sample
 
 _PROMPTS = {"laptop": 50, "large": 12, "pythia-70m": 8, "SmolLM2": 4}
+_ROUNDS = 5  # Page faults can double the time of a single round.
 _PROJECTIONS = {
     "gpt2": lambda model, layer: model.transformer.h[layer].attn.c_proj,
     "gpt_neox": lambda model, layer: model.gpt_neox.layers[layer].attention.dense,
@@ -107,7 +108,7 @@ def _row(job: Job, peer: Any, size: str) -> Row:
             "TransformerLens": lambda: job.transformer_lens(some, source),
             "nnsight": lambda: job.nnsight(some, source, peer),
         },
-        5 if size == "laptop" else 1,
+        _ROUNDS,
     )
     ours, scale = laps.pop(OURS), len(every) / len(some)
     expected = ours.result[[every.index(head) for head in some]]
